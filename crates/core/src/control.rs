@@ -1,0 +1,71 @@
+//! The live words of the control section, and who may change each.
+//!
+//! A *position* counts events since the ring was made, and never wraps; its slot is
+//! `position & mask`. Words with different writers are 128 bytes apart, since processors fetch
+//! cache lines in pairs. All zeroes is a new ring.
+
+use crate::atomic::AtomicU64;
+
+/// The start of the control section. An [`Identity`](crate::identity::Identity) follows it.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Control {
+    /// Writer: the next position to hand out. It moves *before* a slot is touched, so a reader
+    /// that copies a slot and then finds `claim` within a lap of it has an intact copy.
+    pub claim: AtomicU64,
+    /// MPSC writer: the position that `write_pos` stands for, and [`Control::BUSY`].
+    pub published: AtomicU64,
+    reserved_1: Reserved<14>,
+    /// Writer: the events that found no room.
+    pub dropped: AtomicU64,
+    /// Writer: `claim` at the latest drop, which is where the gap belongs among the rows.
+    pub dropped_at: AtomicU64,
+    reserved_2: Reserved<14>,
+    /// Consumer: the next position to deliver.
+    pub consumed: AtomicU64,
+    /// Consumer: the positions before `consumed` that it passed as lost.
+    pub skipped: AtomicU64,
+    /// Consumer: how much of `dropped` it has reported.
+    pub drops_reported: AtomicU64,
+    reserved_3: Reserved<13>,
+    /// Writer: 1 once it has ended cleanly. Set before its lock is released.
+    pub ended: AtomicU64,
+    reserved_4: Reserved<15>,
+}
+
+/// Atomic like their neighbours, because another process may write them too.
+#[derive(Debug)]
+#[repr(transparent)]
+struct Reserved<const WORDS: usize>([std::sync::atomic::AtomicU64; WORDS]);
+
+impl<const WORDS: usize> Default for Reserved<WORDS> {
+    fn default() -> Self {
+        Self(std::array::from_fn(|_| Default::default()))
+    }
+}
+
+impl Control {
+    /// Its length in a file.
+    pub const LEN: u64 = 512;
+    /// The bit of `published` that a helper holds while it moves `write_pos`.
+    pub const BUSY: u64 = 1 << 63;
+}
+
+pin_layout!(Control, size Control::LEN as usize, align 8, {
+    claim: 0, published: 8,
+    dropped: 128, dropped_at: 136,
+    consumed: 256, skipped: 264, drops_reported: 272,
+    ended: 384,
+});
+
+/// The latest position at or before `position` that lies in slot `index`.
+#[inline]
+pub const fn unmask_before(index: u64, position: u64, mask: u64) -> u64 {
+    position.saturating_sub(position.wrapping_sub(index) & mask)
+}
+
+/// The earliest position at or after `position` that lies in slot `index`.
+#[inline]
+pub const fn unmask_after(index: u64, position: u64, mask: u64) -> u64 {
+    position.saturating_add(index.wrapping_sub(position) & mask)
+}

@@ -1,0 +1,25 @@
+//! Where rings live.
+
+use std::ffi::OsStr;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+
+/// Starts the name of a ring that is still being made. Readers pass over it.
+pub const UNFINISHED_PREFIX: &str = ".ringtap-new-";
+
+/// `/dev/shm/ringtap-<uid>`, the directory when `RINGTAP_DIR` names none.
+pub fn private_default() -> PathBuf {
+    format!("/dev/shm/ringtap-{}", rustix::process::geteuid().as_raw()).into()
+}
+
+/// Whether a file's name marks a ring that is still being made.
+pub fn is_unfinished(name: &OsStr) -> bool {
+    name.as_encoded_bytes().starts_with(UNFINISHED_PREFIX.as_bytes())
+}
+
+/// Whether `file` lies on a file system that writes pages back, which stalls a ring's writer.
+pub fn is_disk_backed(file: impl AsFd) -> bool {
+    const TMPFS: u32 = 0x0102_1994;
+    const RAMFS: u32 = 0x8584_58f6;
+    rustix::fs::fstatfs(file).is_ok_and(|stats| ![TMPFS, RAMFS].contains(&(stats.f_type as u32)))
+}

@@ -1,0 +1,36 @@
+use bytemuck::{Pod, Zeroable};
+
+use crate::{Category, Name};
+
+/// One row of telemetry, laid out as a version 2 slot.
+///
+/// It has no timestamp: a clock read costs several emits, and durations are values.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
+#[repr(C)]
+pub struct Event {
+    /// What it is about.
+    pub category: Category,
+    /// What was measured.
+    pub name: Name,
+    /// Zero here. In a file it is a stamp in our rings, and garbage in NIXL's.
+    padding: u32,
+    /// One reading, never a running total.
+    pub value: u64,
+}
+
+pin_layout!(Event, size 48, align 8, { category: 0, name: 4, padding: 36, value: 40 });
+
+impl Event {
+    /// An event, ready for a batch.
+    #[inline]
+    pub const fn new(category: Category, name: Name, value: u64) -> Self {
+        Self { category, name, padding: 0, value }
+    }
+
+    /// The event in a copy of a slot, without its padding or whatever follows its name.
+    #[inline]
+    pub(crate) fn from_slot(words: [u64; 6]) -> Self {
+        let raw: Self = bytemuck::cast(words);
+        Self::new(raw.category, Name::from_field(bytemuck::cast(raw.name)), raw.value)
+    }
+}

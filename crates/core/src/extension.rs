@@ -1,0 +1,225 @@
+//! What ringtap adds after the slots, where NIXL's readers never look.
+//!
+//! A preamble and a table of sections start on the first page boundary after the last slot.
+//! Readers skip sections that they don't know, and refuse required features that they don't know.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::Layout;
+use crate::control::Control;
+use crate::identity::Identity;
+
+const MAGIC: [u8; 8] = *b"RINGTAP\0";
+const VERSION: u32 = 1;
+const KNOWN_FEATURES: u64 = 0;
+const PAGE: u64 = 4096;
+const SECTION_ALIGN: u64 = 128;
+const MAX_SECTIONS: u32 = 64;
+const MAX_IDENTITY_LEN: u64 = 16 << 10;
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Preamble {
+    magic: [u8; 8],
+    version: u32,
+    sections: u32,
+    required_features: u64,
+    file_len: u64,
+}
+
+/// An entry in the table of sections.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
+#[repr(C)]
+pub struct Section {
+    /// One of the constants here, or a later release's.
+    pub kind: u32,
+    reserved: u32,
+    /// From the start of the file; a multiple of 128.
+    pub offset: u64,
+    /// In bytes.
+    pub len: u64,
+}
+
+pin_layout!(Preamble, size 32, align 8, {
+    magic: 0, version: 8, sections: 12, required_features: 16, file_len: 24,
+});
+pin_layout!(Section, size 24, align 8, { kind: 0, offset: 8, len: 16 });
+
+impl Section {
+    /// A [`Control`], then an [`Identity`]. Every ring of ours has one.
+    pub const CONTROL: u32 = 1;
+    /// Running totals for each kernel.
+    pub const KERNELS: u32 = 2;
+    /// Trace records.
+    pub const SPANS: u32 = 3;
+}
+
+/// An extension that is there but can't be used.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum BadExtension {
+    /// A later release wrote it.
+    #[error("ringtap extension version {0} found, expected {VERSION}: upgrade ringtap")]
+    Version(u32),
+    /// A later release wrote it, and used these features.
+    #[error("the ring requires features {0:#x}, expected none: upgrade ringtap")]
+    Features(u64),
+    /// The file ends early.
+    #[error("the file is cut short: {found} bytes, expected {expected}")]
+    Cut {
+        /// Its length.
+        found: u64,
+        /// The length that it was written with.
+        expected: u64,
+    },
+    /// No writer makes this.
+    #[error("damaged ringtap extension: {0}")]
+    Damaged(String),
+    /// It could not be read.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+/// A checked table of sections: each lies within the file, aligned, and overlaps no other.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Extension {
+    capacity: u64,
+    file_len: u64,
+    control: Section,
+    sections: Vec<Section>,
+    /// Who writes the ring.
+    pub identity: Identity,
+}
+
+impl Extension {
+    /// Where the extension of a ring with `capacity` slots starts.
+    pub const fn offset(capacity: u64) -> u64 {
+        Layout::V2.slot_offset(capacity).saturating_add(PAGE - 1) & !(PAGE - 1)
+    }
+
+    /// Lays out a new file: the control section, then a section for each kind and length.
+    pub fn plan(capacity: u64, identity: Identity, others: &[(u32, u64)]) -> Self {
+        let mut end = table_end(Self::offset(capacity), 1 + others.len() as u32);
+        let mut place = |(kind, len): (u32, u64)| {
+            let offset = end.next_multiple_of(SECTION_ALIGN);
+            end = offset + len;
+            Section { kind, reserved: 0, offset, len }
+        };
+        let control = place((Section::CONTROL, Control::LEN + identity.encode().len() as u64));
+        let sections = std::iter::once(control).chain(others.iter().copied().map(place)).collect();
+        Self { capacity, file_len: end.next_multiple_of(PAGE), control, sections, identity }
+    }
+
+    /// Writes the table and the identity into a file that is otherwise zeroes.
+    pub fn write(&self, file: &File) -> io::Result<()> {
+        file.write_all_at(&self.identity.encode(), self.control.offset + Control::LEN)?;
+        let preamble = Preamble {
+            magic: MAGIC,
+            version: VERSION,
+            sections: self.sections.len() as u32,
+            required_features: 0,
+            file_len: self.file_len,
+        };
+        let table = [bytemuck::bytes_of(&preamble), bytemuck::cast_slice(&self.sections)].concat();
+        file.write_all_at(&table, Self::offset(self.capacity))
+    }
+
+    /// Reads the extension of a file of `len` bytes, or nothing if it has no magic.
+    pub fn read(file: &File, len: u64, capacity: u64) -> Result<Option<Self>, BadExtension> {
+        let start = Self::offset(capacity);
+        if len < start.saturating_add(MAGIC.len() as u64)
+            || read_at::<[u8; 8]>(file, start)? != MAGIC
+        {
+            return Ok(None);
+        }
+        if len < table_end(start, 0) {
+            return Err(BadExtension::Cut { found: len, expected: start + PAGE });
+        }
+        let preamble: Preamble = read_at(file, start)?;
+        preamble.validate(len)?;
+        let sections = read_sections(file, start, &preamble)?;
+        let control = sections
+            .iter()
+            .find(|section| section.kind == Section::CONTROL && section.len >= Control::LEN)
+            .copied()
+            .ok_or_else(|| BadExtension::Damaged("it has no control section".into()))?;
+        let mut identity = vec![0; (control.len - Control::LEN).min(MAX_IDENTITY_LEN) as usize];
+        file.read_exact_at(&mut identity, control.offset + Control::LEN)?;
+        let identity = Identity::decode(&identity)?;
+        Ok(Some(Self { capacity, file_len: preamble.file_len, control, sections, identity }))
+    }
+
+    /// The ring's number of slots.
+    pub fn capacity(&self) -> u64 {
+        self.capacity
+    }
+
+    /// The length of the whole file.
+    pub fn file_len(&self) -> u64 {
+        self.file_len
+    }
+
+    /// Where the [`Control`] lies.
+    pub fn control_offset(&self) -> u64 {
+        self.control.offset
+    }
+
+    /// The section of this kind, if the writer asked for one.
+    pub fn section(&self, kind: u32) -> Option<Section> {
+        self.sections.iter().find(|section| section.kind == kind).copied()
+    }
+}
+
+impl Preamble {
+    fn validate(&self, len: u64) -> Result<(), BadExtension> {
+        if self.version != VERSION {
+            Err(BadExtension::Version(self.version))
+        } else if self.required_features & !KNOWN_FEATURES != 0 {
+            Err(BadExtension::Features(self.required_features & !KNOWN_FEATURES))
+        } else if len < self.file_len {
+            Err(BadExtension::Cut { found: len, expected: self.file_len })
+        } else {
+            Ok(())
+        }
+    }
+}
+
+fn read_sections(
+    file: &File,
+    start: u64,
+    preamble: &Preamble,
+) -> Result<Vec<Section>, BadExtension> {
+    let mut end = table_end(start, preamble.sections);
+    if preamble.sections > MAX_SECTIONS || end > preamble.file_len {
+        let count = preamble.sections;
+        return Err(BadExtension::Damaged(format!("a table of {count} sections does not fit")));
+    }
+    let mut sections = vec![Section::zeroed(); preamble.sections as usize];
+    file.read_exact_at(bytemuck::cast_slice_mut(&mut sections), table_end(start, 0))?;
+    sections.sort_by_key(|section| section.offset);
+    for &Section { kind, offset, len, .. } in &sections {
+        let fits = offset >= end && offset % SECTION_ALIGN == 0;
+        end = offset.saturating_add(len);
+        if !fits || end > preamble.file_len {
+            return Err(BadExtension::Damaged(format!(
+                "section {kind} ({len} bytes at {offset}) is misaligned, overlaps or overruns the file"
+            )));
+        }
+    }
+    Ok(sections)
+}
+
+fn table_end(start: u64, sections: u32) -> u64 {
+    start + (size_of::<Preamble>() + sections as usize * size_of::<Section>()) as u64
+}
+
+/// Reads one record. Unlike a load from a mapping, it can't raise SIGBUS if the file is cut.
+pub fn read_at<T: Pod>(file: &File, offset: u64) -> io::Result<T> {
+    let mut value = T::zeroed();
+    file.read_exact_at(bytemuck::bytes_of_mut(&mut value), offset)?;
+    Ok(value)
+}

@@ -1,0 +1,65 @@
+//! The bytes of a telemetry ring, and the mapping that shares them between processes.
+//!
+//! ```text
+//! 0    header, 40 bytes               header::Header
+//! 40   capacity x 48-byte events      Event, each with a stamp::Stamp in its padding
+//! ...  extension, on the next page    extension::Extension; NIXL's readers never look here
+//! ```
+//!
+//! Programs use `ringtap-writer` or `ringtap-reader`, which export what they need from here.
+
+#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
+compile_error!("ringtap runs on 64-bit little-endian Linux");
+
+/// Pins a type's size, its alignment and the offset of each field.
+macro_rules! pin_layout {
+    ($type:ty, size $size:expr, align $align:expr, { $($field:ident: $offset:expr),* $(,)? }) => {
+        #[cfg(not(ringtap_loom))]
+        static_assertions::const_assert!(
+            size_of::<$type>() == $size
+                && align_of::<$type>() == $align
+                $(&& std::mem::offset_of!($type, $field) == $offset)*
+        );
+    };
+}
+
+mod category;
+pub mod control;
+pub mod directory;
+mod event;
+pub mod extension;
+pub mod header;
+pub mod identity;
+pub mod layout;
+pub mod lock;
+pub mod mapping;
+mod name;
+pub mod nixl;
+pub mod remains;
+pub mod shared;
+pub mod stamp;
+pub mod text;
+
+pub use category::{Category, UnknownCategory};
+pub use event::Event;
+pub use header::TELEMETRY_VERSION;
+pub use identity::Mode;
+pub use layout::Layout;
+pub use name::{Name, NameError};
+
+/// The atomics of the ring protocols: loom's while they are model-checked.
+pub mod atomic {
+    #[cfg(ringtap_loom)]
+    pub use loom::sync::atomic::{AtomicU64, Ordering, fence};
+    #[cfg(not(ringtap_loom))]
+    pub use std::sync::atomic::{AtomicU64, Ordering, fence};
+
+    /// An acquire load that is also defined on read-only memory, where only relaxed loads are.
+    #[inline]
+    pub fn acquire(word: &AtomicU64) -> u64 {
+        let value = word.load(Ordering::Relaxed);
+        // The caller names the partner.
+        fence(Ordering::Acquire);
+        value
+    }
+}

@@ -1,0 +1,79 @@
+//! The locks through which the kernel says who is alive.
+//!
+//! They are open-file-description locks. Unlike process ids they mean the same in every
+//! container, and unlike POSIX locks they survive the closing of another descriptor.
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsFd, AsRawFd};
+
+use libc::c_int;
+
+/// A role that one holder has at a time. Its number is the byte of the file that is locked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Lock {
+    /// Held while the writer lives.
+    Writer = 0,
+    /// Held by the one reader that moves the cursor.
+    Consumer = 1,
+    /// Held briefly by whoever renames or removes the file.
+    Disposal = 2,
+}
+
+impl Lock {
+    /// Takes the lock if it is free. It never waits. `file` must be open for writing.
+    pub fn try_acquire(self, file: impl AsFd) -> io::Result<bool> {
+        match self.fcntl(file, libc::F_OFD_SETLK, libc::F_WRLCK) {
+            Ok(_) => Ok(true),
+            Err(error) if matches!(error.raw_os_error(), Some(libc::EAGAIN | libc::EACCES)) => {
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// Releases the lock at once, even if a child that has not yet called `exec` shares `file`.
+    pub fn release(self, file: impl AsFd) -> io::Result<()> {
+        self.fcntl(file, libc::F_OFD_SETLK, libc::F_UNLCK).map(drop)
+    }
+
+    /// Whether someone else holds the lock, without taking it.
+    pub fn is_held(self, file: impl AsFd) -> io::Result<bool> {
+        // Asking about a read lock ignores others' read locks, which need no write permission.
+        Ok(self.fcntl(file, libc::F_OFD_GETLK, libc::F_RDLCK)? != libc::F_UNLCK)
+    }
+
+    fn fcntl(self, file: impl AsFd, command: c_int, kind: c_int) -> io::Result<c_int> {
+        let mut lock = libc::flock {
+            l_type: kind as _,
+            l_whence: libc::SEEK_SET as _,
+            l_start: self as _,
+            l_len: 1,
+            l_pid: 0,
+        };
+        // SAFETY: the descriptor is borrowed for the call, and both commands take a `flock`.
+        match unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, &raw mut lock) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(lock.l_type.into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn probing_takes_nothing_and_roles_are_independent() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (holder, other) = (file.reopen().unwrap(), file.reopen().unwrap());
+        assert!(!Lock::Writer.is_held(&other).unwrap());
+        assert!(Lock::Writer.try_acquire(&holder).unwrap());
+        drop(file.reopen().unwrap());
+        assert!(Lock::Writer.is_held(&other).unwrap());
+        assert!(!Lock::Writer.try_acquire(&other).unwrap());
+        assert!(Lock::Consumer.try_acquire(&other).unwrap());
+        Lock::Writer.release(&holder).unwrap();
+        assert!(!Lock::Writer.is_held(&other).unwrap());
+    }
+}

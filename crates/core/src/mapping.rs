@@ -1,0 +1,92 @@
+//! A shared mapping of a file, seen only as atomic words, since another process may write any of it.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use memmap2::{MmapOptions, MmapRaw};
+
+/// The bytes in a word.
+pub const WORD: u64 = 8;
+
+/// The start of a file, mapped shared.
+///
+/// If the file is cut short, touching the lost pages raises SIGBUS; the reader guards against it.
+#[derive(Debug)]
+pub struct Mapping(MmapRaw);
+
+impl Mapping {
+    /// Maps `len` bytes of a file that is open for reading and writing.
+    pub fn read_write(file: &File, len: u64) -> io::Result<Self> {
+        MmapOptions::new().len(len as usize).map_raw(file).map(Self)
+    }
+
+    /// Maps `len` bytes for relaxed loads alone: a store would fault.
+    pub fn read_only(file: &File, len: u64) -> io::Result<Self> {
+        MmapOptions::new().len(len as usize).map_raw_read_only(file).map(Self)
+    }
+
+    /// Every whole word.
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        // SAFETY: the mapping is page-aligned, this long, and lives as long as `self`. Any bits
+        // are a valid `AtomicU64`, and atomics may change under a shared reference.
+        unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / WORD as usize) }
+    }
+
+    /// The words of `len` bytes at `offset`, if they are aligned and within the mapping.
+    #[inline]
+    pub fn words_at(&self, offset: u64, len: u64) -> Option<&[AtomicU64]> {
+        let words = self.words().get((offset / WORD) as usize..)?.get(..(len / WORD) as usize)?;
+        offset.is_multiple_of(WORD).then_some(words)
+    }
+
+    /// The addresses that it covers.
+    pub fn addresses(&self) -> Range<usize> {
+        let start = self.0.as_ptr().addr();
+        start..start + self.0.len()
+    }
+
+    /// Faults in every page for writing, so that the first lap costs no more than later ones.
+    pub fn touch(&self) {
+        for word in self.words().iter().step_by(4096 / WORD as usize) {
+            // Nobody else has the file yet.
+            word.store(word.load(Ordering::Relaxed), Ordering::Relaxed);
+        }
+    }
+
+    /// Puts private zeroes over the mapping, so that nothing done to it reaches the file.
+    ///
+    /// It is one system call, so a signal handler or a fork handler may use it.
+    pub fn detach(&self) -> bool {
+        let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        let (start, access) = (self.0.as_mut_ptr().cast(), libc::PROT_READ | libc::PROT_WRITE);
+        // SAFETY: it replaces exactly the pages that `self` owns, in one step. References into
+        // them are to atomics, for which this is no different from another process storing zeroes.
+        unsafe { libc::mmap(start, self.0.len(), access, flags, -1, 0) != libc::MAP_FAILED }
+    }
+}
+
+/// A part of a mapping, which it keeps alive.
+#[derive(Debug, Clone)]
+pub struct Region {
+    mapping: Arc<Mapping>,
+    words: Range<usize>,
+}
+
+impl Region {
+    /// `len` bytes at `offset`, if they are aligned and within the mapping.
+    pub fn new(mapping: Arc<Mapping>, offset: u64, len: u64) -> Option<Self> {
+        let (start, count) = ((offset / WORD) as usize, mapping.words_at(offset, len)?.len());
+        Some(Self { mapping, words: start..start + count })
+    }
+
+    /// Its words.
+    #[inline]
+    pub fn words(&self) -> &[AtomicU64] {
+        self.mapping.words().get(self.words.clone()).unwrap_or_default()
+    }
+}

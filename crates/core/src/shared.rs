@@ -1,0 +1,183 @@
+//! A ring of ours as the writer and its readers share it: cursors, slots and control words.
+#![allow(unsafe_code)]
+
+use std::any::Any;
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crate::atomic::{AtomicU64, Ordering, acquire};
+use crate::control::Control;
+use crate::extension::Extension;
+use crate::mapping::Mapping;
+use crate::stamp::Stamp;
+use crate::{Event, Layout, Mode};
+
+/// The first two words of the header, which are all that NIXL's readers go by.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Cursors {
+    /// Stored by the writer, once every slot before it is committed.
+    pub write_pos: AtomicU64,
+    /// Stored by the consumer in drop mode, and by the writer in overwrite mode.
+    pub read_pos: AtomicU64,
+}
+
+/// An [`Event`] in shared memory. Word 4 holds the end of the name and the [`Stamp`].
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Slot {
+    words: [AtomicU64; 6],
+}
+
+const STAMP_WORD: usize = 4;
+
+pin_layout!(Cursors, size 16, align 8, { write_pos: 0, read_pos: 8 });
+pin_layout!(Slot, size size_of::<Event>(), align 8, { words: 0 });
+
+impl Slot {
+    /// Stores all of `event` but the word with the stamp.
+    #[inline(always)]
+    pub fn fill(&self, event: &Event) {
+        let words: [u64; 6] = bytemuck::cast(*event);
+        for index in [0, 1, 2, 3, 5] {
+            // Made visible by `seal`.
+            self.words[index].store(words[index], Ordering::Relaxed);
+        }
+    }
+
+    /// Stores the last word of `event`, with the stamp that says that the slot is complete.
+    #[inline(always)]
+    pub fn seal(&self, event: &Event, stamp: Stamp) {
+        let words: [u64; 6] = bytemuck::cast(*event);
+        let word = u64::from(words[STAMP_WORD] as u32) | u64::from(stamp.0) << 32;
+        // Release: pairs with the acquire in `stamp` and `copy`. It shows this slot's other words,
+        // and a batch's later slots, which are sealed first.
+        self.words[STAMP_WORD].store(word, Ordering::Release);
+    }
+
+    /// The stamp alone.
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        // Acquire: pairs with the release in `seal`.
+        Stamp((acquire(&self.words[STAMP_WORD]) >> 32) as u32)
+    }
+
+    /// Copies the slot, stamp first. The copy is the stamped event unless the slot was lapped
+    /// meanwhile, which only a later look at [`Control::claim`] can rule out.
+    #[inline]
+    pub fn copy(&self) -> SlotCopy {
+        // Acquire: pairs with the release in `seal`.
+        let stamped = acquire(&self.words[STAMP_WORD]);
+        SlotCopy(std::array::from_fn(|index| match index {
+            STAMP_WORD => stamped,
+            _ => self.words[index].load(Ordering::Relaxed),
+        }))
+    }
+}
+
+/// The private copy of a [`Slot`].
+#[derive(Debug, Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(transparent)]
+pub struct SlotCopy([u64; 6]);
+
+impl SlotCopy {
+    /// Its stamp.
+    #[inline]
+    pub fn stamp(&self) -> Stamp {
+        Stamp::of_slot(&self.0)
+    }
+
+    /// Its event.
+    #[inline]
+    pub fn event(&self) -> Event {
+        Event::from_slot(self.0)
+    }
+}
+
+/// The shared words of one ring, and whatever keeps them mapped.
+///
+/// Its bounds are private copies, so no bytes in the file can lead an access astray.
+#[derive(Debug, Clone)]
+pub struct SharedRing {
+    cursors: NonNull<Cursors>,
+    slots: NonNull<Slot>,
+    control: NonNull<Control>,
+    mask: u64,
+    mode: Mode,
+    _memory: Arc<dyn Any + Send + Sync>,
+}
+
+// SAFETY: the pointers stand for shared references to atomics, which `_memory` keeps alive.
+unsafe impl Send for SharedRing {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for SharedRing {}
+impl std::panic::UnwindSafe for SharedRing {}
+impl std::panic::RefUnwindSafe for SharedRing {}
+
+impl SharedRing {
+    /// The ring in `mapping`, or nothing if the mapping is too short for it.
+    pub fn new(mapping: &Arc<Mapping>, extension: &Extension) -> Option<Self> {
+        let capacity = extension.capacity();
+        if !capacity.is_power_of_two() || cfg!(ringtap_loom) {
+            return None;
+        }
+        let start = |offset, len| mapping.words_at(offset, len).map(NonNull::from);
+        let slots_len = capacity.checked_mul(Layout::V2.slot_len())?;
+        Some(Self {
+            cursors: start(0, size_of::<Cursors>() as u64)?.cast(),
+            slots: start(Layout::V2.slot_offset(0), slots_len)?.cast(),
+            control: start(extension.control_offset(), Control::LEN)?.cast(),
+            mask: capacity - 1,
+            mode: extension.identity.mode,
+            _memory: mapping.clone(),
+        })
+    }
+
+    /// A ring on the heap, with `capacity` rounded up to a power of two.
+    pub fn in_memory(capacity: u16, mode: Mode) -> Self {
+        let capacity = usize::from(capacity).next_power_of_two();
+        let slots: Box<[Slot]> = (0..capacity).map(|_| Slot::default()).collect();
+        let memory = Arc::new((Cursors::default(), slots, Control::default()));
+        Self {
+            cursors: NonNull::from(&memory.0),
+            slots: NonNull::from(&*memory.1).cast(),
+            control: NonNull::from(&memory.2),
+            mask: capacity as u64 - 1,
+            mode,
+            _memory: memory,
+        }
+    }
+
+    /// The header's cursors.
+    #[inline(always)]
+    pub fn cursors(&self) -> &Cursors {
+        // SAFETY: the constructors checked bounds and alignment, and it is made of atomic words.
+        unsafe { self.cursors.as_ref() }
+    }
+
+    /// The control section's words.
+    #[inline(always)]
+    pub fn control(&self) -> &Control {
+        // SAFETY: as in `cursors`.
+        unsafe { self.control.as_ref() }
+    }
+
+    /// The slot for any position.
+    #[inline(always)]
+    pub fn slot(&self, position: u64) -> &Slot {
+        // SAFETY: there are `mask + 1` slots, and otherwise as in `cursors`.
+        unsafe { self.slots.add((position & self.mask) as usize).as_ref() }
+    }
+
+    /// `capacity - 1`, which is also the most events that the ring holds.
+    #[inline(always)]
+    pub fn mask(&self) -> u64 {
+        self.mask
+    }
+
+    /// What the writer does when the ring is full.
+    #[inline(always)]
+    pub fn mode(&self) -> Mode {
+        self.mode
+    }
+}

@@ -1,0 +1,59 @@
+//! Other people's bytes as text.
+
+use std::borrow::Cow;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+/// `bytes` as text, with `\xNN` for each byte that is not UTF-8.
+pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return text.into();
+    }
+    let mut text = String::new();
+    for chunk in bytes.utf8_chunks() {
+        text.push_str(chunk.valid());
+        for byte in chunk.invalid() {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    }
+    text.into()
+}
+
+/// `text` with escapes for whatever would steer a terminal, break a line or reorder it.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    if !text.contains(steers_terminal) {
+        return text.into();
+    }
+    let mut escaped = String::new();
+    for character in text.chars() {
+        let _ = match character {
+            '\n' | '\r' | '\t' => write!(escaped, "{}", character.escape_default()),
+            _ if !steers_terminal(character) => escaped.write_char(character),
+            '\0'..='\x7f' => write!(escaped, "\\x{:02x}", u32::from(character)),
+            _ => write!(escaped, "{}", character.escape_unicode()),
+        };
+    }
+    escaped.into()
+}
+
+/// A path for a message: any bytes, on one line.
+pub fn printable_path(path: &Path) -> String {
+    printable(&decode(path.as_os_str().as_bytes())).into_owned()
+}
+
+/// Whether `character` is a control character, a line separator or a change of direction.
+pub fn steers_terminal(character: char) -> bool {
+    character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn hostile_bytes_become_plain_text() {
+        assert_eq!(decode(b"caf\xe9 \xc3\xa9"), "caf\\xe9 é");
+        assert_eq!(printable("a\x1b[2J\n\u{9b}\u{202e}é"), "a\\x1b[2J\\n\\u{9b}\\u{202e}é");
+    }
+}
