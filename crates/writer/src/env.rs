@@ -1,0 +1,166 @@
+//! Options from environment variables.
+
+use std::ffi::OsString;
+
+use crate::warning::WarnOnce;
+use crate::{Error, Options};
+
+type Apply = fn(Options, &str) -> Result<Options, String>;
+
+const TEXT_VARIABLES: &[(&str, Apply)] = &[
+    ("RINGTAP_ENABLE", |options, text| Ok(options.enabled(switch(text)?))),
+    ("RINGTAP_CAPACITY", |options, text| Ok(options.capacity(number(text)?))),
+    ("RINGTAP_MODE", |options, text| {
+        Ok(options.mode(text.parse().map_err(|error| format!("{error}"))?))
+    }),
+    ("RINGTAP_BUDGET", |options, text| Ok(options.budget(size(text)?))),
+    ("RINGTAP_PERMISSIONS", |options, text| Ok(options.permissions(octal(text)?))),
+    ("RINGTAP_LABELS", labels),
+];
+
+impl Options {
+    /// The defaults, changed by whichever of these variables are set and not empty.
+    ///
+    /// | variable | sets | example |
+    /// | --- | --- | --- |
+    /// | `RINGTAP_ENABLE` | [`enabled`](Self::enabled) | `0`, `no`, `false` or `off` |
+    /// | `RINGTAP_DIR` | [`directory`](Self::directory) | `/dev/shm/job7` |
+    /// | `RINGTAP_NAME` | [`name`](Self::name) | `rank0` |
+    /// | `RINGTAP_CAPACITY` | [`capacity`](Self::capacity) | `65536` |
+    /// | `RINGTAP_MODE` | [`mode`](Self::mode) | `overwrite` |
+    /// | `RINGTAP_BUDGET` | [`budget`](Self::budget) | `512M` |
+    /// | `RINGTAP_PERMISSIONS` | [`permissions`](Self::permissions) | `660` |
+    /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
+    pub fn from_env() -> Result<Self, Error> {
+        from_lookup(|variable| std::env::var_os(variable))
+    }
+}
+
+fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Options, Error> {
+    let lookup = |variable| lookup(variable).filter(|value| !value.is_empty());
+    let mut options = Options::new();
+    for &(variable, apply) in TEXT_VARIABLES {
+        let Some(value) = lookup(variable) else { continue };
+        let text = value.to_str().ok_or_else(|| Error::setting(variable, "it is not UTF-8"))?;
+        options =
+            apply(options, text.trim()).map_err(|problem| Error::setting(variable, problem))?;
+        if !options.enabled {
+            // The off switch must work however wrong the other variables are.
+            return Ok(options);
+        }
+        blame(variable, &options)?;
+    }
+    options.directory = lookup("RINGTAP_DIR").map(Into::into);
+    options.name = lookup("RINGTAP_NAME");
+    blame("RINGTAP_NAME", &options)?;
+    Ok(options)
+}
+
+/// Validates `options`, in which only `variable` has changed since they were last valid.
+fn blame(variable: &'static str, options: &Options) -> Result<(), Error> {
+    options.validate().map_err(|error| match error {
+        Error::Setting { problem, .. } => Error::setting(variable, problem),
+        other => other,
+    })
+}
+
+/// Says once why telemetry is off, and goes on without it.
+pub(crate) fn or_disabled<W>(writer: Result<W, Error>, disabled: fn() -> W) -> W {
+    static FELL_BACK: WarnOnce = WarnOnce::new();
+    writer.unwrap_or_else(|error| {
+        FELL_BACK.warn(format_args!("telemetry is disabled: {error}"));
+        disabled()
+    })
+}
+
+fn switch(text: &str) -> Result<bool, String> {
+    match text.to_ascii_lowercase().as_str() {
+        "1" | "y" | "yes" | "true" | "on" => Ok(true),
+        "0" | "n" | "no" | "false" | "off" => Ok(false),
+        _ => Err(format!("{text:?} is none of 1, yes, true, on, 0, no, false and off")),
+    }
+}
+
+fn number(text: &str) -> Result<u64, String> {
+    text.parse().map_err(|_| format!("{text:?} is not a whole number"))
+}
+
+fn octal(text: &str) -> Result<u32, String> {
+    u32::from_str_radix(text, 8).map_err(|_| format!("{text:?} is not octal, as 660 is"))
+}
+
+fn size(text: &str) -> Result<u64, String> {
+    let (digits, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_uppercase();
+    let power = ["", "K", "M", "G", "T"]
+        .iter()
+        .position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
+    power
+        .and_then(|power| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)))
+        .ok_or_else(|| format!("{text:?} is not a size, as 65536, 512M and 2GiB are"))
+}
+
+fn labels(options: Options, text: &str) -> Result<Options, String> {
+    text.split(',').filter(|pair| !pair.trim().is_empty()).try_fold(options, |options, pair| {
+        let (key, value) = pair.split_once('=').ok_or(format!("{pair:?} is not KEY=VALUE"))?;
+        Ok(options.label(key.trim(), value.trim()))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Mode;
+
+    fn options(variables: &[(&str, &str)]) -> Result<Options, String> {
+        let lookup = |wanted: &str| {
+            variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.into())
+        };
+        from_lookup(lookup).map_err(|error| error.to_string())
+    }
+
+    #[test]
+    fn variables_set_their_options() {
+        let options = options(&[
+            ("RINGTAP_CAPACITY", "64"),
+            ("RINGTAP_MODE", "Overwrite"),
+            ("RINGTAP_BUDGET", "2MiB"),
+            ("RINGTAP_PERMISSIONS", "0660"),
+            ("RINGTAP_LABELS", "job=a=b, rank=0,"),
+            ("RINGTAP_NAME", ""),
+        ])
+        .unwrap();
+        assert_eq!((options.capacity, options.mode), (64, Mode::Overwrite));
+        assert_eq!(
+            (options.budget, options.permissions, options.name),
+            (Some(2 << 20), 0o660, None)
+        );
+        assert_eq!(options.labels, [("job".into(), "a=b".into()), ("rank".into(), "0".into())]);
+    }
+
+    #[test]
+    fn a_bad_value_names_its_variable() {
+        for (variable, value) in [
+            ("RINGTAP_ENABLE", "maybe"),
+            ("RINGTAP_CAPACITY", "1000"),
+            ("RINGTAP_CAPACITY", "-4"),
+            ("RINGTAP_MODE", "block"),
+            ("RINGTAP_BUDGET", "1.5G"),
+            ("RINGTAP_BUDGET", "99999999999T"),
+            ("RINGTAP_LABELS", "rank"),
+            ("RINGTAP_NAME", "a/b"),
+        ] {
+            let error = options(&[(variable, value)]).unwrap_err();
+            assert!(
+                error.starts_with(&format!("invalid {variable}: ")) && error.contains(value),
+                "{error}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_off_switch_overrides_bad_values() {
+        assert!(!options(&[("RINGTAP_ENABLE", "off"), ("RINGTAP_CAPACITY", "x")]).unwrap().enabled);
+    }
+}

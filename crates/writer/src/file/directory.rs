@@ -1,0 +1,200 @@
+//! The directory of a new ring, held open so that no later swap of a link can redirect us.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
+
+use ringtap_core::directory::private_default;
+use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags, RenameFlags, Stat};
+use rustix::io::Errno;
+use rustix::process::geteuid;
+
+use crate::error::During;
+use crate::{Error, Options};
+
+const MAX_LINKS: u32 = 40;
+const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
+
+#[derive(Debug)]
+pub(super) struct Directory {
+    handle: OwnedFd,
+    path: PathBuf,
+}
+
+impl Directory {
+    pub(super) fn open_or_create(options: &Options) -> Result<Self, Error> {
+        let default = private_default();
+        let path = options.directory.clone().unwrap_or_else(|| default.clone());
+        // Whoever may read the rings may list the directory; only its owner may add to it.
+        let readers = options.permissions & 0o044;
+        let mode = Mode::from_raw_mode(0o700 | readers | readers >> 2);
+        let mut walk = Walk { path: &path, mode, links: 0 };
+        let start = if path.is_absolute() { "/" } else { "." };
+        let start = fs::open(start, HANDLE, Mode::empty()).during("open the directory", &path)?;
+        let handle = walk.descend(start, &path)?;
+        if path == default {
+            // Anyone can take this well-known name first.
+            let stat = fs::lstat(&path).during("inspect the directory", &path)?;
+            let opened = fs::fstat(&handle).during("inspect the directory", &path)?;
+            if stat.st_uid != geteuid().as_raw() || !same_file(&stat, &opened) {
+                let problem =
+                    format!("it is a link, or belongs to another user (uid {})", stat.st_uid);
+                return Err(Error::Untrusted { path, problem });
+            }
+        }
+        Ok(Self { handle, path })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        if self.path.as_os_str().is_empty() { Path::new(".") } else { &self.path }
+    }
+
+    pub(super) fn path_of(&self, name: &OsStr) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub(super) fn create_file(&self, name: &OsStr, permissions: u32) -> io::Result<File> {
+        let flags = OFlags::RDWR | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let file = fs::openat(&self.handle, name, flags, Mode::RUSR | Mode::WUSR)?;
+        fs::fchmod(&file, Mode::from_raw_mode(permissions))?;
+        Ok(file.into())
+    }
+
+    /// Opens what is there without following a link or waiting on a FIFO.
+    pub(super) fn open_file(&self, name: &OsStr, access: OFlags) -> io::Result<File> {
+        let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Ok(fs::openat(&self.handle, name, flags, Mode::empty())?.into())
+    }
+
+    /// A second, independent description of `file`.
+    pub(super) fn reopen(&self, name: &OsStr, file: &File) -> io::Result<File> {
+        let second = self.open_file(name, OFlags::RDWR)?;
+        match same_file(&fs::fstat(file)?, &fs::fstat(&second)?) {
+            true => Ok(second),
+            false => Err(io::Error::other("the file was replaced")),
+        }
+    }
+
+    pub(super) fn stat(&self, name: &OsStr) -> io::Result<Stat> {
+        Ok(fs::statat(&self.handle, name, AtFlags::SYMLINK_NOFOLLOW)?)
+    }
+
+    pub(super) fn still_names(&self, name: &OsStr, file: &File) -> bool {
+        matches!((self.stat(name), fs::fstat(file)), (Ok(named), Ok(open)) if same_file(&named, &open))
+    }
+
+    pub(super) fn remove(&self, name: &OsStr) -> io::Result<()> {
+        Ok(fs::unlinkat(&self.handle, name, AtFlags::empty())?)
+    }
+
+    /// Renames without replacing anything: a taken name is `AlreadyExists`.
+    pub(super) fn rename(&self, from: &OsStr, to: &OsStr) -> io::Result<()> {
+        match fs::renameat_with(&self.handle, from, &self.handle, to, RenameFlags::NOREPLACE) {
+            // Network file systems and some sandboxes lack the flag.
+            Err(Errno::INVAL | Errno::NOSYS) => {
+                fs::linkat(&self.handle, from, &self.handle, to, AtFlags::empty())?;
+                self.remove(from)
+            }
+            result => Ok(result?),
+        }
+    }
+
+    /// The name and length of each regular file.
+    pub(super) fn files(&self) -> io::Result<Vec<(OsString, u64)>> {
+        let listing = self.open_file(OsStr::new("."), OFlags::RDONLY)?;
+        let mut files = Vec::new();
+        for entry in fs::Dir::new(listing)? {
+            let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
+            if let Ok(stat) = self.stat(&name)
+                && file_type(&stat) == FileType::RegularFile
+            {
+                files.push((name, stat.st_size as u64));
+            }
+        }
+        Ok(files)
+    }
+
+    /// The size of its file system, or nothing if that has no limit.
+    pub(super) fn file_system_len(&self) -> io::Result<Option<u64>> {
+        let stats = fs::fstatvfs(&self.handle)?;
+        Ok(Some(stats.f_blocks.saturating_mul(stats.f_frsize)).filter(|&len| len > 0))
+    }
+}
+
+/// Resolves a path one step at a time, to see who owns each link on the way.
+struct Walk<'a> {
+    path: &'a Path,
+    mode: Mode,
+    links: u32,
+}
+
+impl Walk<'_> {
+    fn descend(&mut self, mut current: OwnedFd, path: &Path) -> Result<OwnedFd, Error> {
+        for component in path.components().filter(|component| *component != Component::CurDir) {
+            let name = component.as_os_str();
+            let next = self.open_or_make(&current, name).during("open the directory", self.path)?;
+            let stat = fs::fstat(&next).during("inspect the directory", self.path)?;
+            current = match file_type(&stat) {
+                FileType::Directory => next,
+                FileType::Symlink => self.follow(current, name, &next, &stat)?,
+                _ => return Err(Errno::NOTDIR).during("open the directory", self.path),
+            };
+        }
+        Ok(current)
+    }
+
+    fn open_or_make(&self, parent: &OwnedFd, name: &OsStr) -> rustix::io::Result<OwnedFd> {
+        let parent = if name == "/" { CWD } else { parent.as_fd() };
+        let open = |flags| fs::openat(parent, name, flags | OFlags::NOFOLLOW, Mode::empty());
+        match open(HANDLE) {
+            Err(Errno::NOENT) => match fs::mkdirat(parent, name, self.mode) {
+                Ok(()) => {
+                    let made = open(OFlags::DIRECTORY | OFlags::CLOEXEC)?;
+                    // Undoes the umask, and keeps an inherited set-group-id bit.
+                    let inherited = Mode::from_raw_mode(fs::fstat(&made)?.st_mode) & Mode::SGID;
+                    fs::fchmod(&made, self.mode | inherited).map(|()| made)
+                }
+                Err(Errno::EXIST) => open(HANDLE),
+                Err(error) => Err(error),
+            },
+            result => result,
+        }
+    }
+
+    fn follow(
+        &mut self,
+        parent: OwnedFd,
+        name: &OsStr,
+        link: &OwnedFd,
+        stat: &Stat,
+    ) -> Result<OwnedFd, Error> {
+        const ACTION: &str = "follow a link";
+        if fs::fstatfs(link).is_ok_and(|stats| stats.f_type == fs::PROC_SUPER_MAGIC) {
+            // Only the kernel makes these, and only it can follow one such as /proc/PID/root.
+            return fs::openat(parent, name, HANDLE | OFlags::DIRECTORY, Mode::empty())
+                .during(ACTION, self.path);
+        }
+        if ![0, geteuid().as_raw()].contains(&stat.st_uid) {
+            let problem =
+                format!("{name:?} is a link that another user (uid {}) made", stat.st_uid);
+            return Err(Error::Untrusted { path: self.path.into(), problem });
+        }
+        self.links += 1;
+        if self.links > MAX_LINKS {
+            return Err(Errno::LOOP).during(ACTION, self.path);
+        }
+        let target = fs::readlinkat(link, "", Vec::new()).during(ACTION, self.path)?;
+        self.descend(parent, Path::new(OsStr::from_bytes(target.as_bytes())))
+    }
+}
+
+pub(super) fn file_type(stat: &Stat) -> FileType {
+    FileType::from_raw_mode(stat.st_mode)
+}
+
+fn same_file(one: &Stat, other: &Stat) -> bool {
+    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
+}

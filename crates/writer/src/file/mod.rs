@@ -1,0 +1,189 @@
+//! A ring's file, from its making to its clean end.
+
+mod budget;
+mod directory;
+mod process;
+mod succession;
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Read};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ringtap_core::directory::{UNFINISHED_PREFIX, is_disk_backed};
+use ringtap_core::extension::Extension;
+use ringtap_core::header::Header;
+use ringtap_core::identity::{FileId, Identity, unix_ns};
+use ringtap_core::mapping::{Mapping, Region};
+use ringtap_core::shared::SharedRing;
+use ringtap_core::text;
+use rustix::fs::FallocateFlags;
+use rustix::io::{Errno, retry_on_intr};
+use rustix::process::{Resource, getrlimit};
+
+use self::directory::Directory;
+pub(crate) use self::process::Generation;
+use self::process::WriterLock;
+use crate::error::During;
+use crate::warning::WarnOnce;
+use crate::{Error, Options};
+
+/// An open ring. Dropping it is a clean end.
+#[derive(Debug)]
+pub(crate) struct RingFile {
+    ring: SharedRing,
+    mapping: Arc<Mapping>,
+    extension: Extension,
+    path: PathBuf,
+    _lock: WriterLock,
+}
+
+/// A section that a ring is to have beside its control section.
+pub(crate) struct NewSection {
+    pub(crate) kind: u32,
+    pub(crate) len: u64,
+    /// Its first bytes, which are there before the ring has a name. The rest is zeroes.
+    pub(crate) start: Vec<u8>,
+}
+
+impl RingFile {
+    /// Builds the ring under a temporary name, and names it only once it is complete.
+    pub(crate) fn create(
+        options: &Options,
+        mpsc: bool,
+        sections: &[NewSection],
+    ) -> Result<Self, Error> {
+        options.validate()?;
+        let directory = Directory::open_or_create(options)?;
+        let ring_id = random();
+        let name = options.name.clone().unwrap_or_else(|| default_name(ring_id));
+        let path = directory.path_of(&name);
+        let crashes_before = succession::check(&directory, &name)?;
+
+        let draft = Draft::create(&directory, ring_id, options.permissions)?;
+        let file = &draft.file;
+        let lock = WriterLock::acquire(|| directory.reopen(&draft.name, file))
+            .during("lock the ring", &path)?;
+        let identity = Identity {
+            ring_id,
+            file: FileId::of(&file.metadata().during("inspect the ring", &path)?),
+            started_unix_ns: unix_ns(SystemTime::now()),
+            pid: std::process::id(),
+            mode: options.mode,
+            mpsc,
+            crashes_before,
+            name: text::decode(name.as_encoded_bytes()).into_owned(),
+            program: program(),
+            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
+            labels: options.labels.clone(),
+        };
+        let lengths: Vec<_> = sections.iter().map(|section| (section.kind, section.len)).collect();
+        let extension = Extension::plan(options.capacity, identity, &lengths);
+        let len = extension.file_len();
+        // The length comes first, so that writers starting together see each other's share.
+        set_len(file, len).during("size the ring", &path)?;
+        budget::make_room(&directory, options.budget, len)?;
+        reserve(file, len).during("reserve the ring's pages", &path)?;
+        let (mapping, ring) =
+            initialize(file, &extension, sections).during("map the ring", &path)?;
+        lock.attach(mapping.clone(), ring.clone());
+        succession::take_name(&directory, &draft.name, &name)?;
+
+        static ON_DISK: WarnOnce = WarnOnce::new();
+        if is_disk_backed(file) {
+            ON_DISK.warn(format_args!(
+                "{} is on a disk-backed file system, where writeback stalls the writer; prefer /dev/shm",
+                text::printable_path(&path)
+            ));
+        }
+        Ok(Self { ring, mapping, extension, path, _lock: lock })
+    }
+
+    pub(crate) fn ring(&self) -> &SharedRing {
+        &self.ring
+    }
+
+    /// The words of a section that it was made with.
+    pub(crate) fn section(&self, kind: u32) -> Option<Region> {
+        let section = self.extension.section(kind)?;
+        Region::new(self.mapping.clone(), section.offset, section.len)
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+/// A file under a temporary name, which is removed however creation ends.
+struct Draft<'a> {
+    directory: &'a Directory,
+    name: OsString,
+    file: File,
+}
+
+impl<'a> Draft<'a> {
+    fn create(directory: &'a Directory, ring_id: u64, permissions: u32) -> Result<Self, Error> {
+        let name = OsString::from(format!("{UNFINISHED_PREFIX}{ring_id:016x}"));
+        let file =
+            directory.create_file(&name, permissions).during("create a ring", directory.path())?;
+        Ok(Self { directory, name, file })
+    }
+}
+
+impl Drop for Draft<'_> {
+    fn drop(&mut self) {
+        let _ = self.directory.remove(&self.name);
+    }
+}
+
+fn set_len(file: &File, len: u64) -> io::Result<()> {
+    // Past this limit the kernel would end the whole process with SIGXFSZ.
+    if getrlimit(Resource::Fsize).current.is_some_and(|limit| len > limit) {
+        return Err(Errno::FBIG.into());
+    }
+    file.set_len(len)
+}
+
+/// A sparse file on a full file system would raise SIGBUS at some later emit.
+fn reserve(mut file: &File, len: u64) -> io::Result<()> {
+    match retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len)) {
+        Err(Errno::OPNOTSUPP) => io::copy(&mut io::repeat(0).take(len), &mut file).map(drop),
+        result => Ok(result?),
+    }
+}
+
+fn initialize(
+    file: &File,
+    extension: &Extension,
+    sections: &[NewSection],
+) -> io::Result<(Arc<Mapping>, SharedRing)> {
+    file.write_all_at(bytemuck::bytes_of(&Header::new(extension.capacity())), 0)?;
+    extension.write(file)?;
+    for new in sections {
+        let section = extension.section(new.kind).ok_or(io::ErrorKind::InvalidData)?;
+        file.write_all_at(&new.start, section.offset)?;
+    }
+    let mapping = Arc::new(Mapping::read_write(file, extension.file_len())?);
+    mapping.touch();
+    let ring = SharedRing::new(&mapping, extension).ok_or(io::ErrorKind::InvalidData)?;
+    Ok((mapping, ring))
+}
+
+fn random() -> u64 {
+    // A forked child inherits the hasher's keys, so the process id and the time go in too.
+    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
+}
+
+fn program() -> String {
+    let path = std::env::current_exe().unwrap_or_default();
+    let name = path.file_name().unwrap_or(OsStr::new("program")).to_string_lossy();
+    name[..name.floor_char_boundary(128)].to_owned()
+}
+
+fn default_name(ring_id: u64) -> OsString {
+    format!("{}-{}-{:08x}", program(), std::process::id(), ring_id as u32).into()
+}

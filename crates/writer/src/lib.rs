@@ -1,0 +1,60 @@
+//! Writes telemetry into a memory-mapped ring in a few nanoseconds, for another process to read.
+//!
+//! ```no_run
+//! use ringtap_writer::{Category, MpscWriter, name};
+//!
+//! let writer = MpscWriter::from_env_or_disabled();
+//! writer.emit(Category::TRANSFER, name!("tx_bytes"), 4096);
+//! ```
+//!
+//! Threads share an [`MpscWriter`]; a hot thread takes an [`SpscWriter`], and so a ring, of its
+//! own. Emitting never blocks, allocates, reads a clock, makes a system call or panics. There is
+//! nothing to flush: an event is readable when `emit` returns, and survives `kill -9`.
+//!
+//! After `fork`, the child's inherited writers discard what they are given, whatever [`Outcome`]
+//! they report. The child can create rings of its own.
+
+/// Marks a point between two stores, where a test may stop the thread and kill the process.
+macro_rules! step {
+    ($step:ident) => {
+        #[cfg(all(feature = "step-hooks", debug_assertions))]
+        $crate::steps::reached($crate::steps::Step::$step);
+    };
+}
+
+mod env;
+mod error;
+mod file;
+mod mpsc;
+mod options;
+mod protocol;
+mod spsc;
+#[cfg(feature = "step-hooks")]
+#[doc(hidden)]
+pub mod steps;
+mod warning;
+
+pub use error::Error;
+pub use mpsc::MpscWriter;
+pub use options::Options;
+pub use ringtap_core::{Category, Event, Mode, Name, NameError, TELEMETRY_VERSION, name};
+pub use spsc::SpscWriter;
+
+/// What became of an event or a batch.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    /// It is in the ring.
+    Written,
+    /// There was no room. The ring counts it as lost.
+    Dropped,
+    /// The writer has no ring.
+    Disabled,
+}
+
+impl Outcome {
+    /// Whether it is in the ring.
+    #[inline]
+    pub fn is_written(self) -> bool {
+        self == Self::Written
+    }
+}

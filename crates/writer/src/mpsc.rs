@@ -1,0 +1,283 @@
+//! The writer that threads share, at one read-modify-write for an event or a batch.
+//!
+//! A thread claims positions, writes their slots, and commits them with a stamp. Our readers need
+//! no more. For NIXL's, `write_pos` must follow in order: the thread at `published` moves it, and
+//! any other leaves its slot to a helper instead of waiting.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use crossbeam_utils::{Backoff, CachePadded};
+use ringtap_core::atomic::{AtomicU64, Ordering};
+use ringtap_core::control::Control;
+use ringtap_core::mapping::Region;
+use ringtap_core::shared::SharedRing;
+use ringtap_core::stamp::Stamp;
+
+use crate::file::{NewSection, RingFile};
+use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol};
+
+/// A helper stops at the first batch that starts this far on, which bounds an emit's time.
+const HELP_SLOTS: u64 = 64;
+
+/// A lock-free writer that any number of threads share. Clones write to the same ring.
+///
+/// Each thread's events keep their order. The ring is closed when the last clone is dropped, or
+/// when the process exits.
+#[derive(Debug, Clone)]
+pub struct MpscWriter(Option<Arc<Shared>>);
+
+#[derive(Debug)]
+struct Shared {
+    ring: SharedRing,
+    /// Claims may end here or before. Racing refreshes can only leave it too low.
+    limit: CachePadded<AtomicU64>,
+    file: Option<RingFile>,
+}
+
+impl MpscWriter {
+    /// Creates a ring.
+    pub fn create(options: &Options) -> Result<Self, Error> {
+        Self::with_sections(options, &[])
+    }
+
+    pub(crate) fn with_sections(options: &Options, sections: &[NewSection]) -> Result<Self, Error> {
+        if !options.enabled {
+            return Ok(Self::disabled());
+        }
+        let file = RingFile::create(options, true, sections)?;
+        Ok(Self::new(file.ring().clone(), Some(file)))
+    }
+
+    /// Creates a ring as [`Options::from_env`] describes it.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::create(&Options::from_env()?)
+    }
+
+    /// As [`from_env`](Self::from_env), but a failure gives a disabled writer and one warning.
+    pub fn from_env_or_disabled() -> Self {
+        env::or_disabled(Self::from_env(), Self::disabled)
+    }
+
+    /// A writer that discards everything.
+    pub const fn disabled() -> Self {
+        Self(None)
+    }
+
+    /// A writer over a new ring that has no file, for models and tests.
+    #[doc(hidden)]
+    pub fn over(ring: SharedRing) -> Self {
+        Self::new(ring, None)
+    }
+
+    fn new(ring: SharedRing, file: Option<RingFile>) -> Self {
+        let limit = CachePadded::new(AtomicU64::new(ring.mask()));
+        Self(Some(Arc::new(Shared { ring, limit, file })))
+    }
+
+    /// Writes one event.
+    #[inline(always)]
+    pub fn emit(&self, category: Category, name: Name, value: u64) -> Outcome {
+        match &self.0 {
+            Some(shared) => shared.push(&Event::new(category, name, value), &[]),
+            None => Outcome::Disabled,
+        }
+    }
+
+    /// Writes events that arrive together or not at all, with no other thread's between them.
+    /// More than `capacity - 1` never fit.
+    #[inline]
+    pub fn emit_batch(&self, events: &[Event]) -> Outcome {
+        match (&self.0, events.split_first()) {
+            (Some(shared), Some((first, later))) => shared.push(first, later),
+            (Some(_), None) => Outcome::Written,
+            (None, _) => Outcome::Disabled,
+        }
+    }
+
+    /// Brings `write_pos` up to date for NIXL's readers. After a race between threads it can lag
+    /// until the next emit or the close. ringtap's readers never need this.
+    pub fn flush(&self) {
+        if let Some(shared) = &self.0 {
+            flush(&shared.ring);
+        }
+    }
+
+    /// How many events could be written now without a drop, if no other thread wrote first.
+    pub fn room(&self) -> u64 {
+        self.0.as_ref().map_or(0, |shared| {
+            help(&shared.ring);
+            let claim = shared.load_claim();
+            shared.refresh_limit(claim).saturating_sub(claim)
+        })
+    }
+
+    /// How many events have been dropped. Evictions in overwrite mode are counted by readers.
+    pub fn dropped(&self) -> u64 {
+        self.0.as_ref().map_or(0, |shared| shared.ring.control().dropped.load(Ordering::Relaxed))
+    }
+
+    /// Whether it has a ring.
+    #[inline]
+    pub fn is_enabled(&self) -> bool {
+        self.0.is_some()
+    }
+
+    /// Where its ring was made.
+    pub fn path(&self) -> Option<&Path> {
+        self.0.as_ref()?.file.as_ref().map(RingFile::path)
+    }
+
+    pub(crate) fn section(&self, kind: u32) -> Option<Region> {
+        self.0.as_ref()?.file.as_ref()?.section(kind)
+    }
+}
+
+impl Shared {
+    #[inline(always)]
+    fn push(&self, first: &Event, later: &[Event]) -> Outcome {
+        let count = 1 + later.len() as u64;
+        let start = self.load_claim();
+        let start =
+            if start.wrapping_add(count) <= self.cached_limit() && self.try_claim(start, count) {
+                start
+            } else {
+                match self.claim_slowly(count) {
+                    Some(start) => start,
+                    None => return Outcome::Dropped,
+                }
+            };
+        let ring = &self.ring;
+        protocol::write_uncommitted(ring, start, first, later);
+        // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order.
+        // Until the slot is stamped no helper can pass it, so if it is next, it is ours alone.
+        if ring.control().published.load(Ordering::Acquire) == start {
+            ring.slot(start).seal(first, Stamp::first(start));
+            step!(Committed);
+            publish(ring, start.wrapping_add(count));
+        } else {
+            ring.slot(start).seal(first, Stamp::left(start));
+            step!(Committed);
+            help(ring);
+        }
+        Outcome::Written
+    }
+
+    #[inline(always)]
+    fn load_claim(&self) -> u64 {
+        // Acquire: pairs with the release in `try_claim`. The cursor that allowed this claim, or
+        // a later one, is what `refresh_limit` then sees.
+        self.ring.control().claim.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    fn cached_limit(&self) -> u64 {
+        // Acquire: pairs with the release in `refresh_limit`, which passes on that slots are free.
+        self.limit.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    fn try_claim(&self, start: u64, count: u64) -> bool {
+        let (claim, end) = (&self.ring.control().claim, start.wrapping_add(count));
+        // Release: pairs with the acquire in `load_claim`, and with a reader's acquire of `claim`.
+        claim.compare_exchange(start, end, Ordering::Release, Ordering::Relaxed).is_ok()
+    }
+
+    /// Claims after a lost race or at the limit, or counts the events as dropped.
+    #[cold]
+    fn claim_slowly(&self, count: u64) -> Option<u64> {
+        let backoff = Backoff::new();
+        let mut helped = false;
+        loop {
+            let start = self.load_claim();
+            let end = start.wrapping_add(count);
+            if end <= self.cached_limit() || end <= self.refresh_limit(start) {
+                if self.try_claim(start, count) {
+                    return Some(start);
+                }
+                backoff.spin();
+            } else if !helped {
+                // Room may be waiting on slots that were left, and no later emit would get in.
+                help(&self.ring);
+                helped = true;
+            } else if self.load_claim() == start {
+                let control = self.ring.control();
+                control.dropped_at.store(start, Ordering::Relaxed);
+                // Release: pairs with a reader's acquire of `dropped`, and shows `dropped_at`.
+                control.dropped.fetch_add(count, Ordering::Release);
+                return None;
+            }
+        }
+    }
+
+    fn refresh_limit(&self, claim: u64) -> u64 {
+        let limit = match self.ring.mode() {
+            // Acquire: pairs with the release in `publish`. Only finished slots are lapped.
+            Mode::Overwrite => {
+                let published = self.ring.control().published.load(Ordering::Acquire);
+                (published & !Control::BUSY) + self.ring.mask()
+            }
+            _ => protocol::consumer_limit(&self.ring, claim),
+        };
+        // A full ring gives the same limit each time; a store would only contend for the line.
+        if limit != self.limit.load(Ordering::Relaxed) {
+            // Release: pairs with the acquire in `cached_limit`.
+            self.limit.store(limit, Ordering::Release);
+        }
+        limit
+    }
+}
+
+/// Moves the header's cursors to `end`. The caller is next in order, or holds the busy bit.
+#[inline(always)]
+fn publish(ring: &SharedRing, end: u64) {
+    if ring.mode() == Mode::Overwrite {
+        protocol::evict_for(ring, end);
+    }
+    protocol::store_write_pos(ring, end);
+    // Release: pairs with each acquire of `published`. It hands on the right to publish, and
+    // shows the slots before `end`.
+    ring.control().published.store(end, Ordering::Release);
+    step!(Published);
+}
+
+/// Tries once to publish batches that were left, and gives how many slots it passed.
+#[inline(never)]
+fn help(ring: &SharedRing) -> u64 {
+    let published = &ring.control().published;
+    let start = published.load(Ordering::Relaxed);
+    if start & Control::BUSY != 0 || ring.slot(start).stamp() != Stamp::left(start) {
+        return 0;
+    }
+    // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order.
+    if published
+        .compare_exchange(start, start | Control::BUSY, Ordering::Acquire, Ordering::Relaxed)
+        .is_err()
+    {
+        return 0;
+    }
+    step!(TookBusyBit);
+    let mut passed = 1;
+    while passed < ring.mask() {
+        let position = start + passed;
+        let stamp = ring.slot(position).stamp();
+        let same_batch = stamp == Stamp::continuation(position);
+        if !same_batch && (passed >= HELP_SLOTS || stamp != Stamp::left(position)) {
+            break;
+        }
+        passed += 1;
+    }
+    publish(ring, start + passed);
+    passed
+}
+
+/// Publishes what is committed, up to a lap of it: other threads may still be writing.
+pub(crate) fn flush(ring: &SharedRing) {
+    let mut remaining = ring.mask();
+    while remaining > 0 {
+        match help(ring) {
+            0 => break,
+            passed => remaining = remaining.saturating_sub(passed),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! Hooks for tests that kill a writer in mid-protocol. A release build never calls them.
+
+use std::cell::Cell;
+
+/// The store that has just been made.
+#[allow(missing_docs)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Step {
+    Claimed,
+    Evicted,
+    WroteLaterSlots,
+    Filled,
+    Committed,
+    TookBusyBit,
+    StoredWritePos,
+    Published,
+}
+
+thread_local! {
+    static HOOK: Cell<Option<fn(Step)>> = const { Cell::new(None) };
+}
+
+/// Has this thread call `hook` after each step.
+pub fn set_hook(hook: fn(Step)) {
+    HOOK.set(Some(hook));
+}
+
+#[cfg(debug_assertions)]
+pub(crate) fn reached(step: Step) {
+    if let Some(hook) = HOOK.get() {
+        hook(step);
+    }
+}
