@@ -1,0 +1,237 @@
+//! Decides what a file is, by reads alone: nothing is mapped until it has passed.
+
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+
+use ringtap_core::control::Control;
+use ringtap_core::extension::{BadExtension, Extension, read_at};
+use ringtap_core::header::{HEADER_LEN, Header};
+use ringtap_core::stamp::Stamp;
+use ringtap_core::{Layout, TELEMETRY_VERSION};
+
+use crate::{Cause, ReadOptions};
+
+/// How many slots are looked at to tell layouts apart.
+const SAMPLE_SLOTS: u64 = 64;
+/// How much of a longer file must be zeroes for it to pass as padded.
+const PADDING_SAMPLE: u64 = 16 << 10;
+
+/// What a file was found to be.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) layout: Layout,
+    pub(crate) capacity: u64,
+    /// Only in a ring that we wrote.
+    pub(crate) extension: Option<Extension>,
+    /// Only when salvaging.
+    pub(crate) damage: Option<Damage>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Damage {
+    pub(crate) description: String,
+    pub(crate) whole_slots: u64,
+}
+
+pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<Shape, Cause> {
+    let len = file.metadata()?.len();
+    let mut start = [0; HEADER_LEN as usize];
+    let start = &mut start[..len.min(HEADER_LEN) as usize];
+    file.read_exact_at(start, 0).map_err(Cause::from_read)?;
+    let header = parse_header(start, options)?;
+    let found = Candidate { file, len, header };
+
+    let (layout, checked) = match found.extension() {
+        Ok(None) => {
+            let layout = found.layout(options.layout)?;
+            (layout, found.check_length(layout).map(|()| None))
+        }
+        ours => match options.layout {
+            None | Some(Layout::V2) => (Layout::V2, ours),
+            Some(expected) => {
+                return Err(Cause::UnexpectedLayout { found: "a ringtap ring".into(), expected });
+            }
+        },
+    };
+    let capacity = header.capacity;
+    let description = match checked {
+        Ok(extension) => return Ok(Shape { layout, capacity, extension, damage: None }),
+        Err(Cause::Cut { found, expected, .. }) if options.salvage => {
+            format!("it has {found} of {expected} bytes")
+        }
+        Err(Cause::Damaged(description)) if options.salvage => description,
+        Err(cause) => return Err(cause),
+    };
+    let damage = Damage { description, whole_slots: found.whole_slots(layout) };
+    Ok(Shape { layout, capacity, extension: None, damage: Some(damage) })
+}
+
+/// Checks a file's first bytes, the version before all else: a later one may move the rest.
+pub(crate) fn parse_header(start: &[u8], options: &ReadOptions) -> Result<Header, Cause> {
+    let header: Header = match bytemuck::try_pod_read_unaligned(start) {
+        Ok(header) => header,
+        Err(_) if start.is_empty() => return Err(Cause::NotReady("the file is empty")),
+        Err(_) => return Err(Cause::NoHeader { found: start.len() as u64 }),
+    };
+    let found = header.version;
+    if found == 0 {
+        return Err(Cause::NotReady("found version 0"));
+    }
+    if let Some(expected) = options.expect_version.filter(|&expected| expected != found) {
+        return Err(Cause::UnexpectedVersion { found, expected });
+    }
+    if !Layout::ALL.iter().any(|layout| layout.version() == found) {
+        return Err(Cause::UnknownVersion { found });
+    }
+    if header.expected_version == 0 {
+        return Err(Cause::NotReady("found expected_version 0"));
+    }
+    header.validate()?;
+    Ok(header)
+}
+
+/// A file with a valid header.
+struct Candidate<'a> {
+    file: &'a File,
+    len: u64,
+    header: Header,
+}
+
+impl Candidate<'_> {
+    fn extension(&self) -> Result<Option<Extension>, Cause> {
+        if self.header.version != TELEMETRY_VERSION {
+            return Ok(None);
+        }
+        let cut =
+            |expected, what: &str| Cause::Cut { found: self.len, expected, what: what.into() };
+        match Extension::read(self.file, self.len, self.header.capacity) {
+            Ok(Some(extension)) => self.check_positions(&extension).map(|()| Some(extension)),
+            Ok(None) if !self.has_stamps()? => Ok(None),
+            Ok(None) => match Extension::offset(self.header.capacity) + 4096 {
+                least if self.len < least => Err(cut(least, "a ringtap ring, at the least")),
+                _ => Err(Cause::Damaged(
+                    "found no ringtap extension after slots that ringtap wrote".into(),
+                )),
+            },
+            Err(BadExtension::Cut { expected, .. }) => Err(cut(expected, "this ringtap ring")),
+            Err(BadExtension::Damaged(problem)) => {
+                Err(Cause::Damaged(format!("in the extension, {problem}")))
+            }
+            Err(BadExtension::Io(error)) => Err(Cause::from_read(error)),
+            Err(later_release) => Err(Cause::Unsupported(later_release)),
+        }
+    }
+
+    fn check_positions(&self, extension: &Extension) -> Result<(), Cause> {
+        let word = |offset| read_at::<u64>(self.file, extension.control_offset() + offset as u64);
+        let mut positions = (0, 0);
+        // A read may tear a word that a live writer is storing, but hardly three times running.
+        for _ in 0..3 {
+            positions = (word(offset_of!(Control, consumed))?, word(offset_of!(Control, claim))?);
+            if positions.0 <= positions.1 && positions.1 < 1 << 62 {
+                return Ok(());
+            }
+        }
+        let (consumed, claim) = positions;
+        Err(Cause::Damaged(format!("found {consumed} events consumed of {claim} written")))
+    }
+
+    /// Whether the slots are ours, though the extension is gone.
+    fn has_stamps(&self) -> Result<bool, Cause> {
+        let sample = self.sample(Layout::V2)?;
+        let slots = sample.chunks_exact(Layout::V2.slot_len() as usize);
+        // One slot's garbage could pass for a stamp, and a real NIXL file must never be refused.
+        let enough = if self.len == self.full_len(Layout::V2)
+            || self.len == self.full_len(Layout::V2Coded)
+        {
+            2
+        } else {
+            1
+        };
+        Ok(slots.len() >= enough
+            && (0..).zip(slots).all(|(index, slot)| {
+                Stamp::of_slot(&bytemuck::pod_read_unaligned(slot))
+                    .fits_slot(index, self.header.mask)
+            }))
+    }
+
+    fn layout(&self, chosen: Option<Layout>) -> Result<Layout, Cause> {
+        let version = self.header.version;
+        match chosen {
+            Some(layout) if layout.version() == version => Ok(layout),
+            Some(expected) => {
+                Err(Cause::UnexpectedLayout { found: format!("version {version}"), expected })
+            }
+            None if version == TELEMETRY_VERSION => self.which_version_2(),
+            None => {
+                let layout = Layout::ALL.iter().find(|layout| layout.version() == version);
+                layout.copied().ok_or(Cause::UnknownVersion { found: version })
+            }
+        }
+    }
+
+    /// Content goes before length, since a cut or padded copy may have the other layout's length.
+    fn which_version_2(&self) -> Result<Layout, Cause> {
+        let (named, coded) = (self.full_len(Layout::V2), self.full_len(Layout::V2Coded));
+        let (plausible, sampled) = self.count_plausible(Layout::V2)?;
+        let looks_named = plausible * 2 > sampled;
+        // Two thirds of a named slot can pass as coded ones, so here every slot must.
+        let (plausible, sampled) = self.count_plausible(Layout::V2Coded)?;
+        let looks_coded = plausible == sampled && sampled > 0;
+        match (looks_named, looks_coded) {
+            (true, false) => Ok(Layout::V2),
+            (false, true) => Ok(Layout::V2Coded),
+            _ if self.len == named => Ok(Layout::V2),
+            _ if self.len == coded => Ok(Layout::V2Coded),
+            _ => Err(Cause::Ambiguous { found: self.len, named, coded }),
+        }
+    }
+
+    fn count_plausible(&self, layout: Layout) -> Result<(usize, usize), Cause> {
+        let sample = self.sample(layout)?;
+        let slots = sample.chunks_exact(layout.slot_len() as usize);
+        Ok((slots.clone().filter(|slot| layout.is_plausible(slot)).count(), slots.len()))
+    }
+
+    /// The first slots, as far as this run surely wrote them. Others may be an earlier run's.
+    fn sample(&self, layout: Layout) -> Result<Vec<u8>, Cause> {
+        let Header { write_pos, read_pos, capacity, .. } = self.header;
+        let written = if read_pos > write_pos { capacity } else { write_pos };
+        let count = written.min(self.whole_slots(layout)).min(SAMPLE_SLOTS);
+        self.read(HEADER_LEN, count * layout.slot_len())
+    }
+
+    fn check_length(&self, layout: Layout) -> Result<(), Cause> {
+        let (found, expected) = (self.len, self.full_len(layout));
+        let what = || format!("layout {layout} with {} slots", self.header.capacity);
+        if found < expected {
+            return Err(Cause::Cut { found, expected, what: what() });
+        }
+        match self
+            .read(expected, (found - expected).min(PADDING_SAMPLE))?
+            .iter()
+            .all(|&byte| byte == 0)
+        {
+            true => Ok(()),
+            false => Err(Cause::Damaged(format!(
+                "{found} bytes, expected {expected} for {}, and the rest is not zeroes",
+                what()
+            ))),
+        }
+    }
+
+    fn full_len(&self, layout: Layout) -> u64 {
+        layout.slot_offset(self.header.capacity)
+    }
+
+    fn whole_slots(&self, layout: Layout) -> u64 {
+        ((self.len - HEADER_LEN) / layout.slot_len()).min(self.header.capacity)
+    }
+
+    fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>, Cause> {
+        let mut bytes = vec![0; len as usize];
+        self.file.read_exact_at(&mut bytes, offset).map_err(Cause::from_read)?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,137 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use ringtap_core::Layout;
+use ringtap_core::extension::BadExtension;
+use ringtap_core::header::ImpossibleHeader;
+use ringtap_core::text::printable_path;
+
+/// A path that could not be read, and why. The file is left as it was.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {cause}", printable_path(path))]
+pub struct Error {
+    path: PathBuf,
+    cause: Cause,
+}
+
+impl Error {
+    pub(crate) fn new(path: impl Into<PathBuf>, cause: impl Into<Cause>) -> Self {
+        Self { path: path.into(), cause: cause.into() }
+    }
+
+    /// The file or directory.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// What was found, and what was expected.
+    pub fn cause(&self) -> &Cause {
+        &self.cause
+    }
+
+    /// Whether the file's content is at fault, rather than access to it.
+    pub fn is_refusal(&self) -> bool {
+        !matches!(
+            self.cause,
+            Cause::Io(_) | Cause::TooManyFiles { .. } | Cause::TooManyRings { .. }
+        )
+    }
+}
+
+/// Why a file was not read.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Cause {
+    #[error(transparent)]
+    Io(#[from] io::Error),
+
+    #[error("not a ring: found {0}, expected a regular file")]
+    NotAFile(&'static str),
+
+    #[error("not a ring, or not yet one: {0}, expected a header with version 1 to 4")]
+    NotReady(&'static str),
+
+    #[error("not a ring, or cut short: {found} bytes, expected at least a 40-byte header")]
+    NoHeader { found: u64 },
+
+    #[error("not a ring, or one of an unknown version: found version {found}, expected 1 to 4")]
+    UnknownVersion { found: u32 },
+
+    #[error("found version {found}, expected version {expected}")]
+    UnexpectedVersion { found: u32, expected: u32 },
+
+    #[error("found {found}, expected layout {expected} as --layout says")]
+    UnexpectedLayout { found: String, expected: Layout },
+
+    #[error(transparent)]
+    Impossible(#[from] ImpossibleHeader),
+
+    #[error(
+        "cut short: {found} bytes, expected {expected} for {what}; `dump --salvage` prints what is there"
+    )]
+    Cut { found: u64, expected: u64, what: String },
+
+    #[error(
+        "{found} bytes, expected {named} for layout v2 or {coded} for v2-coded, and the content \
+         does not tell which; say so with --layout"
+    )]
+    Ambiguous { found: u64, named: u64, coded: u64 },
+
+    #[error("damaged: {0}; `dump --salvage` prints what is there")]
+    Damaged(String),
+
+    #[error(transparent)]
+    Unsupported(BadExtension),
+
+    #[error("found {0} data, expected a live ring; `dump` and `info` read compressed copies")]
+    Packed(&'static str),
+
+    #[error(
+        "damaged or cut {format} data after {unpacked} unpacked bytes: {cause}; `dump --salvage` prints what is there"
+    )]
+    BadPacking { format: &'static str, unpacked: u64, cause: io::Error },
+
+    #[error("it unpacks to more than the limit of {limit} bytes")]
+    TooLarge { limit: u64 },
+
+    #[error("it was cut short or made anew while it was being read")]
+    Changed,
+
+    #[error("the directory has more than the limit of {limit} files; see `ringtap clean`")]
+    TooManyFiles { limit: usize },
+
+    #[error(
+        "{limit} rings are open already, which is the limit; see `ulimit -n` and `ringtap clean`"
+    )]
+    TooManyRings { limit: usize },
+}
+
+impl Cause {
+    /// One word for its kind, fit for a metric's label.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Io(_) => "unreadable",
+            Self::NotAFile(_) | Self::NoHeader { .. } | Self::Packed(_) => "not_a_ring",
+            Self::NotReady(_) => "not_ready",
+            Self::UnknownVersion { .. } | Self::Unsupported(_) => "unknown_version",
+            Self::UnexpectedVersion { .. } | Self::UnexpectedLayout { .. } => "unexpected_version",
+            Self::Cut { .. } | Self::Changed => "cut",
+            Self::Impossible(_)
+            | Self::Ambiguous { .. }
+            | Self::Damaged(_)
+            | Self::BadPacking { .. } => "damaged",
+            Self::TooLarge { .. } | Self::TooManyFiles { .. } | Self::TooManyRings { .. } => {
+                "over_limit"
+            }
+        }
+    }
+
+    /// A read of bytes that the file had a moment ago.
+    pub(crate) fn from_read(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::UnexpectedEof => Self::Changed,
+            _ => Self::Io(error),
+        }
+    }
+}

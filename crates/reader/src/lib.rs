@@ -1,0 +1,53 @@
+//! Reads ringtap's and NIXL's telemetry rings, from another process or from a copy.
+//!
+//! - A [`Ring`] is one validated file. It gives its [`Status`] and its stored rows, and changes nothing.
+//! - A [`Reader`] streams one live ring, as its consumer or as a watcher.
+//! - A [`Follower`] streams paths and directories, as rings come, go and restart.
+//!
+//! ```no_run
+//! use ringtap_reader::{ReadOptions, Ring, Rows};
+//!
+//! let ring = Ring::open("/dev/shm/ringtap-1000/rank0", &ReadOptions::new())?;
+//! let mut stored = ring.stored(Rows::Unread)?;
+//! while let Some(events) = stored.next_events()? {
+//!     for event in events {
+//!         println!("{} {} {}", event.category, event.name, event.value);
+//!     }
+//! }
+//! # Ok::<(), ringtap_reader::Error>(())
+//! ```
+//!
+//! Every byte of a file is untrusted. To outlive a file that is cut short under its mapping, the
+//! first read installs a SIGBUS handler, which passes on any fault that is not ours.
+
+mod batch;
+pub mod clean;
+mod detect;
+pub mod directory;
+mod error;
+mod follow;
+mod guard;
+mod notice;
+mod options;
+mod plain;
+mod reader;
+mod ring;
+mod stamped;
+mod status;
+mod stored;
+mod unpack;
+
+pub use batch::{Batch, Gap};
+pub use error::{Cause, Error};
+pub use follow::{Delivery, Followed, Follower, Update};
+pub use notice::{Notice, Remark};
+pub use options::ReadOptions;
+pub use reader::{Access, Reader};
+pub use ring::Ring;
+pub use ringtap_core::identity::Identity;
+pub use ringtap_core::remains::WriterState;
+pub use ringtap_core::{Category, Event, Layout, Mode, Name};
+#[doc(hidden)]
+pub use stamped::StampedCursor;
+pub use status::Status;
+pub use stored::{Rows, Stored};

@@ -1,0 +1,83 @@
+use std::fmt;
+use std::path::PathBuf;
+
+use ringtap_core::remains::WriterState;
+use ringtap_core::text::printable_path;
+
+use crate::Error;
+
+/// Something about a path that a person should know, and that stops nothing.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Notice {
+    /// A file that is not being read. It is tried again when it changes.
+    Skipped(Error),
+    /// Anything else.
+    Remark(PathBuf, Remark),
+}
+
+impl fmt::Display for Notice {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Skipped(error) => write!(f, "skipping {error}"),
+            Self::Remark(path, remark) => write!(f, "{}: {remark}", printable_path(path)),
+        }
+    }
+}
+
+/// What a [`Notice`] says of its path.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Remark {
+    #[error("does not exist yet; waiting for it")]
+    Missing,
+    #[error("no rings here yet; waiting for a ringtap writer or a NIXL agent to make one")]
+    NoRings,
+    #[error("{0}; waiting for it")]
+    Waiting(String),
+    #[error("another reader is consuming it; watching without consuming")]
+    ConsumerBusy,
+    #[error("no write permission; watching without consuming")]
+    ReadOnly,
+    #[error("the other consumer has left; consuming it now")]
+    TookOver,
+    #[error(
+        "another consumer, which takes no lock, moved the cursor; the rows that it takes are marked as a gap"
+    )]
+    ForeignConsumer,
+    #[error("missed {0} events, which were overwritten before they could be read")]
+    Missed(u64),
+    #[error(
+        "the writer lapped this watcher or restarted, so an unknown number of events was missed"
+    )]
+    LostTrack,
+    #[error(
+        "its cursors went back to 0, as when NIXL restarts; any rows that were still unread are gone"
+    )]
+    Restarted,
+    #[error(
+        "it was cut or made anew, as when NIXL restarts; any rows that were still unread are gone"
+    )]
+    Remade,
+    #[error("it was full, loss unknown: NIXL drops new events then, and counts none")]
+    WasFull,
+    #[error("{0} events were lost")]
+    Lost(u64),
+    #[error("its writer has {0}, and every event is read")]
+    WriterGone(WriterState),
+    #[error("it was removed or replaced, and every event is read")]
+    Removed,
+    #[error(
+        "it is on a disk-backed file system, where writeback stalls the writer; prefer /dev/shm"
+    )]
+    DiskBacked,
+    #[error(
+        "the first {0} rows may be from an earlier run: NIXL clears no slots, and marks no runs"
+    )]
+    MaybeEarlierRun(u64),
+    #[error("slots that an earlier run left behind are not shown")]
+    EarlierRunLeftOut,
+    #[error("salvaging: {damage}; {missing} of the events asked for are missing")]
+    Salvaged { damage: String, missing: u64 },
+}

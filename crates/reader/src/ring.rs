@@ -1,0 +1,194 @@
+//! One open, validated file.
+
+use std::fs::{File, FileType};
+use std::io::{self, Read};
+use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+
+use ringtap_core::Layout;
+use ringtap_core::header::HEADER_LEN;
+use ringtap_core::identity::Identity;
+use ringtap_core::mapping::Mapping;
+use ringtap_core::remains::WriterState;
+use ringtap_core::shared::SharedRing;
+use rustix::fs::{Mode, OFlags};
+
+use crate::detect::{Damage, Shape, detect};
+use crate::guard::Guarded;
+use crate::unpack::{Packing, unpack};
+use crate::{Cause, Error, ReadOptions, plain, stamped};
+
+/// A ring or a copy of one, recognised and checked. Nothing here changes the file.
+#[derive(Debug)]
+pub struct Ring {
+    path: PathBuf,
+    pub(crate) file: File,
+    pub(crate) shape: Shape,
+    pub(crate) options: ReadOptions,
+    /// The whole of a ring of ours, and the header alone of NIXL's.
+    pub(crate) memory: Guarded,
+    /// Only in a ring of ours. Touch it only within `memory.run`.
+    pub(crate) shared: Option<SharedRing>,
+}
+
+impl Ring {
+    /// Opens a ring, a gzip or zstd copy of one, or a pipe that carries either.
+    pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
+        Self::open_with_progress(path, options, &mut |_| {})
+    }
+
+    /// As [`open`](Self::open), and tells `progress` how many bytes have been unpacked so far.
+    pub fn open_with_progress(
+        path: impl AsRef<Path>,
+        options: &ReadOptions,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let file =
+            open_file(path, OFlags::RDONLY, true).map_err(|cause| Error::new(path, cause))?;
+        if packing(&file).is_ok_and(|packing| packing.is_none()) {
+            Self::from_file(path, file, options, false).map_err(|cause| Error::new(path, cause))
+        } else {
+            Self::from_stream(path, file, options, progress)
+        }
+    }
+
+    /// Reads a copy from `input`, compressed or not, into a temporary file. `name` is for messages.
+    pub fn from_stream(
+        name: impl AsRef<Path>,
+        input: impl Read,
+        options: &ReadOptions,
+        progress: &mut dyn FnMut(u64),
+    ) -> Result<Self, Error> {
+        let name = name.as_ref();
+        let (file, problem) =
+            unpack(input, options, progress).map_err(|cause| Error::new(name, cause))?;
+        let mut ring =
+            Self::from_file(name, file, options, false).map_err(|cause| Error::new(name, cause))?;
+        if let Some(description) = problem {
+            let whole_slots =
+                ring.shape.damage.as_ref().map_or(ring.capacity(), |damage| damage.whole_slots);
+            ring.shape.damage = Some(Damage { description, whole_slots });
+        }
+        Ok(ring)
+    }
+
+    pub(crate) fn from_file(
+        path: &Path,
+        file: File,
+        options: &ReadOptions,
+        writable: bool,
+    ) -> Result<Self, Cause> {
+        let shape = detect(&file, options)?;
+        let len = shape.extension.as_ref().map_or(HEADER_LEN, |extension| extension.file_len());
+        let map = if writable { Mapping::read_write } else { Mapping::read_only };
+        let mapping = Arc::new(map(&file, len)?);
+        let shared = match &shape.extension {
+            Some(extension) => Some(SharedRing::new(&mapping, extension).ok_or(Cause::Changed)?),
+            None => None,
+        };
+        Ok(Self {
+            path: path.into(),
+            file,
+            shape,
+            options: *options,
+            memory: Guarded::new(mapping),
+            shared,
+        })
+    }
+
+    /// The path that it was opened by.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// How its slots are laid out. [`Layout::version`] gives the version.
+    pub fn layout(&self) -> Layout {
+        self.shape.layout
+    }
+
+    /// Its number of slots. It holds one event fewer.
+    pub fn capacity(&self) -> u64 {
+        self.shape.capacity
+    }
+
+    /// Who writes it. NIXL's rings don't say.
+    pub fn identity(&self) -> Option<&Identity> {
+        self.shape.extension.as_ref().map(|extension| &extension.identity)
+    }
+
+    /// Whether its writer lives, as of now.
+    pub fn writer_state(&self) -> Result<WriterState, Error> {
+        match &self.shape.extension {
+            Some(extension) => WriterState::of(&self.file, extension)
+                .map_err(|error| self.error(Cause::from_read(error))),
+            None => Ok(WriterState::Unknown),
+        }
+    }
+
+    /// Writes a consistent copy into the empty file `out`, however busy the writer is.
+    ///
+    /// Slots that the writer overwrites before they can be copied count as lost in the copy.
+    pub fn snapshot(&self, out: &File) -> Result<(), Error> {
+        let result = match (&self.shared, &self.shape.extension) {
+            (Some(shared), Some(extension)) => {
+                let alive = self.writer_state()? == WriterState::Alive;
+                self.memory
+                    .run(|mapping| stamped::snapshot(shared, extension, mapping, alive, out))
+                    .and_then(|written| Ok(written?))
+            }
+            _ => plain::snapshot(self, out),
+        };
+        result.map_err(|cause| self.error(cause))
+    }
+
+    /// Runs `read` on the words of a section, if the ring has one of this kind.
+    pub(crate) fn read_section<T>(
+        &self,
+        kind: u32,
+        read: impl FnOnce(&[AtomicU64]) -> T,
+    ) -> Result<Option<T>, Error> {
+        let section = self.shape.extension.as_ref().and_then(|extension| extension.section(kind));
+        let Some(section) = section else { return Ok(None) };
+        self.memory
+            .run(|mapping| mapping.words_at(section.offset, section.len).map(read))
+            .map_err(|cause| self.error(cause))
+    }
+
+    pub(crate) fn error(&self, cause: impl Into<Cause>) -> Error {
+        Error::new(&self.path, cause)
+    }
+}
+
+/// Opens a regular file, or a pipe if that will do. It never blocks, and never opens a device.
+pub(crate) fn open_file(path: &Path, access: OFlags, pipe_will_do: bool) -> Result<File, Cause> {
+    let check = |kind: FileType| match kind.is_file() || (kind.is_fifo() && pipe_will_do) {
+        true => Ok(()),
+        false => Err(Cause::NotAFile(describe(kind))),
+    };
+    check(path.metadata()?.file_type())?;
+    let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::open(path, flags, Mode::empty()).map_err(io::Error::from)?);
+    check(file.metadata()?.file_type())?;
+    rustix::fs::fcntl_setfl(&file, OFlags::empty()).map_err(io::Error::from)?;
+    Ok(file)
+}
+
+pub(crate) fn describe(kind: FileType) -> &'static str {
+    match kind {
+        _ if kind.is_dir() => "a directory",
+        _ if kind.is_fifo() => "a FIFO",
+        _ if kind.is_socket() => "a socket",
+        _ if kind.is_symlink() => "a link",
+        _ => "a device",
+    }
+}
+
+/// How a regular file is compressed. A pipe gives an error.
+pub(crate) fn packing(file: &File) -> io::Result<Option<Packing>> {
+    let mut start = [0; HEADER_LEN as usize];
+    let len = file.read_at(&mut start, 0)?;
+    Ok(Packing::of(&start[..len]))
+}

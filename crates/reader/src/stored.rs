@@ -1,0 +1,119 @@
+//! The rows that a ring holds now, read without consuming them.
+
+use ringtap_core::remains::WriterState;
+use ringtap_core::{Event, Mode};
+
+use crate::plain::StoredSlots;
+use crate::stamped::StampedCursor;
+use crate::{Batch, Cause, Error, Gap, Remark, Ring};
+
+/// Small enough to stay in the cache.
+const CHUNK: usize = 2048;
+
+/// Which of a ring's rows to read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Rows {
+    /// Those that no consumer has taken.
+    Unread,
+    /// Those too that were consumed and are still in their slots.
+    History,
+}
+
+/// One pass over a ring's stored rows, oldest first.
+#[derive(Debug)]
+pub struct Stored<'a> {
+    ring: &'a Ring,
+    source: Source,
+    batch: Batch,
+    remarks: Vec<Remark>,
+    expected: u64,
+}
+
+#[derive(Debug)]
+enum Source {
+    Stamped { cursor: StampedCursor, end: u64, alive: bool },
+    Plain(StoredSlots),
+}
+
+impl Ring {
+    /// Starts a pass over the rows that are stored now.
+    pub fn stored(&self, rows: Rows) -> Result<Stored<'_>, Error> {
+        let status = self.status()?;
+        let mut remarks = Vec::new();
+        remarks.extend(status.lost.filter(|&lost| lost > 0).map(Remark::Lost));
+        let (source, expected) = match &self.shared {
+            Some(shared) => {
+                let (cursor, end) = self
+                    .memory
+                    .run(|_| StampedCursor::over_stored(shared.clone(), rows))
+                    .map_err(|cause| self.error(cause))?;
+                if let Some(damage) = &self.shape.damage {
+                    remarks
+                        .push(Remark::Salvaged { damage: damage.description.clone(), missing: 0 });
+                }
+                let expected = end.saturating_sub(cursor.position());
+                (
+                    Source::Stamped { cursor, end, alive: status.writer == WriterState::Alive },
+                    expected,
+                )
+            }
+            None => {
+                remarks.extend(
+                    (status.full && status.unread > 0 && self.shape.damage.is_none())
+                        .then_some(Remark::WasFull),
+                );
+                let slots = StoredSlots::plan(self, rows, &mut remarks)
+                    .map_err(|cause| self.error(cause))?;
+                let expected = slots.remaining();
+                (Source::Plain(slots), expected)
+            }
+        };
+        Ok(Stored { ring: self, source, batch: Batch::new(), remarks, expected })
+    }
+}
+
+impl Stored<'_> {
+    /// The next events, or nothing at the end.
+    pub fn next_events(&mut self) -> Result<Option<&[Event]>, Error> {
+        let more = self.fill().map_err(|cause| self.ring.error(cause))?;
+        self.remarks.extend(self.batch.take_remark());
+        Ok(more.then_some(self.batch.events()))
+    }
+
+    /// About how many events the whole pass gives.
+    pub fn expected(&self) -> u64 {
+        self.expected
+    }
+
+    /// What is known to be lost, missing or in doubt. It is complete once the pass has ended.
+    pub fn remarks(&self) -> &[Remark] {
+        &self.remarks
+    }
+
+    fn fill(&mut self) -> Result<bool, Cause> {
+        let batch = &mut self.batch;
+        match &mut self.source {
+            Source::Plain(slots) => slots.next(self.ring, batch),
+            Source::Stamped { cursor, end, .. } if cursor.position() >= *end => Ok(false),
+            Source::Stamped { cursor, end, alive: true } => {
+                // One copy takes it all, so a slow caller can't be lapped.
+                *end = 0;
+                self.ring.memory.run(|_| cursor.read_committed(batch))?;
+                let evicts =
+                    self.ring.identity().is_some_and(|identity| identity.mode == Mode::Overwrite);
+                if let (Some(Gap::Lost(count)), false) = (batch.gap(), evicts) {
+                    batch.remark = Some(Remark::Missed(count));
+                }
+                Ok(true)
+            }
+            Source::Stamped { cursor, .. } => self.ring.memory.run(|_| {
+                cursor.poll(CHUNK, true, batch);
+                cursor.commit(batch.events().len());
+                // The ring's whole loss has been remarked on already.
+                batch.remark = None;
+                !batch.is_empty()
+            }),
+        }
+    }
+}
