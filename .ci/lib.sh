@@ -1,0 +1,26 @@
+# What the steps share. Installed tools are kept between runs under RINGTAP_TOOLS.
+export RINGTAP_TOOLS=${RINGTAP_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/ringtap-tools}
+mkdir -p "$RINGTAP_TOOLS"
+
+# Puts a Python with the checks' requirements first on PATH.
+use_python() {
+  [[ -x $RINGTAP_TOOLS/venv/bin/pip ]] || python3 -m venv "$RINGTAP_TOOLS/venv"
+  PATH=$RINGTAP_TOOLS/venv/bin:$PATH
+  pip install --quiet --requirement tools/interop/requirements.txt
+}
+
+# need_debian COMMAND PACKAGE...: installs the packages unless the command is there.
+need_debian() {
+  command -v "$1" >/dev/null && return
+  local sudo=
+  ((EUID == 0)) || sudo=sudo
+  $sudo apt-get update -qq
+  $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${@:2}" >/dev/null
+}
+
+# need_conda NAME SPEC...: installs conda-forge packages in $RINGTAP_TOOLS/NAME.
+need_conda() {
+  [[ -d $RINGTAP_TOOLS/$1/bin ]] && return
+  command -v micromamba >/dev/null || { echo "micromamba is needed to install ${*:2}" >&2; return 1; }
+  micromamba create --yes --quiet --prefix "$RINGTAP_TOOLS/$1" --channel conda-forge "${@:2}"
+}

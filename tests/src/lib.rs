@@ -1,0 +1,61 @@
+//! What the end-to-end tests share: scratch directories, processes, and waiting on conditions.
+#![allow(missing_docs)]
+
+mod process;
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+pub use process::{Finished, Running, program, ringtap, run, run_with_input};
+
+/// Long enough for a loaded machine or an emulator; only a failing test waits this long.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A directory in shared memory, removed at the end of the test.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    #[allow(clippy::new_without_default)]
+    pub fn new() -> Self {
+        Self(tempfile::Builder::new().prefix("ringtap-test-").tempdir_in("/dev/shm").unwrap())
+    }
+
+    pub fn dir(&self) -> &Path {
+        self.0.path()
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.dir().join(name)
+    }
+
+    /// The names in the directory, sorted.
+    pub fn names(&self) -> Vec<String> {
+        let entries = self.dir().read_dir().unwrap();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+        names.sort();
+        names
+    }
+}
+
+#[track_caller]
+pub fn wait_until(what: &str, condition: impl FnMut() -> bool) {
+    assert!(becomes_true(condition), "gave up waiting until {what}");
+}
+
+fn becomes_true(mut condition: impl FnMut() -> bool) -> bool {
+    let deadline = Instant::now() + PATIENCE;
+    while Instant::now() < deadline {
+        if condition() {
+            return true;
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    false
+}
+
+/// What `ringtap info --json` says of one ring.
+#[track_caller]
+pub fn info(path: &Path) -> serde_json::Value {
+    serde_json::from_str(&run(ringtap().args(["info", "--json"]).arg(path)).success()).unwrap()
+}

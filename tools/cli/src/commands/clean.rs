@@ -1,0 +1,65 @@
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::Result;
+use ringtap_core::text::printable_path;
+use ringtap_reader::clean::{Candidate, Kept, Policy};
+use ringtap_reader::{Notice, directory};
+
+use crate::exit::Failures;
+use crate::live::duration;
+use crate::output::{self, notice};
+use crate::sources::Paths;
+
+#[derive(clap::Args)]
+#[command(after_help = "By default it removes only rings that exited and were read to the end.")]
+pub struct Args {
+    #[command(flatten)]
+    paths: Paths,
+
+    /// Say what would be removed, and remove nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Only files last modified this long ago: at a clean end, or else when they were made
+    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    older_than: Option<Duration>,
+
+    /// Also crashes and unread events, and NIXL's files and copies whose cursors stand still for a second
+    #[arg(long)]
+    force: bool,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let policy = Policy::new().force(args.force).older_than(args.older_than.unwrap_or_default());
+    let (mut failures, mut candidates) = (Failures::default(), Vec::new());
+    for path in args.paths.existing() {
+        let is_directory = path.is_dir();
+        let files = if is_directory { directory::paths(&path) } else { Ok(vec![path]) };
+        for file in files.map_err(|error| failures.report(error)).unwrap_or_default() {
+            match Candidate::inspect(&file, policy) {
+                Ok(Ok(candidate)) => candidates.push(candidate),
+                Ok(Err(kept)) => tell_kept(&file, kept),
+                Err(error) if is_directory => notice(Notice::Skipped(error)),
+                Err(error) => failures.report(error),
+            }
+        }
+    }
+    // All were inspected first, so their cursors are watched through the same second.
+    for candidate in candidates {
+        let path = candidate.path().to_owned();
+        match candidate.remove(args.dry_run) {
+            Ok(Ok(())) => {
+                let verb = if args.dry_run { "would remove" } else { "removed" };
+                output::write(format!("{verb} {}\n", printable_path(&path)))?;
+            }
+            Ok(Err(kept)) => tell_kept(&path, kept),
+            Err(error) => failures.report(error),
+        }
+    }
+    failures.into_result()
+}
+
+fn tell_kept(path: &Path, kept: Kept) {
+    notice(format_args!("keeping {}: {kept}", printable_path(path)));
+}

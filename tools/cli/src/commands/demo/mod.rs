@@ -1,0 +1,110 @@
+//! The main job from end to end: a child process computes, and this one reads its ring.
+
+mod worker;
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ringtap_reader::{Access, Batch, Gap, ReadOptions, Reader};
+
+use crate::filter::Filter;
+use crate::output::{self, Columns, Format, RowFormatter, units};
+use crate::signals::Interrupt;
+
+const SHOW_EVERY: Duration = Duration::from_millis(400);
+const SHOWN_AT_ONCE: u64 = 4;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Be the child process, and write this ring
+    #[arg(long, hide = true)]
+    worker: Option<PathBuf>,
+}
+
+/// A child that does not outlive the demo.
+struct Worker(Child);
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    if let Some(ring) = args.worker {
+        return worker::run(&ring);
+    }
+    let interrupt = Interrupt::listen(Duration::from_secs(2))?;
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("ringtap-demo-");
+    let directory = builder
+        .tempdir_in("/dev/shm")
+        .or_else(|_| builder.tempdir())
+        .context("can't make a directory")?;
+    let path = directory.path().join("worker");
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["demo", "--worker"]).arg(&path).stdin(Stdio::null()).stdout(Stdio::piped());
+    let mut worker = Worker(command.spawn().context("can't start the worker")?);
+
+    let mut reader = open_when_ready(&path, &mut worker)?;
+    output::write(format!(
+        "Process {} runs three kernels on {} threads, and writes to {}.\nSome of its rows, live:\n\n",
+        worker.0.id(),
+        worker::THREADS,
+        path.display()
+    ))?;
+    let (delivered, lost) = stream(&mut reader, &mut worker, &interrupt)?;
+    if interrupt.is_requested() {
+        return Ok(());
+    }
+
+    // The worker's own count, so that the account does not rest on the ring alone.
+    let report =
+        worker.0.stdout.take().map(std::io::read_to_string).transpose()?.unwrap_or_default();
+    let written: u64 = report.trim().parse().context("the worker failed")?;
+    let [written_text, delivered_text, lost_text] = [written, delivered, lost].map(units::count);
+    output::write(format!(
+        "\nwritten    {written_text:>10}\ndelivered  {delivered_text:>10}\nlost       {lost_text:>10}\n"
+    ))?;
+    ensure!(written == delivered + lost, "the account does not add up");
+    Ok(())
+}
+
+fn open_when_ready(path: &Path, worker: &mut Worker) -> Result<Reader> {
+    while !path.exists() {
+        ensure!(worker.0.try_wait()?.is_none() || path.exists(), "the worker made no ring");
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    Ok(Reader::open(path, &ReadOptions::new(), Access::Consume)?)
+}
+
+/// Consumes every row and shows a few. It gives how many were delivered, and how many lost.
+fn stream(reader: &mut Reader, worker: &mut Worker, interrupt: &Interrupt) -> Result<(u64, u64)> {
+    let mut rows = RowFormatter::new(Some(Format::Table), Columns::default(), Filter::default());
+    rows.header();
+    rows.set_origin("", None);
+    let (mut batch, mut show_at) = (Batch::new(), Instant::now());
+    let (mut delivered, mut lost) = (0, 0);
+    while !interrupt.is_requested() {
+        let has_ended = worker.0.try_wait()?.is_some();
+        reader.poll(usize::MAX, &mut batch)?;
+        if let Some(Gap::Lost(count)) = batch.gap() {
+            lost += count;
+        }
+        delivered += batch.events().len() as u64;
+        if !batch.events().is_empty() && Instant::now() >= show_at {
+            show_at += SHOW_EVERY;
+            rows.events(batch.events(), &mut { SHOWN_AT_ONCE });
+            rows.flush()?;
+        }
+        reader.commit(usize::MAX);
+        if has_ended && batch.is_empty() {
+            break;
+        }
+        output::pause(Duration::from_millis(1))?;
+    }
+    Ok((delivered, lost))
+}

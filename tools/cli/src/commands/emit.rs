@@ -1,0 +1,114 @@
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use ringtap_core::text::printable_path;
+use ringtap_writer::{Event, Mode, MpscWriter, Options, SpscWriter};
+
+use crate::exit::Failures;
+use crate::input::RowReader;
+use crate::sources::is_standard_stream;
+
+#[derive(clap::Args)]
+#[command(
+    after_help = "RINGTAP_CAPACITY, RINGTAP_MODE, RINGTAP_PERMISSIONS, RINGTAP_BUDGET and RINGTAP_LABELS apply too."
+)]
+pub struct Args {
+    /// The path of the new ring
+    ring: PathBuf,
+
+    /// Rows with the columns category, event_name and value [default: standard input]
+    csv: Option<PathBuf>,
+
+    /// Slots, a power of two; the ring holds one event fewer [default: 32768]
+    #[arg(long, value_name = "N")]
+    capacity: Option<u64>,
+
+    /// What a full ring does: drop the new events, or overwrite the oldest [default: drop]
+    #[arg(long, value_name = "drop|overwrite")]
+    mode: Option<Mode>,
+
+    /// Use the writer that threads can share
+    #[arg(long)]
+    mpsc: bool,
+
+    /// When the ring is full, wait for a consumer to make room instead of dropping rows
+    #[arg(long)]
+    wait: bool,
+}
+
+enum Writer {
+    Spsc(SpscWriter),
+    Mpsc(MpscWriter),
+}
+
+impl Writer {
+    fn room(&self) -> u64 {
+        match self {
+            Self::Spsc(writer) => writer.room(),
+            Self::Mpsc(writer) => writer.room(),
+        }
+    }
+
+    fn emit(&mut self, event: Event) -> bool {
+        match self {
+            Self::Spsc(writer) => writer.emit_batch(&[event]).is_written(),
+            Self::Mpsc(writer) => writer.emit_batch(&[event]).is_written(),
+        }
+    }
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let (input, input_name) = open_input(&args)?;
+    let mut options = Options::from_env()?.enabled(true).path(&args.ring);
+    if let Some(capacity) = args.capacity {
+        options = options.capacity(capacity);
+    }
+    if let Some(mode) = args.mode {
+        options = options.mode(mode);
+    }
+    let mut writer = match args.mpsc {
+        true => Writer::Mpsc(MpscWriter::create(&options)?),
+        false => Writer::Spsc(SpscWriter::create(&options)?),
+    };
+
+    let (mut rows, mut failures) = (RowReader::new(input), Failures::default());
+    let (mut written, mut dropped) = (0u64, 0u64);
+    loop {
+        let event = match rows.next_row() {
+            Ok(Some(row)) => row.event,
+            Ok(None) => break,
+            Err(bad) => {
+                failures
+                    .report(anyhow!("{input_name}: {bad}; stopped after writing {written} rows"));
+                break;
+            }
+        };
+        let mut pause = Duration::from_micros(50);
+        while args.wait && writer.room() == 0 {
+            std::thread::sleep(pause);
+            pause = (pause * 2).min(Duration::from_millis(5));
+        }
+        *if writer.emit(event) { &mut written } else { &mut dropped } += 1;
+    }
+    if dropped > 0 {
+        failures.report(anyhow!(
+            "{}: {dropped} of {} rows were dropped because the ring was full; raise --capacity, or use --wait with a consumer",
+            printable_path(&args.ring),
+            written + dropped
+        ));
+    }
+    failures.into_result()
+}
+
+/// It comes before the ring is made, so that a mistyped path replaces no ring.
+fn open_input(args: &Args) -> Result<(Box<dyn Read>, String)> {
+    let Some(path) = args.csv.as_ref().filter(|path| !is_standard_stream(path)) else {
+        return Ok((Box::new(io::stdin().lock()), "standard input".into()));
+    };
+    let name = printable_path(path);
+    ensure!(!path.is_dir(), "{name}: it is a directory, expected a file of rows");
+    Ok((Box::new(File::open(path).context(name.clone())?), name))
+}

@@ -1,0 +1,41 @@
+//! One file for each command.
+
+mod clean;
+mod demo;
+mod dump;
+mod emit;
+mod info;
+mod snapshot;
+mod tail;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Run real kernels in a child process, and show their telemetry
+    Demo(demo::Args),
+    /// Stream rows live. It consumes them, filtered-out rows too, unless --peek is given
+    Tail(tail::Args),
+    /// Print the unread rows of rings or copies, and change nothing
+    Dump(dump::Args),
+    /// Describe rings: layout, unread and lost events, the writer, and why nothing is arriving
+    Info(info::Args),
+    /// Write rows from CSV or JSON Lines into a new ring
+    Emit(emit::Args),
+    /// Take a consistent copy of a live ring
+    Snapshot(snapshot::Args),
+    /// Remove rings whose writer is gone
+    Clean(clean::Args),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<()> {
+        match self {
+            Self::Demo(args) => demo::run(args),
+            Self::Tail(args) => tail::run(args),
+            Self::Dump(args) => dump::run(args),
+            Self::Info(args) => info::run(args),
+            Self::Emit(args) => emit::run(args),
+            Self::Snapshot(args) => snapshot::run(args),
+            Self::Clean(args) => clean::run(args),
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The one place that decides the exit status.
+
+use crate::output::{ClosedPipe, notice};
+
+const FAILED: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+const REFUSED: u8 = 3;
+
+/// Arguments that parse, but make no sense.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Usage(pub String);
+
+/// Failures that were told as they happened, so that a command could go on with its other paths.
+#[derive(Debug, Default, thiserror::Error)]
+#[error("already reported")]
+pub struct Failures(u8);
+
+impl Failures {
+    pub fn report(&mut self, error: impl Into<anyhow::Error>) {
+        self.0 = self.0.max(status(Err(error.into())));
+    }
+
+    pub fn into_result(self) -> anyhow::Result<()> {
+        if self.0 == 0 { Ok(()) } else { Err(self.into()) }
+    }
+}
+
+/// Tells of any error, and gives the status for it.
+pub fn status(result: anyhow::Result<()>) -> u8 {
+    let Err(error) = result else { return 0 };
+    if error.is::<ClosedPipe>() {
+        return 0;
+    }
+    if let Some(Failures(status)) = error.downcast_ref() {
+        return *status;
+    }
+    notice(format_args!("{error:#}"));
+    if error.downcast_ref().is_some_and(ringtap_reader::Error::is_refusal) {
+        REFUSED
+    } else if error.is::<Usage>()
+        || matches!(error.downcast_ref(), Some(ringtap_writer::Error::Setting { .. }))
+    {
+        WRONG_USAGE
+    } else {
+        FAILED
+    }
+}

@@ -1,0 +1,29 @@
+//! Which rows to show.
+
+use globset::{Glob, GlobMatcher};
+use ringtap_reader::{Category, Name};
+
+/// Rows of any of the categories and any of the names. An empty list allows all.
+#[derive(clap::Args, Clone, Default)]
+pub struct Filter {
+    /// Only this category, such as TRANSFER; repeat it or use commas for several
+    #[arg(long = "category", value_name = "CATEGORY", value_delimiter = ',')]
+    categories: Vec<Category>,
+
+    /// Only events whose name matches, such as 'agent_*_bytes'; repeat it for several
+    #[arg(long = "event", value_name = "GLOB", value_parser = glob)]
+    events: Vec<GlobMatcher>,
+}
+
+fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+    Ok(Glob::new(pattern)?.compile_matcher())
+}
+
+impl Filter {
+    /// Whether rows of this kind are shown.
+    pub fn allows(&self, category: Category, name: &Name) -> bool {
+        (self.categories.is_empty() || self.categories.contains(&category))
+            && (self.events.is_empty()
+                || self.events.iter().any(|glob| glob.is_match(&*name.to_text())))
+    }
+}

@@ -1,0 +1,66 @@
+//! Data goes to standard output, and notices to standard error.
+
+pub(crate) mod cell;
+mod progress;
+mod rows;
+pub(crate) mod units;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+pub(crate) use progress::Progress;
+use ringtap_core::text::printable;
+pub use rows::{Columns, Format, RowFormatter};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+
+/// Whoever read our output has gone, which ends a command quietly.
+#[derive(Debug, thiserror::Error)]
+#[error("standard output is closed")]
+pub(crate) struct ClosedPipe;
+
+/// One line on standard error. Whatever it quotes stays text.
+pub(crate) fn notice(message: impl Display) {
+    let line = format!("ringtap: {}\n", printable(&message.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// Writes to standard output with no buffer: once this returns, the bytes are handed on.
+pub(crate) fn write(bytes: impl AsRef<[u8]>) -> Result<()> {
+    let (stdout, mut bytes) = (io::stdout(), bytes.as_ref());
+    while !bytes.is_empty() {
+        match rustix::io::write(&stdout, bytes) {
+            Ok(written) => bytes = &bytes[written..],
+            Err(Errno::INTR) => {}
+            // Another program may have left the descriptor non-blocking.
+            Err(Errno::AGAIN) => drop(poll(&mut [PollFd::new(&stdout, PollFlags::OUT)], None)),
+            Err(Errno::PIPE | Errno::CONNRESET) => return Err(ClosedPipe.into()),
+            Err(error) => {
+                return Err(io::Error::from(error)).context("can't write to standard output");
+            }
+        }
+    }
+    Ok(())
+}
+
+/// One JSON object on a line of its own.
+pub(crate) fn write_json(value: &impl serde::Serialize) -> Result<()> {
+    write(cell::inert_json(&serde_json::to_string(value)?) + "\n")
+}
+
+/// Sleeps, but fails at once if standard output is closed, so an idle command does not linger.
+pub(crate) fn pause(duration: Duration) -> Result<()> {
+    if duration.is_zero() {
+        return Ok(());
+    }
+    let stdout = io::stdout();
+    match poll(
+        &mut [PollFd::new(&stdout, PollFlags::empty())],
+        Some(&Timespec::try_from(duration)?),
+    ) {
+        Ok(1..) => Err(ClosedPipe.into()),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,191 @@
+//! Events as rows of a table, CSV or JSON Lines.
+//!
+//! A ring has few kinds of event and many of each, so all that comes before the value is escaped,
+//! filtered and formatted once for each kind.
+
+use std::io::{IsTerminal, stdout};
+use std::time::SystemTime;
+
+use foldhash::HashMap;
+use ringtap_core::text::printable;
+use ringtap_reader::{Category, Event, Gap, Name};
+
+use super::cell;
+use crate::filter::Filter;
+
+/// Past this many kinds the cache starts again, so a hostile ring can't grow it.
+const MAX_KINDS: usize = 1 << 16;
+const CATEGORY_WIDTH: usize = 11;
+const VALUE_WIDTH: usize = 14;
+const TIME_WIDTH: usize = 27;
+
+/// How rows are printed.
+#[derive(clap::ValueEnum, Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    /// Aligned columns
+    Table,
+    /// CSV with a header
+    Csv,
+    /// One JSON object a line
+    Jsonl,
+}
+
+/// The columns that follow `value`.
+#[derive(Clone, Copy, Default)]
+pub struct Columns {
+    /// When the reader saw the row.
+    pub observed_at: bool,
+    /// Which ring it is from.
+    pub source: bool,
+}
+
+/// Turns events into the bytes of their rows.
+pub struct RowFormatter {
+    format: Format,
+    columns: Columns,
+    filter: Filter,
+    on_terminal: bool,
+    /// What precedes the value, or nothing for a kind that is filtered out.
+    prefixes: HashMap<(Category, Name), Option<Box<[u8]>>>,
+    /// What follows it.
+    suffix: Vec<u8>,
+    buffer: Vec<u8>,
+}
+
+impl RowFormatter {
+    /// With no `format`, a terminal gets a table and anything else CSV.
+    pub fn new(format: Option<Format>, columns: Columns, filter: Filter) -> Self {
+        let on_terminal = stdout().is_terminal();
+        let format = format.unwrap_or(if on_terminal { Format::Table } else { Format::Csv });
+        let (prefixes, suffix, buffer) = Default::default();
+        Self { format, columns, filter, on_terminal, prefixes, suffix, buffer }
+    }
+
+    /// Adds the line that names the columns, if the format has one.
+    pub fn header(&mut self) {
+        let Columns { observed_at, source } = self.columns;
+        let optional = |wanted: bool, text| if wanted { text } else { "" };
+        let header = match self.format {
+            Format::Jsonl => return,
+            Format::Csv => format!(
+                "category,event_name,value{}{}",
+                optional(observed_at, ",observed_at"),
+                optional(source, ",source")
+            ),
+            Format::Table => format!(
+                "{}{:>VALUE_WIDTH$}{}{}",
+                table_prefix("CATEGORY", "EVENT"),
+                "VALUE",
+                optional(observed_at, "  OBSERVED AT                "),
+                optional(source, "  SOURCE"),
+            ),
+        };
+        self.buffer.extend(header.trim_end().as_bytes());
+        self.buffer.push(b'\n');
+    }
+
+    /// Says where the rows that follow are from, and when they were seen.
+    pub fn set_origin(&mut self, source: &str, observed_at: Option<SystemTime>) {
+        let time = observed_at.map(|time| humantime::format_rfc3339_micros(time).to_string());
+        let mut suffix = String::new();
+        if self.columns.observed_at {
+            suffix += &match self.format {
+                Format::Table => format!("  {:TIME_WIDTH$}", time.unwrap_or_default()),
+                Format::Csv => format!(",{}", time.unwrap_or_default()),
+                Format::Jsonl => format!(",\"observed_at\":{}", serde_json::Value::from(time)),
+            };
+        }
+        if self.columns.source {
+            suffix += &match self.format {
+                Format::Table => format!("  {}", printable(source)),
+                Format::Csv => format!(",{}", self.csv_cell(source)),
+                Format::Jsonl => format!(",\"source\":{}", cell::json(source)),
+            };
+        }
+        suffix += if self.format == Format::Jsonl { "}\n" } else { "\n" };
+        self.suffix = suffix.into();
+    }
+
+    /// Adds the row that marks a gap, whatever the filter.
+    pub fn gap(&mut self, gap: Gap) {
+        let event = gap.to_event();
+        let prefix = self.prefix(&event);
+        append_row(&mut self.buffer, self.format, prefix.as_bytes(), event.value, &self.suffix);
+    }
+
+    /// Adds the rows that pass the filter until `allowance` is used up, and gives how many events
+    /// it went through.
+    pub fn events(&mut self, events: &[Event], allowance: &mut u64) -> usize {
+        for (index, event) in events.iter().enumerate() {
+            if *allowance == 0 {
+                return index;
+            }
+            let prefix = match self.prefixes.get(&(event.category, event.name)) {
+                Some(prefix) => prefix,
+                None => {
+                    self.learn(event);
+                    &self.prefixes[&(event.category, event.name)]
+                }
+            };
+            if let Some(prefix) = prefix {
+                append_row(&mut self.buffer, self.format, prefix, event.value, &self.suffix);
+                *allowance -= 1;
+            }
+        }
+        events.len()
+    }
+
+    /// Writes what has been added to standard output.
+    pub fn flush(&mut self) -> anyhow::Result<()> {
+        let written = super::write(&self.buffer);
+        self.buffer.clear();
+        written
+    }
+
+    #[cold]
+    fn learn(&mut self, event: &Event) {
+        if self.prefixes.len() == MAX_KINDS {
+            self.prefixes.clear();
+        }
+        let prefix = self
+            .filter
+            .allows(event.category, &event.name)
+            .then(|| self.prefix(event).into_bytes().into());
+        self.prefixes.insert((event.category, event.name), prefix);
+    }
+
+    fn prefix(&self, event: &Event) -> String {
+        let (category, name) = (event.category, event.name.to_text());
+        match self.format {
+            Format::Table => table_prefix(&category.to_string(), &name),
+            Format::Csv => format!("{category},{},", self.csv_cell(&name)),
+            Format::Jsonl => format!(
+                "{{\"category\":\"{category}\",\"event_name\":{},\"value\":",
+                cell::json(&name)
+            ),
+        }
+    }
+
+    fn csv_cell(&self, text: &str) -> String {
+        if self.on_terminal { cell::csv(&printable(text)) } else { cell::csv(text) }
+    }
+}
+
+fn table_prefix(category: &str, name: &str) -> String {
+    format!("{category:CATEGORY_WIDTH$}  {}  ", cell::padded(name, Name::MAX_LEN))
+}
+
+#[inline]
+fn append_row(buffer: &mut Vec<u8>, format: Format, prefix: &[u8], value: u64, suffix: &[u8]) {
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(value).as_bytes();
+    buffer.extend_from_slice(prefix);
+    if format == Format::Table {
+        buffer.resize(buffer.len() + VALUE_WIDTH.saturating_sub(digits.len()), b' ');
+    }
+    buffer.extend_from_slice(digits);
+    match suffix {
+        [only] => buffer.push(*only),
+        _ => buffer.extend_from_slice(suffix),
+    }
+}

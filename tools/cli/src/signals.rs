@@ -1,0 +1,35 @@
+//! Ctrl-C and SIGTERM, turned into a request to stop.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+
+/// Says whether the command has been asked to stop.
+#[derive(Clone)]
+pub struct Interrupt(Arc<AtomicBool>);
+
+impl Interrupt {
+    /// If the command has not ended `grace` after a signal, as when its output is blocked, the
+    /// signal ends it.
+    pub fn listen(grace: Duration) -> std::io::Result<Self> {
+        let mut signals = Signals::new([SIGINT, SIGTERM])?;
+        let interrupt = Self(Arc::default());
+        let flag = interrupt.0.clone();
+        std::thread::Builder::new().name("signals".into()).spawn(move || {
+            if let Some(signal) = signals.forever().next() {
+                // The flag guards no other data.
+                flag.store(true, Ordering::Relaxed);
+                std::thread::sleep(grace);
+                let _ = signal_hook::low_level::emulate_default_handler(signal);
+            }
+        })?;
+        Ok(interrupt)
+    }
+
+    pub fn is_requested(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+}
