@@ -1,0 +1,87 @@
+"""What the checks share: where things are, waiting on a condition, and child processes."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+T = TypeVar("T")
+
+ROOT = Path(__file__).resolve().parents[2]
+
+_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+#: Where installed tools are kept between runs, as in .ci/lib.sh.
+TOOLS = Path(os.environ.get("RINGTAP_TOOLS") or _CACHE / "ringtap-tools")
+
+#: Seconds. Long enough for a loaded machine; only a failing check waits this long.
+PATIENCE = 120.0
+
+
+def wait_until(what: str, condition: Callable[[], T | None], patience: float = PATIENCE) -> T:
+    """Gives the first true value that `condition` returns."""
+    deadline = time.monotonic() + patience
+    while time.monotonic() < deadline:
+        if value := condition():
+            return value
+        time.sleep(0.01)
+    raise TimeoutError(f"gave up waiting until {what}")
+
+
+class Process:
+    """A child whose output can be read while it runs. Leaving a `with` block kills it."""
+
+    def __init__(self, *command: object, env: dict[str, str] | None = None) -> None:
+        """Starts it with `env` added, and with none of the caller's settings for rings."""
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("RINGTAP_", "NIXL_", "OTEL_"))
+        }
+        self._output = tempfile.TemporaryDirectory(prefix="ringtap-output-")
+        self._stdout = Path(self._output.name, "stdout")
+        self._stderr = Path(self._output.name, "stderr")
+        with self._stdout.open("wb") as stdout, self._stderr.open("wb") as stderr:
+            self.child = subprocess.Popen(
+                [str(word) for word in command],
+                stdin=subprocess.PIPE,
+                stdout=stdout,
+                stderr=stderr,
+                env=inherited | (env or {}),
+            )
+
+    def __enter__(self) -> "Process":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.child.kill()
+        self.child.wait()
+        if self.child.stdin:
+            self.child.stdin.close()
+        self._output.cleanup()
+
+    def stdout(self) -> str:
+        return self._stdout.read_text(errors="replace")
+
+    def stderr(self) -> str:
+        return self._stderr.read_text(errors="replace")
+
+    def finish(self, stdin: bytes = b"") -> str:
+        """Sends `stdin` and closes it, waits for status 0, and gives standard output."""
+        self.child.communicate(stdin, timeout=PATIENCE)
+        if self.child.returncode != 0:
+            raise ChildProcessError(f"status {self.child.returncode}: {self.stderr()}")
+        return self.stdout()
+
+    def terminate(self) -> str:
+        """Sends SIGTERM, then does as `finish`."""
+        self.child.terminate()
+        return self.finish()
+
+
+def run(*command: object, stdin: bytes = b"", env: dict[str, str] | None = None) -> str:
+    """Runs a command that must succeed, and gives its standard output."""
+    with Process(*command, env=env) as process:
+        return process.finish(stdin)
