@@ -1,12 +1,19 @@
 //! What the end-to-end tests share: scratch directories, processes, and waiting on conditions.
 #![allow(missing_docs)]
 
+pub mod checked;
+mod nixl;
 mod process;
+mod rings;
+mod sandbox;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-pub use process::{Finished, Running, program, ringtap, run, run_with_input};
+pub use nixl::NixlRing;
+pub use process::{Finished, Running, program, ringtap, run, run_with_input, workload};
+pub use rings::{HEADER, crash, csv, dump, emit, open, ring_with, rows, stored, tail};
+pub use sandbox::{cannot_run, in_namespaces, in_shell, is_emulated, unprivileged};
 
 /// Long enough for a loaded machine or an emulator; only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);

@@ -1,4 +1,5 @@
 use std::io::{Read, Write};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -10,9 +11,10 @@ use crate::{becomes_true, wait_until};
 /// A binary of this package, with none of the caller's settings for rings.
 pub fn program(name: &str) -> Command {
     let deps = std::env::current_exe().unwrap();
-    let mut command = Command::new(
-        deps.ancestors().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap(),
-    );
+    let path = deps.ancestors().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap();
+    let mut words = crate::sandbox::emulator().into_iter().chain([path.into()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
     for (variable, _) in std::env::vars_os() {
         if ["RINGTAP_", "NIXL_", "OTEL_"]
             .iter()
@@ -26,6 +28,14 @@ pub fn program(name: &str) -> Command {
 
 pub fn ringtap() -> Command {
     program("ringtap-under-test")
+}
+
+/// A writing process, which plays one of the scenarios in `bin/workload` on `ring`.
+pub fn workload(scenario: &str, ring: &Path) -> Command {
+    let mut command = program("workload");
+    command.arg(scenario).env("RINGTAP_DIR", ring.parent().unwrap());
+    command.env("RINGTAP_NAME", ring.file_name().unwrap());
+    command
 }
 
 #[track_caller]

@@ -1,0 +1,58 @@
+//! Writing processes for the tests. The first argument names the scenario, and the environment
+//! describes the ring.
+
+mod endings;
+mod protocol;
+mod system;
+
+use ringtap_writer::{Event, MpscWriter, SpscWriter};
+
+fn main() {
+    let args: Vec<String> = std::env::args().skip(1).collect();
+    match args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
+        ["stress", kind, threads, batches] => {
+            protocol::stress(kind, threads.parse().unwrap(), batches.parse().unwrap())
+        }
+        ["until-killed", kind, tally] => protocol::until_killed(kind, tally.as_ref()),
+        ["stop-at", kind, step, before] => protocol::stop_at(kind, step, before.parse().unwrap()),
+        ["sealed-off", kind] => system::sealed_off(kind),
+        ["fork"] => system::fork(),
+        ["static", ending] => endings::in_a_static(ending),
+        ["fall-back"] => endings::fall_back(),
+        _ => panic!("no such scenario: {args:?}"),
+    }
+}
+
+enum Writer {
+    Spsc(SpscWriter),
+    Mpsc(MpscWriter),
+}
+
+impl Writer {
+    /// One for each thread: `threads` of an MPSC ring's, or an SPSC ring's only one.
+    fn for_threads(kind: &str, threads: u8) -> Vec<Self> {
+        match kind {
+            "spsc" => vec![Self::Spsc(SpscWriter::from_env().unwrap())],
+            _ => {
+                let writer = MpscWriter::from_env().unwrap();
+                (0..threads).map(|_| Self::Mpsc(writer.clone())).collect()
+            }
+        }
+    }
+
+    fn emit(&mut self, events: &[Event]) -> bool {
+        let outcome = match (self, events) {
+            (Self::Spsc(writer), [one]) => writer.emit(one.category, one.name, one.value),
+            (Self::Mpsc(writer), [one]) => writer.emit(one.category, one.name, one.value),
+            (Self::Spsc(writer), _) => writer.emit_batch(events),
+            (Self::Mpsc(writer), _) => writer.emit_batch(events),
+        };
+        outcome.is_written()
+    }
+}
+
+/// Tells the test, and waits until it closes standard input or kills this process.
+fn say_and_wait(message: &str) {
+    println!("{message}");
+    std::io::read_to_string(std::io::stdin()).unwrap();
+}

@@ -1,0 +1,108 @@
+//! Scenarios that need the C library: a process that may make no system call, and `fork`.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use ringtap_tests::checked::batch;
+use ringtap_tests::{emit, ring_with};
+use ringtap_writer::{Category, MpscWriter, Options, name};
+
+use crate::{Writer, say_and_wait};
+
+static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+
+struct Counting;
+
+// SAFETY: it passes each call on to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Relaxed);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// Runs `work` where the kernel kills a thread at any system call but `read`, `write` and `exit`,
+/// and ends the process with 0 if it allocated nothing. On x86-64, reading the clock is fatal too.
+pub fn without_the_system(work: impl FnOnce()) -> ! {
+    // SAFETY: it takes no pointers.
+    let is_sealed = unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_STRICT) } == 0;
+    let before = ALLOCATIONS.load(Relaxed);
+    work();
+    let allocated = ALLOCATIONS.load(Relaxed) != before;
+    let verdict: &[u8] = if is_sealed { b"sealed\n" } else { b"not sealed\n" };
+    // SAFETY: the buffer outlives the call, and nothing needs this thread afterwards.
+    unsafe {
+        libc::write(1, verdict.as_ptr().cast(), verdict.len());
+        libc::syscall(libc::SYS_exit, i32::from(allocated));
+    }
+    unreachable!()
+}
+
+/// Emits events and batches, far past the ring's capacity.
+pub fn sealed_off(kind: &str) {
+    let (mut writer, events) = (Writer::for_threads(kind, 1).remove(0), batch(0, 0, 3));
+    without_the_system(|| {
+        for _ in 0..1000 {
+            writer.emit(&events[..1]);
+            writer.emit(&events);
+        }
+    })
+}
+
+/// Forks; the child runs `child` and exits normally. Gives its id.
+pub fn in_a_child(child: impl FnOnce()) -> libc::pid_t {
+    // SAFETY: the C library keeps its allocator and streams usable in a child.
+    match unsafe { libc::fork() } {
+        0 => {
+            child();
+            std::process::exit(0)
+        }
+        id => id,
+    }
+}
+
+pub fn wait_for(child: libc::pid_t) {
+    let child = rustix::process::Pid::from_raw(child);
+    let (_, status) =
+        rustix::process::waitpid(child, rustix::process::WaitOptions::empty()).unwrap().unwrap();
+    assert_eq!(status.exit_status(), Some(0));
+}
+
+/// The parent writes 1 and 2. Its children write through what they inherited, while another thread
+/// opens and closes rings. The last child makes a ring of its own, and outlives the parent.
+pub fn fork() {
+    let writer = MpscWriter::from_env().unwrap();
+    let path = writer.path().unwrap().to_owned();
+    let mut spsc = ring_with(&path.with_extension("spsc"), 16, [1]);
+    let emit_shared = |value| writer.emit(Category::TRANSFER, name!("agent_rx_bytes"), value);
+    emit_shared(1);
+    let churn = Options::new().path(path.with_extension("churn")).capacity(2);
+    let churning = std::thread::spawn(move || {
+        (0..300).for_each(|_| drop(MpscWriter::create(&churn).unwrap()));
+    });
+    while !churning.is_finished() {
+        wait_for(in_a_child(|| {
+            emit_shared(99);
+            emit(&mut spsc, 100..200);
+        }));
+    }
+    churning.join().unwrap();
+    emit_shared(2);
+    emit(&mut spsc, [2]);
+    let last = in_a_child(|| {
+        emit_shared(99);
+        let _own = ring_with(&path.with_extension("child"), 16, [3]);
+        say_and_wait("forked");
+    });
+    wait_for(last);
+}

@@ -1,0 +1,84 @@
+//! The workload is never harmed.
+
+use std::os::unix::fs::FileExt;
+
+use ringtap_core::extension::Extension;
+use ringtap_tests::{Running, Scratch, cannot_run, csv, dump, info, run, wait_until, workload};
+
+const CASES: [(&str, &str); 4] =
+    [("spsc", "drop"), ("spsc", "overwrite"), ("mpsc", "drop"), ("mpsc", "overwrite")];
+
+#[test]
+fn emitting_makes_no_allocation_and_no_system_call() {
+    for (kind, mode) in CASES {
+        let scratch = Scratch::new();
+        let mut command = workload("sealed-off", &scratch.path("ring"));
+        command.arg(kind).env("RINGTAP_MODE", mode).env("RINGTAP_CAPACITY", "64");
+        if run(&mut command).success() != "sealed\n" {
+            cannot_run("seccomp's strict mode is refused, so only allocations were counted");
+        }
+        assert_eq!(info(&scratch.path("ring"))["attempted"], 4000);
+    }
+}
+
+#[test]
+fn a_writer_finishes_while_another_process_scribbles_over_its_file() {
+    for (kind, mode) in CASES {
+        let scratch = Scratch::new();
+        let mut command = workload("stress", &scratch.path("ring"));
+        command.args([kind, "3", "60000"]).env("RINGTAP_MODE", mode).env("RINGTAP_CAPACITY", "8");
+        let writer = Running::start(&mut command);
+        writer.wait_for_stdout("ready\n");
+        let file = std::fs::OpenOptions::new().write(true).open(scratch.path("ring")).unwrap();
+        let control = Extension::offset(8) + 128;
+        let words: Vec<_> = (0..424).chain(control..control + 512).step_by(8).collect();
+        let writer = std::thread::spawn(|| writer.finish());
+        let mut noise = 1u64;
+        while !writer.is_finished() {
+            noise = noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            let values =
+                [0, noise >> 61, noise, u64::MAX - (noise >> 61), (1 << 63) - (noise >> 61)];
+            // The cursors and the positions get the most attention.
+            let offsets = [0, 8, control, control + 8, words[(noise >> 40) as usize % words.len()]];
+            let (value, offset) =
+                (values[(noise >> 20) as usize % 5], offsets[(noise >> 30) as usize % 5]);
+            file.write_all_at(&value.to_le_bytes(), offset).unwrap();
+        }
+        let threads = if kind == "spsc" { 1 } else { 3 };
+        assert!(
+            writer.join().unwrap().success().starts_with(&format!("ready\n{} ", threads * 120_000))
+        );
+    }
+}
+
+#[test]
+fn a_forked_child_neither_writes_to_its_parents_ring_nor_keeps_it_alive() {
+    let scratch = Scratch::new();
+    let parent = Running::start(&mut workload("fork", &scratch.path("ring")));
+    parent.wait_for_stdout("forked\n");
+    assert_eq!(info(&scratch.path("ring"))["writer"], "alive");
+    parent.signal(rustix::process::Signal::KILL);
+    for name in ["ring", "ring.spsc"] {
+        wait_until("the crash shows", || info(&scratch.path(name))["writer"] == "crashed");
+        assert_eq!(dump(&scratch.path(name), &[]), csv([1, 2]));
+        assert_eq!(info(&scratch.path(name))["lost"], 0);
+    }
+    assert_eq!(info(&scratch.path("ring.child"))["writer"], "alive");
+    parent.finish();
+    assert_eq!(dump(&scratch.path("ring.child"), &[]), csv([3]));
+    assert_eq!(info(&scratch.path("ring"))["writer"], "crashed");
+}
+
+#[test]
+fn a_program_goes_on_without_telemetry_and_says_why_once() {
+    let scratch = Scratch::new();
+    let fall_back = |variable, value| {
+        let finished = run(workload("fall-back", &scratch.path("ring")).env(variable, value));
+        assert!(finished.status.success() && scratch.names().is_empty(), "{finished:?}");
+        finished.stderr
+    };
+    let warning = fall_back("RINGTAP_CAPACITY", "1000");
+    assert!(warning.starts_with("ringtap: telemetry is disabled: invalid RINGTAP_CAPACITY: 1000"));
+    assert_eq!(warning.lines().count(), 1);
+    assert_eq!(fall_back("RINGTAP_ENABLE", "0"), "");
+}
