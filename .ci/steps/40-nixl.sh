@@ -1,2 +1,2 @@
 use_python
-pytest tools/interop/test_nixl.py
+pytest tools/interop/test_nixl.py tools/interop/test_decoder.py

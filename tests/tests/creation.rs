@@ -33,6 +33,17 @@ fn a_ring_is_private_reserved_and_named_after_its_program() {
 }
 
 #[test]
+fn a_thread_gets_a_ring_of_its_own_in_one_line() {
+    let scratch = Scratch::new();
+    let shared = create(Options::new().path(scratch.path("job")).capacity(8)).unwrap();
+    let _rings = [shared.for_this_thread().unwrap(), shared.for_this_thread().unwrap()];
+    assert_eq!(scratch.names(), ["job", "job.t1", "job.t2"]);
+    let own = info(&scratch.path("job.t2"));
+    assert!(own["capacity"] == 8 && own["mpsc"] == false);
+    assert!(!MpscWriter::disabled().for_this_thread().unwrap().is_enabled());
+}
+
+#[test]
 fn a_ring_is_complete_when_its_name_appears() {
     let scratch = Scratch::new();
     for round in 0..20 {

@@ -13,6 +13,15 @@ fn it_streams_rows_balances_its_account_and_removes_its_ring() {
     assert!(output.contains("PERFORMANCE  matmul.time_ns"), "{output}");
     assert!(figure(&output, "delivered") > 0);
     assert_eq!(figure(&output, "written"), figure(&output, "delivered") + figure(&output, "lost"));
+    assert!(figure(&output, "matmul ") > 0, "the kernel table ends it");
     let ring = output.split_whitespace().find(|word| word.contains("ringtap-demo-")).unwrap();
     assert!(!std::path::Path::new(ring.trim_end_matches('.')).parent().unwrap().exists());
+}
+
+#[test]
+fn with_crash_it_shows_what_was_running() {
+    let output = run(ringtap().args(["demo", "--crash"])).success();
+    assert!(output.contains("the file says: writer crashed, running "), "{output}");
+    let all = output.lines().find(|line| line.starts_with("(all)")).unwrap();
+    assert!(["1", "2", "3"].contains(&all.split_whitespace().nth(3).unwrap()), "{output}");
 }

@@ -123,6 +123,16 @@ fn salvage_prints_the_whole_events_in_order_and_says_what_is_missing() {
 }
 
 #[test]
+fn a_damaged_slot_is_passed_and_told() {
+    let scratch = Scratch::new();
+    let mut bytes = ours(&scratch);
+    bytes[40 + 48..][..48].fill(0);
+    let finished = run(ringtap().arg("dump").arg(save(&scratch, &bytes)));
+    assert!(finished.stderr.contains("1 unread events are missing"), "{}", finished.stderr);
+    assert_eq!(finished.success(), csv([10].into_iter().chain(12..20)));
+}
+
+#[test]
 fn layout_settles_what_content_cannot() {
     let scratch = Scratch::new();
     NixlRing::create(&scratch.path("unused"), Layout::V2Coded, 16);

@@ -1,24 +1,18 @@
 """Fixtures for every check in this directory."""
 
-import json
-import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from support import ROOT
+from support import build
 
 
 @pytest.fixture(scope="session")
 def ringtap() -> Path:
     """The debug binary, freshly built."""
-    build = ["cargo", "build", "--locked", "--package", "ringtap", "--bin", "ringtap"]
-    build.append("--message-format=json-render-diagnostics")
-    messages = subprocess.run(build, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    (binary,) = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
-    return Path(binary)
+    return build("--package", "ringtap", "--bin", "ringtap")
 
 
 @pytest.fixture

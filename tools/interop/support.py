@@ -1,5 +1,6 @@
 """What the checks share: where things are, waiting on a condition, and child processes."""
 
+import json
 import os
 import subprocess
 import tempfile
@@ -17,7 +18,7 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 TOOLS = Path(os.environ.get("RINGTAP_TOOLS") or _CACHE / "ringtap-tools")
 
 #: Seconds. Long enough for a loaded machine; only a failing check waits this long.
-PATIENCE = 120.0
+PATIENCE = float(os.environ.get("PATIENCE", 120))
 
 
 def wait_until(what: str, condition: Callable[[], T | None], patience: float = PATIENCE) -> T:
@@ -28,6 +29,14 @@ def wait_until(what: str, condition: Callable[[], T | None], patience: float = P
             return value
         time.sleep(0.01)
     raise TimeoutError(f"gave up waiting until {what}")
+
+
+def build(*target: str) -> Path:
+    """Builds one debug binary, and gives its path."""
+    cargo = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *target]
+    messages = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
+    (binary,) = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
+    return Path(binary)
 
 
 class Process:

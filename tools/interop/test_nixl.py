@@ -83,4 +83,12 @@ def test_one_tail_follows_an_agent_through_restarts(ringtap, scratch):
             options = {"capacity": capacity, "transfers": transfers, "errors": 1}
             done += run_agent(ringtap, release, scratch, **options)
         assert totals(tail.terminate()) == done
-        assert tail.stderr().count("restarted") == len(runs) - 1, tail.stderr()
+        assert tail.stderr().count("as when NIXL restarts") == len(runs) - 1, tail.stderr()
+
+
+@pytest.mark.parametrize("release", LAYOUTS)
+def test_stats_gives_the_totals_of_the_workload(ringtap, scratch, release):
+    with Agent(release, scratch, transfers=300, errors=3, linger=1) as agent:
+        done = agent.totals()
+    lines = map(json.loads, run(ringtap, "stats", "--json", agent.ring).splitlines())
+    assert {COUNTED[it["event_name"]]: it["sum"] for it in lines if it["event_name"] in COUNTED} == done

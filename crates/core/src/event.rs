@@ -28,9 +28,14 @@ impl Event {
     }
 
     /// The event in a copy of a slot, without its padding or whatever follows its name.
-    #[inline]
-    pub(crate) fn from_slot(words: [u64; 6]) -> Self {
-        let raw: Self = bytemuck::cast(words);
-        Self::new(raw.category, Name::from_field(bytemuck::cast(raw.name)), raw.value)
+    #[inline(always)]
+    pub(crate) fn from_slot(words: &[u64; 6]) -> Self {
+        let raw: &Self = bytemuck::cast_ref(words);
+        if raw.name.is_clean() { Self { padding: 0, ..*raw } } else { raw.cleaned() }
+    }
+
+    #[cold]
+    fn cleaned(&self) -> Self {
+        Self::new(self.category, Name::from_field(bytemuck::cast(self.name)), self.value)
     }
 }

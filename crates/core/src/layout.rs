@@ -98,8 +98,8 @@ impl Layout {
     #[inline]
     pub fn decode(self, slot: &[u8]) -> Option<Event> {
         Some(match self {
-            Self::V1 => Event::from_slot(read::<TimedSlot>(slot)?.event),
-            Self::V2 => Event::from_slot(read(slot)?),
+            Self::V1 => Event::from_slot(&read::<TimedSlot>(slot)?.event),
+            Self::V2 => Event::from_slot(&read(slot)?),
             Self::V2Coded => {
                 let CodedSlot { category, code, value } = read(slot)?;
                 Event::new(category, self.coded_event(code).1, value)

@@ -8,8 +8,13 @@
 //!
 //! Programs use `ringtap-writer` or `ringtap-reader`, which export what they need from here.
 
-#[cfg(not(all(target_os = "linux", target_pointer_width = "64", target_endian = "little")))]
-compile_error!("ringtap runs on 64-bit little-endian Linux");
+#[cfg(not(all(
+    target_os = "linux",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    target_pointer_width = "64",
+    target_endian = "little"
+)))]
+compile_error!("ringtap runs on Linux, on x86-64 and aarch64");
 
 /// Pins a type's size, its alignment and the offset of each field.
 macro_rules! pin_layout {
@@ -24,12 +29,15 @@ macro_rules! pin_layout {
 }
 
 mod category;
+pub mod clock;
 pub mod control;
 pub mod directory;
 mod event;
 pub mod extension;
 pub mod header;
+pub mod histogram;
 pub mod identity;
+pub mod kernels;
 pub mod layout;
 pub mod lock;
 pub mod mapping;
@@ -43,6 +51,7 @@ pub mod text;
 pub use category::{Category, UnknownCategory};
 pub use event::Event;
 pub use header::TELEMETRY_VERSION;
+pub use histogram::Histogram;
 pub use identity::Mode;
 pub use layout::Layout;
 pub use name::{Name, NameError};

@@ -55,13 +55,19 @@ impl Name {
     }
 
     /// The name in a slot's field. What follows its NUL is cleared, so equal names compare equal.
+    pub fn from_field(mut field: [u8; 32]) -> Self {
+        let len = Self(field).as_bytes().len();
+        field[len..].fill(0);
+        Self(field)
+    }
+
+    /// Whether only zeroes follow its NUL. Two halves with no early exit make a few vector steps.
     #[inline]
-    pub fn from_field(field: [u8; 32]) -> Self {
-        let [low, high]: [u128; 2] = bytemuck::cast(field);
-        let (low_len, high_len) = (bytes_before_nul(low), bytes_before_nul(high));
-        let keep = |half: u128, len: u32| half & !u128::MAX.unbounded_shl(8 * len);
-        let high = if low_len == 16 { keep(high, high_len) } else { 0 };
-        Self(bytemuck::cast([keep(low, low_len), high]))
+    pub(crate) fn is_clean(&self) -> bool {
+        let resumes = |from: usize| {
+            (from..from + 16).fold(false, |any, at| any | (self.0[at] == 0) & (self.0[at + 1] != 0))
+        };
+        !(resumes(0) | resumes(15))
     }
 
     /// The bytes before the NUL.
@@ -74,13 +80,6 @@ impl Name {
     pub fn to_text(&self) -> Cow<'_, str> {
         text::decode(self.as_bytes())
     }
-}
-
-#[inline]
-fn bytes_before_nul(bytes: u128) -> u32 {
-    const ONES: u128 = u128::MAX / 0xff;
-    // Subtracting one sets the top bit of a zero byte; borrows only spoil the bytes after it.
-    (bytes.wrapping_sub(ONES) & !bytes & (ONES << 7)).trailing_zeros() / 8
 }
 
 /// A [`Name`] from a literal, checked at compile time.
@@ -148,6 +147,7 @@ mod tests {
                 let mut expected = [0; 32];
                 expected[..len].fill(garbage);
                 assert_eq!(Name::from_field(field).0, expected);
+                assert!(Name(expected).is_clean() && Name(field).is_clean() == (len == 31));
             }
             assert_eq!(Name::from_field([garbage; 32]).as_bytes(), [garbage; 32]);
         }

@@ -39,9 +39,48 @@ impl Slot {
     #[inline(always)]
     pub fn fill(&self, event: &Event) {
         let words: [u64; 6] = bytemuck::cast(*event);
-        for index in [0, 1, 2, 3, 5] {
-            // Made visible by `seal`.
-            self.words[index].store(words[index], Ordering::Relaxed);
+        self.prefetch_ahead();
+        // Made visible by `seal`.
+        self.store_first_four(&words);
+        self.words[5].store(words[5], Ordering::Relaxed);
+    }
+
+    /// Two stores in place of four: the store buffer is what bounds a push.
+    #[cfg(all(target_arch = "x86_64", not(ringtap_loom)))]
+    #[inline(always)]
+    fn store_first_four(&self, words: &[u64; 6]) {
+        let [low, high, _]: [std::arch::x86_64::__m128i; 3] = bytemuck::cast(*words);
+        // SAFETY: it writes the first 32 bytes of this slot, as relaxed stores would. They need
+        // not be single-copy atomic: a reader keeps a copy only if no store can have raced with it.
+        unsafe {
+            std::arch::asm!(
+                "movups [{slot}], {low}",
+                "movups [{slot} + 16], {high}",
+                slot = in(reg) self.words.as_ptr(),
+                low = in(xmm_reg) low,
+                high = in(xmm_reg) high,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
+    #[cfg(not(all(target_arch = "x86_64", not(ringtap_loom))))]
+    #[inline(always)]
+    fn store_first_four(&self, words: &[u64; 6]) {
+        (0..4).for_each(|index| self.words[index].store(words[index], Ordering::Relaxed));
+    }
+
+    /// Asks for the line that a writer will reach about twenty events from now.
+    #[inline(always)]
+    fn prefetch_ahead(&self) {
+        #[cfg(all(target_arch = "x86_64", not(ringtap_loom)))]
+        // SAFETY: a prefetch touches no memory and never faults, wherever it points.
+        unsafe {
+            std::arch::asm!(
+                "prefetchw [{slot} + 1024]",
+                slot = in(reg) self.words.as_ptr(),
+                options(nostack, preserves_flags, readonly),
+            );
         }
     }
 
@@ -88,9 +127,9 @@ impl SlotCopy {
     }
 
     /// Its event.
-    #[inline]
+    #[inline(always)]
     pub fn event(&self) -> Event {
-        Event::from_slot(self.0)
+        Event::from_slot(&self.0)
     }
 }
 

@@ -32,6 +32,7 @@ mod options;
 mod plain;
 mod reader;
 mod ring;
+mod sections;
 mod stamped;
 mod status;
 mod stored;
@@ -45,8 +46,9 @@ pub use options::ReadOptions;
 pub use reader::{Access, Reader};
 pub use ring::Ring;
 pub use ringtap_core::identity::Identity;
+pub use ringtap_core::kernels::{KernelEntry, KernelMetrics, KernelTable, LifetimeTotals};
 pub use ringtap_core::remains::WriterState;
-pub use ringtap_core::{Category, Event, Layout, Mode, Name};
+pub use ringtap_core::{Category, Event, Histogram, Layout, Mode, Name, name};
 #[doc(hidden)]
 pub use stamped::StampedCursor;
 pub use status::Status;

@@ -64,6 +64,10 @@ pub enum Remark {
     WasFull,
     #[error("{0} events were lost")]
     Lost(u64),
+    #[error(
+        "{0} unread events are missing: their slots are damaged, or a consumer has just taken them"
+    )]
+    Unreadable(u64),
     #[error("its writer has {0}, and every event is read")]
     WriterGone(WriterState),
     #[error("it was removed or replaced, and every event is read")]

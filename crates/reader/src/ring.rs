@@ -5,7 +5,6 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use ringtap_core::Layout;
 use ringtap_core::header::HEADER_LEN;
@@ -142,19 +141,6 @@ impl Ring {
             _ => plain::snapshot(self, out),
         };
         result.map_err(|cause| self.error(cause))
-    }
-
-    /// Runs `read` on the words of a section, if the ring has one of this kind.
-    pub(crate) fn read_section<T>(
-        &self,
-        kind: u32,
-        read: impl FnOnce(&[AtomicU64]) -> T,
-    ) -> Result<Option<T>, Error> {
-        let section = self.shape.extension.as_ref().and_then(|extension| extension.section(kind));
-        let Some(section) = section else { return Ok(None) };
-        self.memory
-            .run(|mapping| mapping.words_at(section.offset, section.len).map(read))
-            .map_err(|cause| self.error(cause))
     }
 
     pub(crate) fn error(&self, cause: impl Into<Cause>) -> Error {

@@ -5,7 +5,7 @@ use crate::{Cause, Error, Ring, plain, stamped};
 
 /// A ring's figures at one moment. For a ring of ours, `attempted` is what was delivered, plus
 /// `unread`, plus `lost`.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Status {
     /// The events that wait for a consumer.
@@ -14,6 +14,8 @@ pub struct Status {
     pub lost: Option<u64>,
     /// The events that the writer was given. NIXL counts none.
     pub attempted: Option<u64>,
+    /// The unread events as a share of what the ring holds, from 0 to 1.
+    pub fill: f64,
     /// Whether the next event would be dropped, or would evict an unread one.
     pub full: bool,
     /// Whether the next unread slot is still being written, and so holds up the rest.
@@ -32,10 +34,11 @@ impl Ring {
         let writer = self.writer_state()?;
         let has_consumer = Lock::Consumer.is_held(&self.file).map_err(|error| self.error(error))?;
         let mask = self.capacity() - 1;
-        let status = |unread, write_mark| Status {
+        let status = |unread: u64, write_mark| Status {
             unread,
             lost: None,
             attempted: None,
+            fill: unread as f64 / mask.max(1) as f64,
             full: unread == mask,
             unfinished: false,
             writer,

@@ -28,6 +28,8 @@ pub struct Stored<'a> {
     batch: Batch,
     remarks: Vec<Remark>,
     expected: u64,
+    /// Of a ring at rest: the events that its counters call unread, less those given so far.
+    owed: u64,
 }
 
 #[derive(Debug)]
@@ -69,7 +71,9 @@ impl Ring {
                 (Source::Plain(slots), expected)
             }
         };
-        Ok(Stored { ring: self, source, batch: Batch::new(), remarks, expected })
+        let is_at_rest = matches!(source, Source::Stamped { alive: false, .. });
+        let owed = if is_at_rest { status.unread } else { 0 };
+        Ok(Stored { ring: self, source, batch: Batch::new(), remarks, expected, owed })
     }
 }
 
@@ -78,6 +82,10 @@ impl Stored<'_> {
     pub fn next_events(&mut self) -> Result<Option<&[Event]>, Error> {
         let more = self.fill().map_err(|cause| self.ring.error(cause))?;
         self.remarks.extend(self.batch.take_remark());
+        self.owed = self.owed.saturating_sub(self.batch.events().len() as u64);
+        if !more && self.owed > 0 {
+            self.remarks.push(Remark::Unreadable(std::mem::take(&mut self.owed)));
+        }
         Ok(more.then_some(self.batch.events()))
     }
 

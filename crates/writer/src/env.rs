@@ -16,6 +16,8 @@ const TEXT_VARIABLES: &[(&str, Apply)] = &[
     ("RINGTAP_BUDGET", |options, text| Ok(options.budget(size(text)?))),
     ("RINGTAP_PERMISSIONS", |options, text| Ok(options.permissions(octal(text)?))),
     ("RINGTAP_LABELS", labels),
+    ("RINGTAP_MAX_KERNELS", |options, text| Ok(options.max_kernels(number(text)?))),
+    ("RINGTAP_KERNEL_ROWS", |options, text| Ok(options.kernel_rows(switch(text)?))),
 ];
 
 impl Options {
@@ -31,6 +33,8 @@ impl Options {
     /// | `RINGTAP_BUDGET` | [`budget`](Self::budget) | `512M` |
     /// | `RINGTAP_PERMISSIONS` | [`permissions`](Self::permissions) | `660` |
     /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
+    /// | `RINGTAP_MAX_KERNELS` | [`max_kernels`](Self::max_kernels) | `1024` |
+    /// | `RINGTAP_KERNEL_ROWS` | [`kernel_rows`](Self::kernel_rows) | `off` |
     pub fn from_env() -> Result<Self, Error> {
         from_lookup(|variable| std::env::var_os(variable))
     }
@@ -81,7 +85,7 @@ fn switch(text: &str) -> Result<bool, String> {
     }
 }
 
-fn number(text: &str) -> Result<u64, String> {
+fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number"))
 }
 
@@ -149,6 +153,7 @@ mod tests {
             ("RINGTAP_BUDGET", "1.5G"),
             ("RINGTAP_BUDGET", "99999999999T"),
             ("RINGTAP_LABELS", "rank"),
+            ("RINGTAP_MAX_KERNELS", "20000"),
             ("RINGTAP_NAME", "a/b"),
         ] {
             let error = options(&[(variable, value)]).unwrap_err();

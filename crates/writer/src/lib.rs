@@ -22,9 +22,11 @@ macro_rules! step {
     };
 }
 
+mod clock;
 mod env;
 mod error;
 mod file;
+mod kernels;
 mod mpsc;
 mod options;
 mod protocol;
@@ -35,9 +37,13 @@ pub mod steps;
 mod warning;
 
 pub use error::Error;
+pub use kernels::{Execution, Kernel, KernelProvider, Kernels};
 pub use mpsc::MpscWriter;
 pub use options::Options;
-pub use ringtap_core::{Category, Event, Mode, Name, NameError, TELEMETRY_VERSION, name};
+pub use ringtap_core::kernels::KernelMetrics;
+pub use ringtap_core::{
+    Category, Event, Histogram, Mode, Name, NameError, TELEMETRY_VERSION, name,
+};
 pub use spsc::SpscWriter;
 
 /// What became of an event or a batch.

@@ -7,7 +7,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use crossbeam_utils::{Backoff, CachePadded};
+use crossbeam_utils::CachePadded;
 use ringtap_core::atomic::{AtomicU64, Ordering};
 use ringtap_core::control::Control;
 use ringtap_core::mapping::Region;
@@ -15,10 +15,13 @@ use ringtap_core::shared::SharedRing;
 use ringtap_core::stamp::Stamp;
 
 use crate::file::{NewSection, RingFile};
-use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol};
+use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, env, protocol};
 
 /// A helper stops at the first batch that starts this far on, which bounds an emit's time.
 const HELP_SLOTS: u64 = 64;
+/// The pauses after a lost race. Each change of writer moves three cache lines, so the winner is
+/// left to write a run of events; crossbeam's backoff starts too short for that.
+const BACKOFF_PAUSES: u32 = 128;
 
 /// A lock-free writer that any number of threads share. Clones write to the same ring.
 ///
@@ -95,6 +98,15 @@ impl MpscWriter {
         }
     }
 
+    /// Creates a ring for one hot thread, which then contends with no other. It has this ring's
+    /// options, and its name followed by `.t1`, `.t2` and so on. A disabled writer gives another.
+    pub fn for_this_thread(&self) -> Result<SpscWriter, Error> {
+        match self.0.as_ref().and_then(|shared| shared.file.as_ref()) {
+            Some(file) => SpscWriter::create(&file.options_for_a_thread()),
+            None => Ok(SpscWriter::disabled()),
+        }
+    }
+
     /// Brings `write_pos` up to date for NIXL's readers. After a race between threads it can lag
     /// until the next emit or the close. ringtap's readers never need this.
     pub fn flush(&self) {
@@ -138,25 +150,25 @@ impl Shared {
     fn push(&self, first: &Event, later: &[Event]) -> Outcome {
         let count = 1 + later.len() as u64;
         let start = self.load_claim();
-        let start =
-            if start.wrapping_add(count) <= self.cached_limit() && self.try_claim(start, count) {
-                start
-            } else {
-                match self.claim_slowly(count) {
-                    Some(start) => start,
-                    None => return Outcome::Dropped,
-                }
-            };
+        let has_room = start.wrapping_add(count) <= self.cached_limit();
+        let start = if has_room && self.try_claim(start, count) {
+            start
+        } else {
+            match self.claim_slowly(count, has_room) {
+                Some(start) => start,
+                None => return Outcome::Dropped,
+            }
+        };
         let ring = &self.ring;
-        protocol::write_uncommitted(ring, start, first, later);
+        let slot = protocol::write_uncommitted(ring, start, first, later);
         // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order.
         // Until the slot is stamped no helper can pass it, so if it is next, it is ours alone.
         if ring.control().published.load(Ordering::Acquire) == start {
-            ring.slot(start).seal(first, Stamp::first(start));
+            slot.seal(first, Stamp::first(start));
             step!(Committed);
             publish(ring, start.wrapping_add(count));
         } else {
-            ring.slot(start).seal(first, Stamp::left(start));
+            slot.seal(first, Stamp::left(start));
             step!(Committed);
             help(ring);
         }
@@ -185,17 +197,19 @@ impl Shared {
 
     /// Claims after a lost race or at the limit, or counts the events as dropped.
     #[cold]
-    fn claim_slowly(&self, count: u64) -> Option<u64> {
-        let backoff = Backoff::new();
+    fn claim_slowly(&self, count: u64, mut lost_race: bool) -> Option<u64> {
         let mut helped = false;
         loop {
+            if std::mem::take(&mut lost_race) {
+                (0..BACKOFF_PAUSES).for_each(|_| std::hint::spin_loop());
+            }
             let start = self.load_claim();
             let end = start.wrapping_add(count);
             if end <= self.cached_limit() || end <= self.refresh_limit(start) {
                 if self.try_claim(start, count) {
                     return Some(start);
                 }
-                backoff.spin();
+                lost_race = true;
             } else if !helped {
                 // Room may be waiting on slots that were left, and no later emit would get in.
                 help(&self.ring);

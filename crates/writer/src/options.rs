@@ -8,6 +8,7 @@ use crate::{Error, Mode};
 
 /// A file name holds 255 bytes, and a restart may add `.first`.
 const MAX_NAME_LEN: usize = 249;
+const MAX_KERNELS: u32 = 16_384;
 const MAX_LABELS: usize = 16;
 const MAX_LABEL_BYTES: usize = 2048;
 
@@ -31,6 +32,8 @@ pub struct Options {
     pub(crate) permissions: u32,
     pub(crate) budget: Option<u64>,
     pub(crate) labels: Vec<(String, String)>,
+    pub(crate) max_kernels: u32,
+    pub(crate) kernel_rows: bool,
 }
 
 impl Default for Options {
@@ -44,6 +47,8 @@ impl Default for Options {
             permissions: 0o600,
             budget: None,
             labels: Vec::new(),
+            max_kernels: 128,
+            kernel_rows: true,
         }
     }
 }
@@ -112,6 +117,17 @@ impl Options {
         self
     }
 
+    /// How many kernels get totals of their own: up to 16,384, and 128 by default. The rest are
+    /// summed under `(other)`. Each takes 9,344 bytes of the file.
+    pub fn max_kernels(self, max_kernels: u32) -> Self {
+        Self { max_kernels, ..self }
+    }
+
+    /// Whether each record of a kernel also emits a row, as it does by default.
+    pub fn kernel_rows(self, kernel_rows: bool) -> Self {
+        Self { kernel_rows, ..self }
+    }
+
     /// Checks every value, as creating a writer does.
     pub fn validate(&self) -> Result<(), Error> {
         let Self { capacity, permissions, .. } = *self;
@@ -125,6 +141,10 @@ impl Options {
             let problem =
                 format!("{permissions:o} is not 600 plus read or write for group and others");
             return Err(Error::setting("permissions", problem));
+        }
+        if self.max_kernels > MAX_KERNELS {
+            let problem = format!("{} is past the limit of {MAX_KERNELS}", self.max_kernels);
+            return Err(Error::setting("max_kernels", problem));
         }
         self.validate_name()?;
         self.validate_labels()

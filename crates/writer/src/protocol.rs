@@ -2,7 +2,7 @@
 
 use ringtap_core::atomic::{Ordering, fence};
 use ringtap_core::control::unmask_after;
-use ringtap_core::shared::SharedRing;
+use ringtap_core::shared::{SharedRing, Slot};
 use ringtap_core::stamp::Stamp;
 
 use crate::Event;
@@ -27,9 +27,14 @@ pub(crate) fn evict_for(ring: &SharedRing, end: u64) {
     }
 }
 
-/// Writes a claimed batch, but for the stamp of its first slot, which will commit it.
+/// Writes a claimed batch, but for the stamp of its first slot. It gives that slot, to commit it.
 #[inline(always)]
-pub(crate) fn write_uncommitted(ring: &SharedRing, start: u64, first: &Event, later: &[Event]) {
+pub(crate) fn write_uncommitted<'a>(
+    ring: &'a SharedRing,
+    start: u64,
+    first: &Event,
+    later: &[Event],
+) -> &'a Slot {
     step!(Claimed);
     // Release: pairs with the acquire fence before a reader rechecks `claim`. A reader that has
     // copied any of the stores below sees this claim, and so knows that it was lapped.
@@ -42,8 +47,10 @@ pub(crate) fn write_uncommitted(ring: &SharedRing, start: u64, first: &Event, la
         slot.seal(event, Stamp::continuation(position));
     }
     step!(WroteLaterSlots);
-    ring.slot(start).fill(first);
+    let slot = ring.slot(start);
+    slot.fill(first);
     step!(Filled);
+    slot
 }
 
 /// Shows everything before `end` to readers that go by the header alone.

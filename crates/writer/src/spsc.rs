@@ -109,7 +109,9 @@ impl SpscWriter {
             if !self.is_enabled() {
                 return Outcome::Disabled;
             }
-            if !self.make_room(end) {
+            if self.ring.mode() == Mode::Overwrite && (later.len() as u64) < self.ring.mask() {
+                protocol::evict_for(&self.ring, end);
+            } else if !self.find_room(end) {
                 return Outcome::Dropped;
             }
         }
@@ -117,16 +119,15 @@ impl SpscWriter {
         let ring = &self.ring;
         // Release: pairs with a reader's acquire of `claim`, and shows the slots committed before.
         ring.control().claim.store(end, Ordering::Release);
-        protocol::write_uncommitted(ring, start, first, later);
-        ring.slot(start).seal(first, Stamp::first(start));
+        protocol::write_uncommitted(ring, start, first, later).seal(first, Stamp::first(start));
         step!(Committed);
         protocol::store_write_pos(ring, end);
         Outcome::Written
     }
 
-    /// Makes room up to `end`, or counts the events before it as dropped.
+    /// Moves the limit past `end`, or counts the events before it as dropped.
     #[cold]
-    fn make_room(&mut self, end: u64) -> bool {
+    fn find_room(&mut self, end: u64) -> bool {
         let count = end.wrapping_sub(self.next);
         let room = self.room();
         if count > room {
@@ -137,10 +138,7 @@ impl SpscWriter {
             control.dropped.store(self.dropped, Ordering::Release);
             return false;
         }
-        match self.ring.mode() {
-            Mode::Overwrite => protocol::evict_for(&self.ring, end),
-            _ => self.limit = self.next + room,
-        }
+        self.limit = self.next + room;
         true
     }
 }

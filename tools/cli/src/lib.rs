@@ -5,10 +5,12 @@ mod exit;
 mod filter;
 #[doc(hidden)]
 pub mod input;
+mod kind;
 mod live;
 mod output;
 mod signals;
 mod sources;
+mod summary;
 
 use std::ffi::OsString;
 

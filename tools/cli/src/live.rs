@@ -34,7 +34,20 @@ pub fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|error| format!("{error}; write it as 250ms, 2s or 1h"))
 }
 
+/// A [`duration`] between two updates.
+pub fn interval(text: &str) -> Result<Duration, String> {
+    const SHORTEST: Duration = Duration::from_millis(10);
+    const LONGEST: Duration = Duration::from_secs(7 * 86_400);
+    Some(duration(text)?)
+        .filter(|every| (SHORTEST..=LONGEST).contains(every))
+        .ok_or_else(|| "it must be from 10ms to 7 days".into())
+}
+
 impl LiveArgs {
+    pub fn is_given(&self) -> bool {
+        self.peek || self.run_for.is_some() || self.idle_exit.is_some()
+    }
+
     pub fn follow(&self, paths: &Paths, options: &ReadOptions) -> Result<Follower> {
         let paths = paths.to_vec();
         if paths.iter().any(|path| is_standard_stream(path)) {
@@ -75,6 +88,11 @@ pub struct Stop {
 }
 
 impl Stop {
+    /// Stops at these signals too.
+    pub fn also_at(&self, signals: &[i32]) -> std::io::Result<()> {
+        signals.iter().try_for_each(|&signal| self.interrupt.also_at(signal))
+    }
+
     pub fn note_activity(&mut self) {
         self.active = true;
     }

@@ -29,6 +29,10 @@ impl Interrupt {
         Ok(interrupt)
     }
 
+    pub fn also_at(&self, signal: i32) -> std::io::Result<()> {
+        signal_hook::flag::register(signal, self.0.clone()).map(drop)
+    }
+
     pub fn is_requested(&self) -> bool {
         self.0.load(Ordering::Relaxed)
     }

@@ -36,6 +36,10 @@ pub struct Paths {
 }
 
 impl Paths {
+    pub fn one(path: &Path) -> Self {
+        Self { given: vec![path.into()] }
+    }
+
     pub fn to_vec(&self) -> Vec<PathBuf> {
         if self.given.is_empty() { directory::defaults() } else { self.given.clone() }
     }

@@ -73,14 +73,14 @@ impl Progress {
 /// `from`, unless the writer has overwritten that.
 fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut Vec<SlotCopy>) -> u64 {
     // A reader at the writer's heel would be lapped for ever, so each retry starts further ahead.
-    let mut lead = 0;
+    let (mut lead, mut next_lead) = (0, ring.mask() / 64);
     loop {
         let claim = claim(ring);
         let start = from.max(oldest(ring, claim).saturating_add(lead).min(claim));
         if copy_intact(ring, start, claim.min(start.saturating_add(max)), slots) {
             return start;
         }
-        lead = (lead * 2).max(ring.mask() / 64 + 1);
+        (lead, next_lead) = (next_lead, next_lead.saturating_mul(2) | 1);
     }
 }
 
@@ -133,7 +133,10 @@ impl Account {
         let holes = match writer_alive {
             true => 0,
             false => {
-                (start..claim).filter(|&at| !commits.next(at, ring.slot(at).stamp())).count() as u64
+                // All before `write_pos` is committed.
+                let write_pos = ring.cursors().write_pos.load(Ordering::Relaxed);
+                let unpublished = unmask_before(write_pos, claim, ring.mask()).max(start)..claim;
+                unpublished.filter(|&at| !commits.next(at, ring.slot(at).stamp())).count() as u64
             }
         };
         Self {

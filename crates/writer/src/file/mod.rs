@@ -12,6 +12,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
 
 use ringtap_core::directory::{UNFINISHED_PREFIX, is_disk_backed};
@@ -39,6 +40,8 @@ pub(crate) struct RingFile {
     mapping: Arc<Mapping>,
     extension: Extension,
     path: PathBuf,
+    options: Options,
+    threads: AtomicU32,
     _lock: WriterLock,
 }
 
@@ -100,7 +103,8 @@ impl RingFile {
                 text::printable_path(&path)
             ));
         }
-        Ok(Self { ring, mapping, extension, path, _lock: lock })
+        let (options, threads) = (options.clone().name(name), AtomicU32::new(0));
+        Ok(Self { ring, mapping, extension, path, options, threads, _lock: lock })
     }
 
     pub(crate) fn ring(&self) -> &SharedRing {
@@ -111,6 +115,13 @@ impl RingFile {
     pub(crate) fn section(&self, kind: u32) -> Option<Region> {
         let section = self.extension.section(kind)?;
         Region::new(self.mapping.clone(), section.offset, section.len)
+    }
+
+    pub(crate) fn options_for_a_thread(&self) -> Options {
+        let mut name = self.options.name.clone().unwrap_or_default();
+        // The count guards no other data.
+        name.push(format!(".t{}", self.threads.fetch_add(1, Ordering::Relaxed).wrapping_add(1)));
+        self.options.clone().name(name)
     }
 
     pub(crate) fn path(&self) -> &Path {

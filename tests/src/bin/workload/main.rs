@@ -2,6 +2,7 @@
 //! describes the ring.
 
 mod endings;
+mod kernels;
 mod protocol;
 mod system;
 
@@ -17,6 +18,9 @@ fn main() {
         ["stop-at", kind, step, before] => protocol::stop_at(kind, step, before.parse().unwrap()),
         ["sealed-off", kind] => system::sealed_off(kind),
         ["fork"] => system::fork(),
+        ["kernels"] => kernels::busy(),
+        ["kernels-sealed-off"] => kernels::sealed_off(),
+        ["kernels-fork"] => kernels::fork(),
         ["static", ending] => endings::in_a_static(ending),
         ["fall-back"] => endings::fall_back(),
         _ => panic!("no such scenario: {args:?}"),

@@ -6,7 +6,9 @@ mod dump;
 mod emit;
 mod info;
 mod snapshot;
+mod stats;
 mod tail;
+mod top;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -18,6 +20,10 @@ pub enum Command {
     Dump(dump::Args),
     /// Describe rings: layout, unread and lost events, the writer, and why nothing is arriving
     Info(info::Args),
+    /// Sum up each event and kernel: count, sum, minimum, mean, maximum and percentiles
+    Stats(stats::Args),
+    /// A live dashboard of rings, kernels and events. It consumes, unless --peek is given
+    Top(top::Args),
     /// Write rows from CSV or JSON Lines into a new ring
     Emit(emit::Args),
     /// Take a consistent copy of a live ring
@@ -33,6 +39,8 @@ impl Command {
             Self::Tail(args) => tail::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Info(args) => info::run(args),
+            Self::Stats(args) => stats::run(args),
+            Self::Top(args) => top::run(args),
             Self::Emit(args) => emit::run(args),
             Self::Snapshot(args) => snapshot::run(args),
             Self::Clean(args) => clean::run(args),

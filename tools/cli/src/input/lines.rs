@@ -11,13 +11,19 @@ pub(super) struct Lines<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     number: u64,
     after_cr: bool,
+    pub(super) ended_in_mid_line: bool,
 }
 
 impl<R: Read> Lines<R> {
     pub(super) fn new(input: R) -> Self {
         let decoded =
             DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input);
-        Self { input: BufReader::new(decoded), number: 0, after_cr: false }
+        Self {
+            input: BufReader::new(decoded),
+            number: 0,
+            after_cr: false,
+            ended_in_mid_line: false,
+        }
     }
 
     /// The number of the last line read, from 1.
@@ -35,6 +41,7 @@ impl<R: Read> Lines<R> {
                 result => result.map_err(|error| error.to_string())?,
             };
             if available.is_empty() {
+                self.ended_in_mid_line |= text.len() > start;
                 text.extend((text.len() > start).then_some(b'\n'));
                 return Ok(text.len() > start);
             }

@@ -81,6 +81,11 @@ impl<R: Read> RowReader<R> {
         }
     }
 
+    /// Whether the input has ended, with no line ending after its last line.
+    pub fn ended_in_mid_line(&self) -> bool {
+        self.lines.ended_in_mid_line
+    }
+
     /// Tells whether `text` settles the dialect. If not, it is taken for a title.
     fn find_dialect(&mut self, text: &[u8], line: u64) -> Result<bool, BadRow> {
         let bad = |problem| BadRow { line, problem };

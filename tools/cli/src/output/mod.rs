@@ -3,6 +3,7 @@
 pub(crate) mod cell;
 mod progress;
 mod rows;
+pub(crate) mod table;
 pub(crate) mod units;
 
 use std::fmt::Display;

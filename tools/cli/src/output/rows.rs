@@ -8,10 +8,11 @@ use std::time::SystemTime;
 
 use foldhash::HashMap;
 use ringtap_core::text::printable;
-use ringtap_reader::{Category, Event, Gap, Name};
+use ringtap_reader::{Event, Gap, Name};
 
 use super::cell;
 use crate::filter::Filter;
+use crate::kind::Kind;
 
 /// Past this many kinds the cache starts again, so a hostile ring can't grow it.
 const MAX_KINDS: usize = 1 << 16;
@@ -46,7 +47,7 @@ pub struct RowFormatter {
     filter: Filter,
     on_terminal: bool,
     /// What precedes the value, or nothing for a kind that is filtered out.
-    prefixes: HashMap<(Category, Name), Option<Box<[u8]>>>,
+    prefixes: HashMap<Kind, Option<Prefix>>,
     /// What follows it.
     suffix: Vec<u8>,
     buffer: Vec<u8>,
@@ -110,7 +111,7 @@ impl RowFormatter {
     pub fn gap(&mut self, gap: Gap) {
         let event = gap.to_event();
         let prefix = self.prefix(&event);
-        append_row(&mut self.buffer, self.format, prefix.as_bytes(), event.value, &self.suffix);
+        append_row(&mut self.buffer, self.format, &prefix, event.value, &self.suffix);
     }
 
     /// Adds the rows that pass the filter until `allowance` is used up, and gives how many events
@@ -120,11 +121,11 @@ impl RowFormatter {
             if *allowance == 0 {
                 return index;
             }
-            let prefix = match self.prefixes.get(&(event.category, event.name)) {
+            let prefix = match self.prefixes.get(&Kind::of(event)) {
                 Some(prefix) => prefix,
                 None => {
                     self.learn(event);
-                    &self.prefixes[&(event.category, event.name)]
+                    &self.prefixes[&Kind::of(event)]
                 }
             };
             if let Some(prefix) = prefix {
@@ -147,23 +148,20 @@ impl RowFormatter {
         if self.prefixes.len() == MAX_KINDS {
             self.prefixes.clear();
         }
-        let prefix = self
-            .filter
-            .allows(event.category, &event.name)
-            .then(|| self.prefix(event).into_bytes().into());
-        self.prefixes.insert((event.category, event.name), prefix);
+        let prefix = self.filter.allows(event.category, &event.name).then(|| self.prefix(event));
+        self.prefixes.insert(Kind::of(event), prefix);
     }
 
-    fn prefix(&self, event: &Event) -> String {
+    fn prefix(&self, event: &Event) -> Prefix {
         let (category, name) = (event.category, event.name.to_text());
-        match self.format {
+        Prefix::new(match self.format {
             Format::Table => table_prefix(&category.to_string(), &name),
             Format::Csv => format!("{category},{},", self.csv_cell(&name)),
             Format::Jsonl => format!(
                 "{{\"category\":\"{category}\",\"event_name\":{},\"value\":",
                 cell::json(&name)
             ),
-        }
+        })
     }
 
     fn csv_cell(&self, text: &str) -> String {
@@ -175,13 +173,29 @@ fn table_prefix(category: &str, name: &str) -> String {
     format!("{category:CATEGORY_WIDTH$}  {}  ", cell::padded(name, Name::MAX_LEN))
 }
 
-#[inline]
-fn append_row(buffer: &mut Vec<u8>, format: Format, prefix: &[u8], value: u64, suffix: &[u8]) {
+/// Text in whole blocks: a copy of a fixed length needs no call.
+struct Prefix {
+    blocks: Box<[[u8; 64]]>,
+    len: usize,
+}
+
+impl Prefix {
+    fn new(text: String) -> Self {
+        let mut blocks = vec![[0; 64]; text.len().div_ceil(64)];
+        blocks.as_flattened_mut()[..text.len()].copy_from_slice(text.as_bytes());
+        Self { blocks: blocks.into(), len: text.len() }
+    }
+}
+
+#[inline(always)]
+fn append_row(buffer: &mut Vec<u8>, format: Format, prefix: &Prefix, value: u64, suffix: &[u8]) {
+    let end = buffer.len() + prefix.len;
+    prefix.blocks.iter().for_each(|block| buffer.extend_from_slice(block));
+    buffer.truncate(end);
     let mut digits = itoa::Buffer::new();
     let digits = digits.format(value).as_bytes();
-    buffer.extend_from_slice(prefix);
     if format == Format::Table {
-        buffer.resize(buffer.len() + VALUE_WIDTH.saturating_sub(digits.len()), b' ');
+        buffer.resize(end + VALUE_WIDTH.saturating_sub(digits.len()), b' ');
     }
     buffer.extend_from_slice(digits);
     match suffix {

@@ -7,17 +7,24 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ringtap_reader::{Access, Batch, Gap, ReadOptions, Reader};
+use ringtap_reader::{Access, Batch, Gap, ReadOptions, Reader, Ring};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
+use super::stats::kernel_tables;
 use crate::filter::Filter;
 use crate::output::{self, Columns, Format, RowFormatter, units};
 use crate::signals::Interrupt;
 
 const SHOW_EVERY: Duration = Duration::from_millis(400);
 const SHOWN_AT_ONCE: u64 = 4;
+const CRASH_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
+    /// Kill the child in mid-kernel, and show from its file what was running
+    #[arg(long)]
+    crash: bool,
+
     /// Be the child process, and write this ring
     #[arg(long, hide = true)]
     worker: Option<PathBuf>,
@@ -25,6 +32,19 @@ pub struct Args {
 
 /// A child that does not outlive the demo.
 struct Worker(Child);
+
+impl Worker {
+    /// Tells whether it is dead. It is stopped first, since between kernels there is little to see.
+    fn kill_in_mid_kernel(&mut self, ring: &Ring) -> Result<bool> {
+        let pid = Pid::from_child(&self.0);
+        kill_process(pid, Signal::STOP)?;
+        let stopped = waitpid(Some(pid), WaitOptions::UNTRACED)?;
+        ensure!(stopped.is_some_and(|(_, status)| status.stopped()), "the worker ended too soon");
+        let is_running = ring.kernels()?.is_some_and(|table| table.aggregate().in_flight > 0);
+        kill_process(pid, if is_running { Signal::KILL } else { Signal::CONT })?;
+        Ok(is_running && self.0.wait().is_ok())
+    }
+}
 
 impl Drop for Worker {
     fn drop(&mut self) {
@@ -56,21 +76,34 @@ pub fn run(args: Args) -> Result<()> {
         worker::THREADS,
         path.display()
     ))?;
-    let (delivered, lost) = stream(&mut reader, &mut worker, &interrupt)?;
+    let (delivered, lost) = stream(&mut reader, &mut worker, &interrupt, args.crash)?;
     if interrupt.is_requested() {
         return Ok(());
     }
 
-    // The worker's own count, so that the account does not rest on the ring alone.
-    let report =
-        worker.0.stdout.take().map(std::io::read_to_string).transpose()?.unwrap_or_default();
-    let written: u64 = report.trim().parse().context("the worker failed")?;
+    let table = reader.ring().kernels()?.unwrap_or_default();
+    let written = if args.crash {
+        let running = table.kernels.iter().filter(|kernel| kernel.metrics.in_flight > 0);
+        let running: Vec<_> =
+            running.map(|kernel| format!("{} x {}", kernel.metrics.in_flight, kernel.id)).collect();
+        let status = reader.ring().status()?;
+        output::write(format!(
+            "\nAfter kill -9, the file says: writer {}, running {}.\n",
+            status.writer,
+            running.join(" and ")
+        ))?;
+        status.attempted.unwrap_or_default()
+    } else {
+        // The worker's own count, so that the account does not rest on the ring alone.
+        let report = worker.0.stdout.take().map(std::io::read_to_string).transpose()?;
+        report.unwrap_or_default().trim().parse().context("the worker failed")?
+    };
     let [written_text, delivered_text, lost_text] = [written, delivered, lost].map(units::count);
     output::write(format!(
         "\nwritten    {written_text:>10}\ndelivered  {delivered_text:>10}\nlost       {lost_text:>10}\n"
     ))?;
     ensure!(written == delivered + lost, "the account does not add up");
-    Ok(())
+    output::write(kernel_tables(&Vec::from_iter(&table.kernels), &table.aggregate()))
 }
 
 fn open_when_ready(path: &Path, worker: &mut Worker) -> Result<Reader> {
@@ -82,13 +115,24 @@ fn open_when_ready(path: &Path, worker: &mut Worker) -> Result<Reader> {
 }
 
 /// Consumes every row and shows a few. It gives how many were delivered, and how many lost.
-fn stream(reader: &mut Reader, worker: &mut Worker, interrupt: &Interrupt) -> Result<(u64, u64)> {
+fn stream(
+    reader: &mut Reader,
+    worker: &mut Worker,
+    interrupt: &Interrupt,
+    crash: bool,
+) -> Result<(u64, u64)> {
     let mut rows = RowFormatter::new(Some(Format::Table), Columns::default(), Filter::default());
     rows.header();
     rows.set_origin("", None);
     let (mut batch, mut show_at) = (Batch::new(), Instant::now());
     let (mut delivered, mut lost) = (0, 0);
+    let mut crash_at = crash.then(|| Instant::now() + CRASH_AFTER);
     while !interrupt.is_requested() {
+        if crash_at.is_some_and(|at| Instant::now() >= at)
+            && worker.kill_in_mid_kernel(reader.ring())?
+        {
+            crash_at = None;
+        }
         let has_ended = worker.0.try_wait()?.is_some();
         reader.poll(usize::MAX, &mut batch)?;
         if let Some(Gap::Lost(count)) = batch.gap() {

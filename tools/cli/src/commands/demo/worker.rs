@@ -5,62 +5,54 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use ringtap_writer::{Category, Event, MpscWriter, Options, name};
+use ringtap_writer::{Category, Kernels, Options, name};
 
 pub const THREADS: usize = 3;
 const RUN_FOR: Duration = Duration::from_secs(2);
 const SIDE: usize = 96;
 const VECTOR_LEN: usize = 1 << 17;
 
-/// Runs the kernels, and prints how many events it emitted.
+/// Runs the kernels, and prints how many rows it made.
 pub fn run(ring: &Path) -> Result<()> {
-    let writer = MpscWriter::create(&Options::new().path(ring))?;
+    let kernels = Kernels::create(&Options::new().path(ring))?;
     let deadline = Instant::now() + RUN_FOR;
-    let emitted: usize = std::thread::scope(|scope| {
+    let rows: usize = std::thread::scope(|scope| {
         let threads: Vec<_> =
-            (0..THREADS).map(|_| scope.spawn(|| compute(&writer, deadline))).collect();
+            (0..THREADS).map(|_| scope.spawn(|| compute(&kernels, deadline))).collect();
         threads.into_iter().filter_map(|thread| thread.join().ok()).sum()
     });
-    crate::output::write(format!("{emitted}\n"))
+    crate::output::write(format!("{rows}\n"))
 }
 
-fn compute(writer: &MpscWriter, deadline: Instant) -> usize {
+fn compute(kernels: &Kernels, deadline: Instant) -> usize {
+    let [matmul, reduce, copy] = ["matmul", "reduce", "copy"].map(|id| kernels.kernel(id));
     let matrix: Vec<f32> = (0..SIDE * SIDE).map(|index| (index % 7) as f32).collect();
     let vector: Vec<f32> = (0..VECTOR_LEN).map(|index| (index % 13) as f32).collect();
-    let (mut product, mut copy) = (vec![0.0; matrix.len()], vec![0.0; vector.len()]);
-    let mut emitted = 0;
+    let (mut product, mut copied) = (vec![0.0; matrix.len()], vec![0.0; vector.len()]);
+    let bytes = size_of_val(&vector[..]) as u64;
+    copy.record_allocation(bytes);
+    let mut rounds = 0;
     while Instant::now() < deadline {
-        let events = [
-            Event::new(
-                Category::PERFORMANCE,
-                name!("matmul.time_ns"),
-                timed(|| matmul(&matrix, black_box(&mut product))),
-            ),
-            Event::new(
-                Category::PERFORMANCE,
-                name!("reduce.time_ns"),
-                timed(|| black_box(&vector).iter().sum::<f32>()),
-            ),
-            Event::new(
-                Category::PERFORMANCE,
-                name!("copy.time_ns"),
-                timed(|| black_box(&mut copy).copy_from_slice(&vector)),
-            ),
-            Event::new(Category::TRANSFER, name!("copy.bytes"), size_of_val(&vector[..]) as u64),
-        ];
-        writer.emit_batch(&events);
-        emitted += events.len();
+        let running = matmul.start();
+        multiply(&matrix, black_box(&mut product));
+        running.finish(true);
+
+        let running = reduce.start();
+        black_box(black_box(&vector).iter().sum::<f32>());
+        running.finish(true);
+
+        let running = copy.start();
+        black_box(&mut copied).copy_from_slice(&vector);
+        running.finish(true);
+        kernels.writer().emit(Category::TRANSFER, name!("copy.bytes"), bytes);
+        rounds += 1;
     }
-    emitted
+    copy.record_deallocation(bytes);
+    // Each execution is a row at its start and one at its end.
+    rounds * (3 * 2 + 1) + 2
 }
 
-fn timed<T>(kernel: impl FnOnce() -> T) -> u64 {
-    let start = Instant::now();
-    black_box(kernel());
-    start.elapsed().as_nanos() as u64
-}
-
-fn matmul(matrix: &[f32], product: &mut [f32]) {
+fn multiply(matrix: &[f32], product: &mut [f32]) {
     for (row, out) in matrix.chunks(SIDE).zip(product.chunks_mut(SIDE)) {
         out.fill(0.0);
         for (factor, other) in row.iter().zip(matrix.chunks(SIDE)) {

@@ -1,0 +1,221 @@
+//! The one histogram: of kernels' latencies in a file, and of events' values in a reader.
+
+/// Each power of two is cut into 2^4 buckets, so a bucket's middle is within 1/32 of its values.
+pub const SUB_BUCKET_BITS: u32 = 4;
+
+/// The buckets that cover every `u64`.
+pub const BUCKETS: usize = bucket_of(u64::MAX) + 1;
+
+/// The bucket that counts `value`. Values below 32 each have their own.
+#[inline(always)]
+pub const fn bucket_of(value: u64) -> usize {
+    let shift = (value | 1 << SUB_BUCKET_BITS).ilog2() - SUB_BUCKET_BITS;
+    ((shift as usize) << SUB_BUCKET_BITS) + (value >> shift) as usize
+}
+
+/// The lowest and the highest value that `bucket` counts.
+pub const fn bounds_of(bucket: usize) -> (u64, u64) {
+    let shift = (bucket >> SUB_BUCKET_BITS).saturating_sub(1);
+    let lowest = ((bucket - (shift << SUB_BUCKET_BITS)) as u64) << shift;
+    (lowest, lowest + ((1 << shift) - 1))
+}
+
+/// A distribution of `u64` values. Its count, sum, minimum and maximum are exact, and its
+/// percentiles are within 3.2%. An empty one gives zero for each.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub struct Histogram {
+    /// The buckets from `first` to the last that is not empty.
+    counts: Vec<u64>,
+    first: usize,
+    count: u64,
+    sum: u128,
+    min: u64,
+    max: u64,
+}
+
+impl Histogram {
+    /// An empty histogram, which has allocated nothing.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// From a file's words, which may disagree: extremes are brought within their buckets.
+    pub(crate) fn from_parts(buckets: &[u64], sum: u128, min: u64, max: u64) -> Self {
+        let filled = |count: &u64| *count != 0;
+        let (Some(first), Some(last)) =
+            (buckets.iter().position(filled), buckets.iter().rposition(filled))
+        else {
+            return Self::new();
+        };
+        let counts = buckets[first..=last].to_vec();
+        let within = |value: u64, (lowest, highest)| value.clamp(lowest, highest);
+        let min = within(min, bounds_of(first));
+        let max = within(max, bounds_of(last)).max(min);
+        let count = counts.iter().copied().fold(0, u64::saturating_add);
+        Self { counts, first, count, sum, min, max }
+    }
+
+    /// Counts one value.
+    #[inline]
+    pub fn record(&mut self, value: u64) {
+        let bucket = bucket_of(value);
+        if bucket.wrapping_sub(self.first) >= self.counts.len() {
+            self.cover(bucket, value);
+        }
+        let count = &mut self.counts[bucket - self.first];
+        *count = count.saturating_add(1);
+        self.count = self.count.saturating_add(1);
+        self.sum = self.sum.saturating_add(value.into());
+        self.min = self.min.min(value);
+        self.max = self.max.max(value);
+    }
+
+    /// Counts every value of `other`.
+    pub fn merge(&mut self, other: &Self) {
+        if other.count == 0 {
+            return;
+        }
+        self.cover(other.first, other.min);
+        self.cover(other.first + other.counts.len() - 1, other.max);
+        let ours = self.counts[other.first - self.first..].iter_mut();
+        ours.zip(&other.counts).for_each(|(ours, theirs)| *ours = ours.saturating_add(*theirs));
+        self.count = self.count.saturating_add(other.count);
+        self.sum = self.sum.saturating_add(other.sum);
+        self.min = self.min.min(other.min);
+        self.max = self.max.max(other.max);
+    }
+
+    /// The values counted after `earlier` was copied from this histogram. Their minimum and
+    /// maximum are known only to the bucket.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut buckets = vec![0; self.first];
+        buckets
+            .extend(self.buckets().map(|(at, count)| count.saturating_sub(earlier.count_in(at))));
+        Self::from_parts(&buckets, self.sum.saturating_sub(earlier.sum), self.min, self.max)
+    }
+
+    /// How many values it has counted.
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    /// Their sum.
+    pub fn sum(&self) -> u128 {
+        self.sum
+    }
+
+    /// The lowest.
+    pub fn min(&self) -> u64 {
+        self.min
+    }
+
+    /// The highest.
+    pub fn max(&self) -> u64 {
+        self.max
+    }
+
+    /// Their mean.
+    pub fn mean(&self) -> f64 {
+        self.sum as f64 / self.count.max(1) as f64
+    }
+
+    /// The lowest value that `percent` of the values, such as 99.9, are at or below.
+    pub fn percentile(&self, percent: f64) -> u64 {
+        // In whole millionths, since 99.9 as a float would round the rank up.
+        let millionths = (percent.clamp(0.0, 100.0) * 1e4).round() as u128;
+        let rank = (u128::from(self.count) * millionths).div_ceil(1_000_000) as u64;
+        if rank <= 1 {
+            return self.min;
+        }
+        let mut seen = 0u64;
+        let holder = self.buckets().find(|&(_, count)| {
+            seen = seen.saturating_add(count);
+            seen >= rank
+        });
+        match holder.map(|(bucket, _)| bounds_of(bucket)) {
+            Some((lowest, highest)) if rank < self.count => {
+                lowest.midpoint(highest).clamp(self.min, self.max)
+            }
+            _ => self.max,
+        }
+    }
+
+    /// Each bucket's number and count, from the first that is filled to the last.
+    pub(crate) fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
+        (self.first..).zip(self.counts.iter().copied())
+    }
+
+    fn count_in(&self, bucket: usize) -> u64 {
+        self.counts.get(bucket.wrapping_sub(self.first)).copied().unwrap_or(0)
+    }
+
+    /// Makes room for `bucket`, which is about to count `value`.
+    #[cold]
+    fn cover(&mut self, bucket: usize, value: u64) {
+        if self.counts.is_empty() {
+            (self.first, self.min) = (bucket, value);
+        }
+        if bucket < self.first {
+            self.counts.splice(..0, std::iter::repeat_n(0, self.first - bucket));
+            self.first = bucket;
+        }
+        self.counts.resize(self.counts.len().max(bucket - self.first + 1), 0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn of(values: &[u64]) -> Histogram {
+        let mut histogram = Histogram::new();
+        values.iter().for_each(|&value| histogram.record(value));
+        histogram
+    }
+
+    fn values() -> impl Strategy<Value = Vec<u64>> {
+        prop::collection::vec((any::<u64>(), 0..64u32).prop_map(|(bits, by)| bits >> by), 0..200)
+    }
+
+    #[test]
+    fn buckets_tile_every_value() {
+        assert_eq!((BUCKETS, bounds_of(0), bounds_of(BUCKETS - 1).1), (976, (0, 0), u64::MAX));
+        for bucket in 1..BUCKETS {
+            let (lowest, highest) = bounds_of(bucket);
+            assert_eq!(lowest, bounds_of(bucket - 1).1 + 1);
+            assert_eq!((bucket_of(lowest), bucket_of(highest)), (bucket, bucket));
+        }
+    }
+
+    #[test]
+    fn one_outlier_in_a_thousand_is_above_p99_9() {
+        let histogram = of(&[&[7; 999][..], &[1 << 40]].concat());
+        assert_eq!([50.0, 99.9, 100.0].map(|at| histogram.percentile(at)), [7, 7, 1 << 40]);
+    }
+
+    proptest! {
+        #[test]
+        fn figures_match_the_sorted_values(mut values in values(), thousandths in 1..=1000usize) {
+            let histogram = of(&values);
+            values.sort_unstable();
+            prop_assert_eq!(histogram.sum(), values.iter().map(|&value| u128::from(value)).sum());
+            prop_assert_eq!(histogram.min(), values.first().copied().unwrap_or(0));
+            prop_assert_eq!(histogram.max(), values.last().copied().unwrap_or(0));
+            let rank = (values.len() * thousandths).div_ceil(1000);
+            let exact = values.get(rank.wrapping_sub(1)).copied().unwrap_or(0);
+            let found = histogram.percentile(thousandths as f64 / 10.0);
+            prop_assert!(found.abs_diff(exact) <= exact / 32, "{found} for {exact}");
+        }
+
+        #[test]
+        fn merging_and_subtracting_agree_with_recording(early in values(), late in values()) {
+            let mut merged = of(&early);
+            merged.merge(&of(&late));
+            prop_assert_eq!(&merged, &of(&[early.clone(), late.clone()].concat()));
+            let (since, late) = (merged.since(&of(&early)), of(&late));
+            prop_assert_eq!((since.first, since.counts, since.sum), (late.first, late.counts, late.sum));
+        }
+    }
+}

@@ -1,0 +1,167 @@
+use std::time::{Duration, SystemTime};
+
+use crate::Histogram;
+use crate::identity::unix_ns;
+
+/// One kernel's figures, or all kernels', since their last reset.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct KernelMetrics {
+    /// The executions that have ended, well or not.
+    pub executions: u64,
+    /// Those that ended well.
+    pub succeeded: u64,
+    /// Those that did not.
+    pub failed: u64,
+    /// Those that have begun and not ended. A reset keeps it.
+    pub in_flight: u64,
+    /// The executions' nanoseconds: total, mean, minimum, maximum and percentiles.
+    pub latency: Histogram,
+    /// The bytes taken.
+    pub bytes_allocated: u64,
+    /// The bytes given back, as far as they were held.
+    pub bytes_freed: u64,
+    /// The bytes held now. A reset keeps it.
+    pub bytes_in_use: u64,
+    /// The most bytes held at once.
+    pub peak_bytes: u64,
+    /// The messages processed.
+    pub messages: u64,
+    /// Their bytes.
+    pub message_bytes: u64,
+    /// Ends with no start, ends before their start, and frees of more than was held.
+    pub anomalies: u64,
+    /// How many times it has been reset.
+    pub resets: u64,
+    /// The wall time that rates are over: since its first use or its last reset.
+    pub window: Duration,
+    /// When the snapshot was taken.
+    pub taken_at: SystemTime,
+}
+
+/// One number of [`KernelMetrics::figures`].
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Figure {
+    /// An exact one.
+    Whole(u128),
+    /// A rate or a mean.
+    Real(f64),
+}
+
+/// The empty snapshot, taken now.
+impl Default for KernelMetrics {
+    fn default() -> Self {
+        Self {
+            executions: 0,
+            succeeded: 0,
+            failed: 0,
+            in_flight: 0,
+            latency: Histogram::new(),
+            bytes_allocated: 0,
+            bytes_freed: 0,
+            bytes_in_use: 0,
+            peak_bytes: 0,
+            messages: 0,
+            message_bytes: 0,
+            anomalies: 0,
+            resets: 0,
+            window: Duration::ZERO,
+            taken_at: SystemTime::now(),
+        }
+    }
+}
+
+fn ratio(part: u64, whole: f64) -> f64 {
+    if whole > 0.0 { part as f64 / whole } else { 0.0 }
+}
+
+impl KernelMetrics {
+    /// From 0 to 1, and 0 with no executions.
+    pub fn success_rate(&self) -> f64 {
+        ratio(self.succeeded, self.executions as f64)
+    }
+
+    /// From 0 to 1, and 0 with no executions.
+    pub fn failure_rate(&self) -> f64 {
+        ratio(self.failed, self.executions as f64)
+    }
+
+    /// The bytes allocated for each execution.
+    pub fn bytes_per_execution(&self) -> f64 {
+        ratio(self.bytes_allocated, self.executions as f64)
+    }
+
+    /// Over [`window`](Self::window).
+    pub fn messages_per_second(&self) -> f64 {
+        ratio(self.messages, self.window.as_secs_f64())
+    }
+
+    /// Every figure, by the name that it has in JSON, Python and C.
+    pub fn figures(&self) -> Vec<(&'static str, Figure)> {
+        let (latency, whole) = (&self.latency, |value: u64| Figure::Whole(value.into()));
+        vec![
+            ("executions", whole(self.executions)),
+            ("succeeded", whole(self.succeeded)),
+            ("failed", whole(self.failed)),
+            ("in_flight", whole(self.in_flight)),
+            ("success_rate", Figure::Real(self.success_rate())),
+            ("failure_rate", Figure::Real(self.failure_rate())),
+            ("total_ns", Figure::Whole(latency.sum())),
+            ("mean_ns", Figure::Real(latency.mean())),
+            ("min_ns", whole(latency.min())),
+            ("max_ns", whole(latency.max())),
+            ("p50_ns", whole(latency.percentile(50.0))),
+            ("p90_ns", whole(latency.percentile(90.0))),
+            ("p99_ns", whole(latency.percentile(99.0))),
+            ("p999_ns", whole(latency.percentile(99.9))),
+            ("bytes_allocated", whole(self.bytes_allocated)),
+            ("bytes_freed", whole(self.bytes_freed)),
+            ("bytes_in_use", whole(self.bytes_in_use)),
+            ("peak_bytes", whole(self.peak_bytes)),
+            ("bytes_per_execution", Figure::Real(self.bytes_per_execution())),
+            ("messages", whole(self.messages)),
+            ("message_bytes", whole(self.message_bytes)),
+            ("messages_per_second", Figure::Real(self.messages_per_second())),
+            ("anomalies", whole(self.anomalies)),
+            ("resets", whole(self.resets)),
+            ("taken_at_unix_ns", whole(unix_ns(self.taken_at))),
+        ]
+    }
+
+    /// Adds `other`. The peaks add up, which bounds the true peak from above.
+    pub fn merge(&mut self, other: &Self) {
+        self.combine_counters(other, u64::saturating_add);
+        self.latency.merge(&other.latency);
+        self.in_flight = self.in_flight.saturating_add(other.in_flight);
+        self.bytes_in_use = self.bytes_in_use.saturating_add(other.bytes_in_use);
+        self.peak_bytes = self.peak_bytes.saturating_add(other.peak_bytes);
+        self.resets = self.resets.saturating_add(other.resets);
+        self.window = self.window.max(other.window);
+    }
+
+    /// What happened after the snapshot `earlier` of the same kernel, or after a later reset.
+    pub fn since(&self, earlier: &Self) -> Self {
+        let mut since = self.clone();
+        if self.resets == earlier.resets {
+            since.combine_counters(earlier, u64::saturating_sub);
+            since.latency = self.latency.since(&earlier.latency);
+            since.window = self.window.saturating_sub(earlier.window);
+        }
+        since
+    }
+
+    fn combine_counters(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
+        for (ours, theirs) in [
+            (&mut self.executions, other.executions),
+            (&mut self.succeeded, other.succeeded),
+            (&mut self.failed, other.failed),
+            (&mut self.bytes_allocated, other.bytes_allocated),
+            (&mut self.bytes_freed, other.bytes_freed),
+            (&mut self.messages, other.messages),
+            (&mut self.message_bytes, other.message_bytes),
+            (&mut self.anomalies, other.anomalies),
+        ] {
+            *ours = combine(*ours, theirs);
+        }
+    }
+}

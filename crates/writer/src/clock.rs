@@ -1,0 +1,144 @@
+//! `CLOCK_BOOTTIME` at the price of a cycle counter.
+//!
+//! Each thread reads the real clock every ten milliseconds and counts cycles in between, so errors
+//! never add up, and there is no lock, thread or pause to calibrate.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use ringtap_core::clock::boot_ns;
+
+const WINDOW_NS: u64 = 10_000_000;
+/// A rate is measured over no less than this, so that a reading's error is a few parts in 100,000.
+const BASELINE_NS: u64 = 2_000_000;
+/// A reading that took more cycles than this was interrupted, and anchors nothing.
+const UNDISTURBED_CYCLES: u64 = 1000;
+
+/// It guards no other data.
+static COUNTER_IS_INVARIANT: AtomicBool = AtomicBool::new(false);
+
+#[derive(Clone, Copy, Default)]
+struct Anchor {
+    cycles: u64,
+    ns: u64,
+    /// Nanoseconds a cycle, times 2^32.
+    rate: u64,
+    /// For how many cycles it may be used: none until two rates in a row have agreed.
+    valid_for: u64,
+    /// The latest time that the anchor before could give, so that a thread's time never goes back.
+    floor: u64,
+}
+
+thread_local! {
+    static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { cycles: 0, ns: 0, rate: 0, valid_for: 0, floor: 0 }) };
+}
+
+/// Turns the counter on if the kernel keeps time by it, having found it steady and alike on all cores.
+pub(crate) fn prepare() {
+    let source =
+        std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
+    let is_invariant =
+        source.is_ok_and(|source| matches!(source.trim(), "tsc" | "arch_sys_counter"));
+    COUNTER_IS_INVARIANT.store(is_invariant, Ordering::Relaxed);
+}
+
+/// Nanoseconds since the host started.
+#[inline]
+pub(crate) fn now_ns() -> u64 {
+    if !COUNTER_IS_INVARIANT.load(Ordering::Relaxed) {
+        return boot_ns();
+    }
+    let cycles = cycles();
+    ANCHOR.get().time_at(cycles).unwrap_or_else(|| read_and_anchor(cycles))
+}
+
+#[cold]
+fn read_and_anchor(before: u64) -> u64 {
+    let (ns, took) = (boot_ns(), cycles().wrapping_sub(before));
+    let anchor = ANCHOR.get();
+    if took <= UNDISTURBED_CYCLES {
+        ANCHOR.set(anchor.moved_to(before.wrapping_add(took / 2), ns));
+    }
+    ns.max(anchor.latest())
+}
+
+impl Anchor {
+    #[inline]
+    fn time_at(&self, cycles: u64) -> Option<u64> {
+        let elapsed = cycles.wrapping_sub(self.cycles);
+        (elapsed < self.valid_for)
+            .then(|| (self.ns + ((elapsed * self.rate) >> 32)).max(self.floor))
+    }
+
+    fn latest(&self) -> u64 {
+        (self.ns + ((self.valid_for * self.rate) >> 32)).max(self.floor)
+    }
+
+    fn moved_to(self, cycles: u64, ns: u64) -> Self {
+        let elapsed_ns = ns.saturating_sub(self.ns);
+        if elapsed_ns < BASELINE_NS {
+            return self;
+        }
+        let elapsed_cycles = u128::from(cycles.wrapping_sub(self.cycles).max(1));
+        let rate = u64::try_from((u128::from(elapsed_ns) << 32) / elapsed_cycles).unwrap_or(0);
+        // A suspend or a migration spoils one rate, which then differs from the last.
+        let agrees = rate.abs_diff(self.rate) < rate / 4096;
+        let valid_for = if agrees { (WINDOW_NS << 32) / rate } else { 0 };
+        Self { cycles, ns, rate, valid_for, floor: self.latest().min(ns + BASELINE_NS) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn cycles() -> u64 {
+    // SAFETY: every x86-64 processor has the instruction, and it touches no memory.
+    unsafe { std::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(target_arch = "aarch64")]
+#[inline(always)]
+fn cycles() -> u64 {
+    let cycles;
+    // SAFETY: Linux lets a process read the virtual counter, and that touches no memory.
+    unsafe {
+        std::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) cycles, options(nomem, nostack))
+    };
+    cycles
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A 2.5 GHz counter whose rate the kernel bends by 100 parts in a million each hour.
+    #[test]
+    fn it_follows_the_real_clock_for_days_and_through_a_suspend() {
+        let (mut anchor, mut cycles, mut ns, mut counted) = (Anchor::default(), 77, 1e12, 0);
+        for step in 0..2_000_000u64 {
+            let pause: u64 = if step % 100 == 0 { 40_000_000_000 } else { 3_000_000 };
+            cycles += pause;
+            ns += pause as f64 * if (ns / 3.6e12) as u64 % 2 == 0 { 0.4 } else { 0.40004 };
+            ns += if step == 5000 { 8e12 } else { 0.0 };
+            match anchor.time_at(cycles) {
+                Some(time) => {
+                    counted += 1;
+                    assert!(time.abs_diff(ns as u64) < 2000, "{time} for {ns} at step {step}");
+                }
+                None => anchor = anchor.moved_to(cycles, ns as u64),
+            }
+        }
+        assert!(ns > 3.0 * 86_400e9 && counted > 1_500_000, "{ns} {counted}");
+    }
+
+    #[test]
+    fn it_keeps_to_the_real_clock_and_never_goes_back() {
+        prepare();
+        let (start, mut last) = (boot_ns(), 0);
+        while last < start + 5 * WINDOW_NS {
+            let (before, now, after) = (boot_ns(), now_ns(), boot_ns());
+            assert!(now >= last && (before - 20_000..after + 20_000).contains(&now));
+            last = now;
+        }
+    }
+}

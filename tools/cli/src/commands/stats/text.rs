@@ -1,0 +1,138 @@
+//! A report as tables.
+
+use ringtap_core::text::printable;
+use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
+
+use super::Report;
+use crate::output::table::{self, Column};
+use crate::output::units::{Unit, count};
+
+pub fn render(report: &Report) -> String {
+    let events = table::render(
+        [
+            Column::text("EVENT"),
+            Column::number("COUNT"),
+            Column::number("SUM"),
+            Column::number("MIN").optional(),
+            Column::number("MEAN"),
+            Column::number("P50").optional(),
+            Column::number("P90").optional(),
+            Column::number("P99"),
+            Column::number("P99.9").optional(),
+            Column::number("MAX"),
+            Column::text("CATEGORY").optional(),
+        ],
+        report.events.iter().map(|event| {
+            let [sum, min, mean, p50, p90, p99, p999, max] = figures(&event.values, event.unit());
+            let (name, category) = (event.name.to_text().into(), event.category.to_string());
+            [name, count(event.values.count()), sum, min, mean, p50, p90, p99, p999, max, category]
+        }),
+    );
+    heading(report) + &events + &kernel_tables(&report.kernels, &report.summary.all_kernels)
+}
+
+fn heading(report: &Report) -> String {
+    let (summary, rows) = (report.summary, report.summary.rows());
+    let mut line = format!(
+        "{}: {} rows, {}",
+        printable(&summary.source),
+        count(rows),
+        summary.loss.describe(rows)
+    );
+    if let Some((end, length)) = report.interval {
+        let length = Unit::Nanoseconds.short(length.as_nanos() as f64);
+        line += &format!(", in the {length} to {}", humantime::format_rfc3339_seconds(end));
+    }
+    if let Some(status) = summary.status.filter(|status| status.attempted.is_some()) {
+        line += &format!("; writer {}", status.writer);
+    }
+    line + "\n"
+}
+
+fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
+    let [p50, p90, p99, p999] =
+        [50.0, 90.0, 99.0, 99.9].map(|at| unit.full(values.percentile(at).into()));
+    let [min, max] = [values.min(), values.max()].map(|value| unit.full(value.into()));
+    match values.count() {
+        0 => std::array::from_fn(|_| "-".into()),
+        _ => [unit.full(values.sum()), min, unit.mean(values.mean()), p50, p90, p99, p999, max],
+    }
+}
+
+/// Executions, then memory and messages if there were any, then whatever needs a word.
+pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
+    let mut rows: Vec<_> =
+        kernels.iter().map(|kernel| (&*kernel.row_name, &kernel.metrics)).collect();
+    rows.extend((kernels.len() > 1).then_some(("(all)", all)));
+    let executions = table::render(
+        [
+            Column::text("KERNEL"),
+            Column::number("EXECUTIONS"),
+            Column::number("FAILED"),
+            Column::number("IN FLIGHT"),
+            Column::number("TOTAL"),
+            Column::number("MIN").optional(),
+            Column::number("MEAN"),
+            Column::number("P50").optional(),
+            Column::number("P90").optional(),
+            Column::number("P99"),
+            Column::number("P99.9").optional(),
+            Column::number("MAX"),
+        ],
+        rows.iter().map(|&(name, metrics)| {
+            let [total, min, mean, p50, p90, p99, p999, max] =
+                figures(&metrics.latency, Unit::Nanoseconds);
+            let [executions, failed, in_flight] =
+                [metrics.executions, metrics.failed, metrics.in_flight].map(count);
+            [name.into(), executions, failed, in_flight, total, min, mean, p50, p90, p99, p999, max]
+        }),
+    );
+    [executions, memory_and_messages(&rows), notes(kernels)]
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .map(|part| "\n".to_owned() + &part)
+        .collect()
+}
+
+fn memory_and_messages(rows: &[(&str, &KernelMetrics)]) -> String {
+    let bytes = |bytes: u64| Unit::Bytes.full(bytes.into());
+    let used = rows.iter().filter(|(_, metrics)| metrics.peak_bytes > 0 || metrics.messages > 0);
+    table::render(
+        [
+            Column::text("KERNEL"),
+            Column::number("ALLOCATED"),
+            Column::number("FREED").optional(),
+            Column::number("IN USE"),
+            Column::number("PEAK"),
+            Column::number("MESSAGES"),
+            Column::number("BYTES").optional(),
+            Column::number("A SECOND"),
+        ],
+        used.map(|&(name, metrics)| {
+            [
+                name.into(),
+                bytes(metrics.bytes_allocated),
+                bytes(metrics.bytes_freed),
+                bytes(metrics.bytes_in_use),
+                bytes(metrics.peak_bytes),
+                count(metrics.messages),
+                bytes(metrics.message_bytes),
+                Unit::Number.short(metrics.messages_per_second()),
+            ]
+        }),
+    )
+}
+
+fn notes(kernels: &[&KernelEntry]) -> String {
+    let notes = kernels.iter().flat_map(|KernelEntry { id, row_name, metrics, .. }| {
+        [
+            (id != row_name).then(|| format!("{row_name} is {id}")),
+            (metrics.anomalies > 0)
+                .then(|| format!("{row_name}: anomalies: {}", count(metrics.anomalies))),
+            (metrics.resets > 0).then(|| {
+                format!("{row_name}: resets: {}; the figures start at the last", metrics.resets)
+            }),
+        ]
+    });
+    notes.flatten().map(|note| printable(&note).into_owned() + "\n").collect()
+}

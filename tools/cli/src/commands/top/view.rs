@@ -1,0 +1,241 @@
+//! Draws the picture. Colour only repeats what the words say.
+
+use ratatui::Frame;
+use ratatui::layout::Constraint::{Fill, Length};
+use ratatui::layout::{Layout, Rect};
+use ratatui::style::{Color, Style};
+use ratatui::text::Line;
+use ratatui::widgets::{Paragraph, Row, Table};
+use ringtap_core::text::printable;
+use ringtap_reader::WriterState;
+
+use super::board::{Picture, RingRow, STRAGGLING, SeriesRow, WINDOW};
+use crate::output::units::Unit;
+
+const KEYS: &str = "q quit  s sort  / filter  p pause  ↑↓ scroll  ? help";
+const HELP: &str = "
+ q, Ctrl-C     quit
+ s             sort by straggling, name, rate, p50 or p99
+ /             keep the lines whose ring or name has this text; Esc clears it
+ p, Space      hold the picture still; the rings are still drained
+ ↑ ↓ PgUp PgDn scroll
+ ?             this help
+
+ FILL          unread rows, as a share of the ring
+ LOST          rows dropped or missed; ? where NIXL counts none
+ P50, P99      over the last ten updates. A kernel's come from its totals,
+               so lost rows don't bend them
+ PEERS         this P50 over the median of the same name's in all rings
+ RUN, FAIL     a kernel's executions in flight, and its failures
+ TREND         the rate at each of the last ten updates";
+
+#[derive(Clone, Copy, Debug)]
+pub enum Sort {
+    Straggling,
+    Name,
+    Rate,
+    P50,
+    P99,
+}
+
+impl Sort {
+    pub fn next(self) -> Self {
+        [Self::Name, Self::Rate, Self::P50, Self::P99, Self::Straggling][self as usize]
+    }
+
+    /// The highest comes first.
+    fn key(self, row: &SeriesRow) -> f64 {
+        let figure = match self {
+            Self::Straggling => row.versus_peers.filter(|&times| times >= STRAGGLING),
+            Self::Name => None,
+            Self::Rate => row.rates.last().copied(),
+            Self::P50 => row.p50.map(|value| row.unit.comparable(value)),
+            Self::P99 => row.p99.map(|value| row.unit.comparable(value)),
+        };
+        figure.unwrap_or(0.0)
+    }
+}
+
+pub struct View {
+    pub picture: Picture,
+    pub sort: Sort,
+    pub filter: String,
+    pub is_typing: bool,
+    pub is_paused: bool,
+    pub shows_help: bool,
+    pub scroll: usize,
+    pub notice: String,
+    alarm: Style,
+}
+
+impl View {
+    pub fn new() -> Self {
+        let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+        Self {
+            picture: Picture::default(),
+            sort: Sort::Straggling,
+            filter: String::new(),
+            is_typing: false,
+            is_paused: false,
+            shows_help: false,
+            scroll: 0,
+            notice: String::new(),
+            alarm: if has_colour {
+                Style::new().bold().fg(Color::Red)
+            } else {
+                Style::new().bold()
+            },
+        }
+    }
+
+    pub fn draw(&mut self, frame: &mut Frame) {
+        let [title, body, notice, keys] =
+            Layout::vertical([Length(1), Fill(1), Length(1), Length(1)]).areas(frame.area());
+        frame.render_widget(Line::styled(self.title(), Style::new().bold()), title);
+        frame.render_widget(Line::raw(printable(&self.notice)), notice);
+        let typed = format!("filter: {}▏  Enter keeps it, Esc clears it", printable(&self.filter));
+        frame.render_widget(Line::raw(if self.is_typing { &typed } else { KEYS }), keys);
+        if self.shows_help {
+            return frame.render_widget(Paragraph::new(HELP), body);
+        }
+        let ring_lines = (self.picture.rings.len() + 1).min(usize::from(body.height) / 2) as u16;
+        let [rings, series] =
+            Layout::vertical([Length(ring_lines), Fill(1)]).spacing(1).areas(body);
+        self.draw_rings(frame, rings);
+        self.draw_series(frame, series);
+    }
+
+    fn title(&self) -> String {
+        let rings = &self.picture.rings;
+        let rate = Unit::Number.short(rings.iter().fold(0.0, |sum, ring| sum + ring.rate));
+        let sort = format!("{:?}", self.sort).to_lowercase();
+        let mut title =
+            format!("ringtap top  rings: {}  rows/s: {rate}  sort: {sort}", rings.len());
+        if !self.filter.is_empty() {
+            title += &format!("  filter: {}", printable(&self.filter));
+        }
+        title + if self.is_paused { "  PAUSED" } else { "" }
+    }
+
+    fn matches(&self, text: &str) -> bool {
+        text.to_lowercase().contains(&self.filter.to_lowercase())
+    }
+
+    /// Rings in trouble come first, so that they are in sight among any number.
+    fn draw_rings(&self, frame: &mut Frame, area: Rect) {
+        let mut rings: Vec<_> = self.picture.rings.iter().collect();
+        rings.sort_by_key(|ring| (!self.matches(&ring.source), !is_in_trouble(ring), &ring.source));
+        let rows = rings.into_iter().map(|ring| {
+            let lost = ring.loss.known().map_or("?".into(), |lost| Unit::Number.short(lost as f64));
+            let straggles = ring
+                .straggles
+                .as_ref()
+                .map(|(name, times)| format!("◀ {times:.1}x slower: {name}"));
+            let cells = [
+                left(&ring.source),
+                left(ring.status.map_or("gone", |status| status.writer.name())),
+                right(
+                    ring.status.map_or("-".into(), |status| format!("{:.0}%", 100.0 * status.fill)),
+                ),
+                right(Unit::Number.short(ring.rate)),
+                right(lost + if ring.loss.unknown { "+" } else { "" }),
+                left(&straggles.unwrap_or_default()),
+            ];
+            Row::new(cells).style(if is_in_trouble(ring) { self.alarm } else { Style::new() })
+        });
+        let header = [
+            left("RING"),
+            left("WRITER"),
+            right("FILL"),
+            right("ROWS/S"),
+            right("LOST"),
+            left("STRAGGLER"),
+        ];
+        let widths = [Fill(4), Length(7), Length(5), Length(7), Length(7), Fill(5)];
+        frame.render_widget(Table::new(rows, widths).header(heading(header)), area);
+    }
+
+    fn draw_series(&mut self, frame: &mut Frame, area: Rect) {
+        let mut series: Vec<_> = self.picture.series.iter().collect();
+        series.retain(|row| self.matches(&row.name) || self.matches(&row.source));
+        series.sort_by(|one, other| {
+            let by_name = (&one.name, &one.source).cmp(&(&other.name, &other.source));
+            self.sort.key(other).total_cmp(&self.sort.key(one)).then(by_name)
+        });
+        let room = usize::from(area.height.saturating_sub(1));
+        self.scroll = self.scroll.min(series.len().saturating_sub(room));
+        let rows = series.iter().skip(self.scroll).take(room).map(|row| {
+            let shown =
+                |value: Option<f64>| right(value.map_or("-".into(), |value| row.unit.short(value)));
+            let of_kernel = |count: u64| {
+                right(row.in_flight.map_or(String::new(), |_| Unit::Number.short(count as f64)))
+            };
+            let cells = [
+                left(&row.name),
+                left(&row.source),
+                right(Unit::Number.short(row.rates.last().copied().unwrap_or(0.0))),
+                shown(row.p50),
+                shown(row.p99),
+                right(row.versus_peers.map_or(String::new(), |times| format!("{times:.1}x"))),
+                of_kernel(row.in_flight.unwrap_or(0)),
+                of_kernel(row.failed),
+                left(&sparkline(&row.rates)),
+            ];
+            Row::new(cells).style(if row.versus_peers >= Some(STRAGGLING) {
+                self.alarm
+            } else {
+                Style::new()
+            })
+        });
+        let [rate, p50, p99, peers, run, fail] =
+            ["/S", "P50", "P99", "PEERS", "RUN", "FAIL"].map(right);
+        let header = [
+            left("KERNEL OR EVENT"),
+            left("RING"),
+            rate,
+            p50,
+            p99,
+            peers,
+            run,
+            fail,
+            left("TREND"),
+        ];
+        let widths = [
+            Fill(2),
+            Fill(1),
+            Length(5),
+            Length(7),
+            Length(7),
+            Length(5),
+            Length(3),
+            Length(5),
+            Length(WINDOW as u16),
+        ];
+        frame.render_widget(Table::new(rows, widths).header(heading(header)), area);
+    }
+}
+
+fn is_in_trouble(ring: &RingRow) -> bool {
+    let has_crashed = ring.status.is_some_and(|status| status.writer == WriterState::Crashed);
+    has_crashed || ring.straggles.is_some() || ring.loss.is_seen()
+}
+
+fn heading<const N: usize>(cells: [Line<'static>; N]) -> Row<'static> {
+    Row::new(cells).style(Style::new().reversed())
+}
+
+fn left(text: &str) -> Line<'static> {
+    Line::raw(printable(text).into_owned())
+}
+
+fn right(text: impl Into<String>) -> Line<'static> {
+    Line::raw(text.into()).right_aligned()
+}
+
+fn sparkline(rates: &[f64]) -> String {
+    const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    let highest = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let bars: String =
+        rates.iter().map(|rate| BARS[((rate / highest * 8.0).ceil() as usize).min(8)]).collect();
+    format!("{bars:>WINDOW$}")
+}

@@ -1,0 +1,80 @@
+//! Aligned columns, as wide as their widest cell.
+
+use ringtap_core::text::printable;
+use unicode_width::UnicodeWidthStr;
+
+const GAP: &str = "  ";
+
+pub struct Column {
+    title: &'static str,
+    is_text: bool,
+    is_optional: bool,
+}
+
+impl Column {
+    pub const fn text(title: &'static str) -> Self {
+        Self { title, is_text: true, is_optional: false }
+    }
+
+    pub const fn number(title: &'static str) -> Self {
+        Self { title, is_text: false, is_optional: false }
+    }
+
+    /// It is left out where the lines would wrap on a terminal.
+    pub const fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+}
+
+/// The table's lines, with every cell escaped. With no rows there are none.
+pub fn render<const N: usize>(
+    columns: [Column; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    let terminal = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col);
+    render_within(columns, rows, if terminal == 0 { usize::MAX } else { terminal.into() })
+}
+
+fn render_within<const N: usize>(
+    columns: [Column; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+    limit: usize,
+) -> String {
+    let mut lines = vec![columns.each_ref().map(|column| column.title.to_owned())];
+    lines.extend(rows.into_iter().map(|row| row.map(|cell| printable(&cell).into_owned())));
+    if lines.len() == 1 {
+        return String::new();
+    }
+    let width_of = |index: usize| lines.iter().map(|line| line[index].width()).max().unwrap_or(0);
+    let mut shown: Vec<_> = (0..N).map(|index| (index, width_of(index))).collect();
+    while shown.iter().map(|(_, width)| width + GAP.len()).sum::<usize>() - GAP.len() > limit {
+        match shown.iter().rposition(|&(index, _)| columns[index].is_optional) {
+            Some(last) => shown.remove(last),
+            None => break,
+        };
+    }
+    let align = |line: &[String; N]| {
+        let cells = shown.iter().map(|&(index, width)| {
+            let (cell, padding) = (&line[index], " ".repeat(width - line[index].width()));
+            if columns[index].is_text { format!("{cell}{padding}") } else { padding + cell }
+        });
+        cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned() + "\n"
+    };
+    lines.iter().map(align).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn wide_and_escaped_text_stays_aligned_and_optional_columns_make_way() {
+        let table = |limit| {
+            let columns = [Column::text("A"), Column::number("B").optional(), Column::number("C")];
+            let rows = [["行列", "1", "22"], ["a\n", "333", "4"]];
+            render_within(columns, rows.map(|row| row.map(String::from)), limit)
+        };
+        assert_eq!(table(13), "A       B   C\n行列    1  22\na\\n   333   4\n");
+        assert_eq!(table(12), "A      C\n行列  22\na\\n    4\n");
+    }
+}

@@ -1,0 +1,86 @@
+"""`top` in a real terminal, against live writers."""
+
+import re
+import shlex
+from contextlib import ExitStack
+
+import pytest
+
+from support import Process, build, run, wait_until
+from terminal import Terminal
+
+
+@pytest.fixture
+def ranks(scratch):
+    rank = build("--package", "ringtap-writer", "--example", "rank")
+    with ExitStack() as stack:
+        yield [
+            stack.enter_context(
+                Process(rank, 4 if n == 5 else 1, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": f"rank{n}"})
+            )
+            for n in range(8)
+        ]
+
+
+def top(ringtap, scratch, prefix=""):
+    """The shell goes on afterwards, to show what state the terminal was left in."""
+    command = shlex.join([str(ringtap), "top", "--every=100ms", str(scratch)])
+    return Terminal(
+        f'before=$(stty -g); {prefix} {command}; echo "status $?"; '
+        '[ "$before" = "$(stty -g)" ] && echo restored; cat'
+    )
+
+
+def test_a_straggler_among_eight_ranks_is_plain_at_80_by_24(ringtap, scratch, ranks):
+    with top(ringtap, scratch) as terminal:
+        terminal.wait_for(r"(?s)rings: 8.*STRAGGLER *\nrank5 +alive [^\n]*x slower: matmul")
+        screen = terminal.wait_for(r"TREND *\nmatmul +rank5 .*[▁-█]{10}")
+        assert all(re.search(rf"^rank{n} +alive", screen, re.M) for n in range(8))
+        assert re.search(r"\x1b\[(31|38;5;1)m", terminal.screen(colours=True))
+        ranks[2].child.kill()
+        terminal.wait_for(r"rank2 +crashed")
+
+
+def test_keys_and_a_resize(ringtap, scratch, ranks):
+    with top(ringtap, scratch) as terminal:
+        terminal.wait_for("rings: 8")
+        terminal.press("s")
+        terminal.wait_for(r"(?s)sort: name.*TREND *\nall_reduce +rank0")
+        terminal.press("/", "t", "x", "Enter")
+        assert "all_reduce  " not in terminal.wait_for(r"(?s)filter: tx.*TREND *\ntx_bytes.*q quit")
+        terminal.press("Escape")
+        terminal.wait_for(r"TREND *\nall_reduce")
+        terminal.resize(120, 50)
+        terminal.wait_for(r"tx_bytes +rank7")
+        terminal.press("p")
+        held = terminal.wait_for("PAUSED")
+        run(ringtap, "emit", scratch / "late", stdin=b"CUSTOM,x,1\n")
+        wait_until("the new ring is drained", lambda: "CUSTOM" not in run(ringtap, "dump", scratch / "late"))
+        assert terminal.screen().splitlines()[:40] == held.splitlines()[:40]
+        terminal.press("p")
+        terminal.wait_for(r"late +exited")
+        terminal.press("?")
+        terminal.wait_for("hold the picture still")
+        terminal.resize(10, 3)
+        terminal.press("?")
+        terminal.resize(80, 24)
+        terminal.wait_for("STRAGGLER")
+
+
+def test_no_color(ringtap, scratch, ranks):
+    with top(ringtap, scratch, prefix="NO_COLOR=1") as terminal:
+        terminal.wait_for("x slower")
+        assert not re.search(r"\x1b\[[0-9;]*3[0-8]", terminal.screen(colours=True))
+
+
+@pytest.mark.parametrize("ending", ["q", "C-c", "TERM", "QUIT"])
+def test_the_terminal_is_restored(ringtap, scratch, ending):
+    remember_pid = f"""sh -c 'echo $$ >{scratch}/pid; exec "$@"' sh"""
+    with top(ringtap, scratch, prefix=remember_pid) as terminal:
+        terminal.wait_for("no rings here yet")
+        if ending.isupper():
+            run("sh", "-c", f"kill -{ending} {(scratch / 'pid').read_text()}")
+        else:
+            terminal.press(ending)
+        terminal.wait_for("status 0\nrestored")
+        assert terminal.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") == "0 1\n"
