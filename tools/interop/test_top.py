@@ -3,6 +3,7 @@
 import re
 import shlex
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +30,10 @@ def top(ringtap, scratch, prefix=""):
         f'before=$(stty -g); {prefix} {command}; echo "status $?"; '
         '[ "$before" = "$(stty -g)" ] && echo restored; cat'
     )
+
+
+def remember_pid(scratch):
+    return f"""sh -c 'echo $$ >{scratch}/pid; exec "$@"' sh"""
 
 
 def test_a_straggler_among_eight_ranks_is_plain_at_80_by_24(ringtap, scratch, ranks):
@@ -75,8 +80,7 @@ def test_no_color(ringtap, scratch, ranks):
 
 @pytest.mark.parametrize("ending", ["q", "C-c", "TERM", "QUIT"])
 def test_the_terminal_is_restored(ringtap, scratch, ending):
-    remember_pid = f"""sh -c 'echo $$ >{scratch}/pid; exec "$@"' sh"""
-    with top(ringtap, scratch, prefix=remember_pid) as terminal:
+    with top(ringtap, scratch, prefix=remember_pid(scratch)) as terminal:
         terminal.wait_for("no rings here yet")
         if ending.isupper():
             run("sh", "-c", f"kill -{ending} {(scratch / 'pid').read_text()}")
@@ -84,3 +88,10 @@ def test_the_terminal_is_restored(ringtap, scratch, ending):
             terminal.press(ending)
         terminal.wait_for("status 0\nrestored")
         assert terminal.tmux("display", "-p", "#{alternate_on} #{cursor_flag}") == "0 1\n"
+
+
+def test_it_ends_when_its_terminal_goes(ringtap, scratch):
+    with top(ringtap, scratch, prefix=remember_pid(scratch)) as terminal:
+        terminal.wait_for("no rings here yet")
+    program = Path("/proc", (scratch / "pid").read_text().strip(), "exe")
+    wait_until("top has ended", lambda: not program.exists())

@@ -30,12 +30,24 @@ impl Event {
     /// The event in a copy of a slot, without its padding or whatever follows its name.
     #[inline(always)]
     pub(crate) fn from_slot(words: &[u64; 6]) -> Self {
-        let raw: &Self = bytemuck::cast_ref(words);
-        if raw.name.is_clean() { Self { padding: 0, ..*raw } } else { raw.cleaned() }
+        let mut event = Self::unpadded(words);
+        event.clean_name();
+        event
     }
 
-    #[cold]
-    fn cleaned(&self) -> Self {
-        Self::new(self.category, Name::from_field(bytemuck::cast(self.name)), self.value)
+    #[inline(always)]
+    pub(crate) fn unpadded(&[a, b, c, d, stamped, value]: &[u64; 6]) -> Self {
+        bytemuck::cast([a, b, c, d, u64::from(stamped as u32), value])
+    }
+
+    #[inline(always)]
+    pub(crate) fn clean_name(&mut self) {
+        #[cold]
+        fn clean(name: &mut Name) {
+            *name = Name::from_field(bytemuck::cast(*name));
+        }
+        if !self.name.is_clean() {
+            clean(&mut self.name);
+        }
     }
 }

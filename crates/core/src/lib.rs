@@ -40,6 +40,7 @@ pub mod identity;
 pub mod kernels;
 pub mod layout;
 pub mod lock;
+mod machine;
 pub mod mapping;
 mod name;
 pub mod nixl;

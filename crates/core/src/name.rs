@@ -61,13 +61,11 @@ impl Name {
         Self(field)
     }
 
-    /// Whether only zeroes follow its NUL. Two halves with no early exit make a few vector steps.
-    #[inline]
+    /// Whether only zeroes follow its NUL.
+    #[inline(always)]
     pub(crate) fn is_clean(&self) -> bool {
-        let resumes = |from: usize| {
-            (from..from + 16).fold(false, |any, at| any | (self.0[at] == 0) & (self.0[at + 1] != 0))
-        };
-        !(resumes(0) | resumes(15))
+        let zeroes = crate::machine::zero_bytes(&self.0);
+        zeroes | zeroes.wrapping_sub(1) == u32::MAX
     }
 
     /// The bytes before the NUL.

@@ -10,7 +10,7 @@ use crate::control::Control;
 use crate::extension::Extension;
 use crate::mapping::Mapping;
 use crate::stamp::Stamp;
-use crate::{Event, Layout, Mode};
+use crate::{Event, Layout, Mode, machine};
 
 /// The first two words of the header, which are all that NIXL's readers go by.
 #[derive(Debug, Default)]
@@ -39,49 +39,21 @@ impl Slot {
     #[inline(always)]
     pub fn fill(&self, event: &Event) {
         let words: [u64; 6] = bytemuck::cast(*event);
-        self.prefetch_ahead();
         // Made visible by `seal`.
-        self.store_first_four(&words);
+        machine::store_first_four(&self.words, &words);
         self.words[5].store(words[5], Ordering::Relaxed);
-    }
-
-    /// Two stores in place of four: the store buffer is what bounds a push.
-    #[cfg(all(target_arch = "x86_64", not(ringtap_loom)))]
-    #[inline(always)]
-    fn store_first_four(&self, words: &[u64; 6]) {
-        let [low, high, _]: [std::arch::x86_64::__m128i; 3] = bytemuck::cast(*words);
-        // SAFETY: it writes the first 32 bytes of this slot, as relaxed stores would. They need
-        // not be single-copy atomic: a reader keeps a copy only if no store can have raced with it.
-        unsafe {
-            std::arch::asm!(
-                "movups [{slot}], {low}",
-                "movups [{slot} + 16], {high}",
-                slot = in(reg) self.words.as_ptr(),
-                low = in(xmm_reg) low,
-                high = in(xmm_reg) high,
-                options(nostack, preserves_flags),
-            );
-        }
-    }
-
-    #[cfg(not(all(target_arch = "x86_64", not(ringtap_loom))))]
-    #[inline(always)]
-    fn store_first_four(&self, words: &[u64; 6]) {
-        (0..4).for_each(|index| self.words[index].store(words[index], Ordering::Relaxed));
     }
 
     /// Asks for the line that a writer will reach about twenty events from now.
     #[inline(always)]
-    fn prefetch_ahead(&self) {
-        #[cfg(all(target_arch = "x86_64", not(ringtap_loom)))]
-        // SAFETY: a prefetch touches no memory and never faults, wherever it points.
-        unsafe {
-            std::arch::asm!(
-                "prefetchw [{slot} + 1024]",
-                slot = in(reg) self.words.as_ptr(),
-                options(nostack, preserves_flags, readonly),
-            );
-        }
+    pub fn prefetch_for_writing(&self) {
+        machine::prefetch_for_writing(self.words.as_ptr().wrapping_byte_add(1024).cast());
+    }
+
+    /// Asks for this slot. The processor does not look ahead across a page.
+    #[inline(always)]
+    pub fn prefetch_for_reading(&self) {
+        machine::prefetch_for_reading(self.words.as_ptr().cast());
     }
 
     /// Stores the last word of `event`, with the stamp that says that the slot is complete.
@@ -130,6 +102,14 @@ impl SlotCopy {
     #[inline(always)]
     pub fn event(&self) -> Event {
         Event::from_slot(&self.0)
+    }
+
+    /// Appends each one's event. Cleaning names where they land spares a stalling detour by the stack.
+    #[inline]
+    pub fn append_events(slots: &[Self], events: &mut Vec<Event>) {
+        let start = events.len();
+        events.extend(slots.iter().map(|slot| Event::unpadded(&slot.0)));
+        events[start..].iter_mut().for_each(Event::clean_name);
     }
 }
 

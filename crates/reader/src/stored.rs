@@ -7,8 +7,8 @@ use crate::plain::StoredSlots;
 use crate::stamped::StampedCursor;
 use crate::{Batch, Cause, Error, Gap, Remark, Ring};
 
-/// Small enough to stay in the cache.
-const CHUNK: usize = 2048;
+/// Small enough to stay in the first-level cache.
+const CHUNK: usize = 256;
 
 /// Which of a ring's rows to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

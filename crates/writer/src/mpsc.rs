@@ -17,7 +17,7 @@ use ringtap_core::stamp::Stamp;
 use crate::file::{NewSection, RingFile};
 use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, env, protocol};
 
-/// A helper stops at the first batch that starts this far on, which bounds an emit's time.
+/// How far an emit helps with a backlog that it did not cause.
 const HELP_SLOTS: u64 = 64;
 /// The pauses after a lost race. Each change of writer moves three cache lines, so the winner is
 /// left to write a run of events; crossbeam's backoff starts too short for that.
@@ -118,7 +118,7 @@ impl MpscWriter {
     /// How many events could be written now without a drop, if no other thread wrote first.
     pub fn room(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| {
-            help(&shared.ring);
+            flush(&shared.ring);
             let claim = shared.load_claim();
             shared.refresh_limit(claim).saturating_sub(claim)
         })
@@ -166,11 +166,17 @@ impl Shared {
         if ring.control().published.load(Ordering::Acquire) == start {
             slot.seal(first, Stamp::first(start));
             step!(Committed);
-            publish(ring, start.wrapping_add(count));
+            let end = start.wrapping_add(count);
+            publish(ring, end);
+            // If this thread was held up, all that the others wrote meanwhile is waiting on it.
+            let behind = ring.control().claim.load(Ordering::Relaxed).wrapping_sub(end);
+            if behind != 0 {
+                help(ring, behind);
+            }
         } else {
             slot.seal(first, Stamp::left(start));
             step!(Committed);
-            help(ring);
+            help(ring, HELP_SLOTS);
         }
         Outcome::Written
     }
@@ -212,7 +218,7 @@ impl Shared {
                 lost_race = true;
             } else if !helped {
                 // Room may be waiting on slots that were left, and no later emit would get in.
-                help(&self.ring);
+                help(&self.ring, HELP_SLOTS);
                 helped = true;
             } else if self.load_claim() == start {
                 let control = self.ring.control();
@@ -255,20 +261,20 @@ fn publish(ring: &SharedRing, end: u64) {
     step!(Published);
 }
 
-/// Tries once to publish batches that were left, and gives how many slots it passed.
+/// Tries once to publish batches that were left, up to the first that starts `slots` on.
 #[inline(never)]
-fn help(ring: &SharedRing) -> u64 {
+fn help(ring: &SharedRing, slots: u64) {
     let published = &ring.control().published;
     let start = published.load(Ordering::Relaxed);
     if start & Control::BUSY != 0 || ring.slot(start).stamp() != Stamp::left(start) {
-        return 0;
+        return;
     }
     // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order.
     if published
         .compare_exchange(start, start | Control::BUSY, Ordering::Acquire, Ordering::Relaxed)
         .is_err()
     {
-        return 0;
+        return;
     }
     step!(TookBusyBit);
     let mut passed = 1;
@@ -276,22 +282,15 @@ fn help(ring: &SharedRing) -> u64 {
         let position = start + passed;
         let stamp = ring.slot(position).stamp();
         let same_batch = stamp == Stamp::continuation(position);
-        if !same_batch && (passed >= HELP_SLOTS || stamp != Stamp::left(position)) {
+        if !same_batch && (passed >= slots || stamp != Stamp::left(position)) {
             break;
         }
         passed += 1;
     }
     publish(ring, start + passed);
-    passed
 }
 
 /// Publishes what is committed, up to a lap of it: other threads may still be writing.
 pub(crate) fn flush(ring: &SharedRing) {
-    let mut remaining = ring.mask();
-    while remaining > 0 {
-        match help(ring) {
-            0 => break,
-            passed => remaining = remaining.saturating_sub(passed),
-        }
-    }
+    help(ring, ring.mask());
 }

@@ -21,7 +21,6 @@ use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol}
 pub struct SpscWriter {
     /// A ring with no room, if the writer is disabled. That spares each emit a check.
     ring: SharedRing,
-    next: u64,
     /// Events may end here or before with no look at the consumer, and nothing to evict.
     limit: u64,
     dropped: u64,
@@ -58,7 +57,7 @@ impl SpscWriter {
     /// A writer over a new ring that has no file, for models and tests.
     #[doc(hidden)]
     pub fn over(ring: SharedRing) -> Self {
-        Self { limit: ring.mask(), ring, next: 0, dropped: 0, file: None }
+        Self { limit: ring.mask(), ring, dropped: 0, file: None }
     }
 
     /// Writes one event.
@@ -81,7 +80,10 @@ impl SpscWriter {
     pub fn room(&self) -> u64 {
         match self.ring.mode() {
             Mode::Overwrite => self.ring.mask(),
-            _ => protocol::consumer_limit(&self.ring, self.next) - self.next,
+            _ => {
+                let next = self.next();
+                protocol::consumer_limit(&self.ring, next) - next
+            }
         }
     }
 
@@ -101,9 +103,15 @@ impl SpscWriter {
         self.file.as_ref().map(RingFile::path)
     }
 
+    /// Only this writer stores it. A private copy would cost each push one more store.
+    #[inline(always)]
+    fn next(&self) -> u64 {
+        self.ring.control().claim.load(Ordering::Relaxed)
+    }
+
     #[inline(always)]
     fn push(&mut self, first: &Event, later: &[Event]) -> Outcome {
-        let start = self.next;
+        let start = self.next();
         let end = start.wrapping_add(1 + later.len() as u64);
         if end > self.limit {
             if !self.is_enabled() {
@@ -111,15 +119,16 @@ impl SpscWriter {
             }
             if self.ring.mode() == Mode::Overwrite && (later.len() as u64) < self.ring.mask() {
                 protocol::evict_for(&self.ring, end);
-            } else if !self.find_room(end) {
+            } else if !self.find_room(start, end) {
                 return Outcome::Dropped;
             }
         }
-        self.next = end;
         let ring = &self.ring;
         // Release: pairs with a reader's acquire of `claim`, and shows the slots committed before.
         ring.control().claim.store(end, Ordering::Release);
-        protocol::write_uncommitted(ring, start, first, later).seal(first, Stamp::first(start));
+        let slot = protocol::write_uncommitted(ring, start, first, later);
+        slot.seal(first, Stamp::first(start));
+        slot.prefetch_for_writing();
         step!(Committed);
         protocol::store_write_pos(ring, end);
         Outcome::Written
@@ -127,18 +136,18 @@ impl SpscWriter {
 
     /// Moves the limit past `end`, or counts the events before it as dropped.
     #[cold]
-    fn find_room(&mut self, end: u64) -> bool {
-        let count = end.wrapping_sub(self.next);
+    fn find_room(&mut self, start: u64, end: u64) -> bool {
+        let count = end.wrapping_sub(start);
         let room = self.room();
         if count > room {
             self.dropped = self.dropped.wrapping_add(count);
             let control = self.ring.control();
-            control.dropped_at.store(self.next, Ordering::Relaxed);
+            control.dropped_at.store(start, Ordering::Relaxed);
             // Release: pairs with a reader's acquire of `dropped`, and shows `dropped_at`.
             control.dropped.store(self.dropped, Ordering::Release);
             return false;
         }
-        self.limit = self.next + room;
+        self.limit = start.saturating_add(room);
         true
     }
 }

@@ -5,19 +5,22 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use signal_hook::iterator::{Handle, Signals};
 
 /// Says whether the command has been asked to stop.
 #[derive(Clone)]
-pub struct Interrupt(Arc<AtomicBool>);
+pub struct Interrupt {
+    requested: Arc<AtomicBool>,
+    signals: Handle,
+}
 
 impl Interrupt {
     /// If the command has not ended `grace` after a signal, as when its output is blocked, the
     /// signal ends it.
     pub fn listen(grace: Duration) -> std::io::Result<Self> {
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
-        let interrupt = Self(Arc::default());
-        let flag = interrupt.0.clone();
+        let interrupt = Self { requested: Arc::default(), signals: signals.handle() };
+        let flag = interrupt.requested.clone();
         std::thread::Builder::new().name("signals".into()).spawn(move || {
             if let Some(signal) = signals.forever().next() {
                 // The flag guards no other data.
@@ -30,10 +33,10 @@ impl Interrupt {
     }
 
     pub fn also_at(&self, signal: i32) -> std::io::Result<()> {
-        signal_hook::flag::register(signal, self.0.clone()).map(drop)
+        self.signals.add_signal(signal)
     }
 
     pub fn is_requested(&self) -> bool {
-        self.0.load(Ordering::Relaxed)
+        self.requested.load(Ordering::Relaxed)
     }
 }

@@ -5,7 +5,7 @@ use std::collections::VecDeque;
 use ringtap_core::Mode;
 use ringtap_core::atomic::{Ordering, acquire};
 use ringtap_core::control::unmask_after;
-use ringtap_core::shared::SharedRing;
+use ringtap_core::shared::{SharedRing, SlotCopy};
 
 use super::{Commits, Progress, claim, copy_window, oldest, released};
 use crate::{Batch, Gap, Remark, Rows};
@@ -80,13 +80,11 @@ impl StampedCursor {
 
         let reached = self.drops.partition_point(|&(position, _)| position <= start);
         let next_gap = self.drops.get(reached).map_or(u64::MAX, |&(position, _)| position);
-        let complete = batch
-            .slots
-            .iter()
-            .zip(start..next_gap)
-            .take_while(|(slot, at)| slot.stamp().is_for(*at))
-            .count();
-        batch.events.extend(batch.slots[..complete].iter().map(|slot| slot.event()));
+        let before_gap = (next_gap - start).min(batch.slots.len() as u64) as usize;
+        let slots = batch.slots[..before_gap].iter().enumerate();
+        let complete =
+            slots.take_while(|(index, slot)| slot.stamp().is_for(start + *index as u64)).count();
+        SlotCopy::append_events(&batch.slots[..complete], &mut batch.events);
         batch.set_backlog(start, self.opened_at);
 
         let Progress { position, skipped, drops_reported } = self.progress;

@@ -12,6 +12,7 @@ pub(crate) use snapshot::snapshot;
 
 /// Slots copied between looks at `claim`. Each look takes that cache line from the writer.
 const STRIDE: u64 = 512;
+const PREFETCH_SLOTS: u64 = 96;
 
 /// The next position that the writer will hand out.
 fn claim(ring: &SharedRing) -> u64 {
@@ -77,18 +78,29 @@ fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut Vec<SlotCopy>
     loop {
         let claim = claim(ring);
         let start = from.max(oldest(ring, claim).saturating_add(lead).min(claim));
-        if copy_intact(ring, start, claim.min(start.saturating_add(max)), slots) {
+        if copy_intact(ring, start, claim.min(start.saturating_add(max)), claim, slots) {
             return start;
         }
         (lead, next_lead) = (next_lead, next_lead.saturating_mul(2) | 1);
     }
 }
 
-fn copy_intact(ring: &SharedRing, mut start: u64, end: u64, slots: &mut Vec<SlotCopy>) -> bool {
+fn copy_intact(
+    ring: &SharedRing,
+    mut start: u64,
+    end: u64,
+    claim: u64,
+    slots: &mut Vec<SlotCopy>,
+) -> bool {
     slots.clear();
     while start < end {
         let stop = end.min(start.saturating_add(STRIDE));
-        slots.extend((start..stop).map(|position| ring.slot(position).copy()));
+        // Only slots that the writer has finished with: others it would have to take back.
+        let ahead = (claim - stop).min(PREFETCH_SLOTS);
+        slots.extend((start..stop).map(|position| {
+            ring.slot(position + ahead).prefetch_for_reading();
+            ring.slot(position).copy()
+        }));
         // Acquire: pairs with the writer's release fence after it claims. If the copy saw any of
         // a later lap's stores, the load below sees that lap's claim.
         fence(Ordering::Acquire);

@@ -46,7 +46,7 @@ pub fn run(args: Args) -> Result<()> {
         rows.set_origin(&label(ring.path()), None);
         let mut newest = VecDeque::new();
         let which = if args.history || args.last.is_some() { Rows::History } else { Rows::Unread };
-        read_stored(ring, which, args.last.is_none(), |events| match args.last {
+        let remarks = read_stored(ring, which, args.last.is_none(), |events| match args.last {
             Some(count) => {
                 newest.extend(
                     events.iter().filter(|event| args.filter.allows(event.category, &event.name)),
@@ -56,18 +56,21 @@ pub fn run(args: Args) -> Result<()> {
             }
             None => print(&mut rows, events),
         })?;
-        print(&mut rows, newest.make_contiguous())
+        print(&mut rows, newest.make_contiguous())?;
+        rows.flush()?;
+        remarks.into_iter().for_each(notice);
+        Ok(())
     })?;
     rows.flush()
 }
 
-/// Hands a ring's stored events to `visit`, and then tells what is lost or in doubt.
+/// Hands a ring's stored events to `visit`, and gives what is lost or in doubt.
 pub fn read_stored(
     ring: &Ring,
     which: Rows,
     printing: bool,
     mut visit: impl FnMut(&[Event]) -> Result<()>,
-) -> Result<()> {
+) -> Result<Vec<Notice>> {
     let mut stored = ring.stored(which)?;
     let (mut progress, mut done) = (Progress::of_rows(ring.path(), stored.expected(), printing), 0);
     while let Some(events) = stored.next_events()? {
@@ -77,15 +80,15 @@ pub fn read_stored(
             progress.set(done);
         }
     }
-    drop(progress);
-    for remark in stored.remarks() {
-        notice(Notice::Remark(ring.path().into(), remark.clone()));
-    }
-    Ok(())
+    Ok(stored
+        .remarks()
+        .iter()
+        .map(|remark| Notice::Remark(ring.path().into(), remark.clone()))
+        .collect())
 }
 
 fn print(rows: &mut RowFormatter, events: &[Event]) -> Result<()> {
     let mut unlimited = u64::MAX;
     rows.events(events, &mut unlimited);
-    rows.flush()
+    rows.flush_if_large()
 }

@@ -1,6 +1,7 @@
 //! Data goes to standard output, and notices to standard error.
 
 pub(crate) mod cell;
+mod decimal;
 mod progress;
 mod rows;
 pub(crate) mod table;

@@ -6,13 +6,12 @@
 use std::io::{IsTerminal, stdout};
 use std::time::SystemTime;
 
-use foldhash::HashMap;
 use ringtap_core::text::printable;
 use ringtap_reader::{Event, Gap, Name};
 
-use super::cell;
+use super::{cell, decimal};
 use crate::filter::Filter;
-use crate::kind::Kind;
+use crate::kind::KindMap;
 
 /// Past this many kinds the cache starts again, so a hostile ring can't grow it.
 const MAX_KINDS: usize = 1 << 16;
@@ -47,7 +46,7 @@ pub struct RowFormatter {
     filter: Filter,
     on_terminal: bool,
     /// What precedes the value, or nothing for a kind that is filtered out.
-    prefixes: HashMap<Kind, Option<Prefix>>,
+    prefixes: KindMap<Option<Prefix>>,
     /// What follows it.
     suffix: Vec<u8>,
     buffer: Vec<u8>,
@@ -117,23 +116,25 @@ impl RowFormatter {
     /// Adds the rows that pass the filter until `allowance` is used up, and gives how many events
     /// it went through.
     pub fn events(&mut self, events: &[Event], allowance: &mut u64) -> usize {
-        for (index, event) in events.iter().enumerate() {
-            if *allowance == 0 {
-                return index;
-            }
-            let prefix = match self.prefixes.get(&Kind::of(event)) {
-                Some(prefix) => prefix,
-                None => {
-                    self.learn(event);
-                    &self.prefixes[&Kind::of(event)]
+        // As locals they stay in registers, where a store to the buffer might alias a field.
+        let (mut buffer, mut left, mut taken) = (std::mem::take(&mut self.buffer), *allowance, 0);
+        while let Some(event) = events.get(taken).filter(|_| left > 0) {
+            match self.prefixes.get_mut(event) {
+                Some(Some(prefix)) => {
+                    append_row(&mut buffer, self.format, prefix, event.value, &self.suffix);
+                    (left, taken) = (left - 1, taken + 1);
                 }
-            };
-            if let Some(prefix) = prefix {
-                append_row(&mut self.buffer, self.format, prefix, event.value, &self.suffix);
-                *allowance -= 1;
+                Some(None) => taken += 1,
+                None => self.learn(event),
             }
         }
-        events.len()
+        (self.buffer, *allowance) = (buffer, left);
+        taken
+    }
+
+    /// As [`flush`](Self::flush), once there is enough to be worth a system call.
+    pub fn flush_if_large(&mut self) -> anyhow::Result<()> {
+        if self.buffer.len() < 1 << 16 { Ok(()) } else { self.flush() }
     }
 
     /// Writes what has been added to standard output.
@@ -146,10 +147,10 @@ impl RowFormatter {
     #[cold]
     fn learn(&mut self, event: &Event) {
         if self.prefixes.len() == MAX_KINDS {
-            self.prefixes.clear();
+            self.prefixes = KindMap::default();
         }
         let prefix = self.filter.allows(event.category, &event.name).then(|| self.prefix(event));
-        self.prefixes.insert(Kind::of(event), prefix);
+        self.prefixes.get_or_insert(event, || prefix);
     }
 
     fn prefix(&self, event: &Event) -> Prefix {
@@ -192,12 +193,11 @@ fn append_row(buffer: &mut Vec<u8>, format: Format, prefix: &Prefix, value: u64,
     let end = buffer.len() + prefix.len;
     prefix.blocks.iter().for_each(|block| buffer.extend_from_slice(block));
     buffer.truncate(end);
-    let mut digits = itoa::Buffer::new();
-    let digits = digits.format(value).as_bytes();
     if format == Format::Table {
-        buffer.resize(end + VALUE_WIDTH.saturating_sub(digits.len()), b' ');
+        let digits = value.checked_ilog10().unwrap_or(0) as usize + 1;
+        buffer.resize(end + VALUE_WIDTH.saturating_sub(digits), b' ');
     }
-    buffer.extend_from_slice(digits);
+    decimal::append(buffer, value);
     match suffix {
         [only] => buffer.push(*only),
         _ => buffer.extend_from_slice(suffix),

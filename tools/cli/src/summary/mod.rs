@@ -10,7 +10,7 @@ use ringtap_reader::{
     Category, Event, Histogram, KernelEntry, KernelMetrics, KernelTable, Name, Status, name,
 };
 
-use crate::kind::Kind;
+use crate::kind::KindMap;
 use crate::output::units::Unit;
 
 /// Past this many kinds of event in one source, the rest are summed as `(other)`.
@@ -38,7 +38,7 @@ pub struct Summary {
     pub loss: Loss,
     pub kernels: Vec<KernelEntry>,
     pub all_kernels: KernelMetrics,
-    events: HashMap<Kind, EventSummary>,
+    events: KindMap<EventSummary>,
 }
 
 impl Summary {
@@ -49,7 +49,7 @@ impl Summary {
     pub fn add_rows(&mut self, events: &[Event]) {
         for event in events {
             if !self.loss.add_row(event) {
-                match self.events.get_mut(&Kind::of(event)) {
+                match self.events.get_mut(event) {
                     Some(known) => known.values.record(event.value),
                     None => self.values_of(event.category, event.name).record(event.value),
                 }
@@ -97,11 +97,11 @@ impl Summary {
 
     #[cold]
     fn values_of(&mut self, mut category: Category, mut name: Name) -> &mut Histogram {
-        let kind = |category, name| Kind::of(&Event::new(category, name, 0));
-        if self.events.len() >= MAX_KINDS && !self.events.contains_key(&kind(category, name)) {
+        let kind = |category, name| Event::new(category, name, 0);
+        if self.events.len() >= MAX_KINDS && self.events.get_mut(&kind(category, name)).is_none() {
             (category, name) = (Category::CUSTOM, name!("(other)"));
         }
         let new = || EventSummary { category, name, values: Histogram::new() };
-        &mut self.events.entry(kind(category, name)).or_insert_with(new).values
+        &mut self.events.get_or_insert(&kind(category, name), new).values
     }
 }

@@ -51,10 +51,11 @@ fn of_ring(ring: &Ring, source: String, rows: Rows) -> Result<Summary> {
     }
     summary.status = Some(status);
     summary.set_kernels(ring.kernels()?.unwrap_or_default());
-    read_stored(ring, rows, false, |events| {
+    let remarks = read_stored(ring, rows, false, |events| {
         summary.add_rows(events);
         Ok(())
     })?;
+    remarks.into_iter().for_each(notice);
     Ok(summary)
 }
 

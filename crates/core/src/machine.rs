@@ -1,0 +1,80 @@
+//! The few instructions that the compiler does not choose by itself, and their portable twins.
+#![allow(unsafe_code)]
+
+#[cfg(not(all(target_arch = "x86_64", not(ringtap_loom))))]
+pub(crate) use portable::*;
+#[cfg(all(target_arch = "x86_64", not(ringtap_loom)))]
+pub(crate) use x86_64::*;
+
+#[cfg(all(target_arch = "x86_64", not(ringtap_loom)))]
+mod x86_64 {
+    use std::arch::asm;
+    use std::arch::x86_64::{__m128i, _mm_cmpeq_epi8, _mm_movemask_epi8, _mm_setzero_si128};
+
+    use crate::atomic::AtomicU64;
+
+    /// Two stores in place of four: stores are what bounds a push.
+    #[inline(always)]
+    pub(crate) fn store_first_four(slot: &[AtomicU64; 6], words: &[u64; 6]) {
+        let [low, high, _]: [__m128i; 3] = bytemuck::cast(*words);
+        // SAFETY: it writes the first 32 bytes of `slot`, as relaxed stores would. They need not be
+        // atomic word by word: a reader keeps a copy only if no store can have raced with it.
+        unsafe {
+            asm!(
+                "movups [{slot}], {low}",
+                "movups [{slot} + 16], {high}",
+                slot = in(reg) slot.as_ptr(),
+                low = in(xmm_reg) low,
+                high = in(xmm_reg) high,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_for_writing(address: *const u8) {
+        // SAFETY: a prefetch changes no memory and never faults, wherever it points.
+        unsafe {
+            asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_for_reading(address: *const u8) {
+        // SAFETY: as in `prefetch_for_writing`.
+        unsafe {
+            asm!("prefetcht1 [{}]", in(reg) address, options(nostack, preserves_flags, readonly))
+        }
+    }
+
+    /// A bit for each byte that is zero.
+    #[inline(always)]
+    pub(crate) fn zero_bytes(bytes: &[u8; 32]) -> u32 {
+        // SAFETY: every x86-64 processor has SSE2, and these touch no memory.
+        let of =
+            |half| unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(half, _mm_setzero_si128())) as u32 };
+        let [low, high]: [__m128i; 2] = bytemuck::cast(*bytes);
+        of(low) | of(high) << 16
+    }
+}
+
+#[cfg(not(all(target_arch = "x86_64", not(ringtap_loom))))]
+mod portable {
+    use crate::atomic::{AtomicU64, Ordering};
+
+    #[inline(always)]
+    pub(crate) fn store_first_four(slot: &[AtomicU64; 6], words: &[u64; 6]) {
+        (0..4).for_each(|index| slot[index].store(words[index], Ordering::Relaxed));
+    }
+
+    #[inline(always)]
+    pub(crate) fn prefetch_for_writing(_: *const u8) {}
+
+    #[inline(always)]
+    pub(crate) fn prefetch_for_reading(_: *const u8) {}
+
+    #[inline(always)]
+    pub(crate) fn zero_bytes(bytes: &[u8; 32]) -> u32 {
+        (0..32).fold(0, |zeroes, at| zeroes | u32::from(bytes[at] == 0) << at)
+    }
+}

@@ -1,0 +1,78 @@
+//! Rings and programs for the benchmarks.
+
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
+
+use anyhow::{Result, ensure};
+use ringtap_reader::{Access, Batch, ReadOptions, Reader};
+use ringtap_writer::Options;
+
+/// Slots in every ring and queue.
+pub const CAPACITY: u64 = 65_536;
+
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        Ok(Self(tempfile::Builder::new().prefix("ringtap-bench-").tempdir_in("/dev/shm")?))
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn options(&self, name: &str) -> Options {
+        Options::new().path(self.path(name)).capacity(CAPACITY)
+    }
+}
+
+/// A real consumer, which empties a ring between samples.
+pub struct Drain(Reader, Batch);
+
+impl Drain {
+    pub fn of(ring: Option<&Path>) -> Result<Self> {
+        let ring = ring.expect("the writer has a ring");
+        Ok(Self(Reader::open(ring, &ReadOptions::new(), Access::Consume)?, Batch::new()))
+    }
+
+    /// Gives how many events there were.
+    pub fn all(&mut self) -> u64 {
+        let mut count = 0;
+        loop {
+            self.0.poll(512, &mut self.1).expect("read the ring");
+            self.0.commit(usize::MAX);
+            if self.1.is_empty() {
+                return count;
+            }
+            count += std::hint::black_box(self.1.events()).len() as u64;
+        }
+    }
+}
+
+/// A child that does not outlive the benchmark.
+pub struct Spawned(pub Child);
+
+impl Spawned {
+    /// Starts it on the second core.
+    pub fn beside_us(command: &mut Command) -> Result<Self> {
+        let child = Self(command.spawn()?);
+        crate::probe::pin(Some(rustix::process::Pid::from_child(&child.0)), 1);
+        Ok(child)
+    }
+}
+
+impl Drop for Spawned {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// Builds the real `ringtap` command, and gives its path.
+pub fn ringtap() -> Result<PathBuf> {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--quiet", "--release", "--target-dir", "target"]).current_dir(&root);
+    ensure!(cargo.status()?.success(), "can't build ringtap");
+    Ok(root.join("target/release/ringtap"))
+}
