@@ -46,6 +46,7 @@ mod name;
 pub mod nixl;
 pub mod remains;
 pub mod shared;
+pub mod spans;
 pub mod stamp;
 pub mod text;
 

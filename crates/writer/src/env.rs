@@ -18,6 +18,17 @@ const TEXT_VARIABLES: &[(&str, Apply)] = &[
     ("RINGTAP_LABELS", labels),
     ("RINGTAP_MAX_KERNELS", |options, text| Ok(options.max_kernels(number(text)?))),
     ("RINGTAP_KERNEL_ROWS", |options, text| Ok(options.kernel_rows(switch(text)?))),
+    ("RINGTAP_SERVICE", |options, text| Ok(options.tracing(|it| it.service = text.into()))),
+    ("RINGTAP_SAMPLE_RATIO", |options, text| {
+        let ratio = text.parse().map_err(|_| format!("{text:?} is not a number"))?;
+        Ok(options.tracing(|it| it.sample_ratio = ratio))
+    }),
+    ("RINGTAP_SPAN_LOG", |options, text| {
+        size(text).map(|bytes| options.tracing(|it| it.log_bytes = bytes))
+    }),
+    ("RINGTAP_MAX_OPEN_SPANS", |options, text| {
+        number(text).map(|count| options.tracing(|it| it.max_open_spans = count))
+    }),
 ];
 
 impl Options {
@@ -35,6 +46,10 @@ impl Options {
     /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
     /// | `RINGTAP_MAX_KERNELS` | [`max_kernels`](Self::max_kernels) | `1024` |
     /// | `RINGTAP_KERNEL_ROWS` | [`kernel_rows`](Self::kernel_rows) | `off` |
+    /// | `RINGTAP_SERVICE` | [`service`](crate::TraceOptions::service) | `decode` |
+    /// | `RINGTAP_SAMPLE_RATIO` | [`sample_ratio`](crate::TraceOptions::sample_ratio) | `0.01` |
+    /// | `RINGTAP_SPAN_LOG` | [`log_bytes`](crate::TraceOptions::log_bytes) | `4M` |
+    /// | `RINGTAP_MAX_OPEN_SPANS` | [`max_open_spans`](crate::TraceOptions::max_open_spans) | `8192` |
     pub fn from_env() -> Result<Self, Error> {
         from_lookup(|variable| std::env::var_os(variable))
     }
@@ -154,6 +169,8 @@ mod tests {
             ("RINGTAP_BUDGET", "99999999999T"),
             ("RINGTAP_LABELS", "rank"),
             ("RINGTAP_MAX_KERNELS", "20000"),
+            ("RINGTAP_SAMPLE_RATIO", "NaN"),
+            ("RINGTAP_SPAN_LOG", "4096"),
             ("RINGTAP_NAME", "a/b"),
         ] {
             let error = options(&[(variable, value)]).unwrap_err();

@@ -34,6 +34,7 @@ mod spsc;
 #[cfg(feature = "step-hooks")]
 #[doc(hidden)]
 pub mod steps;
+mod tracer;
 mod warning;
 
 pub use error::Error;
@@ -45,6 +46,14 @@ pub use ringtap_core::{
     Category, Event, Histogram, Mode, Name, NameError, TELEMETRY_VERSION, name,
 };
 pub use spsc::SpscWriter;
+pub use tracer::{Span, TraceOptions, Tracer};
+
+/// The values that tracing takes and gives.
+pub mod trace {
+    pub use ringtap_core::spans::{Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value};
+
+    pub use crate::tracer::TraceContext;
+}
 
 /// What became of an event or a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

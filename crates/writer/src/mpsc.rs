@@ -10,7 +10,6 @@ use std::sync::Arc;
 use crossbeam_utils::CachePadded;
 use ringtap_core::atomic::{AtomicU64, Ordering};
 use ringtap_core::control::Control;
-use ringtap_core::mapping::Region;
 use ringtap_core::shared::SharedRing;
 use ringtap_core::stamp::Stamp;
 
@@ -101,7 +100,7 @@ impl MpscWriter {
     /// Creates a ring for one hot thread, which then contends with no other. It has this ring's
     /// options, and its name followed by `.t1`, `.t2` and so on. A disabled writer gives another.
     pub fn for_this_thread(&self) -> Result<SpscWriter, Error> {
-        match self.0.as_ref().and_then(|shared| shared.file.as_ref()) {
+        match self.file() {
             Some(file) => SpscWriter::create(&file.options_for_a_thread()),
             None => Ok(SpscWriter::disabled()),
         }
@@ -137,11 +136,11 @@ impl MpscWriter {
 
     /// Where its ring was made.
     pub fn path(&self) -> Option<&Path> {
-        self.0.as_ref()?.file.as_ref().map(RingFile::path)
+        self.file().map(RingFile::path)
     }
 
-    pub(crate) fn section(&self, kind: u32) -> Option<Region> {
-        self.0.as_ref()?.file.as_ref()?.section(kind)
+    pub(crate) fn file(&self) -> Option<&RingFile> {
+        self.0.as_ref()?.file.as_ref()
     }
 }
 

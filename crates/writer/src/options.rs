@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use ringtap_core::directory::is_unfinished;
 use ringtap_core::header::MAX_CAPACITY;
 
-use crate::{Error, Mode};
+use crate::{Error, Mode, TraceOptions};
 
 /// A file name holds 255 bytes, and a restart may add `.first`.
 const MAX_NAME_LEN: usize = 249;
@@ -34,6 +34,7 @@ pub struct Options {
     pub(crate) labels: Vec<(String, String)>,
     pub(crate) max_kernels: u32,
     pub(crate) kernel_rows: bool,
+    pub(crate) tracing: TraceOptions,
 }
 
 impl Default for Options {
@@ -49,6 +50,7 @@ impl Default for Options {
             labels: Vec::new(),
             max_kernels: 128,
             kernel_rows: true,
+            tracing: TraceOptions::default(),
         }
     }
 }
@@ -128,6 +130,12 @@ impl Options {
         Self { kernel_rows, ..self }
     }
 
+    /// Changes the service, the sampling or the limits of a [`Tracer`](crate::Tracer).
+    pub fn tracing(mut self, change: impl FnOnce(&mut TraceOptions)) -> Self {
+        change(&mut self.tracing);
+        self
+    }
+
     /// Checks every value, as creating a writer does.
     pub fn validate(&self) -> Result<(), Error> {
         let Self { capacity, permissions, .. } = *self;
@@ -146,6 +154,7 @@ impl Options {
             let problem = format!("{} is past the limit of {MAX_KERNELS}", self.max_kernels);
             return Err(Error::setting("max_kernels", problem));
         }
+        self.tracing.validate()?;
         self.validate_name()?;
         self.validate_labels()
     }

@@ -117,6 +117,10 @@ impl RingFile {
         Region::new(self.mapping.clone(), section.offset, section.len)
     }
 
+    pub(crate) fn identity(&self) -> &Identity {
+        &self.extension.identity
+    }
+
     pub(crate) fn options_for_a_thread(&self) -> Options {
         let mut name = self.options.name.clone().unwrap_or_default();
         // The count guards no other data.
@@ -184,7 +188,7 @@ fn initialize(
     Ok((mapping, ring))
 }
 
-fn random() -> u64 {
+pub(crate) fn random() -> u64 {
     // A forked child inherits the hasher's keys, so the process id and the time go in too.
     RandomState::new().hash_one((std::process::id(), SystemTime::now()))
 }

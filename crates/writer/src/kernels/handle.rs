@@ -51,6 +51,18 @@ impl Kernel {
     pub fn record_message(&self, bytes: u64) {
         self.0.as_ref().inspect(|recorder| recorder.message(bytes));
     }
+
+    pub(crate) fn id(&self) -> &str {
+        self.0.as_ref().map_or("", |recorder| &recorder.id)
+    }
+
+    pub(crate) fn record_with_memory(&self, duration: Duration, memory_bytes: u64) {
+        self.record(duration, true);
+        if memory_bytes > 0 {
+            self.record_allocation(memory_bytes);
+            self.record_deallocation(memory_bytes);
+        }
+    }
 }
 
 /// An execution in flight. Dropping it, on any thread, records it.
@@ -92,6 +104,7 @@ impl Drop for Execution<'_> {
 
 #[derive(Debug)]
 pub(super) struct Recorder {
+    id: Box<str>,
     writer: MpscWriter,
     section: Region,
     index: usize,
@@ -102,12 +115,13 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn new(
+        id: &str,
         writer: MpscWriter,
         section: Region,
         index: usize,
         rows: Option<RowNames>,
     ) -> Self {
-        Self { writer, section, index, rows, open: Mutex::default() }
+        Self { id: id.into(), writer, section, index, rows, open: Mutex::default() }
     }
 
     #[inline(always)]

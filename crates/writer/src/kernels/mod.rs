@@ -101,7 +101,7 @@ impl Kernels {
         let table = NewSection { kind: Section::KERNELS, len, start };
         let writer =
             MpscWriter::with_sections(options, &Vec::from_iter([table].into_iter().chain(other)))?;
-        Ok(Self(writer.section(Section::KERNELS).map(|section| {
+        Ok(Self(writer.file().and_then(|file| file.section(Section::KERNELS)).map(|section| {
             clock::prepare();
             Arc::new(Shared {
                 writer,
@@ -182,7 +182,7 @@ impl Shared {
         table[TableWord::Used].store(index as u64 + 1, Ordering::Release);
         let rows = RowNames::new(&stem).filter(|_| self.emits_rows);
         let recorder =
-            Arc::new(Recorder::new(self.writer.clone(), self.section.clone(), index, rows));
+            Arc::new(Recorder::new(admitted, self.writer.clone(), self.section.clone(), index, rows));
         known.by_id.insert(admitted.into(), recorder.clone());
         Some(recorder)
     }

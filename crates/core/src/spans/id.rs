@@ -1,0 +1,133 @@
+//! Ids, as W3C Trace Context has them.
+
+use std::fmt;
+
+use crate::text::stable_hash;
+
+/// Names a trace. It prints as 32 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub struct TraceId(pub u128);
+
+/// Names a span within its trace. It prints as 16 hex digits.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+pub struct SpanId(pub u64);
+
+/// Exactly `digits` hex digits that are not all zeroes.
+fn hex(text: &str, digits: usize) -> Option<u128> {
+    let is_hex = text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    u128::from_str_radix(text, 16).ok().filter(|&number| is_hex && number != 0)
+}
+
+impl TraceId {
+    /// From 32 hex digits that are not all zeroes.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        hex(text, 32).map(Self)
+    }
+
+    /// The trace of every process that has this correlation id.
+    ///
+    /// A UUID, 32 hex digits, or those followed by `-` and a span's id, stand for themselves. Any
+    /// other text gives its 128-bit FNV-1a hash.
+    pub fn of_correlation(correlation_id: &str) -> Self {
+        let parts: Vec<_> = correlation_id.splitn(6, '-').collect();
+        let spelled = match parts[..] {
+            [trace] => Self::from_hex(trace),
+            [trace, span] => SpanId::from_hex(span).and(Self::from_hex(trace)),
+            _ if parts.iter().map(|part| part.len()).eq([8, 4, 4, 4, 12]) => Self::from_hex(&parts.concat()),
+            _ => None,
+        };
+        spelled.unwrap_or_else(|| Self(stable_hash(correlation_id.as_bytes()).max(1)))
+    }
+}
+
+impl SpanId {
+    /// From 16 hex digits that are not all zeroes.
+    pub fn from_hex(text: &str) -> Option<Self> {
+        hex(text, 16).map(|number| Self(number as u64))
+    }
+}
+
+macro_rules! print_as_hex {
+    ($($format:ident for $id:ty: $digits:literal),*) => {$(
+        impl fmt::$format for $id {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{:01$x}", self.0, $digits)
+            }
+        }
+    )*};
+}
+
+print_as_hex!(Display for TraceId: 32, Debug for TraceId: 32, Display for SpanId: 16, Debug for SpanId: 16);
+
+/// What a child needs of its parent, in this process or another.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct SpanContext {
+    /// Its trace.
+    pub trace_id: TraceId,
+    /// The span.
+    pub span_id: SpanId,
+    /// Whether its trace is being recorded.
+    pub sampled: bool,
+}
+
+impl SpanContext {
+    /// Reads a W3C `traceparent` header. An invalid one gives nothing, and so starts a new trace.
+    pub fn from_traceparent(header: &str) -> Option<Self> {
+        let (known, rest) = header.trim_matches([' ', '\t']).split_at_checked(55)?;
+        let [version, trace, span, flags] = known.split('-').collect::<Vec<_>>()[..] else { return None };
+        let is_lower_hex = known.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+        // A later version may add fields.
+        let ends_well = rest.is_empty() || (version != "00" && rest.starts_with('-'));
+        (is_lower_hex && ends_well && version.len() == 2 && version != "ff").then_some(Self {
+            trace_id: TraceId::from_hex(trace)?,
+            span_id: SpanId::from_hex(span)?,
+            sampled: u8::from_str_radix(flags, 16).ok()? & 1 == 1,
+        })
+    }
+
+    /// Its W3C `traceparent` header.
+    pub fn traceparent(&self) -> String {
+        format!("00-{}-{}-{:02x}", self.trace_id, self.span_id, u8::from(self.sampled))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TRACE: &str = "0123456789abcdef0123456789abcdef";
+
+    #[test]
+    fn a_traceparent_round_trips_and_each_fault_is_refused() {
+        let good = format!("00-{TRACE}-00000000000000a1-01");
+        let parse = |header: &str| SpanContext::from_traceparent(header).map(|it| it.traceparent());
+        assert_eq!(parse(&format!(" {good}\t")), Some(good.clone()));
+        assert_eq!(parse(&format!("cc-{TRACE}-00000000000000a1-03-more")), Some(good.clone()));
+        assert!(!SpanContext::from_traceparent(&format!("{}2", &good[..54])).unwrap().sampled);
+        for bad in [
+            String::new(),
+            good.to_uppercase(),
+            good.replacen("00", "ff", 1),
+            good.replace(TRACE, &"0".repeat(32)),
+            good.replace("a1", "00"),
+            good.replace("a1", "é"),
+            good.replace("-0000", "-+000"),
+            format!("{good}-more"),
+            format!("cc{}0", &good[2..]),
+            good[..54].into(),
+        ] {
+            assert_eq!(parse(&bad), None, "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_correlation_id_gives_the_documented_trace() {
+        let of = |text: &str| TraceId::of_correlation(text).to_string();
+        for spelled in [TRACE, "01234567-89AB-cdef-0123-456789abcdef", &format!("{TRACE}-00000000000000a1")] {
+            assert_eq!(of(spelled), TRACE);
+        }
+        // The published FNV-1a test value.
+        assert_eq!(of("a"), "d228cb696f1a8caf78912b704e4a8964");
+        assert_ne!(of(&format!("{TRACE}-1")), TRACE);
+    }
+}

@@ -1,0 +1,245 @@
+//! The spans section: a table of the spans that are open, and a log of the newest finished ones.
+//!
+//! ```text
+//! header, 96 words     Word, then the service's name from word 64
+//! open slots, each of  1 word       0 free, 1 claimed, else a check above the record's length
+//!                      31 words     as much of the span's record as fits
+//! log, a ring of       1 word       the entry's position above its record's length
+//!                      1 word       a check
+//!                      n words      a record
+//! ```
+//!
+//! Nothing here waits or locks. A record that is half written, or that a later lap has touched,
+//! fails its check, and a reader finds the next entry by looking for its position.
+
+mod id;
+mod model;
+pub mod record;
+mod stored;
+
+use std::ops::Index;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, fence};
+
+pub use id::{SpanContext, SpanId, TraceId};
+pub use model::{
+    Attribute, Cuts, KernelPerformance, Resource, SpanEvent, SpanKind, SpanRecord, SpanStatus,
+    Trace, TraceStore, Value, keys,
+};
+pub use stored::{LogCursor, StoredSpans};
+
+use crate::clock::Epoch;
+use crate::extension::BadExtension;
+use crate::mapping::WORD;
+
+/// The most bytes in a service's name.
+pub const MAX_SERVICE_LEN: usize = 255;
+/// The most words in a record.
+pub const MAX_RECORD_WORDS: usize = 4094;
+
+const HEADER_WORDS: usize = 96;
+const SERVICE: usize = 64;
+const SLOT_WORDS: usize = 32;
+const ENTRY_HEAD_WORDS: u64 = 2;
+const LENGTH_BITS: u32 = 16;
+const CLAIMED: u64 = 1;
+
+/// A word of the section's header. The consumer stores the last two, and the writer the rest.
+#[allow(missing_docs)]
+#[derive(Debug, Clone, Copy)]
+pub enum Word {
+    OpenSlots = 0,
+    /// The bytes from one open slot to the next.
+    SlotStride = 1,
+    /// A power of two.
+    LogWords = 2,
+    /// With `EpochOffsetNs`, the writer's [`Epoch`].
+    EpochDomain = 3,
+    EpochOffsetNs = 4,
+    /// The next word of the log to hand out. It never wraps.
+    Claim = 16,
+    /// The entries claimed so far. It moves after `Claim`.
+    Finished = 17,
+    /// The counts of [`Cuts`].
+    CutAttributes = 32,
+    CutEvents = 33,
+    CutTexts = 34,
+    CutSpans = 35,
+    CutTraces = 36,
+    Unlisted = 37,
+    /// The next word of the log to forward.
+    Forwarded = 48,
+    /// The entries before it, whether they were forwarded or lost.
+    Accounted = 49,
+}
+
+/// The length and the first bytes of a new section.
+pub fn plan(open_slots: u64, log_bytes: u64, epoch: Epoch, service: &str) -> (u64, Vec<u8>) {
+    let stride = SLOT_WORDS as u64 * WORD;
+    let header = [open_slots, stride, log_bytes / WORD, epoch.domain, epoch.offset_ns];
+    let mut start = bytemuck::bytes_of(&header).to_vec();
+    start.resize(SERVICE * WORD as usize, 0);
+    start.extend(service.bytes().take(MAX_SERVICE_LEN));
+    (HEADER_WORDS as u64 * WORD + open_slots * stride + log_bytes, start)
+}
+
+/// The sizes of a section's parts. They are a private copy, checked once.
+#[derive(Debug, Clone, Copy)]
+pub struct Shape {
+    slot_words: usize,
+    open_words: usize,
+    log_words: usize,
+}
+
+impl Shape {
+    /// Reads it from a section's header.
+    pub fn of(words: &[AtomicU64]) -> Result<Self, BadExtension> {
+        let load = |word: Word| words.get(word as usize).map_or(0, |word| word.load(Relaxed) as usize);
+        let [slots, stride, log_words] = [Word::OpenSlots, Word::SlotStride, Word::LogWords].map(load);
+        let slot_words = stride / WORD as usize;
+        let shape = Self { slot_words, open_words: slots.saturating_mul(slot_words), log_words };
+        let is_sound = slot_words >= SLOT_WORDS && log_words.is_power_of_two() && shape.view(words).is_some();
+        is_sound.then_some(shape).ok_or_else(|| {
+            BadExtension::Damaged(format!(
+                "the span section has no room for {slots} slots of {stride} bytes and a log of {log_words} words"
+            ))
+        })
+    }
+
+    /// The parts of the section that it was read from.
+    #[inline(always)]
+    pub fn view<'a>(&self, words: &'a [AtomicU64]) -> Option<Spans<'a>> {
+        let (header, rest) = words.split_first_chunk()?;
+        let (open, rest) = rest.split_at_checked(self.open_words)?;
+        Some(Spans { header, open, slot_words: self.slot_words, log: rest.get(..self.log_words)? })
+    }
+}
+
+/// The section's words.
+#[derive(Debug, Clone, Copy)]
+pub struct Spans<'a> {
+    header: &'a [AtomicU64; HEADER_WORDS],
+    open: &'a [AtomicU64],
+    slot_words: usize,
+    log: &'a [AtomicU64],
+}
+
+impl Index<Word> for Spans<'_> {
+    type Output = AtomicU64;
+
+    #[inline(always)]
+    fn index(&self, word: Word) -> &AtomicU64 {
+        &self.header[word as usize]
+    }
+}
+
+/// Fletcher's two sums, mixed. It guards against races and crashes, and not against a forger.
+#[inline(always)]
+fn check(seed: u64, record: &[u64]) -> u64 {
+    let sums = |(sum, weighted): (u64, u64), word: &u64| {
+        let sum = sum.wrapping_add(*word);
+        (sum, weighted.wrapping_add(sum))
+    };
+    let (sum, weighted) = record.iter().fold((seed, record.len() as u64), sums);
+    let mix = |word: u64| {
+        let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
+        product as u64 ^ (product >> 64) as u64
+    };
+    mix(mix(sum) ^ weighted)
+}
+
+#[inline(always)]
+fn slot_head(record: &[u64]) -> u64 {
+    check(0, record) << LENGTH_BITS | record.len() as u64
+}
+
+#[inline(always)]
+fn entry_head(position: u64, len: usize) -> u64 {
+    position << LENGTH_BITS | len as u64
+}
+
+impl<'a> Spans<'a> {
+    #[inline(always)]
+    fn slot(&self, index: usize) -> Option<&'a [AtomicU64; SLOT_WORDS]> {
+        self.open.get(index.checked_mul(self.slot_words)?..)?.first_chunk()
+    }
+
+    #[inline(always)]
+    fn log_word(&self, position: u64) -> &'a AtomicU64 {
+        &self.log[position as usize & (self.log.len() - 1)]
+    }
+
+    /// Takes a free slot if there is one, trying `hint` first.
+    #[inline]
+    pub fn claim_slot(&self, hint: usize) -> Option<usize> {
+        // Acquire: pairs with the release in `free_slot`, so the last owner's stores come first.
+        let is_ours = |[head, ..]: &[AtomicU64; SLOT_WORDS]| {
+            head.load(Relaxed) == 0 && head.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok()
+        };
+        if self.slot(hint).is_some_and(is_ours) {
+            return Some(hint);
+        }
+        let slots = self.open.len() / self.slot_words;
+        let start = hint.checked_rem(slots)?;
+        (start..slots).chain(0..start).find(|&index| self.slot(index).is_some_and(is_ours))
+    }
+
+    /// Shows a record in a claimed slot. One that has only grown is never torn meanwhile.
+    #[inline]
+    pub fn show_open(&self, index: usize, record: &[u64]) {
+        let Some([head, body @ ..]) = self.slot(index) else { return };
+        let record = &record[..record.len().min(body.len())];
+        body.iter().zip(record).for_each(|(word, value)| word.store(*value, Relaxed));
+        // Release: pairs with the acquire in `read_open`, and shows the record.
+        head.store(slot_head(record), Release);
+    }
+
+    /// Gives a slot back, once its span is in the log.
+    #[inline]
+    pub fn free_slot(&self, index: usize) {
+        if let Some([head, ..]) = self.slot(index) {
+            // Release: pairs with the acquires in `claim_slot` and `read_open`, and shows the entry.
+            head.store(0, Release);
+        }
+    }
+
+    /// Adds a finished span's record, of at most [`MAX_RECORD_WORDS`], over the oldest.
+    #[inline]
+    pub fn append(&self, record: &[u64]) {
+        let position = self[Word::Claim].fetch_add(ENTRY_HEAD_WORDS + record.len() as u64, Relaxed);
+        // Release: pairs with a reader's acquire of `Finished`, and shows the claim.
+        self[Word::Finished].fetch_add(1, Release);
+        for (index, word) in record.iter().enumerate() {
+            self.log_word(position.wrapping_add(ENTRY_HEAD_WORDS + index as u64)).store(*word, Relaxed);
+        }
+        self.log_word(position.wrapping_add(1)).store(check(position, record), Relaxed);
+        // Release: pairs with the acquire in `read_entry`, and shows the rest.
+        self.log_word(position).store(entry_head(position, record.len()), Release);
+    }
+
+    /// Copies the record in a slot, and tells whether there was a whole one.
+    fn read_open(&self, index: usize, record: &mut Vec<u64>) -> bool {
+        let Some([head, body @ ..]) = self.slot(index) else { return false };
+        let head = head.load(Relaxed);
+        // Acquire: pairs with the releases in `show_open` and `free_slot`.
+        fence(Acquire);
+        record.clear();
+        record.extend(body.iter().take(head as u16 as usize).map(|word| word.load(Relaxed)));
+        head > CLAIMED && head == slot_head(record)
+    }
+
+    /// Copies the record of the entry at `position`, and tells whether there was a whole one.
+    fn read_entry(&self, position: u64, record: &mut Vec<u64>) -> bool {
+        let head = self.log_word(position).load(Relaxed);
+        // Acquire: pairs with the release in `append`.
+        fence(Acquire);
+        let len = head as u16 as usize;
+        if head != entry_head(position, len) || !(record::FIXED_WORDS..=MAX_RECORD_WORDS).contains(&len) {
+            return false;
+        }
+        let word = |offset: u64| self.log_word(position.wrapping_add(offset)).load(Relaxed);
+        record.clear();
+        record.extend((ENTRY_HEAD_WORDS..).take(len).map(word));
+        word(1) == check(position, record)
+    }
+}

@@ -1,0 +1,300 @@
+//! Spans as values: what a record decodes to, and what analysis and export take.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::{SpanId, TraceId};
+use crate::identity::Identity;
+
+/// The names of the event that a kernel's execution makes, and of its attributes.
+#[allow(missing_docs)]
+pub mod keys {
+    pub const KERNEL_EXECUTION: &str = "kernel_execution";
+    pub const KERNEL_ID: &str = "kernel.id";
+    pub const DURATION_NS: &str = "kernel.duration_ns";
+    pub const MEMORY_BYTES: &str = "kernel.memory_bytes";
+    pub const OPERATIONS_PER_SECOND: &str = "kernel.operations_per_second";
+    pub const OCCUPANCY: &str = "kernel.occupancy";
+    pub const CACHE_HIT_RATE: &str = "kernel.cache_hit_rate";
+    pub const INSTRUCTION_THROUGHPUT: &str = "kernel.instruction_throughput";
+    pub const MEMORY_BANDWIDTH: &str = "kernel.memory_bandwidth";
+}
+
+/// What a profiler knows of one execution. Leave out what it doesn't.
+#[derive(Debug, Clone, Copy, PartialEq, Default)]
+pub struct KernelPerformance {
+    /// Such as floating-point operations.
+    pub operations_per_second: Option<f64>,
+    /// From 0 to 1.
+    pub occupancy: Option<f64>,
+    /// From 0 to 1.
+    pub cache_hit_rate: Option<f64>,
+    /// Instructions a second.
+    pub instruction_throughput: Option<f64>,
+    /// Bytes a second.
+    pub memory_bandwidth: Option<f64>,
+}
+
+/// An attribute's value.
+#[allow(missing_docs)]
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub enum Value<'a> {
+    Text(Cow<'a, str>),
+    Integer(i64),
+    Float(f64),
+    Bool(bool),
+}
+
+/// A key and its value, as a caller gives them.
+pub type Attribute<'a> = (&'a str, Value<'a>);
+
+macro_rules! value_from {
+    ($($type:ty => $variant:ident),*) => {$(
+        impl<'a> From<$type> for Value<'a> {
+            fn from(value: $type) -> Self {
+                Self::$variant(value.into())
+            }
+        }
+    )*};
+}
+
+value_from!(&'a str => Text, String => Text, i64 => Integer, i32 => Integer, u32 => Integer, f64 => Float, bool => Bool);
+
+/// One that is too large for an integer becomes its digits.
+impl From<u64> for Value<'_> {
+    fn from(value: u64) -> Self {
+        i64::try_from(value).map_or_else(|_| value.to_string().into(), Self::Integer)
+    }
+}
+
+impl fmt::Display for Value<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Text(text) => text.fmt(f),
+            Self::Integer(integer) => integer.fmt(f),
+            Self::Float(float) => fmt::Debug::fmt(float, f),
+            Self::Bool(bool) => bool.fmt(f),
+        }
+    }
+}
+
+macro_rules! named_enum {
+    ($(#[$doc:meta])* $name:ident { $($(#[$about:meta])* $variant:ident = $number:literal $text:literal,)* }) => {
+        $(#[$doc])*
+        #[allow(missing_docs)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+        #[non_exhaustive]
+        pub enum $name { $($(#[$about])* $variant = $number,)* }
+
+        impl $name {
+            /// The word that stands for it in text.
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+
+            /// The one that [`name`](Self::name) gives this word for.
+            pub fn from_name(name: &str) -> Option<Self> {
+                match name { $($text => Some(Self::$variant),)* _ => None }
+            }
+
+            /// The one that a file stores as `number`.
+            pub fn from_number(number: u64) -> Option<Self> {
+                match number { $($number => Some(Self::$variant),)* _ => None }
+            }
+        }
+    };
+}
+
+named_enum! {
+    /// A span's part in an exchange.
+    SpanKind {
+        #[default]
+        Internal = 0 "internal",
+        Server = 1 "server",
+        Client = 2 "client",
+        Producer = 3 "producer",
+        Consumer = 4 "consumer",
+    }
+}
+
+named_enum! {
+    /// How a span, or a trace by its root, ended.
+    SpanStatus {
+        #[default]
+        Ok = 0 "ok",
+        Error = 1 "error",
+        Timeout = 2 "timeout",
+        Cancelled = 3 "cancelled",
+        PartialFailure = 4 "partial_failure",
+        /// It was still open when its trace or its tracer was finished.
+        Unfinished = 5 "unfinished",
+        /// It had not ended when its file was read: it is running, or its process died.
+        Open = 6 "open",
+    }
+}
+
+impl SpanStatus {
+    /// Whether other systems should show it as an error.
+    pub fn is_failure(self) -> bool {
+        matches!(self, Self::Error | Self::Timeout | Self::PartialFailure)
+    }
+}
+
+/// The process that spans come from.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+pub struct Resource {
+    /// Its `service.name`.
+    pub service: String,
+    /// Its host, process id and labels.
+    pub attributes: Vec<(String, Value<'static>)>,
+}
+
+impl Resource {
+    /// Describes the writer of a ring.
+    pub fn of(service: &str, identity: &Identity) -> Self {
+        let mut attributes = vec![
+            ("host.name".to_owned(), identity.host.clone().into()),
+            ("process.pid".to_owned(), identity.pid.into()),
+        ];
+        for (key, value) in identity.labels.iter().filter(|(key, _)| key != "service.name") {
+            attributes.retain(|(other, _)| other != key);
+            attributes.push((key.clone(), value.clone().into()));
+        }
+        let service = if service.is_empty() { &identity.program } else { service };
+        Self { service: service.into(), attributes }
+    }
+}
+
+/// Something that happened at one moment of a span.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct SpanEvent {
+    pub name: String,
+    pub unix_ns: u64,
+    pub attributes: Vec<(String, Value<'static>)>,
+}
+
+/// One span. Text that it lacks is empty.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct SpanRecord {
+    pub trace_id: TraceId,
+    pub span_id: SpanId,
+    pub parent_id: Option<SpanId>,
+    pub name: String,
+    pub device_id: String,
+    /// Only on the span that began a process's part of the trace.
+    pub correlation_id: String,
+    pub kind: SpanKind,
+    pub start_unix_ns: u64,
+    /// Of an open span: now, or the last sign of life in its file.
+    pub end_unix_ns: u64,
+    pub status: SpanStatus,
+    pub message: String,
+    pub attributes: Vec<(String, Value<'static>)>,
+    pub events: Vec<SpanEvent>,
+    /// How many attributes a limit cut.
+    pub dropped_attributes: u32,
+    /// How many events a limit cut.
+    pub dropped_events: u32,
+    pub resource: Arc<Resource>,
+}
+
+impl SpanRecord {
+    /// Zero if it ends before it starts.
+    pub fn duration_ns(&self) -> u64 {
+        self.end_unix_ns.saturating_sub(self.start_unix_ns)
+    }
+
+    /// Moves it in time, as an [`Alignment`](crate::clock::Alignment) says.
+    pub fn shift(&mut self, ns: i64) {
+        let events = self.events.iter_mut().map(|event| &mut event.unix_ns);
+        for time in events.chain([&mut self.start_unix_ns, &mut self.end_unix_ns]) {
+            *time = time.saturating_add_signed(ns);
+        }
+    }
+}
+
+/// The spans that share a trace id.
+#[derive(Debug, Clone, PartialEq, Default)]
+#[non_exhaustive]
+pub struct Trace {
+    /// Its id.
+    pub trace_id: TraceId,
+    /// By their start.
+    pub spans: Vec<SpanRecord>,
+}
+
+impl Trace {
+    /// Puts `spans` in order.
+    pub fn new(trace_id: TraceId, mut spans: Vec<SpanRecord>) -> Self {
+        spans.sort_by_key(|span| (span.start_unix_ns, std::cmp::Reverse(span.end_unix_ns), span.span_id));
+        Self { trace_id, spans }
+    }
+
+    /// Joins spans from anywhere into their traces, oldest first.
+    pub fn group(spans: impl IntoIterator<Item = SpanRecord>) -> Vec<Self> {
+        let mut by_id = HashMap::<_, Vec<_>>::new();
+        spans.into_iter().for_each(|span| by_id.entry(span.trace_id).or_default().push(span));
+        let mut traces: Vec<_> = by_id.into_iter().map(|(id, spans)| Self::new(id, spans)).collect();
+        traces.sort_by_cached_key(|trace| (trace.bounds().0, trace.trace_id));
+        traces
+    }
+
+    /// Its earliest start and its latest end.
+    pub fn bounds(&self) -> (u64, u64) {
+        let start = self.spans.iter().map(|span| span.start_unix_ns).min().unwrap_or(0);
+        (start, self.spans.iter().map(|span| span.end_unix_ns).fold(start, u64::max))
+    }
+
+    /// The first that any of its spans has.
+    pub fn correlation_id(&self) -> Option<&str> {
+        self.spans.iter().map(|span| &*span.correlation_id).find(|id| !id.is_empty())
+    }
+}
+
+/// Whatever keeps completed traces. `ringtap-trace` and `ringtap-export` add their methods to it.
+pub trait TraceStore {
+    /// Those that it still has, oldest first: all, or the ones with these correlation ids.
+    fn recent_traces(&self, correlation_ids: Option<&[&str]>) -> Vec<Arc<Trace>>;
+}
+
+/// What a tracer's limits have cut.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Cuts {
+    /// Attributes that were left out.
+    pub attributes: u64,
+    /// Events that were left out.
+    pub events: u64,
+    /// Names and values that were shortened.
+    pub texts: u64,
+    /// Spans that were not recorded.
+    pub spans: u64,
+    /// Live traces that were ended early, to make room.
+    pub traces: u64,
+    /// Spans that the file did not show while they were open.
+    pub unlisted: u64,
+}
+
+impl Cuts {
+    /// Each count by its name.
+    pub fn counts(&self) -> [(&'static str, u64); 6] {
+        let Self { attributes, events, texts, spans, traces, unlisted } = *self;
+        [("attributes", attributes), ("events", events), ("texts", texts), ("spans", spans), ("traces", traces), ("unlisted", unlisted)]
+    }
+}
+
+/// Such as `attributes 3, spans 1`.
+impl fmt::Display for Cuts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cut = self.counts().into_iter().filter(|(_, count)| *count > 0);
+        f.write_str(&Vec::from_iter(cut.map(|(name, count)| format!("{name} {count}"))).join(", "))
+    }
+}

@@ -1,0 +1,138 @@
+//! One span as words.
+//!
+//! ```text
+//! 0, 1   trace id, high and low      4, 5   start and end, in Unix nanoseconds
+//! 2      span id                     6      kind, status << 8, attributes cut << 16, events cut << 32
+//! 3      parent's id, or 0
+//! then fields: a word with the Tag and the length in bytes << 32, and the bytes, padded to words
+//! ```
+//!
+//! A key or an event's name is followed by its value or its time. Readers pass over unknown tags.
+
+use std::sync::Arc;
+
+use super::{Resource, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value};
+use crate::text;
+
+/// The words before the first field.
+pub const FIXED_WORDS: usize = 7;
+/// The word with the start.
+pub const START: usize = 4;
+/// The word with the end.
+pub const END: usize = 5;
+/// The word that [`summary`] makes.
+pub const SUMMARY: usize = 6;
+
+/// What a field holds.
+#[allow(missing_docs)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tag {
+    Name = 1,
+    Device = 2,
+    Correlation = 3,
+    Message = 4,
+    /// An event's name.
+    Event = 5,
+    /// The key of one of the span's attributes.
+    Key = 6,
+    /// The key of one of the last event's attributes.
+    EventKey = 7,
+    Text = 8,
+    Integer = 9,
+    Float = 10,
+    Bool = 11,
+}
+
+impl Tag {
+    const ALL: [Self; 11] = {
+        use Tag::*;
+        [Name, Device, Correlation, Message, Event, Key, EventKey, Text, Integer, Float, Bool]
+    };
+
+    /// The first word of a field of `len` bytes.
+    #[inline(always)]
+    pub const fn head(self, len: usize) -> u64 {
+        self as u64 | (len as u64) << 32
+    }
+}
+
+/// The word at [`SUMMARY`].
+#[inline(always)]
+pub fn summary(kind: SpanKind, status: SpanStatus, cut_attributes: u16, cut_events: u16) -> u64 {
+    kind as u64 | (status as u64) << 8 | u64::from(cut_attributes) << 16 | u64::from(cut_events) << 32
+}
+
+/// The fields with known tags. An open slot may hold only the start of the last.
+fn fields(mut words: &[u64]) -> impl Iterator<Item = (Tag, &[u8])> {
+    let next = move || {
+        let (&head, rest) = words.split_first()?;
+        let (bytes, len): (&[u8], _) = (bytemuck::cast_slice(rest), (head >> 32) as usize);
+        words = rest.get(len.div_ceil(8)..).unwrap_or_default();
+        let tag = Tag::ALL.into_iter().find(|&tag| tag as u32 == head as u32);
+        Some(tag.map(|tag| (tag, &bytes[..len.min(bytes.len())])))
+    };
+    std::iter::from_fn(next).flatten()
+}
+
+fn value((tag, bytes): (Tag, &[u8])) -> Option<Value<'static>> {
+    let word = || bytes.try_into().ok().map(u64::from_le_bytes);
+    match tag {
+        Tag::Text => Some(text::decode(bytes).into_owned().into()),
+        Tag::Integer => word().map(|word| Value::Integer(word as i64)),
+        Tag::Float => word().map(|word| f64::from_bits(word).into()),
+        Tag::Bool => word().map(|word| (word != 0).into()),
+        _ => None,
+    }
+}
+
+/// A key that is set again keeps its place, and takes the later value.
+fn set(attributes: &mut Vec<(String, Value<'static>)>, key: String, value: Option<Value<'static>>) {
+    match (attributes.iter_mut().find(|(known, _)| *known == key), value) {
+        (Some((_, old)), Some(value)) => *old = value,
+        (None, Some(value)) => attributes.push((key, value)),
+        (_, None) => {}
+    }
+}
+
+/// Gives nothing if `words` is too short for a span.
+pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
+    let (&[high, low, span_id, parent_id, start, end, summary], rest) = words.split_first_chunk::<FIXED_WORDS>()?;
+    let mut span = SpanRecord {
+        trace_id: TraceId(u128::from(high) << 64 | u128::from(low)),
+        span_id: SpanId(span_id),
+        parent_id: (parent_id != 0).then_some(SpanId(parent_id)),
+        name: String::new(),
+        device_id: String::new(),
+        correlation_id: String::new(),
+        kind: SpanKind::from_number(summary & 0xff).unwrap_or_default(),
+        start_unix_ns: start,
+        end_unix_ns: end,
+        status: SpanStatus::from_number(summary >> 8 & 0xff).unwrap_or(SpanStatus::Error),
+        message: String::new(),
+        attributes: Vec::new(),
+        events: Vec::new(),
+        dropped_attributes: ((summary >> 16) as u16).into(),
+        dropped_events: ((summary >> 32) as u16).into(),
+        resource: resource.clone(),
+    };
+    let mut fields = fields(rest);
+    while let Some((tag, bytes)) = fields.next() {
+        let text = text::decode(bytes).into_owned();
+        let mut next_value = || fields.next().and_then(value);
+        match (tag, span.events.last_mut()) {
+            (Tag::Name, _) => span.name = text,
+            (Tag::Device, _) => span.device_id = text,
+            (Tag::Correlation, _) => span.correlation_id = text,
+            (Tag::Message, _) => span.message = text,
+            (Tag::Key, _) => set(&mut span.attributes, text, next_value()),
+            (Tag::EventKey, Some(event)) => set(&mut event.attributes, text, next_value()),
+            (Tag::Event, _) => {
+                if let Some(Value::Integer(time)) = next_value() {
+                    span.events.push(SpanEvent { name: text, unix_ns: time as u64, attributes: Vec::new() });
+                }
+            }
+            _ => {}
+        }
+    }
+    Some(span)
+}

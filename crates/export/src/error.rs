@@ -1,0 +1,41 @@
+use std::path::PathBuf;
+
+use ringtap_core::text::printable_path;
+
+/// Why an export failed. No message has a header's value, or a URL's password or query.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each message says what its variant and fields mean")]
+pub enum Error {
+    #[error("invalid {setting}: {problem}")]
+    Setting { setting: String, problem: String },
+
+    #[error("the export was cancelled")]
+    Cancelled,
+
+    #[error("no completed trace has the correlation id {0:?}: it is live, unsampled, too old or unknown")]
+    UnknownTrace(String),
+
+    /// It may work later.
+    #[error("{url} is unavailable: {cause}")]
+    Unavailable { url: String, cause: String, retry_after: Option<std::time::Duration> },
+
+    /// Sending the same again would not help.
+    #[error("{url} refused the export: {cause}")]
+    Refused { url: String, cause: String },
+
+    #[error("{url} rejected {rejected} of the items, and took the rest: {message}")]
+    Partial { url: String, rejected: u64, message: String },
+
+    #[error("{}: {cause}", printable_path(path))]
+    File { path: PathBuf, cause: std::io::Error },
+
+    #[error("not OTLP/JSON: {0}")]
+    NotOtlp(String),
+}
+
+impl Error {
+    pub(crate) fn setting(setting: impl ToString, problem: impl ToString) -> Self {
+        Self::Setting { setting: setting.to_string(), problem: problem.to_string() }
+    }
+}

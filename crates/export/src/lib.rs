@@ -1,0 +1,24 @@
+//! ringtap's metrics and traces in other systems' formats, and an HTTP client to send them.
+//!
+//! ```no_run
+//! use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format};
+//!
+//! fn send_recent(tracer: &impl ExportTraces) -> Result<(), Error> {
+//!     let cancellation = Cancellation::new();
+//!     let export = tracer.export_traces(Format::Otlp, None, &cancellation)?;
+//!     export.send(&Endpoint::new("http://127.0.0.1:4318/v1/traces")?, &cancellation)
+//! }
+//! ```
+
+mod cancel;
+mod error;
+mod http;
+pub mod metrics;
+pub mod otlp;
+pub mod prometheus;
+mod traces;
+
+pub use cancel::Cancellation;
+pub use error::Error;
+pub use http::Endpoint;
+pub use traces::{Export, ExportTraces, Format};

@@ -1,0 +1,43 @@
+use ringtap_core::spans::{SpanKind, SpanRecord};
+use serde_json::{Map, Value, json};
+
+use super::{attributes_of, to_object};
+
+pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value {
+    spans.map(convert).collect()
+}
+
+fn convert(span: &SpanRecord) -> Value {
+    let process = span.resource.attributes.iter().map(|(key, value)| (&**key, value.clone()));
+    let mut tags: Map<_, _> = process.chain(attributes_of(span)).map(|(key, value)| (key.into(), json!(value.to_string()))).collect();
+    if span.status.is_failure() {
+        tags.insert("otel.status_code".into(), json!("ERROR"));
+        tags.insert("error".into(), json!(if span.message.is_empty() { span.status.name() } else { &span.message }));
+    } else if !span.message.is_empty() {
+        tags.insert("otel.status_description".into(), json!(span.message));
+    }
+    let annotations = span.events.iter().map(|event| {
+        let value = match event.attributes.is_empty() {
+            true => event.name.clone(),
+            false => format!("{}: {}", json!(event.name), json!(to_object(&event.attributes))),
+        };
+        json!({"timestamp": event.unix_ns / 1000, "value": value})
+    });
+    let mut zipkin = json!({
+        "traceId": span.trace_id.to_string(),
+        "id": span.span_id.to_string(),
+        "name": span.name,
+        "timestamp": span.start_unix_ns / 1000,
+        "duration": (span.duration_ns() / 1000).max(1),
+        "localEndpoint": {"serviceName": span.resource.service},
+        "annotations": Value::from_iter(annotations),
+        "tags": tags,
+    });
+    if let Some(parent) = span.parent_id {
+        zipkin["parentId"] = json!(parent.to_string());
+    }
+    if span.kind != SpanKind::Internal {
+        zipkin["kind"] = json!(span.kind.name().to_uppercase());
+    }
+    zipkin
+}

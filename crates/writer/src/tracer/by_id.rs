@@ -1,0 +1,145 @@
+//! Tracing by correlation id, for callers that can't hold a guard. These calls share one lock.
+
+use std::sync::{Arc, MutexGuard};
+use std::time::Duration;
+
+use ringtap_core::spans::{TraceId, TraceStore, Word};
+
+use super::sink::Sink;
+use super::span::Origin;
+use super::store::Store;
+use super::{Span, Tracer, random_trace_id};
+use crate::trace::{Attribute, KernelPerformance, SpanContext, SpanKind, SpanStatus, Trace};
+
+/// A live trace.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TraceContext {
+    /// What it is looked up by.
+    pub correlation_id: String,
+    /// The span that stands for its operation.
+    pub root: SpanContext,
+}
+
+fn set_attributes(span: &mut Span, attributes: &[Attribute]) {
+    attributes.iter().for_each(|(key, value)| span.set_attribute(key, value.clone()));
+}
+
+impl Tracer {
+    /// Starts a trace, or continues `parent`'s. A correlation id is made if none is given; one
+    /// that is already live gives that trace again.
+    pub fn start_trace(&self, operation: &str, correlation_id: Option<&str>, parent: Option<SpanContext>, tags: &[Attribute]) -> TraceContext {
+        let mut state = self.state().filter(|(_, store)| !store.is_closed);
+        if let Some(((_, store), id)) = state.as_ref().zip(correlation_id)
+            && let Some((_, root)) = store.trace(id)
+        {
+            return TraceContext { correlation_id: id.into(), root };
+        }
+        let new_trace = || Origin::Root(correlation_id.map_or_else(random_trace_id, TraceId::of_correlation));
+        let sink = self.sink().filter(|_| state.is_some());
+        let mut span = Span::start(sink, parent.map_or_else(new_trace, Origin::Parent), operation, "");
+        let root = span.context();
+        let correlation_id = match (correlation_id, parent) {
+            (Some(id), _) => id.into(),
+            (None, None) => root.trace_id.to_string(),
+            // Several may continue one trace at once.
+            (None, Some(_)) => format!("{}-{:016x}", root.trace_id, super::random::next_id()),
+        };
+        span.set_correlation_id(&correlation_id);
+        set_attributes(&mut span, tags);
+        if let Some((sink, store)) = &mut state {
+            if let Some(oldest) = store.oldest().filter(|_| store.live_traces() >= sink.options.max_live_traces) {
+                store.finish_trace(oldest, SpanStatus::Unfinished, &sink.options);
+                sink.count_cut(Word::CutTraces);
+            }
+            store.add_trace(&correlation_id, span.into_owned());
+        }
+        TraceContext { correlation_id, root }
+    }
+
+    /// Starts a span under a live trace's root, or gives nothing if the trace is unknown.
+    pub fn start_span(&self, correlation_id: &str, name: &str, device_id: &str, kind: SpanKind, attributes: &[Attribute]) -> Option<SpanContext> {
+        self.start_under(|store| store.trace(correlation_id), name, device_id, kind, attributes)
+    }
+
+    /// Starts a span under an open one that these calls started, or gives nothing.
+    pub fn start_child_span(&self, parent: SpanContext, name: &str, device_id: &str, kind: SpanKind, attributes: &[Attribute]) -> Option<SpanContext> {
+        if !parent.sampled {
+            return Some(parent);
+        }
+        self.start_under(|store| Some((store.span(parent)?.1, parent)), name, device_id, kind, attributes)
+    }
+
+    /// Records that something happened now in an open span.
+    pub fn record_event(&self, span: SpanContext, name: &str, attributes: &[Attribute]) {
+        self.with_span(span, |span| span.record_event(name, attributes));
+    }
+
+    /// As [`Span::record_kernel_execution`]. The totals count it even if the span is not sampled.
+    pub fn record_kernel_execution(&self, span: SpanContext, kernel_id: &str, duration: Duration, memory_bytes: u64, performance: &KernelPerformance) {
+        self.kernels().kernel(kernel_id).record_with_memory(duration, memory_bytes);
+        self.with_span(span, |span| span.push_kernel_event(kernel_id, duration, memory_bytes, performance));
+    }
+
+    /// As [`Span::set_times`].
+    pub fn set_span_times(&self, span: SpanContext, start_unix_ns: u64, end_unix_ns: u64) {
+        self.with_span(span, |span| span.set_times(start_unix_ns, end_unix_ns));
+    }
+
+    /// Ends an open span. For any other it does nothing.
+    pub fn finish_span(&self, span: SpanContext, status: SpanStatus, message: Option<&str>) {
+        if let Some((_, mut store)) = self.state()
+            && store.span(span).is_some()
+        {
+            store.finish_span(span.span_id, status, message);
+        }
+    }
+
+    /// Ends a live trace, closing its open spans as unfinished, or gives nothing if it is unknown.
+    /// A trace that was not sampled has no spans.
+    pub fn finish_trace(&self, correlation_id: &str, status: SpanStatus) -> Option<Arc<Trace>> {
+        let (sink, mut store) = self.state()?;
+        let (number, _) = store.trace(correlation_id)?;
+        store.finish_trace(number, status, &sink.options)
+    }
+
+    fn state(&self) -> Option<(&Sink, MutexGuard<'_, Store>)> {
+        self.0.as_ref().and_then(|shared| Some((&*shared.sink, shared.store()?)))
+    }
+
+    fn with_span(&self, context: SpanContext, change: impl FnOnce(&mut Span)) {
+        if let Some((_, mut store)) = self.state()
+            && let Some((span, _)) = store.span(context)
+        {
+            change(span);
+        }
+    }
+
+    fn start_under(
+        &self,
+        find_parent: impl FnOnce(&mut Store) -> Option<(u64, SpanContext)>,
+        name: &str,
+        device_id: &str,
+        kind: SpanKind,
+        attributes: &[Attribute],
+    ) -> Option<SpanContext> {
+        let (sink, mut store) = self.state()?;
+        let (number, mut parent) = find_parent(&mut store)?;
+        if store.span_count(number) >= sink.options.max_spans_per_trace {
+            sink.count_cut(Word::CutSpans);
+            parent.sampled = false;
+        }
+        let mut span = Span::start(self.sink(), Origin::Parent(parent), name, device_id);
+        span.set_kind(kind);
+        set_attributes(&mut span, attributes);
+        let context = span.context();
+        store.add_span(number, span.into_owned());
+        Some(context)
+    }
+}
+
+impl TraceStore for Tracer {
+    fn recent_traces(&self, correlation_ids: Option<&[&str]>) -> Vec<Arc<Trace>> {
+        self.state().map(|(sink, mut store)| store.recent(correlation_ids, &sink.options)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,163 @@
+//! Spans, recorded into the ring's file with no formatting and no network.
+
+mod by_id;
+mod options;
+mod random;
+mod sink;
+mod span;
+mod store;
+
+use std::borrow::Cow;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+pub use by_id::TraceContext;
+pub use options::TraceOptions;
+use ringtap_core::clock::Epoch;
+use ringtap_core::extension::Section;
+use ringtap_core::identity::unix_ns;
+use ringtap_core::spans::{self, Shape, TraceId};
+pub use span::Span;
+
+use self::sink::Sink;
+use self::span::Origin;
+use self::store::Store;
+use crate::file::{Generation, NewSection};
+use crate::trace::{Cuts, SpanContext, SpanStatus};
+use crate::{Error, Kernels, Options, env};
+
+/// A ring with kernel totals and spans, or the disabled tracer. Clones share the ring.
+///
+/// [`span`](Self::span) gives guards, which take no lock and write only to the file.
+/// [`start_trace`](Self::start_trace) and its kin go by correlation id, and also keep completed
+/// traces in the process, where `ringtap-trace` analyses them and `ringtap-export` exports them.
+///
+/// ```no_run
+/// let tracer = ringtap_writer::Tracer::from_env_or_disabled();
+/// let request = tracer.span("request", "", None);
+/// let mut prefill = request.child("prefill", "gpu0");
+/// prefill.set_attribute("tokens", 512);
+/// ```
+#[derive(Debug, Clone)]
+pub struct Tracer(Option<Arc<Shared>>);
+
+#[derive(Debug)]
+struct Shared {
+    sink: Arc<Sink>,
+    store: Mutex<Store>,
+    generation: Generation,
+}
+
+impl Tracer {
+    /// Creates a ring with a kernel table and a span section.
+    pub fn create(options: &Options) -> Result<Self, Error> {
+        let (tracing, epoch) = (&options.tracing, Epoch::current());
+        if !options.enabled {
+            return Ok(Self::disabled());
+        }
+        options.validate()?;
+        let (len, start) = spans::plan(tracing.max_open_spans.into(), tracing.log_bytes, epoch, &tracing.service);
+        let kernels = Kernels::with_section(options, Some(NewSection { kind: Section::SPANS, len, start }))?;
+        Ok(Self(Shared::over(kernels, tracing, epoch).map(Arc::new)))
+    }
+
+    /// Creates a ring as [`Options::from_env`] describes it.
+    pub fn from_env() -> Result<Self, Error> {
+        Self::create(&Options::from_env()?)
+    }
+
+    /// As [`from_env`](Self::from_env), but a failure gives a disabled tracer and one warning.
+    pub fn from_env_or_disabled() -> Self {
+        env::or_disabled(Self::from_env(), Self::disabled)
+    }
+
+    /// A tracer that records nothing. It still hands a parent's context on.
+    pub const fn disabled() -> Self {
+        Self(None)
+    }
+
+    /// The ring's kernel provider, and through that its writer.
+    pub fn kernels(&self) -> &Kernels {
+        static DISABLED: Kernels = Kernels::disabled();
+        self.0.as_ref().map_or(&DISABLED, |shared| &shared.sink.kernels)
+    }
+
+    /// Starts a span under `parent`, or a new trace. `device_id` is empty for work on no device.
+    #[inline]
+    pub fn span(&self, name: &str, device_id: &str, parent: Option<SpanContext>) -> Span<'_> {
+        let origin = parent.map_or_else(|| Origin::Root(random_trace_id()), Origin::Parent);
+        Span::start(self.sink(), origin, name, device_id)
+    }
+
+    /// Starts a span in the trace of every process that has this correlation id. See
+    /// [`TraceId::of_correlation`].
+    pub fn span_for(&self, correlation_id: &str, name: &str, device_id: &str) -> Span<'_> {
+        let origin = Origin::Root(TraceId::of_correlation(correlation_id));
+        let mut span = Span::start(self.sink(), origin, name, device_id);
+        span.set_correlation_id(correlation_id);
+        span
+    }
+
+    /// Its clock: Unix time as it stood when the ring was made, moved by no later step.
+    pub fn now_unix_ns(&self) -> u64 {
+        self.0.as_ref().map_or_else(|| unix_ns(SystemTime::now()), |shared| shared.sink.now_unix_ns())
+    }
+
+    /// What its limits have cut so far.
+    pub fn cuts(&self) -> Cuts {
+        self.0.as_ref().and_then(|shared| shared.sink.spans()).map(|spans| spans.cuts()).unwrap_or_default()
+    }
+
+    /// Finishes the live traces as unfinished, and starts no more. Completed ones can still be
+    /// exported. Dropping the last clone does this too, and doing it twice is harmless.
+    pub fn close(&self) {
+        self.0.as_ref().inspect(|shared| shared.close());
+    }
+
+    #[inline(always)]
+    fn sink(&self) -> Option<Cow<'_, Arc<Sink>>> {
+        self.0.as_ref().map(|shared| Cow::Borrowed(&shared.sink))
+    }
+}
+
+fn random_trace_id() -> TraceId {
+    TraceId(u128::from(random::next_id()) << 64 | u128::from(random::next_id()))
+}
+
+impl Shared {
+    fn over(kernels: Kernels, options: &TraceOptions, epoch: Epoch) -> Option<Self> {
+        let file = kernels.writer().file()?;
+        let section = file.section(Section::SPANS)?;
+        let shape = Shape::of(section.words()).ok()?;
+        let resource = shape.view(section.words())?.resource(file.identity());
+        let sink = Sink { kernels, options: options.clone(), resource, epoch_offset_ns: epoch.offset_ns, section, shape };
+        Some(Self { sink: Arc::new(sink), store: Mutex::default(), generation: Generation::current() })
+    }
+
+    /// Nothing in a forked child, where another thread may have held the lock.
+    fn store(&self) -> Option<MutexGuard<'_, Store>> {
+        (!self.generation.is_inherited()).then(|| self.store.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn close(&self) {
+        let Some(mut store) = self.store().filter(|store| !store.is_closed) else { return };
+        store.is_closed = true;
+        while let Some(oldest) = store.oldest() {
+            store.finish_trace(oldest, SpanStatus::Unfinished, &self.sink.options);
+        }
+        drop(store);
+        if let Some(cuts) = self.sink.spans().map(|spans| spans.cuts()).filter(|cuts| *cuts != Cuts::default()) {
+            log::warn!(target: "ringtap", "the tracer's limits cut: {cuts}");
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.close();
+        if self.generation.is_inherited() {
+            // The fork may have caught another thread in the middle of changing it.
+            std::mem::forget(std::mem::take(&mut self.store));
+        }
+    }
+}

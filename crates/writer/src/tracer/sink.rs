@@ -1,0 +1,72 @@
+//! A tracer's section of the file, which is all that a span guard touches.
+
+use std::cell::Cell;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use ringtap_core::mapping::Region;
+use ringtap_core::spans::{Resource, Shape, Spans, TraceId, Word};
+
+use super::random;
+use crate::{Kernels, TraceOptions, clock};
+
+thread_local! {
+    /// The slot that this thread is likeliest to find free, and in its cache.
+    static SLOT_HINT: Cell<Option<usize>> = const { Cell::new(None) };
+}
+
+#[derive(Debug)]
+pub(super) struct Sink {
+    pub(super) kernels: Kernels,
+    pub(super) options: TraceOptions,
+    pub(super) resource: Arc<Resource>,
+    pub(super) epoch_offset_ns: u64,
+    pub(super) section: Region,
+    pub(super) shape: Shape,
+}
+
+impl Sink {
+    #[inline(always)]
+    pub(super) fn spans(&self) -> Option<Spans<'_>> {
+        self.shape.view(self.section.words())
+    }
+
+    #[inline(always)]
+    pub(super) fn now_unix_ns(&self) -> u64 {
+        clock::now_ns().wrapping_add(self.epoch_offset_ns)
+    }
+
+    pub(super) fn samples(&self, trace: TraceId) -> bool {
+        let draw = random::mix(random::mix(trace.0 as u64) ^ (trace.0 >> 64) as u64) >> 11;
+        (draw as f64) < self.options.sample_ratio * (1u64 << 53) as f64
+    }
+
+    #[cold]
+    pub(super) fn count_cut(&self, what: Word) {
+        // The count guards no other data.
+        self.spans().map(|spans| spans[what].fetch_add(1, Ordering::Relaxed));
+    }
+
+    /// Shows a new span in the file, and gives its slot.
+    #[inline]
+    pub(super) fn open(&self, record: &[u64]) -> Option<usize> {
+        let spans = self.spans()?;
+        let Some(slot) = spans.claim_slot(SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize)) else {
+            self.count_cut(Word::Unlisted);
+            return None;
+        };
+        SLOT_HINT.set(Some(slot + 1));
+        spans.show_open(slot, record);
+        Some(slot)
+    }
+
+    #[inline]
+    pub(super) fn close(&self, slot: Option<usize>, record: &[u64]) {
+        let Some(spans) = self.spans() else { return };
+        spans.append(record);
+        if let Some(slot) = slot {
+            spans.free_slot(slot);
+            SLOT_HINT.set(Some(slot));
+        }
+    }
+}
