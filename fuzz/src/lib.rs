@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ringtap_reader::{Access, Batch, Event, Layout, ReadOptions, Reader, Ring, Rows};
+use ringtap_reader::{Access, Batch, Event, Layout, ReadOptions, Reader, Ring, Rows, SpanFeed};
 
 /// Writes short runs of `input` over `bytes`, so that the fuzzer starts from a valid file.
 pub fn patch(bytes: &mut [u8], input: &mut Unstructured) -> Result<()> {
@@ -42,6 +42,8 @@ fn inspect(ring: &Ring) -> Vec<Event> {
     let unread = rows(ring, Rows::Unread);
     let status = ring.status().unwrap();
     assert!(status.unread < ring.capacity());
+    let sections = [ring.kernels().map(|table| drop(table.map(|it| it.aggregate().figures()))), ring.spans().map(drop)];
+    assert!(sections.iter().all(|read| read.as_ref().is_ok() || read.as_ref().is_err_and(|it| it.is_refusal())));
     let out = scratch(1);
     ring.snapshot(&std::fs::File::create(&out).unwrap()).unwrap();
     let copy = Ring::open(&out, &ReadOptions::new().layout(Some(ring.layout()))).unwrap();
@@ -61,6 +63,9 @@ fn rows(ring: &Ring, which: Rows) -> Vec<Event> {
 /// A file at rest must be drained in a bounded number of polls, to the rows that `dump` gives.
 fn stream(path: &Path, options: &ReadOptions, access: Access, expected: &[Event]) {
     let Ok(mut reader) = Reader::open(path, options, access) else { return };
+    if let Ok(Some(mut feed)) = SpanFeed::open(reader.ring()) {
+        let _ = feed.poll(&reader, 2, &mut Vec::new());
+    }
     let (mut batch, mut rows) = (Batch::new(), Vec::<Event>::new());
     for _ in 0..2 * reader.ring().capacity() + 4 {
         if let Err(error) = reader.poll(3, &mut batch) {

@@ -6,6 +6,7 @@ mod nixl;
 mod process;
 mod rings;
 mod sandbox;
+mod serve;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -14,6 +15,7 @@ pub use nixl::NixlRing;
 pub use process::{Finished, Running, program, ringtap, run, run_with_input, workload};
 pub use rings::{HEADER, crash, csv, dump, emit, open, ring_with, rows, stored, tail};
 pub use sandbox::{cannot_run, in_namespaces, in_shell, is_emulated, unprivileged};
+pub use serve::{Page, Serve};
 
 /// Long enough for a loaded machine or an emulator; only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -59,6 +61,11 @@ fn becomes_true(mut condition: impl FnMut() -> bool) -> bool {
         std::thread::sleep(Duration::from_millis(2));
     }
     false
+}
+
+#[track_caller]
+pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// What `ringtap info --json` says of one ring.

@@ -5,15 +5,11 @@ use std::time::Duration;
 
 use ringtap_reader::Layout;
 use ringtap_tests::{
-    NixlRing, Running, Scratch, csv, emit, open, ring_with, ringtap, run, run_with_input, tail,
-    workload,
+    NixlRing, Running, Scratch, csv, emit, json_lines, open, ring_with, ringtap, run,
+    run_with_input, tail, workload,
 };
 use ringtap_writer::{Kernels, Options};
 use serde_json::{Value, json};
-
-fn lines(text: &str) -> Vec<Value> {
-    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
-}
 
 fn stats(path: &Path, flags: &[&str]) -> String {
     run(ringtap().arg("stats").arg(path).args(flags)).success()
@@ -29,9 +25,9 @@ fn kernel_totals_outside_equal_those_inside_after_an_overflow_and_a_kill() {
     let ring = scratch.path("ring");
     let writer = Running::start(workload("kernels", &ring).env("RINGTAP_CAPACITY", "16"));
     writer.wait_for_stdout("}\n");
-    let inside = lines(&writer.stdout()).remove(0);
+    let inside = json_lines(&writer.stdout()).remove(0);
     let check = || {
-        let outside = lines(&stats(&ring, &["--json"]));
+        let outside = json_lines(&stats(&ring, &["--json"]));
         assert!(outside[0]["lost"].as_u64() > Some(20_000));
         let all = outside.iter().find(|line| line["type"] == "all_kernels").unwrap();
         for (name, figure) in inside.as_object().unwrap() {
@@ -83,7 +79,7 @@ fn sources_are_apart_unless_merged_and_loss_stands_beside_them() {
     NixlRing::create(&scratch.path("b"), Layout::V4, 4).push(10..20);
     NixlRing::create(&scratch.path("c"), Layout::V4, 4).push([100]);
     let figures = |flags| {
-        let found = lines(&stats(scratch.dir(), flags));
+        let found = json_lines(&stats(scratch.dir(), flags));
         Value::from_iter(
             found.iter().map(|line| pick(line, &["source", "sum", "lost", "loss_unknown"])),
         )
@@ -125,7 +121,7 @@ fn a_recording_gives_what_its_rings_did() {
 fn sort_puts_the_highest_first_whatever_its_unit() {
     let rows = "CUSTOM,a_ns,5000\nCUSTOM,a_ns,1\nCUSTOM,b_ms,1\nCUSTOM,c_us,9\n";
     for (key, order) in [("name", "abc"), ("max", "bca"), ("count", "abc")] {
-        let found = lines(
+        let found = json_lines(
             &run_with_input(ringtap().args(["stats", "--json", "--sort", key, "-"]), rows)
                 .success(),
         );
@@ -154,7 +150,7 @@ fn compare_shows_what_got_slower() {
         .success()
     };
     let verdicts = Value::from_iter(
-        lines(&compare(&["--json"])).iter().map(|line| pick(line, &["kernel_id", "verdict"])),
+        json_lines(&compare(&["--json"])).iter().map(|line| pick(line, &["kernel_id", "verdict"])),
     );
     assert_eq!(
         verdicts,
@@ -184,7 +180,7 @@ fn every_prints_each_intervals_own_figures_and_consumes() {
     kernel.record(Duration::from_nanos(20), true);
     live.wait_for_stdout(r#""count":1,"sum":40,"#);
     live.wait_for_stdout(r#""total_ns":20,"#);
-    let found = lines(&live.terminate().success());
+    let found = json_lines(&live.terminate().success());
     let sum = |kind: &str, key: &str| {
         found
             .iter()

@@ -30,6 +30,10 @@ impl Cancellation {
         let (state, changed) = &*self.0;
         let state = state.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = changed.wait_timeout_while(state, duration, |is_cancelled| !*is_cancelled);
-        if *waited.unwrap_or_else(PoisonError::into_inner).0 { Err(Error::Cancelled) } else { Ok(()) }
+        if *waited.unwrap_or_else(PoisonError::into_inner).0 {
+            Err(Error::Cancelled)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -13,7 +13,9 @@ pub enum Error {
     #[error("the export was cancelled")]
     Cancelled,
 
-    #[error("no completed trace has the correlation id {0:?}: it is live, unsampled, too old or unknown")]
+    #[error(
+        "no completed trace has the correlation id {0:?}: it is live, unsampled, too old or unknown"
+    )]
     UnknownTrace(String),
 
     /// It may work later.

@@ -31,7 +31,11 @@ pub enum Sample {
     Whole(u128),
     Real(f64),
     /// `counts` has each bucket's own count, and one more than `bounds` for what lies above them.
-    Histogram { bounds: &'static [f64], counts: Box<[u64]>, sum: f64 },
+    Histogram {
+        bounds: &'static [f64],
+        counts: Box<[u64]>,
+        sum: f64,
+    },
 }
 
 /// Whatever a group of series comes from.
@@ -71,7 +75,13 @@ impl Snapshot {
     }
 
     /// Adds one series.
-    pub fn add(&mut self, metric: &Metric, origin: &Arc<Origin>, labels: &[(&'static str, Arc<str>)], sample: Sample) {
+    pub fn add(
+        &mut self,
+        metric: &Metric,
+        origin: &Arc<Origin>,
+        labels: &[(&'static str, Arc<str>)],
+        sample: Sample,
+    ) {
         let series = Series { origin: origin.clone(), own_labels: labels.into(), sample };
         self.families.entry(metric.name).or_insert_with(|| (*metric, Vec::new())).1.push(series);
     }

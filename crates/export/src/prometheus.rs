@@ -33,7 +33,9 @@ fn append(page: &mut String, name: &str, series: &Series) {
             (None, true) => writeln!(page, "{name}{ending} {value}"),
             (None, false) => writeln!(page, "{name}{ending}{{{labels}}} {value}"),
             (Some(bound), true) => writeln!(page, "{name}{ending}{{le=\"{bound}\"}} {value}"),
-            (Some(bound), false) => writeln!(page, "{name}{ending}{{{labels},le=\"{bound}\"}} {value}"),
+            (Some(bound), false) => {
+                writeln!(page, "{name}{ending}{{{labels},le=\"{bound}\"}} {value}")
+            }
         };
     };
     match &series.sample {

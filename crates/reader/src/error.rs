@@ -108,6 +108,18 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Every word that [`kind`](Self::kind) gives.
+    pub const KINDS: &[&str] = &[
+        "unreadable",
+        "not_a_ring",
+        "not_ready",
+        "unknown_version",
+        "unexpected_version",
+        "cut",
+        "damaged",
+        "over_limit",
+    ];
+
     /// One word for its kind, fit for a metric's label.
     pub fn kind(&self) -> &'static str {
         match self {

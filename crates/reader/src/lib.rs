@@ -48,8 +48,8 @@ pub use ring::Ring;
 pub use ringtap_core::identity::Identity;
 pub use ringtap_core::kernels::{KernelEntry, KernelMetrics, KernelTable, LifetimeTotals};
 pub use ringtap_core::remains::WriterState;
-pub use ringtap_core::{Category, Event, Histogram, Layout, Mode, Name, name};
 pub use ringtap_core::spans::{SpanRecord, StoredSpans};
+pub use ringtap_core::{Category, Event, Histogram, Layout, Mode, Name, name};
 pub use sections::SpanFeed;
 #[doc(hidden)]
 pub use stamped::StampedCursor;

@@ -72,6 +72,8 @@ pub enum Remark {
     WriterGone(WriterState),
     #[error("it was removed or replaced, and every event is read")]
     Removed,
+    #[error("it stands still, and is let go until its cursor moves")]
+    Resting,
     #[error(
         "it is on a disk-backed file system, where writeback stalls the writer; prefer /dev/shm"
     )]

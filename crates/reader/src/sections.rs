@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::extension::{BadExtension, Section};
 use ringtap_core::kernels::KernelTable;
-use ringtap_core::spans::{Cuts, LogCursor, Resource, Shape, SpanRecord, Spans, StoredSpans};
+use ringtap_core::spans::{LogCursor, Resource, Shape, SpanRecord, Spans, StoredSpans};
 
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
 
@@ -16,7 +16,6 @@ pub struct SpanFeed {
     cursor: LogCursor,
     resource: Arc<Resource>,
     epoch: Epoch,
-    cuts: Cuts,
 }
 
 impl SpanFeed {
@@ -26,7 +25,6 @@ impl SpanFeed {
             cursor: LogCursor::load(spans),
             resource: spans.resource(identity),
             epoch: spans.epoch(),
-            cuts: spans.cuts(),
         })
     }
 
@@ -35,19 +33,16 @@ impl SpanFeed {
         self.epoch
     }
 
-    /// What the tracer's limits had cut at the last poll.
-    pub fn cuts(&self) -> Cuts {
-        self.cuts
-    }
-
     /// Appends up to `max` spans, and gives how many more it now knows were overwritten unread.
     /// If `reader` is the ring's consumer, the file remembers how far it got.
-    pub fn poll(&mut self, reader: &Reader, max: usize, found: &mut Vec<SpanRecord>) -> Result<u64, Error> {
+    pub fn poll(
+        &mut self,
+        reader: &Reader,
+        max: usize,
+        found: &mut Vec<SpanRecord>,
+    ) -> Result<u64, Error> {
         let ring = reader.ring();
-        let is_idle = ring.with_spans(|spans, _| {
-            self.cuts = spans.cuts();
-            self.cursor.is_at_end(spans)
-        })?;
+        let is_idle = ring.with_spans(|spans, _| self.cursor.is_at_end(spans))?;
         if is_idle != Some(false) {
             return Ok(0);
         }

@@ -34,7 +34,12 @@ pub struct Recommendation {
     pub message: String,
 }
 
-pub(crate) fn give(tree: &Tree, path: &[(usize, u64)], root_ns: u64, devices: &[DeviceUse]) -> Vec<Recommendation> {
+pub(crate) fn give(
+    tree: &Tree,
+    path: &[(usize, u64)],
+    root_ns: u64,
+    devices: &[DeviceUse],
+) -> Vec<Recommendation> {
     let large = path.iter().filter(|(_, ns)| share(*ns, root_ns) >= LARGE_SHARE);
     let steps = large.filter_map(|&(index, ns)| about_step(tree, index, share(ns, root_ns)));
     steps.chain(about_devices(devices)).chain(about_kernels(tree, path, root_ns)).collect()
@@ -46,12 +51,17 @@ fn about_step(tree: &Tree, index: usize, part: f64) -> Option<Recommendation> {
         "" => span.name.clone(),
         device => format!("{} on {device}", span.name),
     };
-    let advise = |kind, figure, message| Some(Recommendation { kind, subject: span.name.clone(), figure, message });
+    let advise = |kind, figure, message| {
+        Some(Recommendation { kind, subject: span.name.clone(), figure, message })
+    };
     if !tree.children[index].is_empty() {
-        let message = format!("{name} spends {percent:.0}% of the critical path outside its children: trace that time, or shorten it");
+        let message = format!(
+            "{name} spends {percent:.0}% of the critical path outside its children: trace that time, or shorten it"
+        );
         return advise("untraced_time", part, message);
     }
-    let leaves = (0..tree.spans.len()).filter(|&other| other != index && tree.children[other].is_empty());
+    let leaves =
+        (0..tree.spans.len()).filter(|&other| other != index && tree.children[other].is_empty());
     let (mut twins, mut longest_other) = (Vec::new(), 0);
     for other in leaves.map(|other| tree.spans[other]) {
         match other.name == span.name {
@@ -61,18 +71,32 @@ fn about_step(tree: &Tree, index: usize, part: f64) -> Option<Recommendation> {
     }
     twins.sort_unstable();
     let usual = twins.get(twins.len() / 2).copied();
-    let times = share(span.duration_ns(), Some(usual.unwrap_or(longest_other)).filter(|&ns| ns > 0)?);
+    let times =
+        share(span.duration_ns(), Some(usual.unwrap_or(longest_other)).filter(|&ns| ns > 0)?);
     match usual {
         _ if times < OUTLIER => None,
-        Some(_) => advise("straggler", times, format!("{name} takes {times:.1} times the median of its kind, and {percent:.0}% of the critical path: find what holds it back")),
-        None => advise("slow_stage", part, format!("{name} takes {percent:.0}% of the critical path, and {times:.1} times the next longest stage: speed it up, or split it")),
+        Some(_) => advise(
+            "straggler",
+            times,
+            format!(
+                "{name} takes {times:.1} times the median of its kind, and {percent:.0}% of the critical path: find what holds it back"
+            ),
+        ),
+        None => advise(
+            "slow_stage",
+            part,
+            format!(
+                "{name} takes {percent:.0}% of the critical path, and {times:.1} times the next longest stage: speed it up, or split it"
+            ),
+        ),
     }
 }
 
 fn about_devices(devices: &[DeviceUse]) -> Option<Recommendation> {
     let most = devices.iter().max_by_key(|device| device.busy_ns)?;
     let least = devices.iter().min_by_key(|device| device.busy_ns)?;
-    let is_uneven = most.utilization >= LARGE_SHARE && most.utilization >= UNEVEN_DEVICES * least.utilization;
+    let is_uneven =
+        most.utilization >= LARGE_SHARE && most.utilization >= UNEVEN_DEVICES * least.utilization;
     is_uneven.then(|| Recommendation {
         kind: "uneven_devices",
         subject: most.device_id.clone(),
@@ -100,7 +124,10 @@ fn about_kernels(tree: &Tree, path: &[(usize, u64)], root_ns: u64) -> Vec<Recomm
         for (subject, (ns, weighted)) in kernels {
             let (figure, what) = (weighted / ns, kind.trim_start_matches("low_").replace('_', " "));
             if ns >= NOTABLE_SHARE * root_ns as f64 && figure < floor {
-                let message = format!("the {what} of {subject}, on the critical path, is {:.0}%: {advice}", 100.0 * figure);
+                let message = format!(
+                    "the {what} of {subject}, on the critical path, is {:.0}%: {advice}",
+                    100.0 * figure
+                );
                 recommendations.push(Recommendation { kind, subject, figure, message });
             }
         }

@@ -44,7 +44,13 @@ pub(crate) fn measure(spans: &[&SpanRecord], bounds: (u64, u64)) -> (Vec<DeviceU
     let devices = by_device.into_iter().map(|(device_id, times)| {
         let (span_count, idle_gaps) = (times.len(), gaps(times, bounds));
         let busy_ns = busy_ns(&idle_gaps);
-        DeviceUse { device_id: device_id.clone(), span_count, busy_ns, utilization: share(busy_ns, total_ns), idle_gaps }
+        DeviceUse {
+            device_id: device_id.clone(),
+            span_count,
+            busy_ns,
+            utilization: share(busy_ns, total_ns),
+            idle_gaps,
+        }
     });
     (devices.collect(), any_busy_ns)
 }

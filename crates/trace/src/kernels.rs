@@ -53,9 +53,13 @@ impl<'a> Execution<'a> {
 /// By kernel, and by device.
 pub(crate) fn memory(spans: &[&SpanRecord]) -> (Vec<MemoryUse>, Vec<MemoryUse>) {
     let mut groups: [BTreeMap<String, (MemoryUse, f64)>; 2] = Default::default();
-    for (span, execution) in spans.iter().flat_map(|span| Execution::all_in(span).map(move |it| (span, it))) {
+    for (span, execution) in
+        spans.iter().flat_map(|span| Execution::all_in(span).map(move |it| (span, it)))
+    {
         let (ns, bytes) = (execution.whole(keys::DURATION_NS), execution.whole(keys::MEMORY_BYTES));
-        let moved = execution.real(keys::MEMORY_BANDWIDTH).map_or(bytes as f64, |rate| rate * ns as f64 / 1e9);
+        let moved = execution
+            .real(keys::MEMORY_BANDWIDTH)
+            .map_or(bytes as f64, |rate| rate * ns as f64 / 1e9);
         for (group, id) in groups.iter_mut().zip([execution.kernel_id(), span.device_id.clone()]) {
             let (all, all_moved) = group.entry(id).or_default();
             all.executions += 1;
@@ -66,7 +70,8 @@ pub(crate) fn memory(spans: &[&SpanRecord]) -> (Vec<MemoryUse>, Vec<MemoryUse>) 
         }
     }
     let finish = |(id, (all, moved)): (String, (MemoryUse, f64))| {
-        let bytes_per_second = if all.total_ns > 0 { moved * 1e9 / all.total_ns as f64 } else { 0.0 };
+        let bytes_per_second =
+            if all.total_ns > 0 { moved * 1e9 / all.total_ns as f64 } else { 0.0 };
         MemoryUse { id, bytes_per_second, ..all }
     };
     groups.map(|group| group.into_iter().map(finish).collect()).into()

@@ -68,7 +68,8 @@ pub fn analyze(trace: &Trace) -> Analysis {
     let bounds = trace.bounds();
     let (devices, any_busy_ns) = devices::measure(&tree.spans, bounds);
     let busy_ns: f64 = devices.iter().map(|device| device.busy_ns as f64).sum();
-    let efficiency = |ns: u64| (busy_ns > 0.0).then(|| busy_ns / (devices.len() as f64 * ns as f64));
+    let efficiency =
+        |ns: u64| (busy_ns > 0.0).then(|| busy_ns / (devices.len() as f64 * ns as f64));
     let root_ns = path.iter().map(|(_, ns)| ns).sum();
     let (memory_by_kernel, memory_by_device) = kernels::memory(&tree.spans);
     Analysis {

@@ -22,7 +22,12 @@ pub struct Step {
 
 impl Step {
     pub(crate) fn of(span: &SpanRecord, exclusive_ns: u64) -> Self {
-        Self { name: span.name.clone(), span_id: span.span_id, exclusive_ns, device_id: span.device_id.clone() }
+        Self {
+            name: span.name.clone(),
+            span_id: span.span_id,
+            exclusive_ns,
+            device_id: span.device_id.clone(),
+        }
     }
 }
 
@@ -44,17 +49,23 @@ pub struct Bottleneck {
 pub(crate) fn walk(tree: &Tree) -> Vec<(usize, u64)> {
     let clipped = |index: usize, from: u64, to: u64| {
         let span = tree.spans[index];
-        (index, span.start_unix_ns.clamp(from, to), span.end_unix_ns.max(span.start_unix_ns).clamp(from, to))
+        (
+            index,
+            span.start_unix_ns.clamp(from, to),
+            span.end_unix_ns.max(span.start_unix_ns).clamp(from, to),
+        )
     };
     let mut waiting = Vec::from_iter(tree.roots.first().map(|&root| clipped(root, 0, u64::MAX)));
     let mut path = Vec::new();
     while let Some((index, start, end)) = waiting.pop() {
-        let mut children: Vec<_> = tree.children[index].iter().map(|&child| clipped(child, start, end)).collect();
+        let mut children: Vec<_> =
+            tree.children[index].iter().map(|&child| clipped(child, start, end)).collect();
         children.sort_by_key(|&(child, start, end)| (Reverse(end), start, child));
         // The cursor only goes back, so a child that is passed over can never be taken later.
         let (mut cursor, mut own_ns) = (end, end - start);
         for (child, child_start, child_end) in children {
-            let is_skew = u128::from(child_end.saturating_sub(cursor)) * 100 < u128::from(end - start);
+            let is_skew =
+                u128::from(child_end.saturating_sub(cursor)) * 100 < u128::from(end - start);
             let child_end = child_end.min(cursor);
             if is_skew && child_start < child_end {
                 waiting.push((child, child_start, child_end));
@@ -70,16 +81,18 @@ pub(crate) fn walk(tree: &Tree) -> Vec<(usize, u64)> {
 pub(crate) fn bottlenecks(tree: &Tree, path: &[(usize, u64)], root_ns: u64) -> Vec<Bottleneck> {
     let mut groups = BTreeMap::<_, (usize, u64)>::new();
     for &(index, ns) in path.iter().filter(|(_, ns)| *ns > 0) {
-        let group = groups.entry((&tree.spans[index].name, &tree.spans[index].device_id)).or_default();
+        let group =
+            groups.entry((&tree.spans[index].name, &tree.spans[index].device_id)).or_default();
         *group = (group.0 + 1, group.1 + ns);
     }
-    let describe = |((name, device_id), (spans, exclusive_ns)): ((&String, &String), _)| Bottleneck {
-        name: name.clone(),
-        device_id: device_id.clone(),
-        spans,
-        exclusive_ns,
-        share: share(exclusive_ns, root_ns),
-    };
+    let describe =
+        |((name, device_id), (spans, exclusive_ns)): ((&String, &String), _)| Bottleneck {
+            name: name.clone(),
+            device_id: device_id.clone(),
+            spans,
+            exclusive_ns,
+            share: share(exclusive_ns, root_ns),
+        };
     let mut ranked: Vec<_> = groups.into_iter().map(describe).collect();
     ranked.sort_by_key(|bottleneck| Reverse(bottleneck.exclusive_ns));
     ranked

@@ -68,12 +68,20 @@ fn is_unfinished(span: &SpanRecord) -> bool {
 impl<'a> Tree<'a> {
     /// Arranges the spans.
     pub fn of(trace: &'a Trace) -> Self {
-        let mut tree = Self { spans: Vec::new(), children: Vec::new(), roots: Vec::new(), problems: Vec::new() };
+        let mut tree = Self {
+            spans: Vec::new(),
+            children: Vec::new(),
+            roots: Vec::new(),
+            problems: Vec::new(),
+        };
         tree.take_each_id_once(trace);
         let spans = tree.spans.clone();
         let find = |id| spans.binary_search_by_key(&id, |span| span.span_id).ok();
         let mut parents: Vec<_> = spans.iter().map(|span| span.parent_id.and_then(find)).collect();
-        let orphans = spans.iter().zip(&parents).filter(|(span, parent)| span.parent_id.is_some() && parent.is_none());
+        let orphans = spans
+            .iter()
+            .zip(&parents)
+            .filter(|(span, parent)| span.parent_id.is_some() && parent.is_none());
         tree.report(ProblemKind::Orphan, orphans.map(|(span, _)| *span));
         let cycles = cut_cycles(&spans, &mut parents);
         tree.report(ProblemKind::Cycle, cycles);
@@ -84,18 +92,27 @@ impl<'a> Tree<'a> {
         for index in by_start {
             parents[index].map_or(&mut tree.roots, |parent| &mut tree.children[parent]).push(index);
         }
-        let rank = |&index: &usize| (spans[index].parent_id.is_some(), Reverse(spans[index].duration_ns()));
+        let rank = |&index: &usize| {
+            (spans[index].parent_id.is_some(), Reverse(spans[index].duration_ns()))
+        };
         if let Some(main) = (0..tree.roots.len()).min_by_key(|&at| rank(&tree.roots[at])) {
             tree.roots[..=main].rotate_right(1);
         }
 
-        let those = |test: fn(&SpanRecord) -> bool| spans.iter().copied().filter(move |span| test(span));
+        let those =
+            |test: fn(&SpanRecord) -> bool| spans.iter().copied().filter(move |span| test(span));
         if those(|span| span.parent_id.is_none()).nth(1).is_some() {
             tree.report(ProblemKind::SeveralRoots, those(|span| span.parent_id.is_none()));
         }
         tree.report(ProblemKind::Unfinished, those(is_unfinished));
-        tree.report(ProblemKind::EndsBeforeStart, those(|span| span.end_unix_ns < span.start_unix_ns));
-        tree.report(ProblemKind::Cut, those(|span| span.dropped_attributes > 0 || span.dropped_events > 0));
+        tree.report(
+            ProblemKind::EndsBeforeStart,
+            those(|span| span.end_unix_ns < span.start_unix_ns),
+        );
+        tree.report(
+            ProblemKind::Cut,
+            those(|span| span.dropped_attributes > 0 || span.dropped_events > 0),
+        );
         tree
     }
 
@@ -119,7 +136,14 @@ impl<'a> Tree<'a> {
         let mut spans: Vec<_> = trace.spans.iter().collect();
         spans.sort_by_key(|span| {
             let preference = (is_unfinished(span), Reverse(span.duration_ns()), span.start_unix_ns);
-            (span.span_id, preference, span.parent_id, &span.name, &span.device_id, span.end_unix_ns)
+            (
+                span.span_id,
+                preference,
+                span.parent_id,
+                &span.name,
+                &span.device_id,
+                span.end_unix_ns,
+            )
         });
         let repeats = spans.windows(2).filter(|pair| pair[0].span_id == pair[1].span_id);
         self.report(ProblemKind::RepeatedId, repeats.map(|pair| pair[1]));
@@ -144,8 +168,11 @@ fn cut_cycles<'a>(spans: &[&'a SpanRecord], parents: &mut [Option<usize>]) -> Ve
             (reached_from[index], at) = (Some(start), parents[index]);
         }
         if let Some(met) = at.filter(|&index| reached_from[index] == Some(start)) {
-            let cycle = std::iter::successors(Some(met), |&index| parents[index].filter(|&next| next != met));
-            let earliest = cycle.min_by_key(|&index| (spans[index].start_unix_ns, index)).unwrap_or(met);
+            let cycle = std::iter::successors(Some(met), |&index| {
+                parents[index].filter(|&next| next != met)
+            });
+            let earliest =
+                cycle.min_by_key(|&index| (spans[index].start_unix_ns, index)).unwrap_or(met);
             parents[earliest] = None;
             cut.push(spans[earliest]);
         }

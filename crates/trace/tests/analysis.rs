@@ -45,7 +45,12 @@ fn the_path_is_what_was_waited_for_and_not_the_longest_spans() {
 
 #[test]
 fn a_child_is_clipped_to_its_parent() {
-    let found = of([span(1, 0, "root", 100, 200), span(2, 1, "early", 0, 120), span(3, 1, "late", 180, 900), span(4, 1, "outside", 300, 400)]);
+    let found = of([
+        span(1, 0, "root", 100, 200),
+        span(2, 1, "early", 0, 120),
+        span(3, 1, "late", 180, 900),
+        span(4, 1, "outside", 300, 400),
+    ]);
     assert_eq!(path(&found), [("root", 60), ("early", 20), ("late", 20)]);
     assert_eq!((found.root_ns, found.total_ns), (100, 900));
 }
@@ -53,7 +58,12 @@ fn a_child_is_clipped_to_its_parent() {
 #[test]
 fn an_overrun_of_less_than_one_percent_is_skew() {
     let with_overrun = |ns: u64| {
-        of([span(1, 0, "root", 0, 1000), span(2, 1, "first", 0, 500 + ns), span(3, 1, "second", 500, 1000), span(4, 1, "short", 400, 450)])
+        of([
+            span(1, 0, "root", 0, 1000),
+            span(2, 1, "first", 0, 500 + ns),
+            span(3, 1, "second", 500, 1000),
+            span(4, 1, "short", 400, 450),
+        ])
     };
     assert_eq!(path(&with_overrun(9)), [("root", 0), ("first", 500), ("second", 500)]);
     assert_eq!(path(&with_overrun(10)), [("root", 450), ("short", 50), ("second", 500)]);
@@ -61,29 +71,53 @@ fn an_overrun_of_less_than_one_percent_is_skew() {
 
 #[test]
 fn a_devices_busy_time_is_a_union() {
-    let found = of([span(1, 0, "root", 0, 100), span(2, 1, "a@gpu0", 10, 40), span(3, 1, "b@gpu0", 30, 50), span(4, 1, "c@gpu0", 70, 80), span(5, 1, "d@gpu1", 20, 50)]);
-    let gaps: Vec<_> = found.devices[0].idle_gaps.iter().map(|gap| (gap.offset_ns, gap.duration_ns)).collect();
+    let found = of([
+        span(1, 0, "root", 0, 100),
+        span(2, 1, "a@gpu0", 10, 40),
+        span(3, 1, "b@gpu0", 30, 50),
+        span(4, 1, "c@gpu0", 70, 80),
+        span(5, 1, "d@gpu1", 20, 50),
+    ]);
+    let gaps: Vec<_> =
+        found.devices[0].idle_gaps.iter().map(|gap| (gap.offset_ns, gap.duration_ns)).collect();
     assert_eq!((found.devices[0].utilization, gaps), (0.5, vec![(0, 10), (50, 20), (80, 20)]));
-    assert_eq!((found.device_count, found.parallel_efficiency, found.device_efficiency), (2, Some(0.8), Some(0.4)));
+    assert_eq!(
+        (found.device_count, found.parallel_efficiency, found.device_efficiency),
+        (2, Some(0.8), Some(0.4))
+    );
 }
 
 #[test]
 fn only_what_is_out_of_balance_gets_advice() {
     let side_by_side = |last| {
         let ends = [990, 1000, 980, last];
-        let ranks = (0..4).map(|rank| span(2 + rank, 1, &format!("matmul@gpu{rank}"), 0, ends[rank as usize]));
+        let ranks = (0..4)
+            .map(|rank| span(2 + rank, 1, &format!("matmul@gpu{rank}"), 0, ends[rank as usize]));
         of(ranks.chain([span(1, 0, "step", 0, last.max(1000)), span(9, 1, "tiny", 0, 5)]))
     };
     let in_turn = |middle: u64| {
-        of([span(1, 0, "request", 0, 200 + middle), span(2, 1, "a@0", 0, 100), span(3, 1, "b@1", 100, 100 + middle), span(4, 1, "c@2", 100 + middle, 200 + middle)])
+        of([
+            span(1, 0, "request", 0, 200 + middle),
+            span(2, 1, "a@0", 0, 100),
+            span(3, 1, "b@1", 100, 100 + middle),
+            span(4, 1, "c@2", 100 + middle, 200 + middle),
+        ])
     };
-    for balanced in [side_by_side(1000), in_turn(110), of([span(1, 0, "alone@gpu0", 0, 9)]), of([])] {
+    for balanced in [side_by_side(1000), in_turn(110), of([span(1, 0, "alone@gpu0", 0, 9)]), of([])]
+    {
         assert_eq!(advice(&balanced), []);
     }
     assert_eq!(advice(&side_by_side(1600)), [("straggler", "matmul")]);
     assert_eq!(advice(&in_turn(800)), [("slow_stage", "b"), ("uneven_devices", "1")]);
-    assert!(in_turn(800).recommendations[0].message.starts_with("b on 1 takes 80% of the critical path, and 8.0 times"));
-    assert_eq!(advice(&of([span(1, 0, "root", 0, 100), span(2, 1, "a", 0, 20)])), [("untraced_time", "root")]);
+    assert!(
+        in_turn(800).recommendations[0]
+            .message
+            .starts_with("b on 1 takes 80% of the critical path, and 8.0 times")
+    );
+    assert_eq!(
+        advice(&of([span(1, 0, "root", 0, 100), span(2, 1, "a", 0, 20)])),
+        [("untraced_time", "root")]
+    );
 }
 
 #[test]
@@ -91,7 +125,11 @@ fn memory_and_bandwidth_are_summed_by_kernel_and_by_device() {
     let execution = |kernel: &str, bytes: i64, more: Option<(&str, f64)>| {
         let mut event = SpanEvent::default();
         event.name = keys::KERNEL_EXECUTION.into();
-        let known = [(keys::KERNEL_ID, kernel.to_owned().into()), (keys::DURATION_NS, 1000.into()), (keys::MEMORY_BYTES, bytes.into())];
+        let known = [
+            (keys::KERNEL_ID, kernel.to_owned().into()),
+            (keys::DURATION_NS, 1000.into()),
+            (keys::MEMORY_BYTES, bytes.into()),
+        ];
         let attributes = known.into_iter().chain(more.map(|(key, real)| (key, real.into())));
         event.attributes = attributes.map(|(key, value)| (key.into(), value)).collect();
         event
@@ -104,7 +142,10 @@ fn memory_and_bandwidth_are_summed_by_kernel_and_by_device() {
     ];
     let found = of([root]);
     let (copy, device) = (&found.memory_by_kernel[0], &found.memory_by_device[0]);
-    assert_eq!((copy.executions, copy.memory_bytes, copy.peak_bytes, copy.bytes_per_second), (2, 1010, 1000, 2e9));
+    assert_eq!(
+        (copy.executions, copy.memory_bytes, copy.peak_bytes, copy.bytes_per_second),
+        (2, 1010, 1000, 2e9)
+    );
     assert_eq!((&*device.id, device.memory_bytes, device.bytes_per_second), ("gpu0", 3010, 2e9));
     assert_eq!(advice(&found), [("low_occupancy", "scan")]);
 }
@@ -125,16 +166,32 @@ fn broken_spans_are_reported() {
         open,
     ]);
     use ProblemKind::*;
-    let problems: Vec<_> = found.problems.iter().map(|it| (it.kind, it.count, it.span_id.0)).collect();
-    assert_eq!(problems, [(RepeatedId, 1, 1), (Orphan, 1, 3), (Cycle, 2, 4), (SeveralRoots, 2, 1), (Unfinished, 1, 8), (EndsBeforeStart, 1, 7)]);
+    let problems: Vec<_> =
+        found.problems.iter().map(|it| (it.kind, it.count, it.span_id.0)).collect();
+    assert_eq!(
+        problems,
+        [
+            (RepeatedId, 1, 1),
+            (Orphan, 1, 3),
+            (Cycle, 2, 4),
+            (SeveralRoots, 2, 1),
+            (Unfinished, 1, 8),
+            (EndsBeforeStart, 1, 7)
+        ]
+    );
     assert_eq!(path(&found), [("root", 99), ("open", 1)]);
 }
 
 #[test]
 fn a_hundred_thousand_spans_may_be_wide_nested_or_one_cycle() {
     const N: u64 = 100_000;
-    let wide = (2..=N).map(|id| span(id, 1, "part", id, id + 1)).chain([span(1, 0, "root", 0, 2 * N)]);
-    let chain = |top| (1..=N).map(move |id| span(id, if id == 1 { top } else { id - 1 }, "level", id, 2 * N + 2 - id));
+    let wide =
+        (2..=N).map(|id| span(id, 1, "part", id, id + 1)).chain([span(1, 0, "root", 0, 2 * N)]);
+    let chain = |top| {
+        (1..=N).map(move |id| {
+            span(id, if id == 1 { top } else { id - 1 }, "level", id, 2 * N + 2 - id)
+        })
+    };
     for found in [of(wide), of(chain(0)), of(chain(N))] {
         assert_eq!((found.critical_path.len() as u64, found.root_ns), (N, 2 * N));
     }
@@ -143,7 +200,10 @@ fn a_hundred_thousand_spans_may_be_wide_nested_or_one_cycle() {
 fn any_spans() -> impl Strategy<Value = Vec<SpanRecord>> {
     let time = || prop_oneof![20 => 0..400u64, 1 => Just(u64::MAX)];
     let one = (1..14u64, 0..15u64, prop::sample::select(&["a", "b@0", "c@1"][..]), time(), time());
-    prop::collection::vec(one.prop_map(|(id, parent, name, start, end)| span(id, parent, name, start, end)), 0..20)
+    prop::collection::vec(
+        one.prop_map(|(id, parent, name, start, end)| span(id, parent, name, start, end)),
+        0..20,
+    )
 }
 
 proptest! {

@@ -50,7 +50,10 @@ pub use tracer::{Span, TraceOptions, Tracer};
 
 /// The values that tracing takes and gives.
 pub mod trace {
-    pub use ringtap_core::spans::{Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value};
+    pub use ringtap_core::spans::{
+        Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind,
+        SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value,
+    };
 
     pub use crate::tracer::TraceContext;
 }

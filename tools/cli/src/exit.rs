@@ -11,6 +11,11 @@ const REFUSED: u8 = 3;
 #[error("{0}")]
 pub struct Usage(pub String);
 
+/// A file that is not a ring, and whose content is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Refused(pub String);
+
 /// Failures that were told as they happened, so that a command could go on with its other paths.
 #[derive(Debug, Default, thiserror::Error)]
 #[error("already reported")]
@@ -21,8 +26,12 @@ impl Failures {
         self.0 = self.0.max(status(Err(error.into())));
     }
 
+    pub fn is_failure(&self) -> bool {
+        self.0 != 0
+    }
+
     pub fn into_result(self) -> anyhow::Result<()> {
-        if self.0 == 0 { Ok(()) } else { Err(self.into()) }
+        if self.is_failure() { Err(self.into()) } else { Ok(()) }
     }
 }
 
@@ -36,10 +45,12 @@ pub fn status(result: anyhow::Result<()>) -> u8 {
         return *status;
     }
     notice(format_args!("{error:#}"));
-    if error.downcast_ref().is_some_and(ringtap_reader::Error::is_refusal) {
+    if error.is::<Refused>() || error.downcast_ref().is_some_and(ringtap_reader::Error::is_refusal)
+    {
         REFUSED
     } else if error.is::<Usage>()
         || matches!(error.downcast_ref(), Some(ringtap_writer::Error::Setting { .. }))
+        || matches!(error.downcast_ref(), Some(ringtap_export::Error::Setting { .. }))
     {
         WRONG_USAGE
     } else {

@@ -1,5 +1,6 @@
 //! The `ringtap` command as a function, for programs that embed it.
 
+mod collector;
 mod commands;
 mod exit;
 mod filter;
@@ -9,10 +10,13 @@ mod kind;
 mod live;
 mod output;
 mod signals;
+mod sniff;
 mod sources;
 mod summary;
 
 use std::ffi::OsString;
+use std::process::Command;
+use std::sync::OnceLock;
 
 use clap::Parser;
 
@@ -31,6 +35,21 @@ Exit status: 0 done, 1 failed, 2 wrong usage, 3 file refused.";
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
+}
+
+static LAUNCHER: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
+
+/// Says how to start this command again, where it is not the whole executable. `demo` needs that.
+pub fn set_launcher(program: OsString, first_args: Vec<OsString>) {
+    let _ = LAUNCHER.set((program, first_args));
+}
+
+fn own_command() -> std::io::Result<Command> {
+    let own = || std::env::current_exe().map(|path| (path.into(), Vec::new()));
+    let (program, args) = LAUNCHER.get().cloned().map_or_else(own, Ok)?;
+    let mut command = Command::new(program);
+    command.args(args);
+    Ok(command)
 }
 
 /// Runs the command line `args`, which starts with the program's name, and gives the exit status.

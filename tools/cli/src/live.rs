@@ -43,23 +43,26 @@ pub fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it must be from 10ms to 7 days".into())
 }
 
+pub fn follow(paths: &Paths, options: &ReadOptions, access: Access) -> Result<Follower> {
+    let paths = paths.to_vec();
+    if paths.iter().any(|path| is_standard_stream(path)) {
+        bail!(Usage(
+            "standard input can't be followed live; `ringtap dump -` reads a copy from it".into()
+        ));
+    }
+    // Each ring takes a descriptor, and the soft limit is often far below the hard one.
+    let limit = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
+    Ok(Follower::new(paths, options, access))
+}
+
 impl LiveArgs {
     pub fn is_given(&self) -> bool {
         self.peek || self.run_for.is_some() || self.idle_exit.is_some()
     }
 
     pub fn follow(&self, paths: &Paths, options: &ReadOptions) -> Result<Follower> {
-        let paths = paths.to_vec();
-        if paths.iter().any(|path| is_standard_stream(path)) {
-            bail!(Usage(
-                "standard input can't be followed live; `ringtap dump -` reads a copy from it"
-                    .into()
-            ));
-        }
-        // Each ring takes a descriptor, and the soft limit is often far below the hard one.
-        let limit = getrlimit(Resource::Nofile);
-        let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-        Ok(Follower::new(paths, options, if self.peek { Access::Watch } else { Access::Consume }))
+        follow(paths, options, if self.peek { Access::Watch } else { Access::Consume })
     }
 
     /// Starts the clocks. `grace` is how long the command may take to end after a signal.

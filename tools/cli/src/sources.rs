@@ -11,7 +11,7 @@ use crate::exit::Failures;
 use crate::output::{Progress, notice};
 
 /// What a file must be.
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct Expectations {
     /// Refuse a ring with any other version
     #[arg(long, value_name = "N")]

@@ -33,7 +33,9 @@ impl TraceId {
         let spelled = match parts[..] {
             [trace] => Self::from_hex(trace),
             [trace, span] => SpanId::from_hex(span).and(Self::from_hex(trace)),
-            _ if parts.iter().map(|part| part.len()).eq([8, 4, 4, 4, 12]) => Self::from_hex(&parts.concat()),
+            _ if parts.iter().map(|part| part.len()).eq([8, 4, 4, 4, 12]) => {
+                Self::from_hex(&parts.concat())
+            }
             _ => None,
         };
         spelled.unwrap_or_else(|| Self(stable_hash(correlation_id.as_bytes()).max(1)))
@@ -74,8 +76,11 @@ impl SpanContext {
     /// Reads a W3C `traceparent` header. An invalid one gives nothing, and so starts a new trace.
     pub fn from_traceparent(header: &str) -> Option<Self> {
         let (known, rest) = header.trim_matches([' ', '\t']).split_at_checked(55)?;
-        let [version, trace, span, flags] = known.split('-').collect::<Vec<_>>()[..] else { return None };
-        let is_lower_hex = known.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
+        let [version, trace, span, flags] = known.split('-').collect::<Vec<_>>()[..] else {
+            return None;
+        };
+        let is_lower_hex =
+            known.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
         // A later version may add fields.
         let ends_well = rest.is_empty() || (version != "00" && rest.starts_with('-'));
         (is_lower_hex && ends_well && version.len() == 2 && version != "ff").then_some(Self {
@@ -123,7 +128,9 @@ mod tests {
     #[test]
     fn a_correlation_id_gives_the_documented_trace() {
         let of = |text: &str| TraceId::of_correlation(text).to_string();
-        for spelled in [TRACE, "01234567-89AB-cdef-0123-456789abcdef", &format!("{TRACE}-00000000000000a1")] {
+        for spelled in
+            [TRACE, "01234567-89AB-cdef-0123-456789abcdef", &format!("{TRACE}-00000000000000a1")]
+        {
             assert_eq!(of(spelled), TRACE);
         }
         // The published FNV-1a test value.

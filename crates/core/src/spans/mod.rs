@@ -94,11 +94,14 @@ pub struct Shape {
 impl Shape {
     /// Reads it from a section's header.
     pub fn of(words: &[AtomicU64]) -> Result<Self, BadExtension> {
-        let load = |word: Word| words.get(word as usize).map_or(0, |word| word.load(Relaxed) as usize);
-        let [slots, stride, log_words] = [Word::OpenSlots, Word::SlotStride, Word::LogWords].map(load);
+        let load =
+            |word: Word| words.get(word as usize).map_or(0, |word| word.load(Relaxed) as usize);
+        let [slots, stride, log_words] =
+            [Word::OpenSlots, Word::SlotStride, Word::LogWords].map(load);
         let slot_words = stride / WORD as usize;
         let shape = Self { slot_words, open_words: slots.saturating_mul(slot_words), log_words };
-        let is_sound = slot_words >= SLOT_WORDS && log_words.is_power_of_two() && shape.view(words).is_some();
+        let is_sound =
+            slot_words >= SLOT_WORDS && log_words.is_power_of_two() && shape.view(words).is_some();
         is_sound.then_some(shape).ok_or_else(|| {
             BadExtension::Damaged(format!(
                 "the span section has no room for {slots} slots of {stride} bytes and a log of {log_words} words"
@@ -210,7 +213,8 @@ impl<'a> Spans<'a> {
         // Release: pairs with a reader's acquire of `Finished`, and shows the claim.
         self[Word::Finished].fetch_add(1, Release);
         for (index, word) in record.iter().enumerate() {
-            self.log_word(position.wrapping_add(ENTRY_HEAD_WORDS + index as u64)).store(*word, Relaxed);
+            self.log_word(position.wrapping_add(ENTRY_HEAD_WORDS + index as u64))
+                .store(*word, Relaxed);
         }
         self.log_word(position.wrapping_add(1)).store(check(position, record), Relaxed);
         // Release: pairs with the acquire in `read_entry`, and shows the rest.
@@ -234,7 +238,9 @@ impl<'a> Spans<'a> {
         // Acquire: pairs with the release in `append`.
         fence(Acquire);
         let len = head as u16 as usize;
-        if head != entry_head(position, len) || !(record::FIXED_WORDS..=MAX_RECORD_WORDS).contains(&len) {
+        if head != entry_head(position, len)
+            || !(record::FIXED_WORDS..=MAX_RECORD_WORDS).contains(&len)
+        {
             return false;
         }
         let word = |offset: u64| self.log_word(position.wrapping_add(offset)).load(Relaxed);

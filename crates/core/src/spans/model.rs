@@ -234,7 +234,9 @@ pub struct Trace {
 impl Trace {
     /// Puts `spans` in order.
     pub fn new(trace_id: TraceId, mut spans: Vec<SpanRecord>) -> Self {
-        spans.sort_by_key(|span| (span.start_unix_ns, std::cmp::Reverse(span.end_unix_ns), span.span_id));
+        spans.sort_by_key(|span| {
+            (span.start_unix_ns, std::cmp::Reverse(span.end_unix_ns), span.span_id)
+        });
         Self { trace_id, spans }
     }
 
@@ -242,7 +244,8 @@ impl Trace {
     pub fn group(spans: impl IntoIterator<Item = SpanRecord>) -> Vec<Self> {
         let mut by_id = HashMap::<_, Vec<_>>::new();
         spans.into_iter().for_each(|span| by_id.entry(span.trace_id).or_default().push(span));
-        let mut traces: Vec<_> = by_id.into_iter().map(|(id, spans)| Self::new(id, spans)).collect();
+        let mut traces: Vec<_> =
+            by_id.into_iter().map(|(id, spans)| Self::new(id, spans)).collect();
         traces.sort_by_cached_key(|trace| (trace.bounds().0, trace.trace_id));
         traces
     }
@@ -287,7 +290,14 @@ impl Cuts {
     /// Each count by its name.
     pub fn counts(&self) -> [(&'static str, u64); 6] {
         let Self { attributes, events, texts, spans, traces, unlisted } = *self;
-        [("attributes", attributes), ("events", events), ("texts", texts), ("spans", spans), ("traces", traces), ("unlisted", unlisted)]
+        [
+            ("attributes", attributes),
+            ("events", events),
+            ("texts", texts),
+            ("spans", spans),
+            ("traces", traces),
+            ("unlisted", unlisted),
+        ]
     }
 }
 

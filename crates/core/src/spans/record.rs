@@ -59,7 +59,10 @@ impl Tag {
 /// The word at [`SUMMARY`].
 #[inline(always)]
 pub fn summary(kind: SpanKind, status: SpanStatus, cut_attributes: u16, cut_events: u16) -> u64 {
-    kind as u64 | (status as u64) << 8 | u64::from(cut_attributes) << 16 | u64::from(cut_events) << 32
+    kind as u64
+        | (status as u64) << 8
+        | u64::from(cut_attributes) << 16
+        | u64::from(cut_events) << 32
 }
 
 /// The fields with known tags. An open slot may hold only the start of the last.
@@ -96,7 +99,8 @@ fn set(attributes: &mut Vec<(String, Value<'static>)>, key: String, value: Optio
 
 /// Gives nothing if `words` is too short for a span.
 pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
-    let (&[high, low, span_id, parent_id, start, end, summary], rest) = words.split_first_chunk::<FIXED_WORDS>()?;
+    let (&[high, low, span_id, parent_id, start, end, summary], rest) =
+        words.split_first_chunk::<FIXED_WORDS>()?;
     let mut span = SpanRecord {
         trace_id: TraceId(u128::from(high) << 64 | u128::from(low)),
         span_id: SpanId(span_id),
@@ -128,7 +132,11 @@ pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
             (Tag::EventKey, Some(event)) => set(&mut event.attributes, text, next_value()),
             (Tag::Event, _) => {
                 if let Some(Value::Integer(time)) = next_value() {
-                    span.events.push(SpanEvent { name: text, unix_ns: time as u64, attributes: Vec::new() });
+                    span.events.push(SpanEvent {
+                        name: text,
+                        unix_ns: time as u64,
+                        attributes: Vec::new(),
+                    });
                 }
             }
             _ => {}

@@ -6,7 +6,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
-use super::{Cuts, ENTRY_HEAD_WORDS, Resource, SERVICE, SpanRecord, SpanStatus, Spans, Word, record};
+use super::{
+    Cuts, ENTRY_HEAD_WORDS, Resource, SERVICE, SpanRecord, SpanStatus, Spans, Word, record,
+};
 use crate::clock::Epoch;
 use crate::identity::Identity;
 use crate::text;
@@ -40,13 +42,24 @@ pub struct LogCursor {
 impl Spans<'_> {
     /// What the times in it go by.
     pub fn epoch(&self) -> Epoch {
-        Epoch { domain: self[Word::EpochDomain].load(Relaxed), offset_ns: self[Word::EpochOffsetNs].load(Relaxed) }
+        Epoch {
+            domain: self[Word::EpochDomain].load(Relaxed),
+            offset_ns: self[Word::EpochOffsetNs].load(Relaxed),
+        }
     }
 
     /// What the tracer's limits have cut.
     pub fn cuts(&self) -> Cuts {
-        let words = [Word::CutAttributes, Word::CutEvents, Word::CutTexts, Word::CutSpans, Word::CutTraces, Word::Unlisted];
-        let [attributes, events, texts, spans, traces, unlisted] = words.map(|word| self[word].load(Relaxed));
+        let words = [
+            Word::CutAttributes,
+            Word::CutEvents,
+            Word::CutTexts,
+            Word::CutSpans,
+            Word::CutTraces,
+            Word::Unlisted,
+        ];
+        let [attributes, events, texts, spans, traces, unlisted] =
+            words.map(|word| self[word].load(Relaxed));
         Cuts { attributes, events, texts, spans, traces, unlisted }
     }
 
@@ -77,7 +90,8 @@ impl Spans<'_> {
         let end = now.or(times.max()).unwrap_or(0);
         for span in &mut open {
             let latest_event = span.events.last().map_or(0, |event| event.unix_ns);
-            (span.status, span.end_unix_ns) = (SpanStatus::Open, end.max(span.start_unix_ns).max(latest_event));
+            (span.status, span.end_unix_ns) =
+                (SpanStatus::Open, end.max(span.start_unix_ns).max(latest_event));
         }
         spans.append(&mut open);
         StoredSpans { spans, lost, cuts: self.cuts(), epoch: self.epoch() }
@@ -87,7 +101,8 @@ impl Spans<'_> {
 impl LogCursor {
     /// Where the last consumer left off.
     pub fn load(spans: Spans) -> Self {
-        let [position, accounted] = [Word::Forwarded, Word::Accounted].map(|word| spans[word].load(Relaxed));
+        let [position, accounted] =
+            [Word::Forwarded, Word::Accounted].map(|word| spans[word].load(Relaxed));
         Self { position, accounted, waiting_since: None }
     }
 
@@ -99,7 +114,8 @@ impl LogCursor {
 
     /// Whether there is nothing to read.
     pub fn is_at_end(&self, spans: Spans) -> bool {
-        self.position >= spans[Word::Claim].load(Relaxed) && self.accounted >= spans[Word::Finished].load(Relaxed)
+        self.position >= spans[Word::Claim].load(Relaxed)
+            && self.accounted >= spans[Word::Finished].load(Relaxed)
     }
 
     /// Appends up to `max` finished spans, and gives how many more it now knows to be lost. With
@@ -129,7 +145,10 @@ impl LogCursor {
                 self.position = self.position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
                 (self.accounted, self.waiting_since) = (self.accounted.saturating_add(1), None);
                 (is_at_an_entry, left) = (true, left - 1);
-            } else if may_wait && is_at_an_entry && self.waiting_since.get_or_insert_with(Instant::now).elapsed() < HOLE_PATIENCE {
+            } else if may_wait
+                && is_at_an_entry
+                && self.waiting_since.get_or_insert_with(Instant::now).elapsed() < HOLE_PATIENCE
+            {
                 return 0;
             } else {
                 (is_at_an_entry, self.waiting_since) = (false, None);

@@ -32,10 +32,15 @@ pub struct Endpoint {
 impl Endpoint {
     /// The URL is used as it is.
     pub fn new(url: &str) -> Result<Self, Error> {
-        let is_web = |uri: &Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.host().is_some_and(|host| !host.is_empty());
+        let is_web = |uri: &Uri| {
+            matches!(uri.scheme_str(), Some("http" | "https"))
+                && uri.host().is_some_and(|host| !host.is_empty())
+        };
         let uri = url.parse().ok().filter(is_web);
         Ok(Self {
-            uri: uri.ok_or_else(|| Error::setting("endpoint", "expected a URL such as http://localhost:4318"))?,
+            uri: uri.ok_or_else(|| {
+                Error::setting("endpoint", "expected a URL such as http://localhost:4318")
+            })?,
             headers: HeaderMap::new(),
             timeout: Duration::from_secs(10),
             retry_for: Duration::from_secs(10),
@@ -47,8 +52,12 @@ impl Endpoint {
 
     /// Sends this header with each request, in place of any other of its name.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, Error> {
-        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value)) else {
-            return Err(Error::setting("header", "its name or its value has a character that HTTP forbids"));
+        let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
+        else {
+            return Err(Error::setting(
+                "header",
+                "its name or its value has a character that HTTP forbids",
+            ));
         };
         value.set_sensitive(true);
         self.headers.insert(name, value);
@@ -93,7 +102,13 @@ impl Endpoint {
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let authority = self.uri.authority().and_then(|it| it.as_str().rsplit('@').next());
-        write!(f, "{}://{}{}", self.uri.scheme_str().unwrap_or(""), authority.unwrap_or(""), self.uri.path())
+        write!(
+            f,
+            "{}://{}{}",
+            self.uri.scheme_str().unwrap_or(""),
+            authority.unwrap_or(""),
+            self.uri.path()
+        )
     }
 }
 

@@ -10,22 +10,35 @@ use crate::metrics::{Kind, Metric, Sample, Series, Snapshot};
 const POINTS_A_REQUEST: usize = 2000;
 const CUMULATIVE: i32 = proto::AggregationTemporality::Cumulative as i32;
 
-pub(super) fn requests(snapshot: &Snapshot, resource: &[(String, String)]) -> impl Iterator<Item = ExportMetricsServiceRequest> {
-    let attributes = with_defaults(with_defaults(Vec::new(), resource), &[("service.name", "ringtap")]);
+pub(super) fn requests(
+    snapshot: &Snapshot,
+    resource: &[(String, String)],
+) -> impl Iterator<Item = ExportMetricsServiceRequest> {
+    let attributes =
+        with_defaults(with_defaults(Vec::new(), resource), &[("service.name", "ringtap")]);
     let families = snapshot.families.values();
-    let mut parts = families.flat_map(|(metric, all)| all.chunks(POINTS_A_REQUEST).map(move |part| (metric, part))).peekable();
+    let mut parts = families
+        .flat_map(|(metric, all)| all.chunks(POINTS_A_REQUEST).map(move |part| (metric, part)))
+        .peekable();
     std::iter::from_fn(move || {
         let (mut metrics, mut points) = (Vec::new(), 0);
-        while let Some((metric, part)) = parts.next_if(|(_, part)| points + part.len() <= POINTS_A_REQUEST) {
+        while let Some((metric, part)) =
+            parts.next_if(|(_, part)| points + part.len() <= POINTS_A_REQUEST)
+        {
             points += part.len();
             metrics.push(convert(metric, part, snapshot.unix_ns));
         }
         let resource_metrics = proto::ResourceMetrics {
             resource: Some(Resource { attributes: attributes.clone(), ..Default::default() }),
-            scope_metrics: vec![proto::ScopeMetrics { scope: scope(), metrics, ..Default::default() }],
+            scope_metrics: vec![proto::ScopeMetrics {
+                scope: scope(),
+                metrics,
+                ..Default::default()
+            }],
             ..Default::default()
         };
-        (points > 0).then(|| ExportMetricsServiceRequest { resource_metrics: vec![resource_metrics] })
+        (points > 0)
+            .then(|| ExportMetricsServiceRequest { resource_metrics: vec![resource_metrics] })
     })
 }
 
@@ -33,13 +46,22 @@ fn convert(metric: &Metric, all: &[Series], now: u64) -> proto::Metric {
     let numbers = || all.iter().filter_map(|series| number(series, now)).collect();
     let data = match metric.kind {
         Kind::Gauge => Data::Gauge(proto::Gauge { data_points: numbers() }),
-        Kind::Counter => Data::Sum(proto::Sum { data_points: numbers(), aggregation_temporality: CUMULATIVE, is_monotonic: true }),
+        Kind::Counter => Data::Sum(proto::Sum {
+            data_points: numbers(),
+            aggregation_temporality: CUMULATIVE,
+            is_monotonic: true,
+        }),
         Kind::Histogram => Data::Histogram(proto::Histogram {
             data_points: all.iter().filter_map(|series| histogram(series, now)).collect(),
             aggregation_temporality: CUMULATIVE,
         }),
     };
-    proto::Metric { name: metric.name.into(), description: metric.help.into(), data: Some(data), ..Default::default() }
+    proto::Metric {
+        name: metric.name.into(),
+        description: metric.help.into(),
+        data: Some(data),
+        ..Default::default()
+    }
 }
 
 fn attributes(series: &Series) -> Vec<KeyValue> {

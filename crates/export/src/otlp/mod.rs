@@ -36,13 +36,21 @@ impl Protocol {
     }
 
     /// Posts one request. A partial success is an error, and is not retried.
-    pub(crate) fn post(self, endpoint: &Endpoint, body: &[u8], cancellation: &Cancellation) -> Result<(), Error> {
-        let content_type = if self == Self::Json { "application/json" } else { "application/x-protobuf" };
+    pub(crate) fn post(
+        self,
+        endpoint: &Endpoint,
+        body: &[u8],
+        cancellation: &Cancellation,
+    ) -> Result<(), Error> {
+        let content_type =
+            if self == Self::Json { "application/json" } else { "application/x-protobuf" };
         let reply = endpoint.post(body, content_type, cancellation)?;
         match partial_success(&reply).filter(|(rejected, _)| *rejected > 0) {
-            Some((rejected, message)) => {
-                Err(Error::Partial { url: endpoint.to_string(), rejected, message: endpoint.quote(message.as_bytes()) })
-            }
+            Some((rejected, message)) => Err(Error::Partial {
+                url: endpoint.to_string(),
+                rejected,
+                message: endpoint.quote(message.as_bytes()),
+            }),
             None => Ok(()),
         }
     }
@@ -73,20 +81,36 @@ pub struct Client {
 
 impl Client {
     /// Sends every series, in as many requests as it takes. It goes on after a partial success.
-    pub fn send_metrics(&self, snapshot: &Snapshot, cancellation: &Cancellation) -> Result<(), Error> {
-        let bodies = metrics::requests(snapshot, &self.resource).map(|request| self.protocol.encode(&request));
+    pub fn send_metrics(
+        &self,
+        snapshot: &Snapshot,
+        cancellation: &Cancellation,
+    ) -> Result<(), Error> {
+        let bodies = metrics::requests(snapshot, &self.resource)
+            .map(|request| self.protocol.encode(&request));
         send_each(bodies, |body| self.protocol.post(&self.endpoint, &body, cancellation))
     }
 
     /// Sends spans in one request, unless there are none.
-    pub fn send_spans(&self, spans: &[SpanRecord], cancellation: &Cancellation) -> Result<(), Error> {
+    pub fn send_spans(
+        &self,
+        spans: &[SpanRecord],
+        cancellation: &Cancellation,
+    ) -> Result<(), Error> {
         let body = || self.protocol.encode(&traces::request(spans, &self.resource));
-        if spans.is_empty() { Ok(()) } else { self.protocol.post(&self.endpoint, &body(), cancellation) }
+        if spans.is_empty() {
+            Ok(())
+        } else {
+            self.protocol.post(&self.endpoint, &body(), cancellation)
+        }
     }
 }
 
 /// Stops at the first failure, but for partial ones, which it adds up.
-pub(crate) fn send_each<T>(parts: impl Iterator<Item = T>, mut send: impl FnMut(T) -> Result<(), Error>) -> Result<(), Error> {
+pub(crate) fn send_each<T>(
+    parts: impl Iterator<Item = T>,
+    mut send: impl FnMut(T) -> Result<(), Error>,
+) -> Result<(), Error> {
     let mut outcome = Ok(());
     for part in parts {
         match (send(part), &mut outcome) {
@@ -101,7 +125,11 @@ pub(crate) fn send_each<T>(parts: impl Iterator<Item = T>, mut send: impl FnMut(
 }
 
 fn scope() -> Option<InstrumentationScope> {
-    Some(InstrumentationScope { name: "ringtap".into(), version: env!("CARGO_PKG_VERSION").into(), ..Default::default() })
+    Some(InstrumentationScope {
+        name: "ringtap".into(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        ..Default::default()
+    })
 }
 
 fn key_value(key: &str, value: &Value) -> KeyValue {
@@ -115,7 +143,10 @@ fn key_value(key: &str, value: &Value) -> KeyValue {
 }
 
 /// `own`, and those of `defaults` whose keys it lacks.
-fn with_defaults(mut own: Vec<KeyValue>, defaults: &[(impl AsRef<str>, impl AsRef<str>)]) -> Vec<KeyValue> {
+fn with_defaults(
+    mut own: Vec<KeyValue>,
+    defaults: &[(impl AsRef<str>, impl AsRef<str>)],
+) -> Vec<KeyValue> {
     for (key, value) in defaults {
         if own.iter().all(|known| known.key != key.as_ref()) {
             own.push(key_value(key.as_ref(), &value.as_ref().into()));

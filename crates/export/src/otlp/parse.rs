@@ -5,7 +5,9 @@ use std::io::BufRead;
 use std::sync::Arc;
 
 use base64::Engine;
-use ringtap_core::spans::{Resource, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value};
+use ringtap_core::spans::{
+    Resource, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value,
+};
 use serde_json::Value as Json;
 
 use crate::Error;
@@ -18,27 +20,37 @@ pub fn read_json(mut input: impl BufRead, spans: &mut Vec<SpanRecord>) -> Result
     if input.fill_buf().is_ok_and(|start| start.starts_with("\u{feff}".as_bytes())) {
         input.consume(3);
     }
-    for (document, number) in serde_json::Deserializer::from_reader(input).into_iter::<Json>().zip(1u64..) {
+    for (document, number) in
+        serde_json::Deserializer::from_reader(input).into_iter::<Json>().zip(1u64..)
+    {
         let document = document.map_err(|error| Error::NotOtlp(error.to_string()))?;
-        read_document(&document, spans).map_err(|problem| Error::NotOtlp(format!("document {number}: {problem}")))?;
+        read_document(&document, spans)
+            .map_err(|problem| Error::NotOtlp(format!("document {number}: {problem}")))?;
     }
     Ok(())
 }
 
 fn read_document(document: &Json, spans: &mut Vec<SpanRecord>) -> Result<(), String> {
     // A collector's file may have the other signals among its lines.
-    let is_otlp = ["resourceSpans", "batches", "resourceMetrics", "resourceLogs"].iter().any(|key| field(document, key).is_array());
+    let is_otlp = ["resourceSpans", "batches", "resourceMetrics", "resourceLogs"]
+        .iter()
+        .any(|key| field(document, key).is_array());
     if !is_otlp && document.as_object().is_none_or(|object| !object.is_empty()) {
         return Err("it has no resourceSpans".into());
     }
     for group in list(document, "resourceSpans").chain(list(document, "batches")) {
         let mut resource = Resource::default();
         resource.attributes = attributes(field(group, "resource"));
-        resource.service = take(&mut resource.attributes, "service.name").unwrap_or("unknown_service".into());
+        resource.service =
+            take(&mut resource.attributes, "service.name").unwrap_or("unknown_service".into());
         let resource = Arc::new(resource);
         let scopes = list(group, "scopeSpans").chain(list(group, "instrumentationLibrarySpans"));
         for json in scopes.flat_map(|scope| list(scope, "spans")) {
-            spans.push(span(json, &resource).map_err(|key| format!("the span {:?} has no valid {key}", text(json, "name")))?);
+            spans.push(
+                span(json, &resource).map_err(|key| {
+                    format!("the span {:?} has no valid {key}", text(json, "name"))
+                })?,
+            );
         }
     }
     Ok(())
@@ -47,24 +59,32 @@ fn read_document(document: &Json, spans: &mut Vec<SpanRecord>) -> Result<(), Str
 /// An error is the key at fault.
 fn span(json: &Json, resource: &Arc<Resource>) -> Result<SpanRecord, &'static str> {
     let required = |key, bytes| id(&text(json, key), bytes).filter(|&id| id != 0).ok_or(key);
-    let number = |key| if field(json, key).is_null() { Ok(0) } else { whole(field(json, key)).ok_or(key) };
+    let number =
+        |key| if field(json, key).is_null() { Ok(0) } else { whole(field(json, key)).ok_or(key) };
     let mut span = SpanRecord::default();
-    (span.trace_id, span.span_id) = (TraceId(required("traceId", 16)?), SpanId(required("spanId", 8)? as u64));
+    (span.trace_id, span.span_id) =
+        (TraceId(required("traceId", 16)?), SpanId(required("spanId", 8)? as u64));
     let parent = id(&text(json, "parentSpanId"), 8).ok_or("parentSpanId")?;
     span.parent_id = (parent != 0).then_some(SpanId(parent as u64));
     (span.name, span.resource) = (text(json, "name"), resource.clone());
-    (span.start_unix_ns, span.end_unix_ns) = (number("startTimeUnixNano")?, number("endTimeUnixNano")?);
-    let named_kind = SpanKind::from_name(&text(json, "kind").trim_start_matches("SPAN_KIND_").to_lowercase());
+    (span.start_unix_ns, span.end_unix_ns) =
+        (number("startTimeUnixNano")?, number("endTimeUnixNano")?);
+    let named_kind =
+        SpanKind::from_name(&text(json, "kind").trim_start_matches("SPAN_KIND_").to_lowercase());
     let numbered_kind = || SpanKind::from_number(whole(field(json, "kind"))?.checked_sub(1)?);
     span.kind = named_kind.or_else(numbered_kind).unwrap_or_default();
     span.attributes = attributes(json);
     let devices = [DEVICE_KEY, "device_id", "gpu.id"];
-    span.device_id = devices.iter().find_map(|key| take(&mut span.attributes, key)).unwrap_or_default();
+    span.device_id =
+        devices.iter().find_map(|key| take(&mut span.attributes, key)).unwrap_or_default();
     span.correlation_id = take(&mut span.attributes, CORRELATION_KEY).unwrap_or_default();
     let status = field(json, "status");
-    let has_failed = whole(field(status, "code")) == Some(2) || text(status, "code") == "STATUS_CODE_ERROR";
+    let has_failed =
+        whole(field(status, "code")) == Some(2) || text(status, "code") == "STATUS_CODE_ERROR";
     span.message = text(status, "message");
-    span.status = match take(&mut span.attributes, STATUS_KEY).and_then(|name| SpanStatus::from_name(&name)) {
+    span.status = match take(&mut span.attributes, STATUS_KEY)
+        .and_then(|name| SpanStatus::from_name(&name))
+    {
         Some(ours) => ours,
         None if span.end_unix_ns == 0 && span.start_unix_ns > 0 => {
             span.end_unix_ns = span.start_unix_ns;
@@ -74,7 +94,8 @@ fn span(json: &Json, resource: &Arc<Resource>) -> Result<SpanRecord, &'static st
         None => SpanStatus::Ok,
     };
     let dropped = |key| number(key).map(|count| count.try_into().unwrap_or(u32::MAX));
-    (span.dropped_attributes, span.dropped_events) = (dropped("droppedAttributesCount")?, dropped("droppedEventsCount")?);
+    (span.dropped_attributes, span.dropped_events) =
+        (dropped("droppedAttributesCount")?, dropped("droppedEventsCount")?);
     span.events = list(json, "events").map(event).collect();
     Ok(span)
 }
@@ -117,12 +138,15 @@ fn id(text: &str, bytes: usize) -> Option<u128> {
 }
 
 pub(super) fn whole(json: &Json) -> Option<u64> {
-    let real = || json.as_f64().filter(|real| (0.0..u64::MAX as f64).contains(real)).map(|real| real as u64);
+    let real = || {
+        json.as_f64().filter(|real| (0.0..u64::MAX as f64).contains(real)).map(|real| real as u64)
+    };
     json.as_u64().or_else(|| json.as_str()?.parse().ok()).or_else(real)
 }
 
 fn field<'a>(json: &'a Json, camel: &str) -> &'a Json {
-    let is_snake = |key: &str| key.contains('_') && key.replace('_', "").eq_ignore_ascii_case(camel);
+    let is_snake =
+        |key: &str| key.contains('_') && key.replace('_', "").eq_ignore_ascii_case(camel);
     let snake = || json.as_object()?.iter().find(|(key, _)| is_snake(key)).map(|(_, value)| value);
     json.get(camel).or_else(snake).unwrap_or(&Json::Null)
 }

@@ -33,7 +33,9 @@ pub struct Settings(HashMap<String, String>);
 impl Settings {
     /// Those that are set and not empty.
     pub fn from_env() -> Self {
-        let texts = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().trim().to_owned()));
+        let texts = std::env::vars_os().map(|(name, value)| {
+            (name.to_string_lossy().into_owned(), value.to_string_lossy().trim().to_owned())
+        });
         Self(texts.filter(|(name, value)| name.starts_with("OTEL_") && !value.is_empty()).collect())
     }
 
@@ -53,9 +55,14 @@ impl Settings {
 
     /// Gives nothing if the signal has no endpoint, or is turned off.
     pub fn client(&self, signal: Signal) -> Result<Option<Client>, Error> {
-        let is = |name: &str, value| self.0.get(name).is_some_and(|text| text.eq_ignore_ascii_case(value));
-        let is_off = is("OTEL_SDK_DISABLED", "true") || is(&format!("OTEL_{}_EXPORTER", signal.name()), "none");
-        let Some((name, url)) = self.option(signal, "ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
+        let is = |name: &str, value| {
+            self.0.get(name).is_some_and(|text| text.eq_ignore_ascii_case(value))
+        };
+        let is_off = is("OTEL_SDK_DISABLED", "true")
+            || is(&format!("OTEL_{}_EXPORTER", signal.name()), "none");
+        let Some((name, url)) = self.option(signal, "ENDPOINT").filter(|_| !is_off) else {
+            return Ok(None);
+        };
         let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         let path = format!("/v1/{}", signal.name().to_lowercase());
         let url = match name.contains(signal.name()) {
@@ -66,17 +73,26 @@ impl Settings {
             None | Some((_, "http/protobuf")) => Protocol::Protobuf,
             Some((_, "http/json")) => Protocol::Json,
             Some((name, other)) => {
-                return Err(Error::setting(name, format!("{other:?} is neither http/protobuf nor http/json")));
+                return Err(Error::setting(
+                    name,
+                    format!("{other:?} is neither http/protobuf nor http/json"),
+                ));
             }
         };
-        Ok(Some(Client { endpoint: self.endpoint(signal, &url)?, protocol, resource: self.resource()? }))
+        Ok(Some(Client {
+            endpoint: self.endpoint(signal, &url)?,
+            protocol,
+            resource: self.resource()?,
+        }))
     }
 
     /// `url` as it is, with the signal's headers, timeout, compression and certificate.
     pub fn endpoint(&self, signal: Signal, url: &str) -> Result<Endpoint, Error> {
         let mut endpoint = Endpoint::new(url)?;
         if let Some((name, text)) = self.option(signal, "HEADERS") {
-            endpoint = pairs(&name, text)?.iter().try_fold(endpoint, |it, (name, value)| it.header(name, value))?;
+            endpoint = pairs(&name, text)?
+                .iter()
+                .try_fold(endpoint, |it, (name, value)| it.header(name, value))?;
         }
         if let Some((name, text)) = self.option(signal, "TIMEOUT") {
             let timeout = milliseconds(&name, text)?;
@@ -88,7 +104,9 @@ impl Settings {
         match self.option(signal, "COMPRESSION") {
             None | Some((_, "none")) => Ok(endpoint),
             Some((_, "gzip")) => Ok(endpoint.gzip(true)),
-            Some((name, other)) => Err(Error::setting(name, format!("{other:?} is neither gzip nor none"))),
+            Some((name, other)) => {
+                Err(Error::setting(name, format!("{other:?} is neither gzip nor none")))
+            }
         }
     }
 
@@ -101,14 +119,27 @@ impl Settings {
     /// Of two with one key, the first counts.
     fn resource(&self) -> Result<Vec<(String, String)>, Error> {
         const NAME: &str = "OTEL_RESOURCE_ATTRIBUTES";
-        let service = self.0.get("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name.clone()));
-        Ok(service.into_iter().chain(pairs(NAME, self.0.get(NAME).map_or("", |text| text))?).collect())
+        let service =
+            self.0.get("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name.clone()));
+        Ok(service
+            .into_iter()
+            .chain(pairs(NAME, self.0.get(NAME).map_or("", |text| text))?)
+            .collect())
     }
 }
 
 fn milliseconds(name: &str, text: &str) -> Result<Duration, Error> {
-    let problem = || Error::setting(name, format!("{text:?} is not a number of milliseconds from 1 to {}", u32::MAX));
-    text.parse::<u32>().ok().filter(|&ms| ms > 0).map(|ms| Duration::from_millis(ms.into())).ok_or_else(problem)
+    let problem = || {
+        Error::setting(
+            name,
+            format!("{text:?} is not a number of milliseconds from 1 to {}", u32::MAX),
+        )
+    };
+    text.parse::<u32>()
+        .ok()
+        .filter(|&ms| ms > 0)
+        .map(|ms| Duration::from_millis(ms.into()))
+        .ok_or_else(problem)
 }
 
 /// `key=value,key=value`, with percent escapes. An error quotes none of it.
@@ -127,13 +158,24 @@ mod tests {
     use super::*;
 
     fn settings(options: &[(&str, &str)]) -> Settings {
-        Settings(options.iter().map(|(option, value)| (format!("{PREFIX}{option}"), value.to_string())).collect())
+        Settings(
+            options
+                .iter()
+                .map(|(option, value)| (format!("{PREFIX}{option}"), value.to_string()))
+                .collect(),
+        )
     }
 
     #[test]
     fn only_the_general_endpoint_gets_a_path_and_a_flag_overrides_both() {
-        let mut settings = settings(&[("ENDPOINT", "http://me:secret@a:1/base/?key=k"), ("TRACES_ENDPOINT", "https://b/own")]);
-        let urls = |settings: &Settings| [Signal::Metrics, Signal::Traces].map(|signal| settings.client(signal).unwrap().unwrap().endpoint.to_string());
+        let mut settings = settings(&[
+            ("ENDPOINT", "http://me:secret@a:1/base/?key=k"),
+            ("TRACES_ENDPOINT", "https://b/own"),
+        ]);
+        let urls = |settings: &Settings| {
+            [Signal::Metrics, Signal::Traces]
+                .map(|signal| settings.client(signal).unwrap().unwrap().endpoint.to_string())
+        };
         assert_eq!(urls(&settings), ["http://a:1/base/v1/metrics", "https://b/own"]);
         settings.set("ENDPOINT", "http://c".into());
         assert_eq!(urls(&settings), ["http://c/v1/metrics", "http://c/v1/traces"]);
@@ -151,7 +193,10 @@ mod tests {
             ("HEADERS", "a=b,secret", "entry 2 is not KEY=VALUE"),
             ("HEADERS", "a=secret%0A", "a character that HTTP forbids"),
         ] {
-            let error = settings(&[("ENDPOINT", "http://a"), (option, value)]).client(Signal::Metrics).unwrap_err().to_string();
+            let error = settings(&[("ENDPOINT", "http://a"), (option, value)])
+                .client(Signal::Metrics)
+                .unwrap_err()
+                .to_string();
             assert!(error.contains(message) && !error.contains("secret"), "{error}");
         }
     }

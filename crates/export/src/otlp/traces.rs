@@ -6,7 +6,10 @@ use ringtap_core::spans::{SpanRecord, SpanStatus};
 use super::{key_value, scope, with_defaults};
 use crate::traces::{attributes_of, by_process};
 
-pub(crate) fn request<'a>(spans: impl IntoIterator<Item = &'a SpanRecord>, defaults: &[(String, String)]) -> ExportTraceServiceRequest {
+pub(crate) fn request<'a>(
+    spans: impl IntoIterator<Item = &'a SpanRecord>,
+    defaults: &[(String, String)],
+) -> ExportTraceServiceRequest {
     let resource_spans = by_process(spans).into_iter().map(|(resource, spans)| {
         let service = key_value("service.name", &resource.service.as_str().into());
         let own = resource.attributes.iter().map(|(key, value)| key_value(key, value));

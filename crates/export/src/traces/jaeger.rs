@@ -26,11 +26,14 @@ fn convert_trace(trace: &Trace) -> Value {
 
 fn convert_span(span: &SpanRecord, process: &str) -> Value {
     let trace_id = span.trace_id.to_string();
-    let parent = span.parent_id.map(|id| json!({"refType": "CHILD_OF", "traceID": trace_id, "spanID": id.to_string()}));
+    let parent = span
+        .parent_id
+        .map(|id| json!({"refType": "CHILD_OF", "traceID": trace_id, "spanID": id.to_string()}));
     let standard = [
         Some(("span.kind", span.kind.name().into())),
         span.status.is_failure().then_some(("error", true.into())),
-        (!span.message.is_empty()).then(|| ("otel.status_description", span.message.as_str().into())),
+        (!span.message.is_empty())
+            .then(|| ("otel.status_description", span.message.as_str().into())),
     ];
     let logs = span.events.iter().map(|event| {
         let own = event.attributes.iter().map(|(key, value)| (&**key, value.clone()));

@@ -49,7 +49,10 @@ impl FromStr for Format {
             "zipkin" => Ok(Self::Zipkin),
             "jaeger" => Ok(Self::Jaeger),
             "perfetto" => Ok(Self::Perfetto),
-            _ => Err(Error::setting("format", format!("{name:?} is none of otlp, otlp-json, zipkin, jaeger and perfetto"))),
+            _ => Err(Error::setting(
+                "format",
+                format!("{name:?} is none of otlp, otlp-json, zipkin, jaeger and perfetto"),
+            )),
         }
     }
 }
@@ -58,11 +61,21 @@ impl FromStr for Format {
 pub trait ExportTraces {
     /// The completed traces with these correlation ids, or all that it still has. It keeps them, so
     /// a failed export can be made again.
-    fn export_traces(&self, format: Format, correlation_ids: Option<&[&str]>, cancellation: &Cancellation) -> Result<Export, Error>;
+    fn export_traces(
+        &self,
+        format: Format,
+        correlation_ids: Option<&[&str]>,
+        cancellation: &Cancellation,
+    ) -> Result<Export, Error>;
 }
 
 impl<T: TraceStore> ExportTraces for T {
-    fn export_traces(&self, format: Format, correlation_ids: Option<&[&str]>, cancellation: &Cancellation) -> Result<Export, Error> {
+    fn export_traces(
+        &self,
+        format: Format,
+        correlation_ids: Option<&[&str]>,
+        cancellation: &Cancellation,
+    ) -> Result<Export, Error> {
         cancellation.check()?;
         let is_unknown = |id: &&&str| self.recent_traces(Some(&[id])).is_empty();
         match correlation_ids.unwrap_or_default().iter().find(is_unknown) {
@@ -91,7 +104,10 @@ impl Export {
         let json = |document: serde_json::Value| format!("{document}\n").into_bytes();
         match self.format {
             Format::Otlp => Protocol::Protobuf.encode(&otlp::traces::request(self.spans(), &[])),
-            Format::OtlpJson => [Protocol::Json.encode(&otlp::traces::request(self.spans(), &[])), vec![b'\n']].concat(),
+            Format::OtlpJson => {
+                [Protocol::Json.encode(&otlp::traces::request(self.spans(), &[])), vec![b'\n']]
+                    .concat()
+            }
             Format::Zipkin => json(zipkin::document(self.spans())),
             Format::Jaeger => json(jaeger::document(&self.traces)),
             Format::Perfetto => json(perfetto::document(self.spans())),
@@ -106,7 +122,9 @@ impl Export {
                 return std::fs::write(path, self.to_bytes());
             }
             let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-            let mut draft = tempfile::Builder::new().permissions(permissions).tempfile_in(path.parent().unwrap_or(path))?;
+            let mut draft = tempfile::Builder::new()
+                .permissions(permissions)
+                .tempfile_in(path.parent().unwrap_or(path))?;
             draft.write_all(&self.to_bytes())?;
             draft.persist(path).map(drop).map_err(|failure| failure.error)
         };
@@ -119,12 +137,26 @@ impl Export {
             Format::Otlp | Format::Jaeger => Some(Protocol::Protobuf),
             Format::OtlpJson => Some(Protocol::Json),
             Format::Zipkin => None,
-            Format::Perfetto => return Err(Error::setting("format", "perfetto is for files, and has no endpoint")),
+            Format::Perfetto => {
+                return Err(Error::setting("format", "perfetto is for files, and has no endpoint"));
+            }
         };
         let spans: Vec<_> = self.spans().collect();
-        send_each(spans.chunks(SPANS_A_REQUEST).map(|part| part.iter().copied()), |part| match protocol {
-            Some(protocol) => protocol.post(endpoint, &protocol.encode(&otlp::traces::request(part, &[])), cancellation),
-            None => endpoint.post(zipkin::document(part).to_string().as_bytes(), "application/json", cancellation).map(drop),
+        send_each(spans.chunks(SPANS_A_REQUEST).map(|part| part.iter().copied()), |part| {
+            match protocol {
+                Some(protocol) => protocol.post(
+                    endpoint,
+                    &protocol.encode(&otlp::traces::request(part, &[])),
+                    cancellation,
+                ),
+                None => endpoint
+                    .post(
+                        zipkin::document(part).to_string().as_bytes(),
+                        "application/json",
+                        cancellation,
+                    )
+                    .map(drop),
+            }
         })
     }
 
@@ -135,16 +167,28 @@ impl Export {
 
 /// A span's attributes, and those that stand for what the formats have no field for.
 pub(crate) fn attributes_of(span: &SpanRecord) -> impl Iterator<Item = Attribute<'_>> {
-    let status = if matches!(span.status, SpanStatus::Ok | SpanStatus::Error) { "" } else { span.status.name() };
-    let ours = [(DEVICE_KEY, &*span.device_id), (CORRELATION_KEY, &*span.correlation_id), (STATUS_KEY, status)];
+    let status = if matches!(span.status, SpanStatus::Ok | SpanStatus::Error) {
+        ""
+    } else {
+        span.status.name()
+    };
+    let ours = [
+        (DEVICE_KEY, &*span.device_id),
+        (CORRELATION_KEY, &*span.correlation_id),
+        (STATUS_KEY, status),
+    ];
     let ours = ours.into_iter().filter(|(_, text)| !text.is_empty());
     let taken = ours.clone();
-    let own = span.attributes.iter().filter(move |(key, _)| taken.clone().all(|(ours, _)| ours != key));
-    own.map(|(key, value)| (&**key, value.clone())).chain(ours.map(|(key, text)| (key, text.into())))
+    let own =
+        span.attributes.iter().filter(move |(key, _)| taken.clone().all(|(ours, _)| ours != key));
+    own.map(|(key, value)| (&**key, value.clone()))
+        .chain(ours.map(|(key, text)| (key, text.into())))
 }
 
 /// In the order in which the processes first appear.
-pub(crate) fn by_process<'a>(spans: impl IntoIterator<Item = &'a SpanRecord>) -> Vec<(&'a Resource, Vec<&'a SpanRecord>)> {
+pub(crate) fn by_process<'a>(
+    spans: impl IntoIterator<Item = &'a SpanRecord>,
+) -> Vec<(&'a Resource, Vec<&'a SpanRecord>)> {
     let (mut groups, mut places) = (Vec::new(), std::collections::HashMap::new());
     let mut by_address = std::collections::HashMap::new();
     for span in spans {

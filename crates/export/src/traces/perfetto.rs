@@ -14,7 +14,8 @@ use super::{attributes_of, by_process, to_json, to_object};
 pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value {
     let processes = by_process(spans);
     let spans = processes.iter().flat_map(|(_, spans)| spans);
-    let times = spans.flat_map(|span| span.events.iter().map(|event| event.unix_ns).chain([span.start_unix_ns]));
+    let times = spans
+        .flat_map(|span| span.events.iter().map(|event| event.unix_ns).chain([span.start_unix_ns]));
     let origin = times.min().unwrap_or(0);
     let (mut events, mut last_track) = (Vec::new(), processes.len());
     for ((resource, spans), pid) in processes.into_iter().zip(1..) {
@@ -27,7 +28,9 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
                 let device = if device.is_empty() { "host" } else { device };
                 let name = if number == 1 { device.into() } else { format!("{device} ({number})") };
                 events.push(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": last_track, "args": {"name": name}}));
-                events.extend(lane.into_iter().flat_map(|span| convert(span, pid, last_track, origin)));
+                events.extend(
+                    lane.into_iter().flat_map(|span| convert(span, pid, last_track, origin)),
+                );
             }
         }
     }
@@ -50,7 +53,10 @@ fn lanes(mut spans: Vec<&SpanRecord>) -> Vec<Vec<&SpanRecord>> {
             }
             _ => {
                 let is_free = free_from.peek().is_some_and(|Reverse((from, _))| *from <= start);
-                let lane = is_free.then(|| free_from.pop()).flatten().map_or(lanes.len(), |Reverse((_, lane))| lane);
+                let lane = is_free
+                    .then(|| free_from.pop())
+                    .flatten()
+                    .map_or(lanes.len(), |Reverse((_, lane))| lane);
                 free_from.push(Reverse((end, lane)));
                 lane
             }
@@ -64,7 +70,8 @@ fn lanes(mut spans: Vec<&SpanRecord>) -> Vec<Vec<&SpanRecord>> {
 
 fn convert(span: &SpanRecord, pid: u32, tid: usize, origin: u64) -> impl Iterator<Item = Value> {
     let micros = |ns: u64| ns as f64 / 1000.0;
-    let mut args: Map<_, _> = attributes_of(span).map(|(key, value)| (key.into(), to_json(&value))).collect();
+    let mut args: Map<_, _> =
+        attributes_of(span).map(|(key, value)| (key.into(), to_json(&value))).collect();
     let fields = [
         ("trace_id", span.trace_id.to_string()),
         ("span_id", span.span_id.to_string()),
@@ -72,7 +79,12 @@ fn convert(span: &SpanRecord, pid: u32, tid: usize, origin: u64) -> impl Iterato
         ("status", span.status.name().into()),
         ("message", span.message.clone()),
     ];
-    args.extend(fields.into_iter().filter(|(_, text)| !text.is_empty()).map(|(key, text)| (format!("ringtap.{key}"), json!(text))));
+    args.extend(
+        fields
+            .into_iter()
+            .filter(|(_, text)| !text.is_empty())
+            .map(|(key, text)| (format!("ringtap.{key}"), json!(text))),
+    );
     let slice = json!({
         "ph": "X", "name": span.name, "cat": span.kind.name(), "pid": pid, "tid": tid,
         "ts": micros(span.start_unix_ns - origin), "dur": micros(span.duration_ns()), "args": args,

@@ -9,10 +9,16 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
 
 fn convert(span: &SpanRecord) -> Value {
     let process = span.resource.attributes.iter().map(|(key, value)| (&**key, value.clone()));
-    let mut tags: Map<_, _> = process.chain(attributes_of(span)).map(|(key, value)| (key.into(), json!(value.to_string()))).collect();
+    let mut tags: Map<_, _> = process
+        .chain(attributes_of(span))
+        .map(|(key, value)| (key.into(), json!(value.to_string())))
+        .collect();
     if span.status.is_failure() {
         tags.insert("otel.status_code".into(), json!("ERROR"));
-        tags.insert("error".into(), json!(if span.message.is_empty() { span.status.name() } else { &span.message }));
+        tags.insert(
+            "error".into(),
+            json!(if span.message.is_empty() { span.status.name() } else { &span.message }),
+        );
     } else if !span.message.is_empty() {
         tags.insert("otel.status_description".into(), json!(span.message));
     }

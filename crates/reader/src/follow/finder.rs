@@ -140,6 +140,14 @@ impl Finder {
         self.look_again();
     }
 
+    /// As [`forget`](Self::forget), unless a scan has opened it again already.
+    pub(super) fn wake(&mut self, file: FileId) {
+        if self.known.get(&file).is_some_and(|known| matches!(known.state, State::Finished { .. }))
+        {
+            self.forget(file);
+        }
+    }
+
     pub(super) fn look_again(&mut self) {
         self.scan_at = self.scan_at.min(Instant::now());
         self.targets.iter_mut().for_each(Target::forget_listing);

@@ -2,6 +2,7 @@
 
 mod finder;
 mod pace;
+mod resting;
 mod target;
 
 use std::collections::VecDeque;
@@ -13,6 +14,7 @@ use ringtap_core::identity::FileId;
 
 use self::finder::{Finder, Found};
 use self::pace::Pace;
+use self::resting::Resting;
 use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring};
 
 /// The most events that one ring gives before the others have their turn.
@@ -43,6 +45,7 @@ const UPKEEP: Duration = Duration::from_millis(500);
 pub struct Follower {
     finder: Finder,
     rings: Vec<Followed>,
+    resting: Resting,
     /// The index of the ring whose turn it is, or nothing between rounds.
     turn: Option<usize>,
     news: VecDeque<News>,
@@ -87,6 +90,8 @@ pub struct Followed {
     after: Option<u64>,
     /// Why it is to be let go, if its next poll is empty too.
     ending: Option<Remark>,
+    /// Its `write_pos` from before the poll that is to be its last.
+    resting_at: Option<u64>,
     /// The last remark and when it was made, so that one that repeats is not a flood.
     remarked: Option<(std::mem::Discriminant<Remark>, Instant)>,
 }
@@ -163,6 +168,7 @@ impl Follower {
         Self {
             finder: Finder::new(paths, options, access),
             rings: Vec::new(),
+            resting: Resting::new(),
             turn: None,
             news: VecDeque::new(),
             batch: Batch::new(),
@@ -224,6 +230,16 @@ impl Follower {
         self.finder.look_again();
     }
 
+    /// Lets a ring go once it is drained, and opens it anew when its cursor moves. Files that pile
+    /// up then cost no descriptor, and between them a bounded time. Any new row cancels it.
+    pub fn let_rest(&mut self, id: u64) {
+        if let Ok(index) = self.rings.binary_search_by_key(&id, Followed::id) {
+            let ring = &mut self.rings[index];
+            ring.resting_at = resting::write_pos(&ring.ring().file);
+            ring.ending.get_or_insert(Remark::Resting);
+        }
+    }
+
     fn start_round(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         self.turn = Some(0);
@@ -231,6 +247,7 @@ impl Follower {
         if self.upkeep_now {
             self.upkeep_at = now + UPKEEP;
         }
+        self.resting.wake(now).into_iter().for_each(|file| self.finder.wake(file));
         for found in self.finder.scan(now, self.rings.len())? {
             match found {
                 Found::Notice(notice) => self.news.push_back(News::Notice(notice)),
@@ -244,7 +261,15 @@ impl Follower {
         let path = reader.ring().path().as_os_str();
         let after =
             self.rings.iter().rfind(|old| old.ring().path().as_os_str() == path).map(Followed::id);
-        let ring = Followed { id: self.next_id, file, reader, after, ending: None, remarked: None };
+        let ring = Followed {
+            id: self.next_id,
+            file,
+            reader,
+            after,
+            ending: None,
+            resting_at: None,
+            remarked: None,
+        };
         self.next_id += 1;
         self.news.push_back(News::Opened(ring.id));
         self.news.extend(ring.reader.why_watching().map(|remark| ring.notice(remark)));
@@ -278,6 +303,7 @@ impl Follower {
             self.news.push_back(ring.notice(remark));
         }
         if !self.batch.is_empty() {
+            ring.ending.take_if(|ending| *ending == Remark::Resting);
             self.pace.note(ring.id, self.batch.events().len(), TURN, ring.ring().capacity());
             return true;
         }
@@ -310,6 +336,9 @@ impl Follower {
         match end {
             Some(remark) => {
                 self.finder.finish(ring.file, ring.ring());
+                if remark == Remark::Resting {
+                    self.resting.add(ring.file, ring.ring().path(), ring.resting_at);
+                }
                 self.news.push_back(ring.notice(remark));
             }
             None => {

@@ -181,8 +181,13 @@ impl Shared {
         // Release: pairs with a reader's acquire of `Used`, and shows the entry's names.
         table[TableWord::Used].store(index as u64 + 1, Ordering::Release);
         let rows = RowNames::new(&stem).filter(|_| self.emits_rows);
-        let recorder =
-            Arc::new(Recorder::new(admitted, self.writer.clone(), self.section.clone(), index, rows));
+        let recorder = Arc::new(Recorder::new(
+            admitted,
+            self.writer.clone(),
+            self.section.clone(),
+            index,
+            rows,
+        ));
         known.by_id.insert(admitted.into(), recorder.clone());
         Some(recorder)
     }

@@ -28,16 +28,24 @@ fn set_attributes(span: &mut Span, attributes: &[Attribute]) {
 impl Tracer {
     /// Starts a trace, or continues `parent`'s. A correlation id is made if none is given; one
     /// that is already live gives that trace again.
-    pub fn start_trace(&self, operation: &str, correlation_id: Option<&str>, parent: Option<SpanContext>, tags: &[Attribute]) -> TraceContext {
+    pub fn start_trace(
+        &self,
+        operation: &str,
+        correlation_id: Option<&str>,
+        parent: Option<SpanContext>,
+        tags: &[Attribute],
+    ) -> TraceContext {
         let mut state = self.state().filter(|(_, store)| !store.is_closed);
         if let Some(((_, store), id)) = state.as_ref().zip(correlation_id)
             && let Some((_, root)) = store.trace(id)
         {
             return TraceContext { correlation_id: id.into(), root };
         }
-        let new_trace = || Origin::Root(correlation_id.map_or_else(random_trace_id, TraceId::of_correlation));
+        let new_trace =
+            || Origin::Root(correlation_id.map_or_else(random_trace_id, TraceId::of_correlation));
         let sink = self.sink().filter(|_| state.is_some());
-        let mut span = Span::start(sink, parent.map_or_else(new_trace, Origin::Parent), operation, "");
+        let mut span =
+            Span::start(sink, parent.map_or_else(new_trace, Origin::Parent), operation, "");
         let root = span.context();
         let correlation_id = match (correlation_id, parent) {
             (Some(id), _) => id.into(),
@@ -48,7 +56,9 @@ impl Tracer {
         span.set_correlation_id(&correlation_id);
         set_attributes(&mut span, tags);
         if let Some((sink, store)) = &mut state {
-            if let Some(oldest) = store.oldest().filter(|_| store.live_traces() >= sink.options.max_live_traces) {
+            if let Some(oldest) =
+                store.oldest().filter(|_| store.live_traces() >= sink.options.max_live_traces)
+            {
                 store.finish_trace(oldest, SpanStatus::Unfinished, &sink.options);
                 sink.count_cut(Word::CutTraces);
             }
@@ -58,16 +68,36 @@ impl Tracer {
     }
 
     /// Starts a span under a live trace's root, or gives nothing if the trace is unknown.
-    pub fn start_span(&self, correlation_id: &str, name: &str, device_id: &str, kind: SpanKind, attributes: &[Attribute]) -> Option<SpanContext> {
+    pub fn start_span(
+        &self,
+        correlation_id: &str,
+        name: &str,
+        device_id: &str,
+        kind: SpanKind,
+        attributes: &[Attribute],
+    ) -> Option<SpanContext> {
         self.start_under(|store| store.trace(correlation_id), name, device_id, kind, attributes)
     }
 
     /// Starts a span under an open one that these calls started, or gives nothing.
-    pub fn start_child_span(&self, parent: SpanContext, name: &str, device_id: &str, kind: SpanKind, attributes: &[Attribute]) -> Option<SpanContext> {
+    pub fn start_child_span(
+        &self,
+        parent: SpanContext,
+        name: &str,
+        device_id: &str,
+        kind: SpanKind,
+        attributes: &[Attribute],
+    ) -> Option<SpanContext> {
         if !parent.sampled {
             return Some(parent);
         }
-        self.start_under(|store| Some((store.span(parent)?.1, parent)), name, device_id, kind, attributes)
+        self.start_under(
+            |store| Some((store.span(parent)?.1, parent)),
+            name,
+            device_id,
+            kind,
+            attributes,
+        )
     }
 
     /// Records that something happened now in an open span.
@@ -76,9 +106,18 @@ impl Tracer {
     }
 
     /// As [`Span::record_kernel_execution`]. The totals count it even if the span is not sampled.
-    pub fn record_kernel_execution(&self, span: SpanContext, kernel_id: &str, duration: Duration, memory_bytes: u64, performance: &KernelPerformance) {
+    pub fn record_kernel_execution(
+        &self,
+        span: SpanContext,
+        kernel_id: &str,
+        duration: Duration,
+        memory_bytes: u64,
+        performance: &KernelPerformance,
+    ) {
         self.kernels().kernel(kernel_id).record_with_memory(duration, memory_bytes);
-        self.with_span(span, |span| span.push_kernel_event(kernel_id, duration, memory_bytes, performance));
+        self.with_span(span, |span| {
+            span.push_kernel_event(kernel_id, duration, memory_bytes, performance)
+        });
     }
 
     /// As [`Span::set_times`].
@@ -140,6 +179,8 @@ impl Tracer {
 
 impl TraceStore for Tracer {
     fn recent_traces(&self, correlation_ids: Option<&[&str]>) -> Vec<Arc<Trace>> {
-        self.state().map(|(sink, mut store)| store.recent(correlation_ids, &sink.options)).unwrap_or_default()
+        self.state()
+            .map(|(sink, mut store)| store.recent(correlation_ids, &sink.options))
+            .unwrap_or_default()
     }
 }

@@ -56,8 +56,10 @@ impl Tracer {
             return Ok(Self::disabled());
         }
         options.validate()?;
-        let (len, start) = spans::plan(tracing.max_open_spans.into(), tracing.log_bytes, epoch, &tracing.service);
-        let kernels = Kernels::with_section(options, Some(NewSection { kind: Section::SPANS, len, start }))?;
+        let (len, start) =
+            spans::plan(tracing.max_open_spans.into(), tracing.log_bytes, epoch, &tracing.service);
+        let kernels =
+            Kernels::with_section(options, Some(NewSection { kind: Section::SPANS, len, start }))?;
         Ok(Self(Shared::over(kernels, tracing, epoch).map(Arc::new)))
     }
 
@@ -100,12 +102,18 @@ impl Tracer {
 
     /// Its clock: Unix time as it stood when the ring was made, moved by no later step.
     pub fn now_unix_ns(&self) -> u64 {
-        self.0.as_ref().map_or_else(|| unix_ns(SystemTime::now()), |shared| shared.sink.now_unix_ns())
+        self.0
+            .as_ref()
+            .map_or_else(|| unix_ns(SystemTime::now()), |shared| shared.sink.now_unix_ns())
     }
 
     /// What its limits have cut so far.
     pub fn cuts(&self) -> Cuts {
-        self.0.as_ref().and_then(|shared| shared.sink.spans()).map(|spans| spans.cuts()).unwrap_or_default()
+        self.0
+            .as_ref()
+            .and_then(|shared| shared.sink.spans())
+            .map(|spans| spans.cuts())
+            .unwrap_or_default()
     }
 
     /// Finishes the live traces as unfinished, and starts no more. Completed ones can still be
@@ -130,13 +138,25 @@ impl Shared {
         let section = file.section(Section::SPANS)?;
         let shape = Shape::of(section.words()).ok()?;
         let resource = shape.view(section.words())?.resource(file.identity());
-        let sink = Sink { kernels, options: options.clone(), resource, epoch_offset_ns: epoch.offset_ns, section, shape };
-        Some(Self { sink: Arc::new(sink), store: Mutex::default(), generation: Generation::current() })
+        let sink = Sink {
+            kernels,
+            options: options.clone(),
+            resource,
+            epoch_offset_ns: epoch.offset_ns,
+            section,
+            shape,
+        };
+        Some(Self {
+            sink: Arc::new(sink),
+            store: Mutex::default(),
+            generation: Generation::current(),
+        })
     }
 
     /// Nothing in a forked child, where another thread may have held the lock.
     fn store(&self) -> Option<MutexGuard<'_, Store>> {
-        (!self.generation.is_inherited()).then(|| self.store.lock().unwrap_or_else(PoisonError::into_inner))
+        (!self.generation.is_inherited())
+            .then(|| self.store.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn close(&self) {
@@ -146,7 +166,9 @@ impl Shared {
             store.finish_trace(oldest, SpanStatus::Unfinished, &self.sink.options);
         }
         drop(store);
-        if let Some(cuts) = self.sink.spans().map(|spans| spans.cuts()).filter(|cuts| *cuts != Cuts::default()) {
+        if let Some(cuts) =
+            self.sink.spans().map(|spans| spans.cuts()).filter(|cuts| *cuts != Cuts::default())
+        {
             log::warn!(target: "ringtap", "the tracer's limits cut: {cuts}");
         }
     }

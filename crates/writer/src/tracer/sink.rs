@@ -51,7 +51,9 @@ impl Sink {
     #[inline]
     pub(super) fn open(&self, record: &[u64]) -> Option<usize> {
         let spans = self.spans()?;
-        let Some(slot) = spans.claim_slot(SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize)) else {
+        let Some(slot) =
+            spans.claim_slot(SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize))
+        else {
             self.count_cut(Word::Unlisted);
             return None;
         };

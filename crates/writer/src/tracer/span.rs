@@ -52,16 +52,24 @@ pub(super) enum Origin {
 
 impl<'a> Span<'a> {
     #[inline(always)]
-    pub(super) fn start(sink: Option<Cow<'a, Arc<Sink>>>, origin: Origin, name: &str, device_id: &str) -> Self {
+    pub(super) fn start(
+        sink: Option<Cow<'a, Arc<Sink>>>,
+        origin: Origin,
+        name: &str,
+        device_id: &str,
+    ) -> Self {
         let (trace_id, parent_id, sampled) = match origin {
             Origin::Parent(parent) => (parent.trace_id, parent.span_id.0, parent.sampled),
-            Origin::Root(trace) => (trace, 0, sink.as_ref().is_some_and(|sink| sink.samples(trace))),
+            Origin::Root(trace) => {
+                (trace, 0, sink.as_ref().is_some_and(|sink| sink.samples(trace)))
+            }
         };
         let sink = sink.filter(|_| sampled);
         // One that is not recorded stands for its parent, so that its children are no orphans.
         let span_id = SpanId(if sink.is_some() || parent_id == 0 { next_id() } else { parent_id });
         let context = SpanContext { trace_id, span_id, sampled };
-        let mut span = Self { sink, context, words: SmallVec::new(), slot: None, state: State::default() };
+        let mut span =
+            Self { sink, context, words: SmallVec::new(), slot: None, state: State::default() };
         if let Some(sink) = &span.sink {
             let (high, low) = ((trace_id.0 >> 64) as u64, trace_id.0 as u64);
             let mut fixed = [0; INLINE_WORDS];
@@ -114,7 +122,13 @@ impl<'a> Span<'a> {
 
     /// Records a kernel's execution as an event, and in that kernel's totals. Its memory counts
     /// there as taken and given back.
-    pub fn record_kernel_execution(&mut self, kernel: &Kernel, duration: Duration, memory_bytes: u64, performance: &KernelPerformance) {
+    pub fn record_kernel_execution(
+        &mut self,
+        kernel: &Kernel,
+        duration: Duration,
+        memory_bytes: u64,
+        performance: &KernelPerformance,
+    ) {
         kernel.record_with_memory(duration, memory_bytes);
         self.push_kernel_event(kernel.id(), duration, memory_bytes, performance);
     }
@@ -143,7 +157,13 @@ impl<'a> Span<'a> {
         self.change(|span| span.push_text(Tag::Correlation, correlation_id));
     }
 
-    pub(super) fn push_kernel_event(&mut self, kernel_id: &str, duration: Duration, memory_bytes: u64, performance: &KernelPerformance) {
+    pub(super) fn push_kernel_event(
+        &mut self,
+        kernel_id: &str,
+        duration: Duration,
+        memory_bytes: u64,
+        performance: &KernelPerformance,
+    ) {
         let known = [
             (keys::KERNEL_ID, kernel_id.into()),
             (keys::DURATION_NS, u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX).into()),
@@ -161,7 +181,11 @@ impl<'a> Span<'a> {
     }
 
     /// Ends it, and gives what was written.
-    pub(super) fn into_record(mut self, status: SpanStatus, message: Option<&str>) -> Option<SpanRecord> {
+    pub(super) fn into_record(
+        mut self,
+        status: SpanStatus,
+        message: Option<&str>,
+    ) -> Option<SpanRecord> {
         let resource = self.sink.as_ref()?.resource.clone();
         self.end(status, message);
         record::decode(&self.words, &resource)
@@ -188,7 +212,8 @@ impl<'a> Span<'a> {
         if self.sink.is_some() {
             change(self);
         }
-        if let Some((spans, slot)) = self.sink.as_ref().and_then(|sink| sink.spans()).zip(self.slot) {
+        if let Some((spans, slot)) = self.sink.as_ref().and_then(|sink| sink.spans()).zip(self.slot)
+        {
             spans.show_open(slot, &self.words);
         }
     }

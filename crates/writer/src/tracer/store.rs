@@ -66,7 +66,12 @@ impl Store {
         let (number, correlation_id) = (self.next_number, Arc::<str>::from(correlation_id));
         self.next_number += 1;
         self.numbers.insert(correlation_id.clone(), number);
-        let live = Live { correlation_id, root: root.context(), open: HashSet::new(), finished: Vec::new() };
+        let live = Live {
+            correlation_id,
+            root: root.context(),
+            open: HashSet::new(),
+            finished: Vec::new(),
+        };
         self.live.insert(number, live);
         self.add_span(number, root);
     }
@@ -88,7 +93,12 @@ impl Store {
         }
     }
 
-    pub(super) fn finish_trace(&mut self, number: u64, status: SpanStatus, options: &TraceOptions) -> Option<Arc<Trace>> {
+    pub(super) fn finish_trace(
+        &mut self,
+        number: u64,
+        status: SpanStatus,
+        options: &TraceOptions,
+    ) -> Option<Arc<Trace>> {
         let live = self.live.get_mut(&number)?;
         let root = live.root;
         for id in std::mem::take(&mut live.open).into_iter().filter(|&id| id != root.span_id) {
@@ -100,21 +110,31 @@ impl Store {
         let trace = Arc::new(Trace::new(root.trace_id, finished));
         if root.sampled {
             self.completed_spans += trace.spans.len();
-            self.completed.push_back(Completed { correlation_id, at: Instant::now(), trace: trace.clone() });
+            self.completed.push_back(Completed {
+                correlation_id,
+                at: Instant::now(),
+                trace: trace.clone(),
+            });
             self.forget_old(options);
         }
         Some(trace)
     }
 
-    pub(super) fn recent(&mut self, ids: Option<&[&str]>, options: &TraceOptions) -> Vec<Arc<Trace>> {
+    pub(super) fn recent(
+        &mut self,
+        ids: Option<&[&str]>,
+        options: &TraceOptions,
+    ) -> Vec<Arc<Trace>> {
         self.forget_old(options);
-        let is_wanted = |kept: &&Completed| ids.is_none_or(|ids| ids.contains(&&*kept.correlation_id));
+        let is_wanted =
+            |kept: &&Completed| ids.is_none_or(|ids| ids.contains(&&*kept.correlation_id));
         self.completed.iter().filter(is_wanted).map(|kept| kept.trace.clone()).collect()
     }
 
     fn forget_old(&mut self, options: &TraceOptions) {
         while let Some(oldest) = self.completed.front()
-            && (self.completed_spans > options.retained_spans || oldest.at.elapsed() >= options.retention)
+            && (self.completed_spans > options.retained_spans
+                || oldest.at.elapsed() >= options.retention)
         {
             self.completed_spans -= oldest.trace.spans.len();
             self.completed.pop_front();

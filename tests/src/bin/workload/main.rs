@@ -4,6 +4,7 @@
 mod endings;
 mod kernels;
 mod protocol;
+mod spans;
 mod system;
 
 use ringtap_writer::{Event, MpscWriter, SpscWriter};
@@ -21,6 +22,8 @@ fn main() {
         ["kernels"] => kernels::busy(),
         ["kernels-sealed-off"] => kernels::sealed_off(),
         ["kernels-fork"] => kernels::fork(),
+        ["spans-hung"] => spans::hung(),
+        ["spans-fork"] => spans::fork(),
         ["static", ending] => endings::in_a_static(ending),
         ["fall-back"] => endings::fall_back(),
         _ => panic!("no such scenario: {args:?}"),

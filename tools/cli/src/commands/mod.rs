@@ -5,10 +5,13 @@ mod demo;
 mod dump;
 mod emit;
 mod info;
+mod manual;
+mod serve;
 mod snapshot;
 mod stats;
 mod tail;
 mod top;
+mod trace;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -30,6 +33,15 @@ pub enum Command {
     Snapshot(snapshot::Args),
     /// Remove rings whose writer is gone
     Clean(clean::Args),
+    /// Serve every ring's metrics to Prometheus, and push metrics and spans over OTLP
+    Serve(serve::Args),
+    /// List, show, analyze or export traces, from rings or OTLP/JSON files
+    #[command(subcommand)]
+    Trace(trace::Command),
+    /// Print the completions for a shell
+    Completions(manual::Completions),
+    /// Print or write the manual pages
+    Man(manual::Man),
 }
 
 impl Command {
@@ -44,6 +56,10 @@ impl Command {
             Self::Emit(args) => emit::run(args),
             Self::Snapshot(args) => snapshot::run(args),
             Self::Clean(args) => clean::run(args),
+            Self::Serve(args) => serve::run(args),
+            Self::Trace(command) => trace::run(command),
+            Self::Completions(args) => manual::completions(args),
+            Self::Man(args) => manual::man(args),
         }
     }
 }

@@ -1,9 +1,10 @@
 //! The main job from end to end: a child process computes, and this one reads its ring.
 
+mod pipeline;
 mod worker;
 
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -28,6 +29,10 @@ pub struct Args {
     /// Be the child process, and write this ring
     #[arg(long, hide = true)]
     worker: Option<PathBuf>,
+
+    /// Be the pipeline's second process, and write to this directory
+    #[arg(long, hide = true)]
+    back_end: Option<PathBuf>,
 }
 
 /// A child that does not outlive the demo.
@@ -57,6 +62,9 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(ring) = args.worker {
         return worker::run(&ring);
     }
+    if let Some(directory) = args.back_end {
+        return pipeline::back_end(&directory);
+    }
     let interrupt = Interrupt::listen(Duration::from_secs(2))?;
     let mut builder = tempfile::Builder::new();
     builder.prefix("ringtap-demo-");
@@ -64,8 +72,11 @@ pub fn run(args: Args) -> Result<()> {
         .tempdir_in("/dev/shm")
         .or_else(|_| builder.tempdir())
         .context("can't make a directory")?;
+    if !args.crash {
+        pipeline::run(directory.path())?;
+    }
     let path = directory.path().join("worker");
-    let mut command = Command::new(std::env::current_exe()?);
+    let mut command = crate::own_command()?;
     command.args(["demo", "--worker"]).arg(&path).stdin(Stdio::null()).stdout(Stdio::piped());
     let mut worker = Worker(command.spawn().context("can't start the worker")?);
 

@@ -1,7 +1,6 @@
 //! Summaries of files at rest: rings, copies and recordings.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
@@ -9,11 +8,11 @@ use anyhow::{Context, Result};
 use ringtap_core::text::printable_path;
 use ringtap_reader::{Gap, ReadOptions, Ring, Rows};
 
-use super::sniff::{Content, sniff};
 use crate::commands::dump::read_stored;
 use crate::input::RowReader;
 use crate::output::notice;
-use crate::sources::{self, Paths, is_standard_stream};
+use crate::sniff::{self, Opened};
+use crate::sources::{self, Paths};
 use crate::summary::Summary;
 
 /// A file is taken for a recording only if it is named: a directory holds rings.
@@ -25,21 +24,13 @@ pub fn each(
 ) -> Result<()> {
     let (label, named) = (paths.labeler(), paths.to_vec());
     paths.for_each_file(|path| {
-        let input: Option<Box<dyn Read>> = match named.iter().any(|named| named == path) {
-            true if is_standard_stream(path) => Some(Box::new(std::io::stdin().lock())),
-            true => File::open(path).ok().map(|file| Box::new(file) as _),
-            false => None,
-        };
-        let ring = match input.map(sniff) {
-            Some(Content::Text(text)) => {
-                return of_recording(text, path, label(path))?.try_for_each(&mut take);
-            }
-            Some(Content::Other(bytes)) if !path.is_file() => {
-                Ring::from_stream(path, bytes, options, &mut |_| {})?
-            }
-            _ => sources::open(path, options)?,
-        };
-        take(of_ring(&ring, label(path), rows)?)
+        if !named.iter().any(|named| named == path) {
+            return take(of_ring(&sources::open(path, options)?, label(path), rows)?);
+        }
+        match sniff::open(path, options)? {
+            Opened::Text(text) => of_recording(text, path, label(path))?.try_for_each(&mut take),
+            Opened::Ring(ring) => take(of_ring(&ring, label(path), rows)?),
+        }
     })
 }
 

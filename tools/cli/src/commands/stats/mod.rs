@@ -3,7 +3,6 @@
 mod compare;
 mod json;
 mod load;
-mod sniff;
 mod text;
 
 use std::cmp::Ordering;

@@ -1,23 +1,50 @@
-//! Tells a recording from a ring by its content, in a stream that can't be rewound.
+//! Tells text from a ring by its content, in a stream that can't be rewound.
 
+use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
+use std::path::Path;
 
 use flate2::read::MultiGzDecoder;
+use ringtap_reader::{ReadOptions, Ring};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
+
+use crate::sources::{self, is_standard_stream};
 
 /// As long as a ring's header.
 const SAMPLE: u64 = 40;
 /// A zstd decoder gives nothing until it has a whole window, which is at most 128 MiB.
 const MAX_READ_AHEAD: u64 = 129 << 20;
 
-pub enum Content<'a> {
+pub enum Opened {
+    /// Unpacked.
+    Text(Box<dyn Read>),
+    Ring(Box<Ring>),
+}
+
+/// Opens a file that may be text, compressed or not; `-` is standard input.
+pub fn open(path: &Path, options: &ReadOptions) -> Result<Opened, ringtap_reader::Error> {
+    let input: Option<Box<dyn Read>> = match is_standard_stream(path) {
+        true => Some(Box::new(io::stdin().lock())),
+        false => File::open(path).ok().map(|file| Box::new(file) as _),
+    };
+    let ring = match input.map(sniff) {
+        Some(Content::Text(text)) => return Ok(Opened::Text(text)),
+        Some(Content::Other(bytes)) if is_standard_stream(path) || !path.is_file() => {
+            Ring::from_stream(path, bytes, options, &mut |_| {})
+        }
+        _ => sources::open(path, options),
+    };
+    Ok(Opened::Ring(Box::new(ring?)))
+}
+
+enum Content<'a> {
     /// Unpacked.
     Text(Box<dyn Read + 'a>),
     /// Every byte as it came.
     Other(Box<dyn Read + 'a>),
 }
 
-pub fn sniff<'a>(mut input: impl Read + 'a) -> Content<'a> {
+fn sniff<'a>(mut input: impl Read + 'a) -> Content<'a> {
     let (mut seen, mut sample) = (Vec::new(), Vec::new());
     let noting = Noting { input: input.by_ref().take(MAX_READ_AHEAD), seen: &mut seen };
     // Whoever reads the stream again meets the same error, and reports it.

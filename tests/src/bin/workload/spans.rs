@@ -1,0 +1,33 @@
+//! Processes that record spans.
+
+use ringtap_writer::Tracer;
+use ringtap_writer::trace::SpanStatus;
+
+use crate::say_and_wait;
+use crate::system::{in_a_child, wait_for};
+
+/// Leaves two spans open while others lap a log of 64 KiB more than ten times.
+pub fn hung() {
+    let tracer = Tracer::from_env().unwrap();
+    let request = tracer.span_for("req-7", "request", "");
+    let mut hung = request.child("all_reduce", "gpu3");
+    hung.set_attribute("bytes", 4096);
+    (0..10_000).for_each(|_| drop(tracer.span("other work", "gpu0", None)));
+    request.child("matmul", "gpu0").finish(SpanStatus::Error, Some("out of memory"));
+    say_and_wait("hung");
+}
+
+/// The parent and two children each print their next ids. The children's inherited tracer is mute.
+pub fn fork() {
+    let tracer = Tracer::from_env().unwrap();
+    tracer.start_trace("before", Some("live"), None, &[]);
+    let print_ids = || println!("{}", tracer.span("after", "", None).context().traceparent());
+    for _ in 0..2 {
+        wait_for(in_a_child(|| {
+            print_ids();
+            assert!(tracer.finish_trace("live", SpanStatus::Error).is_none());
+            tracer.close();
+        }));
+    }
+    print_ids();
+}

@@ -1,0 +1,45 @@
+//! Every metric but NIXL's. Their names are promised to users.
+
+use ringtap_export::metrics::{Kind, Metric};
+
+macro_rules! metrics {
+    ($($constant:ident: $kind:ident $name:literal $help:literal;)*) => {
+        $(pub const $constant: Metric = Metric { name: $name, kind: Kind::$kind, help: $help };)*
+    };
+}
+
+metrics! {
+    RINGS: Gauge "ringtap_rings" "Rings that are being followed, or whose last values still linger.";
+    REFUSED_FILES: Gauge "ringtap_refused_files" "Files that are not being read, by cause.";
+    SERIES: Gauge "ringtap_series" "Series that count against the limit.";
+    SERIES_LIMIT: Gauge "ringtap_series_limit" "Past this many series, the rest are summed under the ring (other).";
+    PUSH_FAILURES: Counter "ringtap_otlp_push_failures_total" "Pushes of metrics that the collector did not wholly accept.";
+    SPANS_FORWARDED: Counter "ringtap_spans_forwarded_total" "Spans that the collector accepted.";
+    SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or refused.";
+    SPANS_QUEUED: Gauge "ringtap_spans_queued" "Spans that wait for the collector.";
+
+    RING_EVENTS: Counter "ringtap_ring_events_total" "Events read.";
+    RING_LOST: Counter "ringtap_ring_lost_events_total" "Events dropped, overwritten or missed.";
+    RING_LOSS_UNKNOWN: Counter "ringtap_ring_loss_unknown_total" "Gaps of unknown size, as when one of NIXL's rings was full.";
+    RING_CRASHES: Counter "ringtap_ring_writer_crashes_total" "Writers under this name that were found crashed.";
+    RING_FILL: Gauge "ringtap_ring_fill_ratio" "Unread events as a share of what the ring holds.";
+    RING_WRITER: Gauge "ringtap_ring_writer_state" "1 for the writer's state.";
+    RING_CONSUMING: Gauge "ringtap_ring_consuming" "1 if this server consumes the ring, and 0 if it only watches.";
+    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event or kernel record was seen, or since the ring was found.";
+
+    EVENTS: Counter "ringtap_events_total" "Events of this category and name.";
+    EVENT_VALUES: Counter "ringtap_event_values_total" "The sum of their values.";
+    EVENT_LAST: Gauge "ringtap_event_last_value" "The latest of their values.";
+
+    EXECUTIONS: Counter "ringtap_kernel_executions_total" "Executions that have ended, well or not.";
+    FAILURES: Counter "ringtap_kernel_failures_total" "Executions that failed.";
+    IN_FLIGHT: Gauge "ringtap_kernel_in_flight" "Executions that have begun and not ended.";
+    DURATION: Histogram "ringtap_kernel_duration_seconds" "How long executions took.";
+    ALLOCATED: Counter "ringtap_kernel_allocated_bytes_total" "Memory taken.";
+    FREED: Counter "ringtap_kernel_freed_bytes_total" "Memory given back.";
+    IN_USE: Gauge "ringtap_kernel_memory_in_use_bytes" "Memory held now.";
+    PEAK: Gauge "ringtap_kernel_memory_peak_bytes" "The most memory held at once since the last reset.";
+    MESSAGES: Counter "ringtap_kernel_messages_total" "Messages processed.";
+    MESSAGE_BYTES: Counter "ringtap_kernel_message_bytes_total" "Their bytes.";
+    ANOMALIES: Counter "ringtap_kernel_anomalies_total" "Ends with no start or before it, and frees of more than was held.";
+}

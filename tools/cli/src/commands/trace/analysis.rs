@@ -1,0 +1,103 @@
+//! An analysis as text.
+
+use ringtap_core::text::printable;
+use ringtap_trace::{Analysis, MemoryUse, Trace, analyze};
+
+use super::{problems, time, title};
+use crate::output::table::{self, Column};
+use crate::output::units::{Unit, count};
+
+/// The JSON has them all.
+const SHOWN_BOTTLENECKS: usize = 10;
+
+pub fn render(trace: &Trace) -> String {
+    let analysis = analyze(trace);
+    let advice = analysis
+        .recommendations
+        .iter()
+        .map(|it| format!("recommendation: {}\n", printable(&it.message)));
+    let parts = [
+        bottlenecks(&analysis),
+        devices(&analysis),
+        memory("KERNEL", &analysis.memory_by_kernel),
+        memory("DEVICE", &analysis.memory_by_device),
+        advice.collect::<String>() + &problems(&analysis),
+    ];
+    title(trace, &analysis)
+        + &Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn bottlenecks(analysis: &Analysis) -> String {
+    let columns = [
+        Column::text("ON THE CRITICAL PATH"),
+        Column::text("DEVICE"),
+        Column::number("SPANS"),
+        Column::number("OWN TIME"),
+        Column::number("SHARE"),
+    ];
+    let shown = analysis.bottlenecks.iter().take(SHOWN_BOTTLENECKS);
+    let rows = shown.map(|it| {
+        [
+            it.name.clone(),
+            it.device_id.clone(),
+            it.spans.to_string(),
+            time(it.exclusive_ns),
+            percent(it.share),
+        ]
+    });
+    let more = analysis.bottlenecks.len().checked_sub(SHOWN_BOTTLENECKS).filter(|&more| more > 0);
+    table::render(columns, rows)
+        + &more.map(|more| format!("and {more} more; --json has them all\n")).unwrap_or_default()
+}
+
+fn devices(analysis: &Analysis) -> String {
+    let columns = [
+        Column::text("DEVICE"),
+        Column::number("BUSY"),
+        Column::number("UTILIZATION"),
+        Column::number("IDLE GAPS"),
+        Column::number("LONGEST"),
+    ];
+    let rows = analysis.devices.iter().map(|device| {
+        let longest =
+            device.idle_gaps.iter().map(|gap| gap.duration_ns).max().map_or("-".into(), time);
+        [
+            device.device_id.clone(),
+            time(device.busy_ns),
+            percent(device.utilization),
+            device.idle_gaps.len().to_string(),
+            longest,
+        ]
+    });
+    let efficiencies =
+        analysis.parallel_efficiency.zip(analysis.device_efficiency).map(|(parallel, device)| {
+            format!(
+                "parallel efficiency {}, device efficiency {}\n",
+                percent(parallel),
+                percent(device)
+            )
+        });
+    table::render(columns, rows) + &efficiencies.unwrap_or_default()
+}
+
+fn memory(title: &'static str, uses: &[MemoryUse]) -> String {
+    let columns = [
+        Column::text(title),
+        Column::number("EXECUTIONS"),
+        Column::number("TIME"),
+        Column::number("MEMORY"),
+        Column::number("PEAK"),
+        Column::number("BANDWIDTH"),
+    ];
+    let rows = uses.iter().map(|it| {
+        let [memory, peak, bandwidth] =
+            [it.memory_bytes as f64, it.peak_bytes as f64, it.bytes_per_second]
+                .map(|bytes| Unit::Bytes.short(bytes));
+        [it.id.clone(), count(it.executions), time(it.total_ns), memory, peak, bandwidth + "/s"]
+    });
+    table::render(columns, rows)
+}

@@ -1,0 +1,88 @@
+use std::io::IsTerminal;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, bail};
+use ringtap_export::otlp::Signal;
+use ringtap_export::{Cancellation, Export, Format};
+use ringtap_reader::{ReadOptions, Ring};
+
+use super::Selection;
+use crate::collector::CollectorArgs;
+use crate::exit::Usage;
+use crate::output::{self, notice};
+use crate::sources::is_standard_stream;
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// otlp, otlp-json, zipkin, jaeger or perfetto [default: otlp to an endpoint, else otlp-json]
+    #[arg(long)]
+    format: Option<Format>,
+
+    /// The file to write [default: standard output]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+
+    /// Send them here. A URL with no path gets /v1/traces, or for zipkin /api/v2/spans
+    #[arg(long, value_name = "URL", conflicts_with = "output")]
+    endpoint: Option<String>,
+
+    #[command(flatten)]
+    collector: CollectorArgs,
+}
+
+pub fn run(args: Args) -> Result<()> {
+    let format = args.format.unwrap_or(if args.endpoint.is_some() {
+        Format::Otlp
+    } else {
+        Format::OtlpJson
+    });
+    let settings = args.collector.settings()?;
+    let endpoint = args
+        .endpoint
+        .map(|url| settings.endpoint(Signal::Traces, &with_path(url, format)))
+        .transpose()?;
+    let file = args.output.filter(|path| !is_standard_stream(path));
+    if file
+        .as_ref()
+        .is_some_and(|path| path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok())
+    {
+        bail!(Usage("--output names a ring, which is left as it is".into()));
+    }
+    if format == Format::Otlp
+        && endpoint.is_none()
+        && file.is_none()
+        && std::io::stdout().is_terminal()
+    {
+        bail!(Usage("otlp is binary; name a file with --output, or use --format otlp-json".into()));
+    }
+    args.selection.with_traces(|traces| {
+        let spans: usize = traces.iter().map(|trace| trace.spans.len()).sum();
+        let export = Export::new(format, traces.into_iter().map(Arc::new).collect());
+        match (endpoint, file) {
+            (Some(endpoint), _) => {
+                export.send(&endpoint, &Cancellation::new())?;
+                notice(format_args!("sent {spans} spans to {endpoint}"));
+                Ok(())
+            }
+            (None, Some(path)) => Ok(export.write(path)?),
+            (None, None) if format == Format::Otlp => output::write(export.to_bytes()),
+            (None, None) => output::write(
+                output::cell::inert_json(String::from_utf8_lossy(&export.to_bytes()).trim_end())
+                    + "\n",
+            ),
+        }
+    })
+}
+
+fn with_path(url: String, format: Format) -> String {
+    let base = url.trim_end_matches('/');
+    match (base.matches('/').count() > 2 || base.contains('?'), format) {
+        (true, _) => url,
+        (false, Format::Zipkin) => format!("{base}/api/v2/spans"),
+        (false, _) => format!("{base}/v1/traces"),
+    }
+}

@@ -1,0 +1,89 @@
+//! `ringtap trace`.
+
+mod analysis;
+mod export;
+mod list;
+mod load;
+mod waterfall;
+
+use anyhow::Result;
+use ringtap_trace::{Trace, analyze};
+
+pub use self::analysis::render as render_analysis;
+pub use self::load::Selection;
+pub use self::waterfall::render as render_waterfall;
+use crate::output::{self, write_json};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// One line for each trace
+    List(WithJson),
+    /// Each trace as a waterfall, with its critical path marked
+    Show(Selection),
+    /// The critical path, the devices' use, bottlenecks and recommendations
+    Analyze(WithJson),
+    /// Write traces to a file, or send them to an endpoint
+    Export(export::Args),
+}
+
+#[derive(clap::Args)]
+pub struct WithJson {
+    #[command(flatten)]
+    selection: Selection,
+
+    /// One JSON object for each trace, a line each
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn run(command: Command) -> Result<()> {
+    match command {
+        Command::List(WithJson { selection, json }) => {
+            selection.with_traces(|traces| list::print(&traces, json))
+        }
+        Command::Show(selection) => {
+            selection.with_traces(|traces| print_each(&traces, render_waterfall))
+        }
+        Command::Analyze(WithJson { selection, json: false }) => {
+            selection.with_traces(|traces| print_each(&traces, render_analysis))
+        }
+        Command::Analyze(WithJson { selection, json: true }) => selection
+            .with_traces(|traces| traces.iter().try_for_each(|trace| write_json(&analyze(trace)))),
+        Command::Export(args) => export::run(args),
+    }
+}
+
+fn print_each(traces: &[Trace], render: fn(&Trace) -> String) -> Result<()> {
+    let separators = std::iter::once("").chain(std::iter::repeat("\n"));
+    traces
+        .iter()
+        .zip(separators)
+        .try_for_each(|(trace, separator)| output::write(separator.to_owned() + &render(trace)))
+}
+
+fn time(ns: u64) -> String {
+    output::units::Unit::Nanoseconds.short(ns as f64)
+}
+
+/// The first line of a trace's waterfall or analysis.
+fn title(trace: &Trace, analysis: &ringtap_trace::Analysis) -> String {
+    let correlation = trace.correlation_id().filter(|id| **id != trace.trace_id.to_string());
+    format!(
+        "trace {}{}: {}; spans: {}, devices: {}\n",
+        trace.trace_id,
+        correlation
+            .map(|id| format!(" ({})", ringtap_core::text::printable(id)))
+            .unwrap_or_default(),
+        time(analysis.total_ns),
+        analysis.span_count,
+        analysis.device_count
+    )
+}
+
+fn problems(analysis: &ringtap_trace::Analysis) -> String {
+    let lines = analysis
+        .problems
+        .iter()
+        .map(|it| format!("note: {} {} (one is {})\n", it.count, it.kind.describe(), it.span_id));
+    lines.collect()
+}

@@ -1,0 +1,63 @@
+use std::collections::HashSet;
+
+use ringtap_trace::{SpanRecord, SpanStatus, Trace, Tree, analyze};
+
+use super::{problems, time, title};
+use crate::output::table::{self, Column};
+
+const BAR_WIDTH: usize = 24;
+/// Deeper spans show their depth as a number.
+const MAX_INDENT: usize = 12;
+/// Longer text would widen every line of the table.
+const MAX_CHARACTERS: usize = 60;
+
+pub fn render(trace: &Trace) -> String {
+    let (analysis, tree, bounds) = (analyze(trace), Tree::of(trace), trace.bounds());
+    let critical: HashSet<_> = analysis.critical_path.iter().map(|step| step.span_id).collect();
+    let columns = [
+        Column::text("  SPAN"),
+        Column::text("DEVICE"),
+        Column::text("SERVICE").optional(),
+        Column::number("START").optional(),
+        Column::number("TIME"),
+        Column::text("* CRITICAL PATH"),
+        Column::text("STATUS"),
+    ];
+    let rows = tree.walk().map(|(span, depth)| {
+        let is_critical = critical.contains(&span.span_id);
+        let deeper = if depth > MAX_INDENT { format!("[{depth}] ") } else { String::new() };
+        let (mark, indent) =
+            (if is_critical { '*' } else { ' ' }, "  ".repeat(depth.min(MAX_INDENT)));
+        let status = match (span.status, &*span.message) {
+            (SpanStatus::Ok, "") => String::new(),
+            (status, "") => status.name().into(),
+            (status, message) => format!("{}: {}", status.name(), short(message)),
+        };
+        [
+            format!("{mark} {indent}{deeper}{}", short(&span.name)),
+            short(&span.device_id),
+            short(&span.resource.service),
+            time(span.start_unix_ns - bounds.0),
+            time(span.duration_ns()) + if span.status == SpanStatus::Open { "+" } else { "" },
+            bar(span, bounds, if is_critical { "█" } else { "░" }),
+            status,
+        ]
+    });
+    title(trace, &analysis) + &table::render(columns, rows) + &problems(&analysis)
+}
+
+fn short(text: &str) -> String {
+    text.char_indices()
+        .nth(MAX_CHARACTERS)
+        .map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+fn bar(span: &SpanRecord, (first, last): (u64, u64), block: &str) -> String {
+    let column = |ns: u64| {
+        (ns.saturating_sub(first) as f64 / (last - first).max(1) as f64 * BAR_WIDTH as f64).round()
+            as usize
+    };
+    let start = column(span.start_unix_ns).min(BAR_WIDTH - 1);
+    let end = column(span.end_unix_ns).clamp(start + 1, BAR_WIDTH);
+    "·".repeat(start) + &block.repeat(end - start) + &"·".repeat(BAR_WIDTH - end)
+}
