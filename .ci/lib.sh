@@ -24,3 +24,12 @@ need_conda() {
   command -v micromamba >/dev/null || { echo "micromamba is needed to install ${*:2}" >&2; return 1; }
   micromamba create --yes --quiet --prefix "$RINGTAP_TOOLS/$1" --channel conda-forge "${@:2}"
 }
+
+# Puts the Rust that Cargo.toml names as rust-version first on PATH, with aarch64's library.
+use_oldest_rust() {
+  local version
+  version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+  need_conda "rust-$version" "rust=$version.0" "rust-std-aarch64-unknown-linux-gnu=$version.0"
+  PATH=$RINGTAP_TOOLS/rust-$version/bin:$PATH
+  rustc --version | grep -F "rustc $version."
+}

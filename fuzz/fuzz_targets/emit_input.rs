@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use ringtap::input::{Row, RowReader};
+use ringtap_cli::input::{Row, RowReader};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(rows(data), rows(Trickle(data)));

@@ -42,9 +42,6 @@ class Agent(Process):
         flags = [f"--{key}={value}" for key, value in {"name": name, **options}.items()]
         super().__init__(sys.executable, workload, wheel(release), directory, *flags, env=env)
 
-    def __enter__(self) -> "Agent":
-        return self
-
     def totals(self) -> dict[str, int]:
         """Waits for its end, and gives tx_bytes, rx_bytes, tx_requests, rx_requests and errors."""
         done: dict[str, int] = json.loads(self.finish().splitlines()[-1])

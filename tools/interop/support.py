@@ -1,13 +1,15 @@
 """What the checks share: where things are, waiting on a condition, and child processes."""
 
+import functools
 import json
 import os
+import re
 import subprocess
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Self, TypeVar
 
 T = TypeVar("T")
 
@@ -31,12 +33,18 @@ def wait_until(what: str, condition: Callable[[], T | None], patience: float = P
     raise TimeoutError(f"gave up waiting until {what}")
 
 
+@functools.cache
 def build(*target: str) -> Path:
     """Builds one debug binary, and gives its path."""
     cargo = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *target]
     messages = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
     (binary,) = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
     return Path(binary)
+
+
+def documented(page: str, language: str) -> list[str]:
+    """The code blocks of one language in a page of the manual."""
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
 
 
 class Process:
@@ -61,7 +69,7 @@ class Process:
                 env=inherited | (env or {}),
             )
 
-    def __enter__(self) -> "Process":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from typing import Self
 
 from support import run, wait_until
 
@@ -13,7 +14,7 @@ class Terminal:
         self._directory = tempfile.TemporaryDirectory(prefix="ringtap-tmux-")
         self.tmux("new-session", "-d", "-x", width, "-y", height, "sh", "-c", command)
 
-    def __enter__(self) -> "Terminal":
+    def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -1,6 +1,7 @@
 //! Options from environment variables.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::time::Duration;
 
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
@@ -29,6 +30,25 @@ const TEXT_VARIABLES: &[(&str, Apply)] = &[
     ("RINGTAP_MAX_OPEN_SPANS", |options, text| {
         number(text).map(|count| options.tracing(|it| it.max_open_spans = count))
     }),
+    ("RINGTAP_MAX_ATTRIBUTES", |options, text| {
+        number(text).map(|count| options.tracing(|it| it.max_attributes = count))
+    }),
+    ("RINGTAP_MAX_EVENTS", |options, text| {
+        number(text).map(|count| options.tracing(|it| it.max_events = count))
+    }),
+    ("RINGTAP_MAX_LIVE_TRACES", |options, text| {
+        number(text).map(|count| options.tracing(|it| it.max_live_traces = count))
+    }),
+    ("RINGTAP_MAX_SPANS_PER_TRACE", |options, text| {
+        number(text).map(|count| options.tracing(|it| it.max_spans_per_trace = count))
+    }),
+    ("RINGTAP_RETENTION_SECONDS", |options, text| {
+        number(text)
+            .map(|seconds| options.tracing(|it| it.retention = Duration::from_secs(seconds)))
+    }),
+    ("RINGTAP_RETAINED_SPANS", |options, text| {
+        number(text).map(|count| options.tracing(|it| it.retained_spans = count))
+    }),
 ];
 
 impl Options {
@@ -50,8 +70,28 @@ impl Options {
     /// | `RINGTAP_SAMPLE_RATIO` | [`sample_ratio`](crate::TraceOptions::sample_ratio) | `0.01` |
     /// | `RINGTAP_SPAN_LOG` | [`log_bytes`](crate::TraceOptions::log_bytes) | `4M` |
     /// | `RINGTAP_MAX_OPEN_SPANS` | [`max_open_spans`](crate::TraceOptions::max_open_spans) | `8192` |
+    /// | `RINGTAP_MAX_ATTRIBUTES`, `_MAX_EVENTS`, `_MAX_LIVE_TRACES`, `_MAX_SPANS_PER_TRACE`, `_RETAINED_SPANS`, `_RETENTION_SECONDS` | the other [`TraceOptions`](crate::TraceOptions) | `256` |
     pub fn from_env() -> Result<Self, Error> {
         from_lookup(|variable| std::env::var_os(variable))
+    }
+
+    /// Sets one option from text, as its variable would. `key` is that variable's name without
+    /// `RINGTAP_`, in any case: `capacity`, `dir`. There is also `path`.
+    pub fn set(self, key: &str, value: impl AsRef<OsStr>) -> Result<Self, Error> {
+        let value = value.as_ref();
+        let is_key =
+            |variable: &str| variable.trim_start_matches("RINGTAP_").eq_ignore_ascii_case(key);
+        match TEXT_VARIABLES.iter().find(|(variable, _)| is_key(variable)) {
+            Some((_, apply)) => {
+                let text = value.to_str().ok_or_else(|| "it is not UTF-8".to_owned());
+                let applied = text.and_then(|text| apply(self, text.trim()));
+                applied.map_err(|problem| Error::setting("setting", format!("{key}: {problem}")))
+            }
+            None if is_key("DIR") => Ok(self.directory(value)),
+            None if is_key("NAME") => Ok(self.name(value)),
+            None if is_key("PATH") => Ok(self.path(value)),
+            None => Err(Error::setting("setting", format!("there is no {key:?}"))),
+        }
     }
 }
 

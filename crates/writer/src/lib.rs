@@ -22,6 +22,8 @@ macro_rules! step {
     };
 }
 
+#[cfg(any(feature = "metrics", feature = "tracing"))]
+pub mod adapters;
 mod clock;
 mod env;
 mod error;
@@ -30,6 +32,7 @@ mod kernels;
 mod mpsc;
 mod options;
 mod protocol;
+mod shorten;
 mod spsc;
 #[cfg(feature = "step-hooks")]
 #[doc(hidden)]
@@ -38,6 +41,7 @@ mod tracer;
 mod warning;
 
 pub use error::Error;
+pub use file::mark_clean_exit;
 pub use kernels::{Execution, Kernel, KernelProvider, Kernels};
 pub use mpsc::MpscWriter;
 pub use options::Options;

@@ -134,6 +134,12 @@ impl MpscWriter {
         self.0.is_some()
     }
 
+    /// Whether this process is a forked child of the one that made it, and so writes to nothing.
+    #[inline]
+    pub fn is_inherited(&self) -> bool {
+        self.file().is_some_and(RingFile::is_inherited)
+    }
+
     /// Where its ring was made.
     pub fn path(&self) -> Option<&Path> {
         self.file().map(RingFile::path)

@@ -76,6 +76,12 @@ impl Options {
         Self { name: Some(name.into()), ..self }
     }
 
+    /// Adds `-<pid>` to the name, if one is set, so that each of several processes gets its own.
+    pub fn for_this_process(mut self) -> Self {
+        self.name.iter_mut().for_each(|name| name.push(format!("-{}", std::process::id())));
+        self
+    }
+
     /// The directory and the name at once.
     pub fn path(self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();

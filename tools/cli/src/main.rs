@@ -1,5 +1,5 @@
 //! The `ringtap` command.
 
 fn main() -> std::process::ExitCode {
-    ringtap::run(std::env::args_os()).into()
+    ringtap_cli::run(std::env::args_os()).into()
 }

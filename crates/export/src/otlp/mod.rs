@@ -31,7 +31,11 @@ impl Protocol {
         match self {
             Self::Protobuf => request.encode_to_vec(),
             // It has no map whose keys could fail.
-            Self::Json => serde_json::to_vec(request).unwrap_or_default(),
+            Self::Json => {
+                let mut json = serde_json::to_value(request).unwrap_or_default();
+                remove_nulls(&mut json);
+                json.to_string().into()
+            }
         }
     }
 
@@ -54,6 +58,15 @@ impl Protocol {
             None => Ok(()),
         }
     }
+}
+
+/// The Collector refuses a null for a field that is not set.
+fn remove_nulls(json: &mut serde_json::Value) {
+    if let Some(object) = json.as_object_mut() {
+        object.retain(|_, value| !value.is_null());
+        object.values_mut().for_each(remove_nulls);
+    }
+    json.as_array_mut().into_iter().flatten().for_each(remove_nulls);
 }
 
 fn partial_success(reply: &[u8]) -> Option<(u64, String)> {

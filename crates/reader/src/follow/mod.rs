@@ -215,6 +215,14 @@ impl Follower {
         }
     }
 
+    /// As [`Delivery::commit`], for a caller that could not keep the delivery of the ring with
+    /// this id. Call it once, before the next poll.
+    pub fn commit(&mut self, id: u64, count: usize) {
+        if let Ok(index) = self.rings.binary_search_by_key(&id, Followed::id) {
+            self.rings[index].reader.commit(count);
+        }
+    }
+
     /// The rings that are open, oldest first.
     pub fn rings(&self) -> &[Followed] {
         &self.rings

@@ -29,6 +29,7 @@ use rustix::process::{Resource, getrlimit};
 use self::directory::Directory;
 pub(crate) use self::process::Generation;
 use self::process::WriterLock;
+pub use self::process::mark_clean_exit;
 use crate::error::During;
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
@@ -42,6 +43,7 @@ pub(crate) struct RingFile {
     path: PathBuf,
     options: Options,
     threads: AtomicU32,
+    generation: Generation,
     _lock: WriterLock,
 }
 
@@ -104,7 +106,16 @@ impl RingFile {
             ));
         }
         let (options, threads) = (options.clone().name(name), AtomicU32::new(0));
-        Ok(Self { ring, mapping, extension, path, options, threads, _lock: lock })
+        Ok(Self {
+            ring,
+            mapping,
+            extension,
+            path,
+            options,
+            threads,
+            generation: Generation::current(),
+            _lock: lock,
+        })
     }
 
     pub(crate) fn ring(&self) -> &SharedRing {
@@ -115,6 +126,10 @@ impl RingFile {
     pub(crate) fn section(&self, kind: u32) -> Option<Region> {
         let section = self.extension.section(kind)?;
         Region::new(self.mapping.clone(), section.offset, section.len)
+    }
+
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.generation.is_inherited()
     }
 
     pub(crate) fn identity(&self) -> &Identity {

@@ -150,9 +150,15 @@ fn install_handlers() -> io::Result<()> {
     Ok(())
 }
 
-/// Locks stay until the process is gone: other threads may still be writing.
-extern "C" fn at_exit() {
+/// Marks every open ring as having ended cleanly. A normal exit does this by itself; call it
+/// before `_exit` or `exec`, after which the rings would otherwise count as crashed.
+pub fn mark_clean_exit() {
+    // Locks stay until the process is gone: other threads may still be writing.
     registry().rings.iter().for_each(OpenRing::mark_ended);
+}
+
+extern "C" fn at_exit() {
+    mark_clean_exit();
 }
 
 extern "C" fn before_fork() {

@@ -168,12 +168,12 @@ impl Recorder {
     pub(super) fn start_at(&self, ns: u64) {
         // Held throughout, so that the start is in flight before any end can take it.
         let mut open = self.open();
-        if open.start(ns, std::thread::current().id()) { self.started() } else { self.anomaly() }
+        if open.start(ns) { self.started() } else { self.anomaly() }
     }
 
     pub(super) fn end_at(&self, ns: u64, success: bool) {
         let mut open = self.open();
-        match open.end(ns, std::thread::current().id()) {
+        match open.end(ns) {
             Paired::Lasted(ns) => self.execution(ns, success),
             Paired::Overcounted(ns) => {
                 self.with_words(|_, entry| totals::take(&entry[Word::TotalNs], ns));

@@ -1,11 +1,19 @@
 //! Which start an end belongs to, when only a kernel's id says.
 
 use std::collections::VecDeque;
-use std::thread::ThreadId;
 
 const MAX_IN_FLIGHT: usize = 1 << 16;
 /// How many of the oldest starts are searched for the thread's own.
 const SEARCHED: usize = 256;
+
+/// The address of a thread-local. The standard library's id would allocate in a C program's thread.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+struct ThreadId(usize);
+
+fn this_thread() -> ThreadId {
+    thread_local!(static MARK: u8 = const { 0 });
+    MARK.with(|mark| ThreadId(std::ptr::from_ref(mark).addr()))
+}
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Paired {
@@ -27,17 +35,20 @@ pub(super) struct OpenStarts {
 
 impl OpenStarts {
     /// Tells whether there was room.
-    pub(super) fn start(&mut self, at: u64, thread: ThreadId) -> bool {
+    pub(super) fn start(&mut self, at: u64) -> bool {
         let has_room = self.starts.len() < MAX_IN_FLIGHT;
         if has_room {
-            self.starts
-                .insert(self.starts.partition_point(|&(start, _)| start <= at), (at, thread));
+            self.starts.insert(
+                self.starts.partition_point(|&(start, _)| start <= at),
+                (at, this_thread()),
+            );
             self.earliest.insert(self.earliest.partition_point(|&start| start <= at), at);
         }
         has_room
     }
 
-    pub(super) fn end(&mut self, at: u64, thread: ThreadId) -> Paired {
+    pub(super) fn end(&mut self, at: u64) -> Paired {
+        let thread = this_thread();
         let mut candidates =
             self.starts.iter().take(SEARCHED).take_while(|(start, _)| *start <= at);
         let own = candidates.position(|&(_, starter)| starter == thread);

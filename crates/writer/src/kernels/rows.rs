@@ -3,11 +3,10 @@
 use std::collections::HashSet;
 
 use crate::Name;
+use crate::shorten::shortened;
 
 /// What is left of a name beside its longest ending, `.alloc_bytes`.
 const MAX_STEM_LEN: usize = 19;
-const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
-const HASH_DIGITS: u32 = 6;
 
 #[derive(Debug)]
 pub(super) struct RowNames {
@@ -49,18 +48,10 @@ impl Stems {
             {
                 break;
             }
-            stem = shortened(id, salt);
+            stem = shortened(id, MAX_STEM_LEN, salt);
         }
         stem
     }
-}
-
-fn shortened(id: &str, salt: u64) -> String {
-    let start = &id[..id.floor_char_boundary(MAX_STEM_LEN - 1 - HASH_DIGITS as usize)];
-    let hash = (ringtap_core::text::stable_hash(id.as_bytes()) as u64).wrapping_add(salt);
-    let digits =
-        (0..HASH_DIGITS).map(|place| char::from(DIGITS[(hash / 36u64.pow(place) % 36) as usize]));
-    start.replace('\0', "_").chars().chain(['~']).chain(digits).collect()
 }
 
 #[cfg(test)]

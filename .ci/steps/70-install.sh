@@ -1,0 +1,38 @@
+# Installs as a user would, outside the checkout: from packages built here, and from a git URL.
+# Builds are unoptimized and share a directory, to save time.
+use_python
+checkout=$PWD
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export CARGO_TARGET_DIR=$RINGTAP_TOOLS/install-target MATURIN_PEP517_ARGS="--profile dev" RINGTAP_DIR=$work/rings
+
+cargo package --quiet --workspace --exclude ringtap-tests --exclude ringtap-python --no-verify --allow-dirty
+maturin sdist --out "$work"
+cd "$work"
+for crate in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xmzf "$crate"; done
+# The packages name each other as they would in a registry.
+{
+  echo "[patch.crates-io]"
+  for name in core export reader trace writer; do echo "ringtap-$name.path = '$(echo "$work"/ringtap-$name-*)'"; done
+} >patch.toml
+
+# check NAME CARGO_SOURCE WRITER_SOURCE PIP_SOURCE [CARGO_OPTION...]
+check() {
+  local name=$1 cli=$2 writer=$3 wheel=$4
+  shift 4
+  cargo "$@" install --quiet --debug --root "$name" $cli
+  "$name/bin/ringtap" demo | grep '^delivered'
+  cargo new --quiet "$name/user" --vcs none
+  echo "ringtap-writer = { $writer }" >>"$name/user/Cargo.toml"
+  sed -n '/^```rust/,/^```$/{/^```/d;p}' "$checkout/README.md" >"$name/user/src/main.rs"
+  RINGTAP_NAME=$name cargo "$@" run --quiet --manifest-path "$name/user/Cargo.toml"
+  "$name/bin/ringtap" dump "rings/$name" | grep tx_bytes,4096
+
+  python3 -m venv "$name/venv"
+  "$name/venv/bin/pip" install --quiet --no-cache-dir "$wheel"
+  "$name/venv/bin/ringtap" demo | grep '^delivered'
+  "$name/venv/bin/python" -c "import ringtap; ringtap.Writer('$name-py').emit('custom', 'x', 7)"
+  "$name/venv/bin/ringtap" dump "rings/$name-py" | grep CUSTOM,x,7
+}
+check packaged "--path $(echo ringtap-[0-9]*/)" 'version = "0.1"' "$(echo ./ringtap-*.tar.gz)" --config "$work/patch.toml"
+check git "--locked --git file://$checkout ringtap" "git = 'file://$checkout'" "git+file://$checkout"

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.16)
+project(example CXX)
+find_package(ringtap 0.1 REQUIRED)
+add_executable(example example.cpp)
+target_compile_features(example PRIVATE cxx_std_17)
+target_link_libraries(example PRIVATE ringtap::static)

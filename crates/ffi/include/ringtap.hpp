@@ -1,0 +1,168 @@
+// ringtap for C++17: owners and scope guards over ringtap.h, whose rules for threads apply.
+// Only opening a ring and making a name can throw. A default-constructed owner is disabled.
+#ifndef RINGTAP_HPP
+#define RINGTAP_HPP
+
+#include <chrono>
+#include <exception>
+#include <initializer_list>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <type_traits>
+#include <utility>
+
+#include "ringtap.h"
+
+namespace ringtap {
+
+class Error : public std::runtime_error {
+ public:
+  explicit Error(ringtap_status code) : std::runtime_error(ringtap_last_error()), status(code) {}
+  ringtap_status status;
+};
+
+using Settings = std::initializer_list<ringtap_setting>;
+
+namespace detail {
+inline void check(ringtap_status status) {
+  if (status < 0) throw Error(status);
+}
+
+template <auto close>
+struct Closer {
+  template <class T>
+  void operator()(T* handle) const noexcept { close(handle); }
+};
+}  // namespace detail
+
+// An event's name from a literal, checked at compile time.
+template <std::size_t N>
+constexpr ringtap_name name(const char (&text)[N]) {
+  static_assert(N >= 2 && N <= 32, "an event name is 1 to 31 bytes");
+  ringtap_name made{};
+  for (std::size_t at = 0; at + 1 < N && text[at]; ++at) made.bytes[at] = text[at];
+  return made;
+}
+
+inline ringtap_name name(const std::string& text) {
+  ringtap_name made{};
+  detail::check(ringtap_name_init(&made, text.c_str()));
+  return made;
+}
+
+// It borrows its texts. An unsigned 64-bit value needs a cast, since it might not fit.
+template <class T>
+ringtap_attribute attribute(const char* key, const T& value) noexcept {
+  if constexpr (std::is_same_v<T, bool>) return {key, RINGTAP_TYPE_BOOL, nullptr, value, 0};
+  else if constexpr (std::is_integral_v<T>) {
+    static_assert(std::is_signed_v<T> || sizeof(T) < 8, "cast it to int64_t");
+    return {key, RINGTAP_TYPE_INTEGER, nullptr, value, 0};
+  } else if constexpr (std::is_floating_point_v<T>) return {key, RINGTAP_TYPE_FLOAT, nullptr, 0, value};
+  else if constexpr (std::is_same_v<T, std::string>) return {key, RINGTAP_TYPE_TEXT, value.c_str(), 0, 0};
+  else return {key, RINGTAP_TYPE_TEXT, value, 0, 0};
+}
+
+// Times a scope. Leaving it by an exception is a failure. Its Kernel must outlive it.
+class [[nodiscard]] Execution {
+ public:
+  explicit Execution(const ringtap_kernel* kernel) noexcept : execution_(ringtap_kernel_start(kernel)) {}
+  Execution(Execution&& other) noexcept : execution_(std::exchange(other.execution_, {})), exceptions_(other.exceptions_) {}
+  ~Execution() { finish(std::uncaught_exceptions() <= exceptions_); }
+  void finish(bool success) noexcept { ringtap_execution_finish(&execution_, success); }
+
+ private:
+  ringtap_execution execution_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+class Kernel {
+ public:
+  Kernel() = default;
+  explicit Kernel(ringtap_kernel* handle) noexcept : handle_(handle) {}
+  const ringtap_kernel* get() const noexcept { return handle_.get(); }
+  Execution start() const& noexcept { return Execution(get()); }
+  Execution start() const&& = delete;
+  void record(std::chrono::nanoseconds duration, bool success = true) const noexcept {
+    ringtap_kernel_record(get(), duration.count() < 0 ? 0 : static_cast<uint64_t>(duration.count()), success);
+  }
+  void record_allocation(uint64_t bytes) const noexcept { ringtap_kernel_record_allocation(get(), bytes); }
+  void record_deallocation(uint64_t bytes) const noexcept { ringtap_kernel_record_deallocation(get(), bytes); }
+  void record_message(uint64_t bytes) const noexcept { ringtap_kernel_record_message(get(), bytes); }
+
+ private:
+  std::unique_ptr<ringtap_kernel, detail::Closer<ringtap_kernel_close>> handle_;
+};
+
+// Ends with its scope. Leaving that by an exception is an error.
+class [[nodiscard]] Span {
+ public:
+  explicit Span(ringtap_span* handle) noexcept : handle_(handle) {}
+  Span(Span&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)), exceptions_(other.exceptions_) {}
+  ~Span() { std::uncaught_exceptions() > exceptions_ ? finish(RINGTAP_SPAN_ERROR, "exception") : finish(); }
+  ringtap_span* get() const noexcept { return handle_; }
+  ringtap_context context() const noexcept { return ringtap_span_context(handle_); }
+  std::string traceparent() const { return ringtap_context_to_traceparent(context()).text; }
+  template <class T>
+  void set_attribute(const char* key, const T& value) noexcept { ringtap_span_set_attribute(handle_, attribute(key, value)); }
+  void record_event(const char* name, std::initializer_list<ringtap_attribute> attributes = {}) noexcept {
+    ringtap_span_record_event(handle_, name, attributes.begin(), attributes.size());
+  }
+  void finish(uint32_t status = RINGTAP_SPAN_OK, const char* message = nullptr) noexcept {
+    ringtap_span_finish(std::exchange(handle_, nullptr), status, message);
+  }
+
+ private:
+  ringtap_span* handle_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+// A ring that threads share. For the provider's calls by string id, pass get() to ringtap.h.
+class Writer {
+ public:
+  Writer() = default;
+  explicit Writer(uint32_t contents, Settings settings = {}) {
+    ringtap_writer* handle;
+    detail::check(ringtap_open(&handle, contents, settings.begin(), settings.size()));
+    handle_.reset(handle);
+  }
+  const ringtap_writer* get() const noexcept { return handle_.get(); }
+  ringtap_status emit(uint32_t category, const ringtap_name& name, uint64_t value) const noexcept {
+    return ringtap_emit(get(), category, &name, value);
+  }
+  ringtap_status emit_batch(std::initializer_list<ringtap_event> events) const noexcept {
+    return ringtap_emit_batch(get(), events.begin(), events.size());
+  }
+  Kernel kernel(const char* id) const noexcept { return Kernel(ringtap_kernel_open(get(), id)); }
+  Span span(const char* name, const char* device_id = "", ringtap_context parent = {}) const noexcept {
+    return Span(ringtap_span_start(get(), name, device_id, &parent));
+  }
+
+ private:
+  std::unique_ptr<ringtap_writer, detail::Closer<ringtap_close>> handle_;
+};
+
+// A ring for one thread.
+class SpscWriter {
+ public:
+  SpscWriter() = default;
+  explicit SpscWriter(Settings settings) {
+    ringtap_spsc* handle;
+    detail::check(ringtap_spsc_open(&handle, settings.begin(), settings.size()));
+    handle_.reset(handle);
+  }
+  ringtap_spsc* get() noexcept { return handle_.get(); }
+  ringtap_status emit(uint32_t category, const ringtap_name& name, uint64_t value) noexcept {
+    return ringtap_spsc_emit(get(), category, &name, value);
+  }
+  ringtap_status emit_batch(std::initializer_list<ringtap_event> events) noexcept {
+    return ringtap_spsc_emit_batch(get(), events.begin(), events.size());
+  }
+
+ private:
+  std::unique_ptr<ringtap_spsc, detail::Closer<ringtap_spsc_close>> handle_;
+};
+
+}  // namespace ringtap
+
+#endif

@@ -1,0 +1,16 @@
+"""The `ringtap` command."""
+
+import signal
+import sys
+
+from ._native import run_command
+
+
+def main() -> int:
+    # Python's handler would only note the signal, for a moment that never comes.
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+    return run_command(sys.executable, ["ringtap", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,82 @@
+"""Reading rings, ours and NIXL's. What a person should know goes to the `ringtap` logger."""
+
+import os
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, NamedTuple
+
+from . import _native
+
+
+class Row(NamedTuple):
+    category: str
+    event_name: str
+    value: int
+    #: The name of its ring's file.
+    source: str
+
+
+def tail(*paths: str | os.PathLike[str], peek: bool = False, idle_exit: float | None = None) -> Generator[Row, None, None]:
+    """Streams rings and directories as `ringtap tail` does, with its rows that mark a gap.
+
+    It consumes the rows that it has yielded, unless `peek` is set, and ends once there has been
+    none for `idle_exit` seconds.
+    """
+    patience = None if idle_exit is None else timedelta(seconds=idle_exit)
+    native = _native.Tail(list(paths), peek)
+    try:
+        while row := native.next_row(patience):
+            yield Row(*row)
+    finally:
+        native.close()
+
+
+class Coded(NamedTuple):
+    """A column of texts: for each row, an index into `labels`."""
+
+    codes: memoryview
+    labels: list[str]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """A ring's rows, with no Python object for each. NumPy takes the memoryviews as they are."""
+
+    category: Coded
+    event_name: Coded
+    value: memoryview
+    #: None where NIXL counts nothing.
+    lost: int | None
+    source: str
+
+    def __len__(self) -> int:
+        return len(self.value)
+
+    def __iter__(self) -> Iterator[Row]:
+        texts = (map(it.labels.__getitem__, it.codes) for it in (self.category, self.event_name))
+        return (Row(category, name, value, self.source) for category, name, value in zip(*texts, self.value, strict=True))
+
+    def to_pandas(self) -> Any:
+        import numpy
+        import pandas
+
+        texts = {key: pandas.Categorical.from_codes(numpy.asarray(it.codes), it.labels) for key, it in self._texts()}
+        return pandas.DataFrame({**texts, "value": numpy.asarray(self.value)})
+
+    def to_polars(self) -> Any:
+        import numpy
+        import polars
+
+        texts = {key: polars.Series(it.labels, dtype=polars.Categorical).gather(numpy.asarray(it.codes)) for key, it in self._texts()}
+        return polars.DataFrame({**texts, "value": numpy.asarray(self.value)})
+
+    def _texts(self) -> list[tuple[str, Coded]]:
+        return [("category", self.category), ("event_name", self.event_name)]
+
+
+def read_columns(path: str | os.PathLike[str], *, history: bool = False) -> Columns:
+    """The unread rows of a ring or a copy, as `ringtap dump` gives them. It changes nothing."""
+    *texts, values, lost = _native.read_columns(path, history)
+    category, name = (Coded(memoryview(codes).cast("I"), labels) for codes, labels in texts)
+    return Columns(category, name, memoryview(values).cast("Q"), lost, os.path.basename(path))

@@ -1,0 +1,144 @@
+"""Spans. A span's context is its W3C traceparent header, so any process can be handed one."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from . import _native
+from ._kernels import Kernels
+
+Value = str | int | float | bool
+Attributes = dict[str, Value] | None
+
+
+class Performance(NamedTuple):
+    """What a profiler knows of one execution. Rates are from 0 to 1, and the rest a second."""
+
+    operations_per_second: float | None = None
+    occupancy: float | None = None
+    cache_hit_rate: float | None = None
+    instruction_throughput: float | None = None
+    memory_bandwidth: float | None = None
+
+
+class TraceContext(NamedTuple):
+    """A live trace, and the span that stands for its operation."""
+
+    correlation_id: str
+    root: str
+
+
+class Span:
+    """An open span, which writes only to the file. A `with` block ends it."""
+
+    def __init__(self, tracer: "Tracer", native: _native.Span) -> None:
+        self._tracer, self._native = tracer, native
+        self.traceparent: str = native.traceparent
+
+    def child(self, name: str, device_id: str = "", kind: str = "internal", attributes: Attributes = None) -> "Span":
+        return self._tracer.span(name, device_id, kind, attributes, parent=self.traceparent)
+
+    def set_attribute(self, key: str, value: Value) -> None:
+        self._native.set_attribute(key, value)
+
+    def record_event(self, name: str, attributes: Attributes = None) -> None:
+        self._native.record_event(name, attributes)
+
+    def record_kernel_execution(self, kernel: str, duration_ns: int, memory_bytes: int = 0, performance: Performance | None = None) -> None:
+        """It also feeds the kernel's totals."""
+        self._native.record_kernel_execution(kernel, duration_ns, memory_bytes, performance or Performance())
+
+    def set_times(self, start_unix_ns: int, end_unix_ns: int) -> None:
+        """Replaces both its times, as with a device timer's."""
+        self._native.set_times(start_unix_ns, end_unix_ns)
+
+    def finish(self, status: str = "ok", message: str | None = None) -> None:
+        self._native.finish(status, message)
+
+    def __enter__(self) -> "Span":
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        if error is None:
+            self.finish()
+        else:
+            self.finish("error" if isinstance(error, Exception) else "cancelled", ascii(error))
+
+
+class Tracer(Kernels):
+    """A writer with kernel totals and spans.
+
+    Kinds are internal, server, client, producer and consumer. Statuses are ok, error, timeout,
+    cancelled and partial_failure.
+    """
+
+    _contents = "spans"
+
+    def span(
+        self,
+        name: str,
+        device_id: str = "",
+        kind: str = "internal",
+        attributes: Attributes = None,
+        *,
+        parent: str | None = None,
+        correlation_id: str | None = None,
+    ) -> Span:
+        """Starts a span under `parent`, or else in the correlation id's trace, or else a new one."""
+        native = _native.Tracing(self).span(name, device_id, parent, correlation_id, kind, attributes)
+        return Span(self, native)
+
+    def now_unix_ns(self) -> int:
+        """The clock of its spans."""
+        return _native.Tracing(self).now_unix_ns()
+
+    def start_trace(self, operation: str, correlation_id: str | None = None, parent_span: str | None = None, tags: Attributes = None) -> TraceContext:
+        """Starts a trace that is kept in the process too. An invalid parent starts a new one."""
+        return TraceContext(*_native.Tracing(self).start_trace(operation, correlation_id, parent_span, tags))
+
+    def start_span(
+        self,
+        correlation_id: str,
+        name: str,
+        device_id: str = "",
+        kind: str = "internal",
+        attributes: Attributes = None,
+        *,
+        parent: str | None = None,
+    ) -> str | None:
+        """A span under the trace's root or under `parent`, or None if the trace is unknown."""
+        return _native.Tracing(self).start_span(correlation_id, name, device_id, kind, attributes, parent)
+
+    def record_event(self, span: str | None, name: str, attributes: Attributes = None) -> None:
+        if span is not None:
+            _native.Tracing(self).record_event(span, name, attributes)
+
+    def record_kernel_execution(self, span: str | None, kernel: str, duration_ns: int, memory_bytes: int = 0, performance: Performance | None = None) -> None:
+        """It also feeds the kernel's totals."""
+        if span is None:
+            self.record_execution(kernel, duration_ns)
+        else:
+            _native.Tracing(self).record_kernel_execution(span, kernel, duration_ns, memory_bytes, performance or Performance())
+
+    def set_span_times(self, span: str | None, start_unix_ns: int, end_unix_ns: int) -> None:
+        if span is not None:
+            _native.Tracing(self).set_span_times(span, start_unix_ns, end_unix_ns)
+
+    def finish_span(self, span: str | None, status: str = "ok", message: str | None = None) -> None:
+        if span is not None:
+            _native.Tracing(self).finish_span(span, status, message)
+
+    def finish_trace(self, correlation_id: str, status: str = "ok") -> _native.Trace | None:
+        """Closes open spans as unfinished, and gives the trace, or None if it is unknown."""
+        return _native.Tracing(self).finish_trace(correlation_id, status)
+
+    def analyze_trace(self, trace: _native.Trace) -> dict[str, Any]:
+        """What `ringtap trace analyze --json` prints."""
+        if not isinstance(trace, _native.Trace):
+            raise TypeError(f"expected a Trace, not {type(trace).__name__}")
+        analysis: dict[str, Any] = json.loads(trace._analysis_json())
+        return analysis
+
+    def export_traces(self, format: str, correlation_ids: Sequence[str] | None = None) -> _native.Export:
+        """These completed traces or all recent ones: otlp, otlp-json, zipkin, jaeger or perfetto."""
+        return _native.Tracing(self).export_traces(format, correlation_ids)

@@ -1,0 +1,53 @@
+//! `ringtap._native`. It converts arguments; `python/ringtap` gives it its public shape.
+#![cfg(feature = "extension")]
+
+mod handle;
+mod reading;
+mod tracing;
+
+use std::ffi::OsString;
+
+use pyo3::exceptions::{PyException, PyValueError};
+use pyo3::prelude::*;
+
+pyo3::create_exception!(
+    ringtap,
+    Error,
+    PyException,
+    "A ring could not be made or read, or an export failed."
+);
+
+fn failed(error: impl ToString) -> PyErr {
+    Error::new_err(error.to_string())
+}
+
+fn invalid(error: impl ToString) -> PyErr {
+    PyValueError::new_err(error.to_string())
+}
+
+/// Runs the `ringtap` command. `python` can start it again.
+#[pyfunction]
+fn run_command(py: Python, python: OsString, args: Vec<OsString>) -> u8 {
+    ringtap_cli::set_launcher(python, vec!["-m".into(), "ringtap".into()]);
+    py.detach(|| ringtap_cli::run(args))
+}
+
+#[pyfunction]
+fn mark_clean_exit() {
+    ringtap_writer::mark_clean_exit();
+}
+
+#[pymodule(gil_used = true)]
+mod _native {
+    #[pymodule_export]
+    use super::handle::{Execution, Handle};
+    #[pymodule_export]
+    use super::reading::{Tail, read_columns};
+    #[pymodule_export]
+    use super::tracing::{Export, Span, Trace, Tracing};
+    #[pymodule_export]
+    use super::{Error, mark_clean_exit, run_command};
+
+    #[pymodule_export]
+    const VERSION: &str = env!("CARGO_PKG_VERSION");
+}

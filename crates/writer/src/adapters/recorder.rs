@@ -1,0 +1,157 @@
+use std::collections::HashMap;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use metrics::{
+    Counter, CounterFn, Gauge, GaugeFn, Histogram, HistogramFn, Key, KeyName, Metadata,
+    SharedString, Unit,
+};
+
+use super::row_name;
+use crate::warning::WarnOnce;
+use crate::{Category, MpscWriter, Name, name};
+
+const MAX_KEYS: usize = 10_000;
+
+/// Turns each measurement of the `metrics` crate into a row.
+///
+/// ```no_run
+/// use ringtap_writer::{MpscWriter, adapters::Recorder};
+///
+/// metrics::set_global_recorder(Recorder::new(MpscWriter::from_env_or_disabled())).unwrap();
+/// ```
+///
+/// - A row is named `name` or `name{key=value}`. A counter's has the increment, a gauge's its new
+///   level, and a histogram's the sample. Past 10,000 keys, the rest are `(other)`.
+/// - A gauge or a histogram whose name ends in `_seconds` is written as `_ns`, to the nearest
+///   nanosecond. That is the only rounding.
+/// - Any other value that is not a whole number from 0 to 2^64 - 1 is refused: it makes the row
+///   `SYSTEM,ringtap.not_u64,1`, and the first gets a warning.
+#[derive(Debug)]
+pub struct Recorder {
+    writer: MpscWriter,
+    /// By key, and by whether its values are real numbers.
+    series: RwLock<[HashMap<Key, Arc<Series>>; 2]>,
+}
+
+#[derive(Debug)]
+struct Series {
+    writer: MpscWriter,
+    name: Name,
+    is_seconds: bool,
+    /// A counter's total, or a gauge's bits. It guards no other data.
+    level: AtomicU64,
+}
+
+impl Recorder {
+    /// Writes through `writer`.
+    pub fn new(writer: MpscWriter) -> Self {
+        Self { writer, series: RwLock::default() }
+    }
+
+    /// Nothing in a forked child, where another thread may have held the lock.
+    fn series(&self, key: &Key, is_real: bool) -> Option<Arc<Series>> {
+        if self.writer.is_inherited() {
+            return None;
+        }
+        let known = self.series.read().unwrap_or_else(PoisonError::into_inner)
+            [usize::from(is_real)]
+        .get(key)
+        .cloned();
+        Some(known.unwrap_or_else(|| self.add(key, is_real)))
+    }
+
+    #[cold]
+    fn add(&self, key: &Key, is_real: bool) -> Arc<Series> {
+        let all =
+            &mut self.series.write().unwrap_or_else(PoisonError::into_inner)[usize::from(is_real)];
+        let key = if all.len() < MAX_KEYS { key.clone() } else { Key::from_static_name("(other)") };
+        let stem = key.name().strip_suffix("_seconds").filter(|_| is_real);
+        let mut text = stem.map_or(key.name().into(), |stem| format!("{stem}_ns"));
+        let labels: Vec<_> =
+            key.labels().map(|label| format!("{}={}", label.key(), label.value())).collect();
+        if !labels.is_empty() {
+            text += &format!("{{{}}}", labels.join(","));
+        }
+        let new = Series {
+            writer: self.writer.clone(),
+            name: row_name(&text),
+            is_seconds: stem.is_some(),
+            level: AtomicU64::new(0),
+        };
+        all.entry(key).or_insert(Arc::new(new)).clone()
+    }
+}
+
+impl metrics::Recorder for Recorder {
+    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
+
+    fn register_counter(&self, key: &Key, _: &Metadata) -> Counter {
+        self.series(key, false).map_or_else(Counter::noop, |series| Counter::from_arc(series))
+    }
+
+    fn register_gauge(&self, key: &Key, _: &Metadata) -> Gauge {
+        self.series(key, true).map_or_else(Gauge::noop, |series| Gauge::from_arc(series))
+    }
+
+    fn register_histogram(&self, key: &Key, _: &Metadata) -> Histogram {
+        self.series(key, true).map_or_else(Histogram::noop, |series| Histogram::from_arc(series))
+    }
+}
+
+impl Series {
+    fn change_level(&self, change: impl Fn(f64) -> f64) {
+        let update = |bits| Some(change(f64::from_bits(bits)).to_bits());
+        let before = self.level.fetch_update(Relaxed, Relaxed, update).unwrap_or_else(|bits| bits);
+        self.record(change(f64::from_bits(before)));
+    }
+}
+
+impl CounterFn for Series {
+    fn increment(&self, value: u64) {
+        self.level.fetch_add(value, Relaxed);
+        self.writer.emit(Category::CUSTOM, self.name, value);
+    }
+
+    fn absolute(&self, value: u64) {
+        if let rise @ 1.. = value.saturating_sub(self.level.fetch_max(value, Relaxed)) {
+            self.writer.emit(Category::CUSTOM, self.name, rise);
+        }
+    }
+}
+
+impl GaugeFn for Series {
+    fn increment(&self, value: f64) {
+        self.change_level(|level| level + value);
+    }
+
+    fn decrement(&self, value: f64) {
+        self.change_level(|level| level - value);
+    }
+
+    fn set(&self, value: f64) {
+        self.change_level(|_| value);
+    }
+}
+
+impl HistogramFn for Series {
+    fn record(&self, value: f64) {
+        static REFUSED: WarnOnce = WarnOnce::new();
+        let scaled = if self.is_seconds { (value * 1e9).round() } else { value };
+        if (0.0..u64::MAX as f64).contains(&scaled) && scaled.fract() == 0.0 {
+            let category = if self.is_seconds { Category::PERFORMANCE } else { Category::CUSTOM };
+            self.writer.emit(category, self.name, scaled as u64);
+        } else if self.writer.is_enabled() {
+            self.writer.emit(Category::SYSTEM, name!("ringtap.not_u64"), 1);
+            REFUSED.warn(format_args!(
+                "{}: {value} is no u64; such values are counted as ringtap.not_u64",
+                self.name
+            ));
+        }
+    }
+}

@@ -1,0 +1,143 @@
+"""`serve`'s pushes, to a real receiver and to a mock that misbehaves."""
+
+import ssl
+
+import pytest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+
+from collector import HANG, Collector, Reply, attributes, points, spans
+from servers import OtelTui, Serve, free_ports
+from support import build, run, wait_until
+
+METRICS_ONLY = {"OTEL_TRACES_EXPORTER": "none"}
+
+
+def emit(ringtap, ring, *values):
+    rows = "".join(f"PERFORMANCE,agent_xfer_time,{value}\n" for value in values)
+    run(ringtap, "emit", ring, stdin=rows.encode())
+
+
+def pushed_total(collector):
+    bodies = collector.accepted("/v1/metrics")
+    return sum(it.as_int for body in bodies[-1:] for it in points(body).get("agent_xfer_time_total", []))
+
+
+def pushing(ringtap, scratch, url, *flags, every="50ms", env=METRICS_ONLY):
+    return Serve(ringtap, scratch, "--otlp-endpoint", url, "--otlp-interval", every, *flags, env=env)
+
+
+@pytest.mark.parametrize("protocol", ["http/protobuf", "http/json"])
+def test_a_real_receiver_takes_metrics_and_spans(ringtap, scratch, protocol):
+    emit(ringtap, scratch / "ring", 7, 30)
+    run(build("--package", "ringtap-writer", "--example", "request"), env={"RINGTAP_DIR": str(scratch)})
+    with (
+        OtelTui() as receiver,
+        pushing(ringtap, scratch, receiver.url, "--otlp-protocol", protocol, every="1s", env={}) as serve,
+    ):
+        receiver.wait_for(r"inference .* request")
+        receiver.press("Tab")
+        receiver.wait_for(r"agent_xfer_time_us +Histogram")
+        serve.terminate()
+        assert "fails" not in serve.stderr()
+
+
+def test_the_variables_set_it_up_and_sigterm_pushes_the_right_values(ringtap, scratch):
+    with Collector() as collector:
+        env = {
+            "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url + "/",
+            "OTEL_EXPORTER_OTLP_HEADERS": "authorization=Bearer%20s3cret",
+            "OTEL_EXPORTER_OTLP_COMPRESSION": "gzip",
+            "OTEL_METRIC_EXPORT_INTERVAL": "3600000",
+            "OTEL_SERVICE_NAME": "node-agent",
+        }
+        with Serve(ringtap, scratch, "--hostname=unused", env=env) as serve:
+            emit(ringtap, scratch / "ring", 7, 30)
+            serve.terminate()
+        (request,) = collector.requests
+    assert (request.headers["authorization"], request.headers["content-encoding"]) == ("Bearer s3cret", "gzip")
+    found = points(request.body)
+    (total,), (latest,), (histogram,) = (found[f"agent_xfer_time{it}"] for it in ("_total", "", "_us"))
+    assert (total.as_int, latest.as_int, histogram.count, histogram.sum) == (37, 30, 2, 37)
+    assert (histogram.bucket_counts[:4], histogram.explicit_bounds[:3]) == ([1, 0, 1, 0], [10, 25, 50])
+    assert attributes(total.attributes)["agent_name"] == "ring" and b"node-agent" in request.body
+    assert 0 < total.start_time_unix_nano <= total.time_unix_nano
+
+
+@pytest.mark.parametrize(
+    ("reply", "least_pause"),
+    [(Reply(429, {"retry-after": "1"}), 1.0), (Reply(503), 0.1), (Reply(HANG), 0.0)],
+    ids=["429", "503", "hang"],
+)
+def test_a_passing_failure_is_made_good(ringtap, scratch, reply, least_pause):
+    emit(ringtap, scratch / "ring", 7)
+    with Collector(reply) as collector, pushing(ringtap, scratch, collector.url, "--otlp-timeout=2s") as serve:
+        wait_until("the first attempt", lambda: collector.requests)
+        assert "agent_xfer_time_total" in serve.page()
+        wait_until("the push arrives", lambda: pushed_total(collector) == 7)
+        first, second = collector.requests[:2]
+    assert second.at - first.at >= least_pause
+    assert (second.body == first.body) == (reply.status != HANG), "a retry sends the same body"
+
+
+def partial():
+    response = ExportMetricsServiceResponse()
+    response.partial_success.rejected_data_points = 3
+    response.partial_success.error_message = "bad s3cret"
+    return Reply(200, body=response.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("reply", "said"),
+    [(Reply(400, body=b"bad s3cret"), "status 400 Bad Request bad *"), (partial(), "rejected 3 of the items")],
+    ids=["400", "partial"],
+)
+def test_a_refusal_is_told_and_not_retried_and_no_header_is_logged(ringtap, scratch, reply, said):
+    with Collector(reply) as collector, pushing(ringtap, scratch, collector.url, "--otlp-header=key=s3cret") as serve:
+        wait_until("it recovers", lambda: "works again" in serve.stderr())
+        assert said in serve.stderr() and "s3cret" not in serve.stderr()
+        assert collector.requests[0].body != collector.requests[1].body
+        assert [it for it in serve.page().splitlines() if it.startswith("ringtap_otlp_push")][0].endswith(" 1")
+
+
+def test_totals_and_spans_are_right_after_an_outage(ringtap, scratch):
+    (port,) = free_ports(1)
+    request = build("--package", "ringtap-writer", "--example", "request")
+    with pushing(ringtap, scratch, f"http://127.0.0.1:{port}", "--otlp-timeout=1s", "--linger=0s", env={}) as serve:
+        emit(ringtap, scratch / "short-lived", 7, 30)
+        run(request, env={"RINGTAP_DIR": str(scratch)})
+        wait_until("both fail", lambda: serve.stderr().count("is unavailable") == 2)
+        with Collector(port=port) as collector:
+            wait_until("the spans arrive", lambda: collector.accepted("/v1/traces"))
+            wait_until("the rings leave", lambda: "agent_xfer_time" not in serve.page())
+            serve.terminate()
+    totals = [points(body).get("agent_xfer_time_total") for body in collector.accepted("/v1/metrics")]
+    assert [it for it in totals if it][-1][0].as_int == 37
+    with Collector() as second, pushing(ringtap, scratch, second.url, env={}) as restarted:
+        wait_until("a push", lambda: second.requests)
+        restarted.terminate()
+    assert sum(len(spans(body)) for body in collector.accepted("/v1/traces")) == 4
+    assert not second.accepted("/v1/traces"), "a restarted server forwards nothing twice"
+
+
+def test_sigterm_exits_0_while_the_collector_hangs(ringtap, scratch):
+    with Collector(*[Reply(HANG)] * 9) as collector, pushing(ringtap, scratch, collector.url, "--otlp-timeout=1s") as serve:
+        wait_until("a push hangs", lambda: collector.requests)
+        serve.terminate()
+        assert "the last push of metrics" in serve.stderr()
+
+
+def test_https_needs_a_certificate_that_is_trusted(ringtap, scratch, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    run(
+        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=collector"),
+        *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"),
+        *("-keyout", key, "-out", certificate),
+    )
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    with Collector(tls=tls) as collector:
+        with pushing(ringtap, scratch, collector.url, "--otlp-timeout=1s") as serve:
+            wait_until("it is refused", lambda: "certificate" in serve.stderr())
+        assert not collector.requests
+        with pushing(ringtap, scratch, collector.url, "--otlp-certificate", certificate):
+            wait_until("a push arrives", lambda: collector.requests)
