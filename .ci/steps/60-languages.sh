@@ -5,3 +5,7 @@ need_debian valgrind valgrind
 maturin build --locked --out "$RINGTAP_TOOLS/wheel"
 pip install --quiet --force-reinstall "$RINGTAP_TOOLS"/wheel/ringtap-*.whl
 pytest tools/interop/test_{python,c}.py
+
+rings=$(mktemp -d -p /dev/shm)
+trap 'rm -rf "$rings"' EXIT
+RINGTAP_DIR=$rings cargo test --locked --package ringtap-tests --features manual --doc

@@ -17,10 +17,10 @@ pub use rings::{HEADER, crash, csv, dump, emit, open, ring_with, rows, stored, t
 pub use sandbox::{cannot_run, in_namespaces, in_shell, is_emulated, unprivileged};
 pub use serve::{Page, Serve};
 
-/// The manual's Rust examples, which are run as tests.
+/// The manual's Rust examples, as tests.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
-#[doc = include_str!("../../docs/rust.md")]
+#[cfg_attr(feature = "manual", doc = include_str!("../../docs/rust.md"))]
 pub struct Manual;
 
 /// Long enough for a loaded machine or an emulator; only a failing test waits this long.

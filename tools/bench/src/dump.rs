@@ -6,7 +6,7 @@ use std::io::{BufReader, BufWriter, Read, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-use ringtap_writer::{Category, SpscWriter, name};
+use ringtap_writer::{Category, SpscWriter};
 
 use crate::harness::{Race, time};
 use crate::support::{self, Scratch};
@@ -16,17 +16,14 @@ const ROWS: u64 = (1 << 21) - 1;
 
 pub fn run() -> Result<()> {
     let scratch = Scratch::new()?;
-    let mut writer = SpscWriter::create(&scratch.options("ring").capacity(ROWS + 1))?;
-    for index in 0..ROWS {
-        let (category, name, value) = match index % 4 {
-            0 => (Category::PERFORMANCE, name!("agent_xfer_post_time"), 2 + index % 97),
-            1 => (Category::PERFORMANCE, name!("agent_xfer_time"), 4 + index % 1013),
-            2 => (Category::TRANSFER, name!("agent_tx_bytes"), 4096 * (1 + index % 251)),
-            _ => (Category::TRANSFER, name!("agent_tx_requests_num"), 1),
-        };
-        writer.emit(category, name, value);
+    for (name, rows) in [("ring", ROWS), ("an eighth", ROWS / 8)] {
+        support::emit_transfers(
+            &mut SpscWriter::create(&scratch.options(name).capacity(rows + 1))?,
+            rows,
+        );
     }
-    drop(writer);
+    let mut smaller = Command::new(support::ringtap()?);
+    smaller.args(["dump", "--format", "csv"]).arg(scratch.path("an eighth"));
     let (mut ours, mut peer) =
         (Command::new(support::ringtap()?), Command::new(std::env::current_exe()?));
     ours.args(["dump", "--format", "csv"]).arg(scratch.path("ring"));
@@ -42,7 +39,9 @@ pub fn run() -> Result<()> {
     Race::new("dump to CSV, for each row")
         .enter("ringtap dump", || sample(&mut ours))
         .enter("writeln! loop", || sample(&mut peer))
-        .run(15)
+        .enter("ringtap dump, ring an eighth the size", || 8.0 * sample(&mut smaller))
+        .run(31)
+        .ratio("ringtap dump", "ringtap dump, ring an eighth the size", Some(1.0))
         .ratio("ringtap dump", "writeln! loop", Some(0.25));
     Ok(())
 }

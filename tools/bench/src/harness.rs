@@ -76,11 +76,22 @@ impl Results {
         self
     }
 
+    /// Prints the median of the rounds' differences, in nanoseconds.
+    pub fn difference(&self, ours: &str, peer: &str, at_most: f64) -> &Self {
+        let differences = self.rounds(ours, peer, |ours, peer| ours - peer);
+        report(&format!("{ours} - {peer}"), &differences, Some(at_most));
+        self
+    }
+
     fn ratios(&self, ours: &str, peer: &str) -> Vec<f64> {
+        self.rounds(ours, peer, |ours, peer| ours / peer)
+    }
+
+    fn rounds(&self, ours: &str, peer: &str, compare: fn(f64, f64) -> f64) -> Vec<f64> {
         let of = |name| {
             &self.samples[self.names.iter().position(|known| *known == name).expect("a contender")]
         };
-        of(ours).iter().zip(of(peer)).map(|(ours, peer)| ours / peer).collect()
+        of(ours).iter().zip(of(peer)).map(|(ours, peer)| compare(*ours, *peer)).collect()
     }
 }
 
@@ -96,7 +107,7 @@ fn spread(samples: &[f64], digits: usize, unit: &str) -> String {
         [Some(median), Some(low), Some(high)] => {
             format!("{median:9.digits$}{unit}  (p10 {low:.digits$}, p90 {high:.digits$})")
         }
-        _ => "not measured".into(),
+        _ => " not measured".into(),
     }
 }
 

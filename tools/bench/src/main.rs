@@ -6,8 +6,11 @@ mod harness;
 mod iceoryx;
 mod instructions;
 mod kernels;
+mod languages;
 mod probe;
 mod push;
+mod readers;
+mod spans;
 mod support;
 
 use anyhow::{Result, bail};
@@ -24,6 +27,13 @@ const GROUPS: &[Group] = &[
     ("dump", dump::run),
     ("kernels", kernels::record),
     ("overhead", kernels::overhead),
+    ("spans", spans::record),
+    ("analysis", spans::analyze),
+    ("fold", readers::fold),
+    ("serve", readers::serve),
+    ("tail", readers::tail),
+    ("c", languages::c),
+    ("python", languages::python),
 ];
 
 fn main() -> Result<()> {
@@ -42,6 +52,7 @@ fn main() -> Result<()> {
     if let Some(unknown) = wanted.iter().find(|name| !names.contains(name)) {
         bail!("no group {unknown:?}; there are {}", names.join(", "));
     }
+    support::raise_descriptor_limit()?;
     let mut groups = GROUPS.iter().filter(|(name, _)| wanted.is_empty() || wanted.contains(name));
     groups.try_for_each(|(_, run)| run())
 }

@@ -213,7 +213,7 @@ pub fn push_rtrb(producer: &mut rtrb::Producer<Event>, count: u64) -> f64 {
 }
 
 #[inline(never)]
-fn push_mpsc(writer: &MpscWriter, count: u64) -> f64 {
+pub fn push_mpsc(writer: &MpscWriter, count: u64) -> f64 {
     time_each(count, |value| black_box(writer).emit(Category::TRANSFER, NAME, value).is_written())
 }
 

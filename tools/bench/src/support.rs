@@ -5,7 +5,8 @@ use std::process::{Child, Command};
 
 use anyhow::{Result, ensure};
 use ringtap_reader::{Access, Batch, ReadOptions, Reader};
-use ringtap_writer::Options;
+use ringtap_writer::{Category, Options, SpscWriter, name};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 /// Slots in every ring and queue.
 pub const CAPACITY: u64 = 65_536;
@@ -68,11 +69,40 @@ impl Drop for Spawned {
     }
 }
 
+/// Four events to a transfer, as NIXL writes them.
+pub fn emit_transfers(writer: &mut SpscWriter, events: u64) {
+    for index in 0..events {
+        let (category, name, value) = match index % 4 {
+            0 => (Category::PERFORMANCE, name!("agent_xfer_post_time"), 2 + index % 97),
+            1 => (Category::PERFORMANCE, name!("agent_xfer_time"), 4 + index % 1013),
+            2 => (Category::TRANSFER, name!("agent_tx_bytes"), 4096 * (1 + index % 251)),
+            _ => (Category::TRANSFER, name!("agent_tx_requests_num"), 1),
+        };
+        assert!(writer.emit(category, name, value).is_written());
+    }
+}
+
+/// Each ring that is written here takes a descriptor.
+pub fn raise_descriptor_limit() -> Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
+}
+
+/// The checkout.
+pub fn root() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
+}
+
+pub fn succeed(command: &mut Command) -> Result<()> {
+    ensure!(command.status()?.success(), "{command:?} failed");
+    Ok(())
+}
+
 /// Builds the real `ringtap` command, and gives its path.
 pub fn ringtap() -> Result<PathBuf> {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let mut cargo = Command::new(env!("CARGO"));
-    cargo.args(["build", "--quiet", "--release", "--target-dir", "target"]).current_dir(&root);
-    ensure!(cargo.status()?.success(), "can't build ringtap");
-    Ok(root.join("target/release/ringtap"))
+    succeed(
+        cargo.args(["build", "--quiet", "--release", "--target-dir", "target"]).current_dir(root()),
+    )?;
+    Ok(root().join("target/release/ringtap"))
 }
