@@ -15,7 +15,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 fn run(mut input: Unstructured) -> Result<()> {
     let mut bytes = if input.arbitrary()? { &TRACED } else { input.choose(&OURS)? }.clone();
     let starts = (0..4).map(|section| EXTENSION + 32 + 24 * section + 8);
-    let starts = starts.map(|at| usize::from_le_bytes(*bytes[at..].first_chunk().unwrap()).max(EXTENSION));
+    let starts =
+        starts.map(|at| usize::from_le_bytes(*bytes[at..].first_chunk().unwrap()).max(EXTENSION));
     let start = *input.choose(&Vec::from_iter(starts))?;
     patch(&mut bytes[start..][..WRITTEN_OVER], &mut input)?;
     read_every_way(&bytes, None);

@@ -42,8 +42,15 @@ fn inspect(ring: &Ring) -> Vec<Event> {
     let unread = rows(ring, Rows::Unread);
     let status = ring.status().unwrap();
     assert!(status.unread < ring.capacity());
-    let sections = [ring.kernels().map(|table| drop(table.map(|it| it.aggregate().figures()))), ring.spans().map(drop)];
-    assert!(sections.iter().all(|read| read.as_ref().is_ok() || read.as_ref().is_err_and(|it| it.is_refusal())));
+    let sections = [
+        ring.kernels().map(|table| drop(table.map(|it| it.aggregate().figures()))),
+        ring.spans().map(drop),
+    ];
+    assert!(
+        sections
+            .iter()
+            .all(|read| read.as_ref().is_ok() || read.as_ref().is_err_and(|it| it.is_refusal()))
+    );
     let out = scratch(1);
     ring.snapshot(&std::fs::File::create(&out).unwrap()).unwrap();
     let copy = Ring::open(&out, &ReadOptions::new().layout(Some(ring.layout()))).unwrap();

@@ -31,11 +31,19 @@ pub static OURS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
 /// With a kernel, a finished span and an open one.
 pub static TRACED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let directory = tempfile::tempdir_in("/dev/shm").unwrap();
-    let options = Options::new().directory(directory.path()).name("ring").capacity(CAPACITY).max_kernels(0);
-    let tracer = Tracer::create(&options.tracing(|it| (it.log_bytes, it.max_open_spans) = (64 << 10, 2))).unwrap();
+    let options =
+        Options::new().directory(directory.path()).name("ring").capacity(CAPACITY).max_kernels(0);
+    let tracer =
+        Tracer::create(&options.tracing(|it| (it.log_bytes, it.max_open_spans) = (64 << 10, 2)))
+            .unwrap();
     let open = tracer.span("open", "gpu0", None);
     let kernel = tracer.kernels().kernel("matmul");
-    open.child("finished", "").record_kernel_execution(&kernel, Duration::from_micros(3), 8, &Default::default());
+    open.child("finished", "").record_kernel_execution(
+        &kernel,
+        Duration::from_micros(3),
+        8,
+        &Default::default(),
+    );
     std::fs::read(directory.path().join("ring")).unwrap()
 });
 

@@ -34,6 +34,10 @@ pub fn ringtap() -> Command {
 pub fn workload(scenario: &str, ring: &Path) -> Command {
     let mut command = program("workload");
     command.arg(scenario).env("RINGTAP_DIR", ring.parent().unwrap());
+    if scenario.ends_with("fork") {
+        // In a forked child, all that the other threads held looks leaked to a sanitizer.
+        command.env("ASAN_OPTIONS", "detect_leaks=0");
+    }
     command.env("RINGTAP_NAME", ring.file_name().unwrap());
     command
 }

@@ -3,7 +3,8 @@
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ringtap_tests::Scratch;
-use ringtap_writer::{KernelMetrics, KernelProvider, Kernels, Options};
+use ringtap_writer::kernel::KernelMetrics;
+use ringtap_writer::{KernelProvider, Kernels, Options};
 
 #[derive(Debug, Clone)]
 enum Step {

@@ -4,7 +4,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use ringtap_tests::{Scratch, dump, open};
-use ringtap_writer::{KernelMetrics, KernelProvider, Kernels, Options};
+use ringtap_writer::kernel::KernelMetrics;
+use ringtap_writer::{KernelProvider, Kernels, Options};
 
 fn kernels_with(options: Options) -> (Kernels, Scratch) {
     let scratch = Scratch::new();

@@ -7,10 +7,11 @@ use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format, otlp};
 use ringtap_reader::{Access, ReadOptions, Reader, SpanFeed, StoredSpans};
 use ringtap_tests::{Scratch, open};
 use ringtap_trace::AnalyzeTrace;
+use ringtap_writer::trace::TraceOptions;
 use ringtap_writer::trace::{
     KernelPerformance, SpanContext, SpanKind, SpanStatus, Trace, TraceId, TraceStore, Value,
 };
-use ringtap_writer::{KernelProvider, Options, TraceOptions, Tracer};
+use ringtap_writer::{KernelProvider, Options, Tracer};
 
 fn tracer_with(change: impl FnOnce(&mut TraceOptions)) -> (Tracer, Scratch) {
     let scratch = Scratch::new();

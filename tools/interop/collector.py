@@ -39,7 +39,7 @@ def points(body: bytes) -> dict[str, list[Any]]:
     """Each metric's data points."""
     (group,) = ExportMetricsServiceRequest.FromString(body).resource_metrics
     metrics = (metric for scope in group.scope_metrics for metric in scope.metrics)
-    return {it.name: list(getattr(it, it.WhichOneof("data")).data_points) for it in metrics}
+    return {it.name: list(getattr(it, str(it.WhichOneof("data"))).data_points) for it in metrics}
 
 
 def spans(body: bytes) -> list[tuple[dict[str, Any], Any]]:
@@ -61,7 +61,9 @@ class _Handler(BaseHTTPRequestHandler):
             body = gzip.decompress(body)
         reply = self.server.replies.pop(0) if self.server.replies else Reply()
         headers = {name.lower(): value for name, value in self.headers.items()}
-        self.server.requests.append(Request(self.path, headers, body, time.monotonic(), reply.status))
+        self.server.requests.append(
+            Request(self.path, headers, body, time.monotonic(), reply.status)
+        )
         if reply.status == HANG:
             self.rfile.read()
             return

@@ -30,7 +30,9 @@ def get(url: str) -> str | None:
 class Serve(Process):
     def __init__(self, ringtap: Path, *words: object, env: dict[str, str] | None = None) -> None:
         super().__init__(ringtap, "serve", "--listen=127.0.0.1:0", *words, env=env)
-        self.address = wait_until("serve listens", lambda: re.search(r"serving http://(\S+)/", self.stderr()))[1]
+        self.address = wait_until(
+            "serve listens", lambda: re.search(r"serving http://(\S+)/", self.stderr())
+        )[1]
 
     def page(self) -> str:
         return get(f"http://{self.address}/metrics") or ""
@@ -40,7 +42,11 @@ class Prometheus(Process):
     """Scrapes one address every second."""
 
     def __init__(self, target: str, directory: Path) -> None:
-        job = {"job_name": "ringtap", "scrape_interval": "1s", "static_configs": [{"targets": [target]}]}
+        job = {
+            "job_name": "ringtap",
+            "scrape_interval": "1s",
+            "static_configs": [{"targets": [target]}],
+        }
         (directory / "config.yml").write_text(json.dumps({"scrape_configs": [job]}))
         self.address = f"127.0.0.1:{free_ports(1)[0]}"
         super().__init__(
@@ -62,12 +68,17 @@ class Jaeger(Process):
     LISTENERS = (
         *("collector.zipkin.", "query.http-server.", "query.grpc-server.", "admin.http."),
         *("collector.grpc-server.", "collector.http-server.", "http-server."),
-        *(f"processor.{it}.server-" for it in ("jaeger-binary", "jaeger-compact", "zipkin-compact")),
+        *(
+            f"processor.{it}.server-"
+            for it in ("jaeger-binary", "jaeger-compact", "zipkin-compact")
+        ),
     )
 
     def __init__(self) -> None:
         addresses = [f"127.0.0.1:{port}" for port in free_ports(len(self.LISTENERS))]
-        flags = (f"--{name}host-port={at}" for name, at in zip(self.LISTENERS, addresses, strict=True))
+        flags = (
+            f"--{name}host-port={at}" for name, at in zip(self.LISTENERS, addresses, strict=True)
+        )
         (program,) = (TOOLS / "jaeger/bin").glob("*all-in-one")
         super().__init__(program, *flags)
         self.zipkin, self.query = (f"http://{address}" for address in addresses[:2])

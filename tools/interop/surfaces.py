@@ -18,20 +18,35 @@ def _text(markup: str) -> str:
 
 def rust_api() -> list[str]:
     """Each declaration and signature that rustdoc shows, but for what blanket impls add."""
-    metadata = run("cargo", "metadata", "--no-deps", "--format-version=1", "--manifest-path", ROOT / "Cargo.toml")
+    metadata = run(
+        "cargo",
+        "metadata",
+        "--no-deps",
+        "--format-version=1",
+        "--manifest-path",
+        ROOT / "Cargo.toml",
+    )
     docs = Path(json.loads(metadata)["target_directory"], "doc")
     packages = [f"--package={crate}" for crate in CRATES]
     features = "--features=ringtap-writer/metrics,ringtap-writer/tracing"
-    subprocess.run(["cargo", "doc", "--locked", "--no-deps", features, *packages], cwd=ROOT, check=True)
+    subprocess.run(
+        ["cargo", "doc", "--locked", "--no-deps", features, *packages], cwd=ROOT, check=True
+    )
     lines = set()
     for crate in (docs / crate.replace("-", "_") for crate in CRATES):
         for link in re.findall(r'<li><a href="([^"#]+)"', (crate / "all.html").read_text()):
-            page = re.split('id="(?:blanket-implementations|implementors)"', (crate / link).read_text())[0]
-            shown = r'<pre class="rust item-decl">(.*?)</pre>|<h[34] class="code-header">(.*?)</h[34]>'
+            page = re.split(
+                'id="(?:blanket-implementations|implementors)"', (crate / link).read_text()
+            )[0]
+            shown = (
+                r'<pre class="rust item-decl">(.*?)</pre>|<h[34] class="code-header">(.*?)</h[34]>'
+            )
             owner = f"{crate.name}::" + re.sub(r"\w+\.(\w+)\.html", r"\1", link).replace("/", "::")
             for found in re.findall(shown, page, re.S):
                 text = _text(re.sub(r"<(?!div|/?summary)[^>]*>", "", "".join(found)))
-                is_noise = re.match(r"(impl.*(Freeze|Unpin|UnwindSafe|Structural\w+) for|fn |type )", text)
+                is_noise = re.match(
+                    r"(impl.*(Freeze|Unpin|UnwindSafe|Structural\w+) for|fn |type )", text
+                )
                 if not is_noise or "trait." in link:
                     lines.add(f"{owner}: {text}")
     return sorted(lines)
@@ -54,4 +69,6 @@ def flags(ringtap: Path, *command: str) -> list[str]:
 def metrics(page: str) -> list[str]:
     """Each metric's type, and each series' labels without their values."""
     lines = (line for line in page.splitlines() if not line.startswith("# HELP"))
-    return sorted({line if line[0] == "#" else re.sub(r'="[^"]*"| \S+$', "", line) for line in lines})
+    return sorted(
+        {line if line[0] == "#" else re.sub(r'="[^"]*"| \S+$', "", line) for line in lines}
+    )

@@ -54,17 +54,41 @@ def test_the_c_example_is_clean_under_valgrind(ringtap, prefix, scratch, tmp_pat
 
 
 def test_null_handles_errors_and_constants(ringtap, prefix, scratch, tmp_path):
-    run(*VALGRIND, compile_c(prefix, FFI / "tests/edges.c", tmp_path / "edges"), env={"RINGTAP_DIR": str(scratch)})
-    categories = ["MEMORY", "TRANSFER", "CONNECTION", "BACKEND", "ERROR", "PERFORMANCE", "SYSTEM", "CUSTOM"]
-    assert rows(ringtap, scratch / "own") == [f"{it},y,{2**64 - 1 - n}" for n, it in enumerate(categories)]
+    run(
+        *VALGRIND,
+        compile_c(prefix, FFI / "tests/edges.c", tmp_path / "edges"),
+        env={"RINGTAP_DIR": str(scratch)},
+    )
+    categories = [
+        "MEMORY",
+        "TRANSFER",
+        "CONNECTION",
+        "BACKEND",
+        "ERROR",
+        "PERFORMANCE",
+        "SYSTEM",
+        "CUSTOM",
+    ]
+    assert rows(ringtap, scratch / "own") == [
+        f"{it},y,{2**64 - 1 - n}" for n, it in enumerate(categories)
+    ]
     assert json.loads(run(ringtap, "info", "--json", scratch / "own"))["writer"] == "exited"
     exported = run(ringtap, "trace", "export", scratch)
-    for part in ['"kind":5', '"cancelled"', '"stop"', '"boolValue":true', '"doubleValue":0.25', '"req-1"']:
+    for part in [
+        '"kind":5',
+        '"cancelled"',
+        '"stop"',
+        '"boolValue":true',
+        '"doubleValue":0.25',
+        '"req-1"',
+    ]:
         assert part in exported, exported
 
 
 def test_a_long_name_does_not_compile(prefix, tmp_path):
-    (tmp_path / "long.c").write_text(f'#include <ringtap.h>\nRINGTAP_DEFINE_NAME(X, "{"x" * 32}");\n')
+    (tmp_path / "long.c").write_text(
+        f'#include <ringtap.h>\nRINGTAP_DEFINE_NAME(X, "{"x" * 32}");\n'
+    )
     with pytest.raises(ChildProcessError, match="1 to 31 bytes"):
         run("cc", "-fsyntax-only", f"-I{prefix}/include", tmp_path / "long.c")
 
@@ -85,6 +109,12 @@ def test_one_trace_passes_through_rust_cpp_and_python(ringtap, cpp_example, scra
     from_cpp = run(cpp_example, env={**env, "TRACEPARENT": from_rust}).strip()
     with package.Tracer(dir=scratch) as tracer:
         tracer.span("postprocess", parent=from_cpp).finish()
-    spans = {it["name"]: it for it in json.loads(run(ringtap, "trace", "export", "--format=zipkin", scratch))}
+    spans = {
+        it["name"]: it
+        for it in json.loads(run(ringtap, "trace", "export", "--format=zipkin", scratch))
+    }
     assert len({span["traceId"] for span in spans.values()}) == 1
-    assert (spans["postprocess"]["parentId"], spans["launch"]["parentId"]) == (spans["launch"]["id"], spans["request"]["id"])
+    assert (spans["postprocess"]["parentId"], spans["launch"]["parentId"]) == (
+        spans["launch"]["id"],
+        spans["request"]["id"],
+    )

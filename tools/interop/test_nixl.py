@@ -91,4 +91,6 @@ def test_stats_gives_the_totals_of_the_workload(ringtap, scratch, release):
     with Agent(release, scratch, transfers=300, errors=3, linger=1) as agent:
         done = agent.totals()
     lines = map(json.loads, run(ringtap, "stats", "--json", agent.ring).splitlines())
-    assert {COUNTED[it["event_name"]]: it["sum"] for it in lines if it["event_name"] in COUNTED} == done
+    assert {
+        COUNTED[it["event_name"]]: it["sum"] for it in lines if it["event_name"] in COUNTED
+    } == done

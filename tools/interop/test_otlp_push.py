@@ -3,7 +3,9 @@
 import ssl
 
 import pytest
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceResponse
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
+    ExportMetricsServiceResponse,
+)
 
 from collector import HANG, Collector, Reply, attributes, points, spans
 from servers import OtelTui, Serve, free_ports
@@ -19,20 +21,29 @@ def emit(ringtap, ring, *values):
 
 def pushed_total(collector):
     bodies = collector.accepted("/v1/metrics")
-    return sum(it.as_int for body in bodies[-1:] for it in points(body).get("agent_xfer_time_total", []))
+    return sum(
+        it.as_int for body in bodies[-1:] for it in points(body).get("agent_xfer_time_total", [])
+    )
 
 
 def pushing(ringtap, scratch, url, *flags, every="50ms", env=METRICS_ONLY):
-    return Serve(ringtap, scratch, "--otlp-endpoint", url, "--otlp-interval", every, *flags, env=env)
+    return Serve(
+        ringtap, scratch, "--otlp-endpoint", url, "--otlp-interval", every, *flags, env=env
+    )
 
 
 @pytest.mark.parametrize("protocol", ["http/protobuf", "http/json"])
 def test_a_real_receiver_takes_metrics_and_spans(ringtap, scratch, protocol):
     emit(ringtap, scratch / "ring", 7, 30)
-    run(build("--package", "ringtap-writer", "--example", "request"), env={"RINGTAP_DIR": str(scratch)})
+    run(
+        build("--package", "ringtap-writer", "--example", "request"),
+        env={"RINGTAP_DIR": str(scratch)},
+    )
     with (
         OtelTui() as receiver,
-        pushing(ringtap, scratch, receiver.url, "--otlp-protocol", protocol, every="1s", env={}) as serve,
+        pushing(
+            ringtap, scratch, receiver.url, "--otlp-protocol", protocol, every="1s", env={}
+        ) as serve,
     ):
         receiver.wait_for(r"inference .* request")
         receiver.press("Tab")
@@ -54,11 +65,19 @@ def test_the_variables_set_it_up_and_sigterm_pushes_the_right_values(ringtap, sc
             emit(ringtap, scratch / "ring", 7, 30)
             serve.terminate()
         (request,) = collector.requests
-    assert (request.headers["authorization"], request.headers["content-encoding"]) == ("Bearer s3cret", "gzip")
+    assert (request.headers["authorization"], request.headers["content-encoding"]) == (
+        "Bearer s3cret",
+        "gzip",
+    )
     found = points(request.body)
-    (total,), (latest,), (histogram,) = (found[f"agent_xfer_time{it}"] for it in ("_total", "", "_us"))
+    (total,), (latest,), (histogram,) = (
+        found[f"agent_xfer_time{it}"] for it in ("_total", "", "_us")
+    )
     assert (total.as_int, latest.as_int, histogram.count, histogram.sum) == (37, 30, 2, 37)
-    assert (histogram.bucket_counts[:4], histogram.explicit_bounds[:3]) == ([1, 0, 1, 0], [10, 25, 50])
+    assert (histogram.bucket_counts[:4], histogram.explicit_bounds[:3]) == (
+        [1, 0, 1, 0],
+        [10, 25, 50],
+    )
     assert attributes(total.attributes)["agent_name"] == "ring" and b"node-agent" in request.body
     assert 0 < total.start_time_unix_nano <= total.time_unix_nano
 
@@ -70,7 +89,10 @@ def test_the_variables_set_it_up_and_sigterm_pushes_the_right_values(ringtap, sc
 )
 def test_a_passing_failure_is_made_good(ringtap, scratch, reply, least_pause):
     emit(ringtap, scratch / "ring", 7)
-    with Collector(reply) as collector, pushing(ringtap, scratch, collector.url, "--otlp-timeout=2s") as serve:
+    with (
+        Collector(reply) as collector,
+        pushing(ringtap, scratch, collector.url, "--otlp-timeout=2s") as serve,
+    ):
         wait_until("the first attempt", lambda: collector.requests)
         assert "agent_xfer_time_total" in serve.page()
         wait_until("the push arrives", lambda: pushed_total(collector) == 7)
@@ -88,21 +110,31 @@ def partial():
 
 @pytest.mark.parametrize(
     ("reply", "said"),
-    [(Reply(400, body=b"bad s3cret"), "status 400 Bad Request bad *"), (partial(), "rejected 3 of the items")],
+    [
+        (Reply(400, body=b"bad s3cret"), "status 400 Bad Request bad *"),
+        (partial(), "rejected 3 of the items"),
+    ],
     ids=["400", "partial"],
 )
 def test_a_refusal_is_told_and_not_retried_and_no_header_is_logged(ringtap, scratch, reply, said):
-    with Collector(reply) as collector, pushing(ringtap, scratch, collector.url, "--otlp-header=key=s3cret") as serve:
+    with (
+        Collector(reply) as collector,
+        pushing(ringtap, scratch, collector.url, "--otlp-header=key=s3cret") as serve,
+    ):
         wait_until("it recovers", lambda: "works again" in serve.stderr())
         assert said in serve.stderr() and "s3cret" not in serve.stderr()
         assert collector.requests[0].body != collector.requests[1].body
-        assert [it for it in serve.page().splitlines() if it.startswith("ringtap_otlp_push")][0].endswith(" 1")
+        assert [it for it in serve.page().splitlines() if it.startswith("ringtap_otlp_push")][
+            0
+        ].endswith(" 1")
 
 
 def test_totals_and_spans_are_right_after_an_outage(ringtap, scratch):
     (port,) = free_ports(1)
     request = build("--package", "ringtap-writer", "--example", "request")
-    with pushing(ringtap, scratch, f"http://127.0.0.1:{port}", "--otlp-timeout=1s", "--linger=0s", env={}) as serve:
+    with pushing(
+        ringtap, scratch, f"http://127.0.0.1:{port}", "--otlp-timeout=1s", "--linger=0s", env={}
+    ) as serve:
         emit(ringtap, scratch / "short-lived", 7, 30)
         run(request, env={"RINGTAP_DIR": str(scratch)})
         wait_until("both fail", lambda: serve.stderr().count("is unavailable") == 2)
@@ -110,7 +142,9 @@ def test_totals_and_spans_are_right_after_an_outage(ringtap, scratch):
             wait_until("the spans arrive", lambda: collector.accepted("/v1/traces"))
             wait_until("the rings leave", lambda: "agent_xfer_time" not in serve.page())
             serve.terminate()
-    totals = [points(body).get("agent_xfer_time_total") for body in collector.accepted("/v1/metrics")]
+    totals = [
+        points(body).get("agent_xfer_time_total") for body in collector.accepted("/v1/metrics")
+    ]
     assert [it for it in totals if it][-1][0].as_int == 37
     with Collector() as second, pushing(ringtap, scratch, second.url, env={}) as restarted:
         wait_until("a push", lambda: second.requests)
@@ -120,7 +154,10 @@ def test_totals_and_spans_are_right_after_an_outage(ringtap, scratch):
 
 
 def test_sigterm_exits_0_while_the_collector_hangs(ringtap, scratch):
-    with Collector(*[Reply(HANG)] * 9) as collector, pushing(ringtap, scratch, collector.url, "--otlp-timeout=1s") as serve:
+    with (
+        Collector(*[Reply(HANG)] * 9) as collector,
+        pushing(ringtap, scratch, collector.url, "--otlp-timeout=1s") as serve,
+    ):
         wait_until("a push hangs", lambda: collector.requests)
         serve.terminate()
         assert "the last push of metrics" in serve.stderr()

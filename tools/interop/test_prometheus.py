@@ -26,16 +26,26 @@ def test_eight_agents_and_a_restart_give_exact_totals(ringtap, scratch, tmp_path
     with ExitStack() as stack:
         serve = stack.enter_context(Serve(ringtap, scratch))
         prometheus = stack.enter_context(Prometheus(serve.address, tmp_path))
-        ours = stack.enter_context(Process(rank, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ours"}))
+        ours = stack.enter_context(
+            Process(rank, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ours"})
+        )
 
         def start(number, release):
-            options = {"transfers": 300 + 10 * number, "errors": number, "pause": 0.005, "linger": 2}
+            options = {
+                "transfers": 300 + 10 * number,
+                "errors": number,
+                "pause": 0.005,
+                "linger": 2,
+            }
             return stack.enter_context(Agent(release, scratch, name=f"agent{number}", **options))
 
         def wait_for(expected):
             for key, series in TOTALS.items():
                 wanted = {name: totals[key] for name, totals in expected.items()}
-                wait_until(f"{series} is {wanted}", lambda s=series, w=wanted: w.items() <= prometheus.query(s).items())
+                wait_until(
+                    f"{series} is {wanted}",
+                    lambda s=series, w=wanted: w.items() <= prometheus.query(s).items(),
+                )
 
         wait_until("Prometheus scrapes", lambda: prometheus.query("ringtap_rings"))
         agents = [start(number, release) for number, release in enumerate(releases)]
@@ -52,13 +62,21 @@ def test_eight_agents_and_a_restart_give_exact_totals(ringtap, scratch, tmp_path
         lines = map(json.loads, run(ringtap, "stats", "--json", scratch / "ours").splitlines())
         kernels = {it["kernel_id"]: it["executions"] for it in lines if it["type"] == "kernel"}
         executions = "ringtap_kernel_executions_total"
-        wait_until("the kernels agree", lambda: prometheus.query(executions, by="kernel") == kernels)
+        wait_until(
+            "the kernels agree", lambda: prometheus.query(executions, by="kernel") == kernels
+        )
 
         for panel in json.loads((DEPLOY / "grafana.json").read_text())["panels"]:
-            assert prometheus.query(panel["targets"][0]["expr"].replace("$__rate_interval", "5m")), panel
-        check = subprocess.run(["promtool", "check", "metrics"], input=serve.page(), text=True, capture_output=True)
+            assert prometheus.query(
+                panel["targets"][0]["expr"].replace("$__rate_interval", "5m")
+            ), panel
+        check = subprocess.run(
+            ["promtool", "check", "metrics"], input=serve.page(), text=True, capture_output=True
+        )
         remarks = (check.stdout + check.stderr).splitlines()
-        assert check.returncode in (0, 3) and all(it.startswith("agent_") for it in remarks), remarks
+        assert check.returncode in (0, 3) and all(it.startswith("agent_") for it in remarks), (
+            remarks
+        )
 
 
 def test_the_series_are_those_of_nixls_own_exporter(ringtap, scratch):
@@ -81,7 +99,10 @@ def test_the_series_are_those_of_nixls_own_exporter(ringtap, scratch):
     ):
         ended = r"agent_memory_deregistered_total\S+ 2097152"
         pages = [lambda: get(f"http://127.0.0.1:{port}/metrics") or "", serve.page]
-        theirs, ours = (wait_until("the work ends", lambda p=page: re.search(ended, p())).string for page in pages)
+        theirs, ours = (
+            wait_until("the work ends", lambda p=page: re.search(ended, p())).string
+            for page in pages
+        )
     assert agent_lines(ours) == agent_lines(theirs)
 
 

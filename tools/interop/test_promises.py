@@ -28,11 +28,22 @@ def test_the_flags(ringtap):
 
 
 def test_the_metrics(ringtap, scratch):
-    run(build("--package", "ringtap-writer", "--example", "request"), env={"RINGTAP_DIR": str(scratch)})
+    run(
+        build("--package", "ringtap-writer", "--example", "request"),
+        env={"RINGTAP_DIR": str(scratch)},
+    )
     run(ringtap, "emit", scratch / "agent", stdin=b"TRANSFER,agent_tx_bytes,1\n")
-    with Collector() as collector, Serve(ringtap, scratch, "--otlp-endpoint", collector.url) as serve:
-        wait_until("both rings are read", lambda: all(it in serve.page() for it in ("agent_tx", "matmul.time_ns")))
+    with (
+        Collector() as collector,
+        Serve(ringtap, scratch, "--otlp-endpoint", collector.url) as serve,
+    ):
+        wait_until(
+            "both rings are read",
+            lambda: all(it in serve.page() for it in ("agent_tx", "matmul.time_ns")),
+        )
         lines = surfaces.metrics(serve.page())
     check("metrics.txt", lines)
     manual = (ROOT / "docs/serve.md").read_text()
-    assert [it for it in lines if it.startswith("# TYPE ringtap") and it.split()[2] not in manual] == []
+    assert [
+        it for it in lines if it.startswith("# TYPE ringtap") and it.split()[2] not in manual
+    ] == []

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy
 import pytest
-import ringtap as package
 
+import ringtap as package
 from collector import HANG, Collector, Reply, spans
 from support import Process, documented, run, wait_until
 
@@ -90,7 +90,12 @@ def test_the_provider_is_exact_under_threads_and_tasks(scratch):
         list(pool.map(work, range(2000)))
     asyncio.run(together())
     found, timed = kernels.metrics("k"), kernels.metrics("timed")
-    assert (found.total_ns, found.failed, found.bytes_in_use, found.message_bytes) == (1999000, 1000, 2000, 10000)
+    assert (found.total_ns, found.failed, found.bytes_in_use, found.message_bytes) == (
+        1999000,
+        1000,
+        2000,
+        10000,
+    )
     assert (timed.executions, timed.failed, timed.in_flight) == (4002, 2, 0)
     kernels.reset_metrics("k")
     assert kernels.aggregated_metrics().executions == 4002
@@ -109,10 +114,16 @@ def test_the_tracer_with_analysis_and_export(scratch):
     tracer.finish_span(span, "timeout", "slow")
     trace = tracer.finish_trace(request)
     assert (tracer.finish_trace(request), tracer.start_span(request, "late")) == (None, None)
-    assert [it["attributes"] for it in trace.spans] == [{"big": str(2**64), "n": 3}, {"on": True, "f": 0.5}]
+    assert [it["attributes"] for it in trace.spans] == [
+        {"big": str(2**64), "n": 3},
+        {"on": True, "f": 0.5},
+    ]
     analysis = tracer.analyze_trace(trace)
     assert [step["exclusive_ns"] for step in analysis["critical_path"]] == [200, 800]
-    assert (analysis["recommendations"][0]["kind"], tracer.metrics("matmul").total_ns) == ("low_occupancy", 500)
+    assert (analysis["recommendations"][0]["kind"], tracer.metrics("matmul").total_ns) == (
+        "low_occupancy",
+        500,
+    )
     with Collector(Reply(400)) as collector:
         export = tracer.export_traces("otlp", [request])
         with pytest.raises(package.Error, match="400"):
@@ -143,8 +154,17 @@ if __name__ == "__main__":
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
 def test_each_process_gets_its_own_ring_and_exits_cleanly(ringtap, scratch, tmp_path, method):
     (tmp_path / "main.py").write_text(PROCESSES)
-    run(sys.executable, "-W", "error", tmp_path / "main.py", method, env={"RINGTAP_DIR": str(scratch)})
-    wait_until("all have exited", lambda: {it["writer"] for it in infos(ringtap, scratch)} == {"exited"})
+    run(
+        sys.executable,
+        "-W",
+        "error",
+        tmp_path / "main.py",
+        method,
+        env={"RINGTAP_DIR": str(scratch)},
+    )
+    wait_until(
+        "all have exited", lambda: {it["writer"] for it in infos(ringtap, scratch)} == {"exited"}
+    )
     for name in ("inherited", "passed"):
         values = (list(package.read_columns(ring).value) for ring in scratch.glob(f"{name}*"))
         assert sorted(filter(None, values)) == [[1], [2], [3]]
@@ -152,13 +172,17 @@ def test_each_process_gets_its_own_ring_and_exits_cleanly(ringtap, scratch, tmp_
 
 def test_rows_and_columns(scratch):
     with package.Writer("ring", dir=scratch, capacity=8) as writer:
-        written = [writer.emit(package.Category.TRANSFER, "ab"[n % 2], 2**64 - 1 - n) for n in range(9)]
+        written = [
+            writer.emit(package.Category.TRANSFER, "ab"[n % 2], 2**64 - 1 - n) for n in range(9)
+        ]
     assert written == [True] * 7 + [False] * 2
     columns = package.read_columns(scratch / "ring")
     assert (numpy.asarray(columns.value).dtype, columns.lost) == (numpy.uint64, 2)
     expected = [row[:3] for row in columns]
     assert expected[:2] == [("TRANSFER", "a", 2**64 - 1), ("TRANSFER", "b", 2**64 - 2)]
-    assert list(columns.to_pandas().itertuples(index=False)) == expected == columns.to_polars().rows()
+    assert (
+        list(columns.to_pandas().itertuples(index=False)) == expected == columns.to_polars().rows()
+    )
 
     rows = package.tail(scratch)
     assert [next(rows), next(rows)] == list(columns)[:2]
@@ -169,7 +193,11 @@ def test_rows_and_columns(scratch):
 
 @pytest.mark.parametrize(
     "waiting",
-    ["next(ringtap.tail())", "t = ringtap.Tracer(); t.finish_trace(t.start_trace('x')[0]); t.export_traces('otlp').send(sys.argv[1])"],
+    [
+        "next(ringtap.tail())",
+        "t = ringtap.Tracer(); t.finish_trace(t.start_trace('x')[0]); "
+        "t.export_traces('otlp').send(sys.argv[1])",
+    ],
     ids=["tail", "send"],
 )
 def test_waiting_releases_the_gil_and_answers_ctrl_c(scratch, waiting):
@@ -181,7 +209,10 @@ sys.setswitchinterval(1000)
 threading.Timer(0.5, lambda: print("ran", flush=True)).start()
 {waiting}"""
     env = {"RINGTAP_DIR": str(scratch), "OTEL_EXPORTER_OTLP_TIMEOUT": "600000"}
-    with Collector(Reply(HANG)) as collector, Process(sys.executable, "-c", program, collector.url, env=env) as child:
+    with (
+        Collector(Reply(HANG)) as collector,
+        Process(sys.executable, "-c", program, collector.url, env=env) as child,
+    ):
         wait_until("the other thread runs", lambda: "ran" in child.stdout())
         child.child.send_signal(signal.SIGINT)
         wait_until("it is interrupted", lambda: "KeyboardInterrupt" in child.stderr())

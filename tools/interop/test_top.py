@@ -17,7 +17,11 @@ def ranks(scratch):
     with ExitStack() as stack:
         yield [
             stack.enter_context(
-                Process(rank, 4 if n == 5 else 1, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": f"rank{n}"})
+                Process(
+                    rank,
+                    4 if n == 5 else 1,
+                    env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": f"rank{n}"},
+                )
             )
             for n in range(8)
         ]
@@ -60,7 +64,10 @@ def test_keys_and_a_resize(ringtap, scratch, ranks):
         terminal.press("p")
         held = terminal.wait_for("PAUSED")
         run(ringtap, "emit", scratch / "late", stdin=b"CUSTOM,x,1\n")
-        wait_until("the new ring is drained", lambda: "CUSTOM" not in run(ringtap, "dump", scratch / "late"))
+        wait_until(
+            "the new ring is drained",
+            lambda: "CUSTOM" not in run(ringtap, "dump", scratch / "late"),
+        )
         assert terminal.screen().splitlines()[:40] == held.splitlines()[:40]
         terminal.press("p")
         terminal.wait_for(r"late +exited")

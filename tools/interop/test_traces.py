@@ -40,12 +40,20 @@ def test_otlp_decodes_field_by_field_and_a_failed_export_can_be_repeated(ringtap
     found, as_json = {span.name: span for _, span in spans(body)}, exported(ringtap, scratch)
     assert spans(body)[0][0]["service.name"] == "inference" and len(found) == 4
     for name, span in found.items():
-        assert (span.trace_id.hex(), span.parent_span_id.hex()) == (trace_id, "" if name == "request" else root_id)
+        assert (span.trace_id.hex(), span.parent_span_id.hex()) == (
+            trace_id,
+            "" if name == "request" else root_id,
+        )
         times = (str(span.start_time_unix_nano), str(span.end_time_unix_nano))
-        assert (span.span_id.hex(), *times) == tuple(as_json[name][it] for it in ("spanId", "startTimeUnixNano", "endTimeUnixNano"))
+        assert (span.span_id.hex(), *times) == tuple(
+            as_json[name][it] for it in ("spanId", "startTimeUnixNano", "endTimeUnixNano")
+        )
     assert (found["request"].kind, attributes(found["request"].attributes)) == (2, ATTRIBUTES)
     assert (found["decode"].status.code, found["decode"].status.message) == (2, "no token in time")
-    assert attributes(found["decode"].attributes) == {"device.id": "gpu1", "ringtap.status": "timeout"}
+    assert attributes(found["decode"].attributes) == {
+        "device.id": "gpu1",
+        "ringtap.status": "timeout",
+    }
     (event,) = found["copy"].events
     assert (event.name, attributes(event.attributes)) == ("pinned", {"pages": 16})
 
@@ -58,7 +66,14 @@ def test_the_collectors_receiver_reads_otlp_back(ringtap, scratch, format):
         receiver.wait_for(r"inference .* request")
         receiver.press("Down", "Enter")
         screen = receiver.wait_for(rf"(?s)decode.*{root_id}|{root_id}.*decode")
-        for text in [trace_id, "prefill", "kind: Server", "tokens: 512", "temperature: 0.5", "cached: false"]:
+        for text in [
+            trace_id,
+            "prefill",
+            "kind: Server",
+            "tokens: 512",
+            "temperature: 0.5",
+            "cached: false",
+        ]:
             assert text in screen, screen
         receiver.press("Down", "Down", "Down")
         screen = receiver.wait_for("no token in time")
@@ -74,11 +89,24 @@ def test_jaeger_reads_zipkin_back(ringtap, scratch):
         found = {span["operationName"]: span for span in jaeger.trace(trace_id)["spans"]}
     for name, span in found.items():
         start, end = (int(ours[name][f"{it}TimeUnixNano"]) for it in ("start", "end"))
-        assert (span["spanID"], span["startTime"], span["duration"]) == (ours[name]["spanId"], start // 1000, (end - start) // 1000)
-        assert "".join(it["spanID"] for it in span["references"]) == ours[name].get("parentSpanId", "")
+        assert (span["spanID"], span["startTime"], span["duration"]) == (
+            ours[name]["spanId"],
+            start // 1000,
+            (end - start) // 1000,
+        )
+        assert "".join(it["spanID"] for it in span["references"]) == ours[name].get(
+            "parentSpanId", ""
+        )
     tags = {name: {it["key"]: it["value"] for it in span["tags"]} for name, span in found.items()}
-    assert {"span.kind": "server", "tokens": "512", "temperature": "0.5", "cached": "false"}.items() <= tags["request"].items()
-    assert {"error": True, "device.id": "gpu1", "ringtap.status": "timeout"}.items() <= tags["decode"].items()
+    assert {
+        "span.kind": "server",
+        "tokens": "512",
+        "temperature": "0.5",
+        "cached": "false",
+    }.items() <= tags["request"].items()
+    assert {"error": True, "device.id": "gpu1", "ringtap.status": "timeout"}.items() <= tags[
+        "decode"
+    ].items()
     assert "no token in time" in tags["decode"].values()
     (log,) = found["copy"]["logs"]
     assert log["timestamp"] == int(ours["copy"]["events"][0]["timeUnixNano"]) // 1000
@@ -87,14 +115,22 @@ def test_jaeger_reads_zipkin_back(ringtap, scratch):
 
 def test_perfetto_gets_no_slices_that_partly_overlap_on_a_track(ringtap, scratch):
     record(scratch)
-    events = json.loads(run(ringtap, "trace", "export", scratch, "--format=perfetto"))["traceEvents"]
+    events = json.loads(run(ringtap, "trace", "export", scratch, "--format=perfetto"))[
+        "traceEvents"
+    ]
     tracks = {it["tid"]: it["args"]["name"] for it in events if it["name"] == "thread_name"}
     slices = {it["name"]: tracks[it["tid"]] for it in events if it["ph"] == "X"}
     assert slices == {"request": "host", "copy": "gpu0", "prefill": "gpu0 (2)", "decode": "gpu1"}
 
 
-def test_a_traceparent_passes_both_ways_with_the_sdk_whose_spans_we_analyse(ringtap, scratch, tmp_path):
-    provider, finished, w3c = TracerProvider(), InMemorySpanExporter(), TraceContextTextMapPropagator()
+def test_a_traceparent_passes_both_ways_with_the_sdk_whose_spans_we_analyse(
+    ringtap, scratch, tmp_path
+):
+    provider, finished, w3c = (
+        TracerProvider(),
+        InMemorySpanExporter(),
+        TraceContextTextMapPropagator(),
+    )
     provider.add_span_processor(SimpleSpanProcessor(finished))
     sdk, headers = provider.get_tracer("test"), {}
     with sdk.start_as_current_span("gateway") as gateway:
@@ -102,8 +138,14 @@ def test_a_traceparent_passes_both_ways_with_the_sdk_whose_spans_we_analyse(ring
         ours = record(scratch, TRACEPARENT=headers["traceparent"])
         sdk.start_span("callback", w3c.extract({"traceparent": ours})).end()
     (tmp_path / "sdk.json").write_text(MessageToJson(encode_spans(finished.get_finished_spans())))
-    (analysis,) = map(json.loads, run(ringtap, "trace", "analyze", "--json", scratch, tmp_path / "sdk.json").splitlines())
+    (analysis,) = map(
+        json.loads,
+        run(ringtap, "trace", "analyze", "--json", scratch, tmp_path / "sdk.json").splitlines(),
+    )
     assert (analysis["trace_id"], analysis["span_count"]) == (f"{gateway.context.trace_id:032x}", 6)
     assert analysis["problems"] == []
     assert [step["name"] for step in analysis["critical_path"]][:2] == ["gateway", "request"]
-    assert sum(step["exclusive_ns"] for step in analysis["critical_path"]) == gateway.end_time - gateway.start_time
+    assert (
+        sum(step["exclusive_ns"] for step in analysis["critical_path"])
+        == gateway.end_time - gateway.start_time
+    )

@@ -80,6 +80,7 @@ pub fn unix_ns(time: SystemTime) -> u64 {
 
 /// The writer of a ring, and how it writes.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[non_exhaustive]
 pub struct Identity {
     /// Random, and different for each ring ever made.
     pub ring_id: u64,

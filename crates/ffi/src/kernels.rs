@@ -3,7 +3,8 @@
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
-use ::ringtap_writer::{Execution, Kernel, KernelMetrics, KernelProvider, Kernels};
+use ::ringtap_writer::kernel::{Execution, Kernel, KernelMetrics};
+use ::ringtap_writer::{KernelProvider, Kernels};
 use ringtap_core::identity::unix_ns;
 
 use crate::boundary::*;

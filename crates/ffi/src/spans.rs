@@ -4,10 +4,11 @@ use std::borrow::Cow;
 use std::ffi::c_char;
 use std::time::Duration;
 
+use ::ringtap_writer::Tracer;
+use ::ringtap_writer::trace::Span;
 use ::ringtap_writer::trace::{
     KernelPerformance, SpanContext, SpanId, SpanKind, SpanStatus, TraceId, Value,
 };
-use ::ringtap_writer::{Span, Tracer};
 
 use crate::boundary::*;
 use crate::events::ringtap_writer;

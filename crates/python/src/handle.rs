@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use ringtap_core::kernels::Figure;
+use ringtap_writer::kernel::Figure;
 use ringtap_writer::{
     Category, Error, Event, KernelProvider, Kernels, MpscWriter, Name, Options, Tracer,
 };
@@ -228,7 +228,7 @@ impl Handle {
 }
 
 #[pyclass(frozen, module = "ringtap._native")]
-pub struct Execution(Mutex<Option<ringtap_writer::Execution<'static>>>);
+pub struct Execution(Mutex<Option<ringtap_writer::kernel::Execution<'static>>>);
 
 #[pymethods]
 impl Execution {

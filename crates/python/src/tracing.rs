@@ -227,11 +227,11 @@ impl Tracing {
 pub struct Span {
     #[pyo3(get)]
     traceparent: String,
-    open: Mutex<Option<(ringtap_writer::Span<'static>, Tracer)>>,
+    open: Mutex<Option<(ringtap_writer::trace::Span<'static>, Tracer)>>,
 }
 
 impl Span {
-    fn change(&self, change: impl FnOnce(&mut ringtap_writer::Span, &Tracer)) {
+    fn change(&self, change: impl FnOnce(&mut ringtap_writer::trace::Span, &Tracer)) {
         if let Some((span, tracer)) = &mut *lock(&self.open) {
             change(span, tracer);
         }

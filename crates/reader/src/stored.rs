@@ -82,8 +82,9 @@ impl Stored<'_> {
     pub fn next_events(&mut self) -> Result<Option<&[Event]>, Error> {
         let more = self.fill().map_err(|cause| self.ring.error(cause))?;
         self.remarks.extend(self.batch.take_remark());
-        self.owed = self.owed.saturating_sub(self.batch.events().len() as u64);
-        if !more && self.owed > 0 {
+        if more {
+            self.owed = self.owed.saturating_sub(self.batch.events().len() as u64);
+        } else if self.owed > 0 {
             self.remarks.push(Remark::Unreadable(std::mem::take(&mut self.owed)));
         }
         Ok(more.then_some(self.batch.events()))

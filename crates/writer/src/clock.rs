@@ -118,7 +118,7 @@ mod tests {
         for step in 0..2_000_000u64 {
             let pause: u64 = if step % 100 == 0 { 40_000_000_000 } else { 3_000_000 };
             cycles += pause;
-            ns += pause as f64 * if (ns / 3.6e12) as u64 % 2 == 0 { 0.4 } else { 0.40004 };
+            ns += pause as f64 * if ns % 7.2e12 < 3.6e12 { 0.4 } else { 0.40004 };
             ns += if step == 5000 { 8e12 } else { 0.0 };
             match anchor.time_at(cycles) {
                 Some(time) => {

@@ -66,11 +66,11 @@ impl Options {
     /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
     /// | `RINGTAP_MAX_KERNELS` | [`max_kernels`](Self::max_kernels) | `1024` |
     /// | `RINGTAP_KERNEL_ROWS` | [`kernel_rows`](Self::kernel_rows) | `off` |
-    /// | `RINGTAP_SERVICE` | [`service`](crate::TraceOptions::service) | `decode` |
-    /// | `RINGTAP_SAMPLE_RATIO` | [`sample_ratio`](crate::TraceOptions::sample_ratio) | `0.01` |
-    /// | `RINGTAP_SPAN_LOG` | [`log_bytes`](crate::TraceOptions::log_bytes) | `4M` |
-    /// | `RINGTAP_MAX_OPEN_SPANS` | [`max_open_spans`](crate::TraceOptions::max_open_spans) | `8192` |
-    /// | `RINGTAP_MAX_ATTRIBUTES`, `_MAX_EVENTS`, `_MAX_LIVE_TRACES`, `_MAX_SPANS_PER_TRACE`, `_RETAINED_SPANS`, `_RETENTION_SECONDS` | the other [`TraceOptions`](crate::TraceOptions) | `256` |
+    /// | `RINGTAP_SERVICE` | [`service`](crate::trace::TraceOptions::service) | `decode` |
+    /// | `RINGTAP_SAMPLE_RATIO` | [`sample_ratio`](crate::trace::TraceOptions::sample_ratio) | `0.01` |
+    /// | `RINGTAP_SPAN_LOG` | [`log_bytes`](crate::trace::TraceOptions::log_bytes) | `4M` |
+    /// | `RINGTAP_MAX_OPEN_SPANS` | [`max_open_spans`](crate::trace::TraceOptions::max_open_spans) | `8192` |
+    /// | `RINGTAP_MAX_ATTRIBUTES`, `_MAX_EVENTS`, `_MAX_LIVE_TRACES`, `_MAX_SPANS_PER_TRACE`, `_RETAINED_SPANS`, `_RETENTION_SECONDS` | the other [`TraceOptions`](crate::trace::TraceOptions) | `256` |
     pub fn from_env() -> Result<Self, Error> {
         from_lookup(|variable| std::env::var_os(variable))
     }

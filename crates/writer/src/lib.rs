@@ -11,6 +11,8 @@
 //! own. Emitting never blocks, allocates, reads a clock, makes a system call or panics. There is
 //! nothing to flush: an event is readable when `emit` returns, and survives `kill -9`.
 //!
+//! [`Kernels`] is a writer with exact totals for each kernel, and a [`Tracer`] adds spans to that.
+//!
 //! After `fork`, the child's inherited writers discard what they are given, whatever [`Outcome`]
 //! they report. The child can create rings of its own.
 
@@ -42,24 +44,32 @@ mod warning;
 
 pub use error::Error;
 pub use file::mark_clean_exit;
-pub use kernels::{Execution, Kernel, KernelProvider, Kernels};
+pub use kernels::{KernelProvider, Kernels};
 pub use mpsc::MpscWriter;
 pub use options::Options;
-pub use ringtap_core::kernels::KernelMetrics;
-pub use ringtap_core::{
-    Category, Event, Histogram, Mode, Name, NameError, TELEMETRY_VERSION, name,
-};
+pub use ringtap_core::{Category, Event, Mode, Name, NameError, TELEMETRY_VERSION, name};
 pub use spsc::SpscWriter;
-pub use tracer::{Span, TraceOptions, Tracer};
+pub use tracer::Tracer;
 
-/// The values that tracing takes and gives.
+use self::kernel::{Kernel, KernelMetrics};
+use self::trace::TraceOptions;
+
+/// What [`Kernels`] gives: handles, guards and snapshots.
+pub mod kernel {
+    pub use ringtap_core::Histogram;
+    pub use ringtap_core::kernels::{Figure, KernelMetrics};
+
+    pub use crate::kernels::{Execution, Kernel};
+}
+
+/// What a [`Tracer`] takes and gives.
 pub mod trace {
     pub use ringtap_core::spans::{
         Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind,
         SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value,
     };
 
-    pub use crate::tracer::TraceContext;
+    pub use crate::tracer::{Span, TraceContext, TraceOptions};
 }
 
 /// What became of an event or a batch.

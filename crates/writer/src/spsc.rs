@@ -24,7 +24,7 @@ pub struct SpscWriter {
     /// Events may end here or before with no look at the consumer, and nothing to evict.
     limit: u64,
     dropped: u64,
-    file: Option<RingFile>,
+    file: Option<Box<RingFile>>,
 }
 
 impl SpscWriter {
@@ -35,7 +35,7 @@ impl SpscWriter {
         }
         let file = RingFile::create(options, false, &[])?;
         let mut writer = Self::over(file.ring().clone());
-        writer.file = Some(file);
+        writer.file = Some(Box::new(file));
         Ok(writer)
     }
 
@@ -100,7 +100,7 @@ impl SpscWriter {
 
     /// Where its ring was made.
     pub fn path(&self) -> Option<&Path> {
-        self.file.as_ref().map(RingFile::path)
+        self.file.as_deref().map(RingFile::path)
     }
 
     /// Only this writer stores it. A private copy would cost each push one more store.

@@ -4,12 +4,20 @@ import sys
 import timeit
 
 import prometheus_client
+
 import ringtap
 
 COUNT = 65528
-STATEMENTS = {"ringtap": "writer.emit(transfer, 'agent_tx_bytes', 4096)", "peer": "counter.inc(4096)"}
+STATEMENTS = {
+    "ringtap": "writer.emit(transfer, 'agent_tx_bytes', 4096)",
+    "peer": "counter.inc(4096)",
+}
 writer = ringtap.Writer("python")
-names = {"writer": writer, "transfer": ringtap.Category.TRANSFER, "counter": prometheus_client.Counter("tx_bytes", "")}
+names = {
+    "writer": writer,
+    "transfer": ringtap.Category.TRANSFER,
+    "counter": prometheus_client.Counter("tx_bytes", ""),
+}
 
 print(0, flush=True)
 for line in sys.stdin:

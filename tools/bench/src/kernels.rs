@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use metrics_exporter_prometheus::PrometheusBuilder;
-use ringtap_writer::{Kernel, KernelProvider, Kernels};
+use ringtap_writer::kernel::Kernel;
+use ringtap_writer::{KernelProvider, Kernels};
 
 use crate::harness::{Race, time_each};
 use crate::probe::on_cores;

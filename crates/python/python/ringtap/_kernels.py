@@ -91,7 +91,9 @@ class Kernels(Writer):
 
 
 #: The executions that this thread or task is within, innermost last.
-_RUNNING: ContextVar[tuple[tuple["Timer", _native.Execution], ...]] = ContextVar("ringtap.running", default=())
+_RUNNING: ContextVar[tuple[tuple["Timer", _native.Execution], ...]] = ContextVar(
+    "ringtap.running", default=()
+)
 
 
 class Timer:

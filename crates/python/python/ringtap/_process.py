@@ -18,7 +18,12 @@ def note_opening(problem: str | None) -> None:
     if problem:
         warnings.warn(f"ringtap: telemetry is disabled: {problem}", RuntimeWarning, stacklevel=3)
     elif is_child():
-        from multiprocessing.util import Finalize
+        from multiprocessing.util import Finalize, register_after_fork
 
         # Its forked children end with os._exit, which would look like a crash.
-        Finalize(None, mark_clean_exit, exitpriority=-100)
+        def end_cleanly(_: object = None) -> None:
+            Finalize(None, mark_clean_exit, exitpriority=-100)
+
+        end_cleanly()
+        # A child that is still importing its main has yet to clear its finalizers.
+        register_after_fork(sys.modules[__name__], end_cleanly)

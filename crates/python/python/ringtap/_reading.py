@@ -17,7 +17,9 @@ class Row(NamedTuple):
     source: str
 
 
-def tail(*paths: str | os.PathLike[str], peek: bool = False, idle_exit: float | None = None) -> Generator[Row, None, None]:
+def tail(
+    *paths: str | os.PathLike[str], peek: bool = False, idle_exit: float | None = None
+) -> Generator[Row, None, None]:
     """Streams rings and directories as `ringtap tail` does, with its rows that mark a gap.
 
     It consumes the rows that it has yielded, unless `peek` is set, and ends once there has been
@@ -55,20 +57,29 @@ class Columns:
 
     def __iter__(self) -> Iterator[Row]:
         texts = (map(it.labels.__getitem__, it.codes) for it in (self.category, self.event_name))
-        return (Row(category, name, value, self.source) for category, name, value in zip(*texts, self.value, strict=True))
+        return (
+            Row(category, name, value, self.source)
+            for category, name, value in zip(*texts, self.value, strict=True)
+        )
 
     def to_pandas(self) -> Any:
         import numpy
         import pandas
 
-        texts = {key: pandas.Categorical.from_codes(numpy.asarray(it.codes), it.labels) for key, it in self._texts()}
+        texts = {
+            key: pandas.Categorical.from_codes(numpy.asarray(it.codes), it.labels)
+            for key, it in self._texts()
+        }
         return pandas.DataFrame({**texts, "value": numpy.asarray(self.value)})
 
     def to_polars(self) -> Any:
         import numpy
         import polars
 
-        texts = {key: polars.Series(it.labels, dtype=polars.Categorical).gather(numpy.asarray(it.codes)) for key, it in self._texts()}
+        texts = {
+            key: polars.Series(it.labels, dtype=polars.Categorical).gather(numpy.asarray(it.codes))
+            for key, it in self._texts()
+        }
         return polars.DataFrame({**texts, "value": numpy.asarray(self.value)})
 
     def _texts(self) -> list[tuple[str, Coded]]:

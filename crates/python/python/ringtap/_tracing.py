@@ -35,7 +35,9 @@ class Span:
         self._tracer, self._native = tracer, native
         self.traceparent: str = native.traceparent
 
-    def child(self, name: str, device_id: str = "", kind: str = "internal", attributes: Attributes = None) -> "Span":
+    def child(
+        self, name: str, device_id: str = "", kind: str = "internal", attributes: Attributes = None
+    ) -> "Span":
         return self._tracer.span(name, device_id, kind, attributes, parent=self.traceparent)
 
     def set_attribute(self, key: str, value: Value) -> None:
@@ -44,9 +46,17 @@ class Span:
     def record_event(self, name: str, attributes: Attributes = None) -> None:
         self._native.record_event(name, attributes)
 
-    def record_kernel_execution(self, kernel: str, duration_ns: int, memory_bytes: int = 0, performance: Performance | None = None) -> None:
+    def record_kernel_execution(
+        self,
+        kernel: str,
+        duration_ns: int,
+        memory_bytes: int = 0,
+        performance: Performance | None = None,
+    ) -> None:
         """It also feeds the kernel's totals."""
-        self._native.record_kernel_execution(kernel, duration_ns, memory_bytes, performance or Performance())
+        self._native.record_kernel_execution(
+            kernel, duration_ns, memory_bytes, performance or Performance()
+        )
 
     def set_times(self, start_unix_ns: int, end_unix_ns: int) -> None:
         """Replaces both its times, as with a device timer's."""
@@ -84,17 +94,27 @@ class Tracer(Kernels):
         parent: str | None = None,
         correlation_id: str | None = None,
     ) -> Span:
-        """Starts a span under `parent`, or else in the correlation id's trace, or else a new one."""
-        native = _native.Tracing(self).span(name, device_id, parent, correlation_id, kind, attributes)
+        """Starts a span under `parent`, or in the correlation id's trace, or in a new one."""
+        native = _native.Tracing(self).span(
+            name, device_id, parent, correlation_id, kind, attributes
+        )
         return Span(self, native)
 
     def now_unix_ns(self) -> int:
         """The clock of its spans."""
         return _native.Tracing(self).now_unix_ns()
 
-    def start_trace(self, operation: str, correlation_id: str | None = None, parent_span: str | None = None, tags: Attributes = None) -> TraceContext:
+    def start_trace(
+        self,
+        operation: str,
+        correlation_id: str | None = None,
+        parent_span: str | None = None,
+        tags: Attributes = None,
+    ) -> TraceContext:
         """Starts a trace that is kept in the process too. An invalid parent starts a new one."""
-        return TraceContext(*_native.Tracing(self).start_trace(operation, correlation_id, parent_span, tags))
+        return TraceContext(
+            *_native.Tracing(self).start_trace(operation, correlation_id, parent_span, tags)
+        )
 
     def start_span(
         self,
@@ -107,18 +127,29 @@ class Tracer(Kernels):
         parent: str | None = None,
     ) -> str | None:
         """A span under the trace's root or under `parent`, or None if the trace is unknown."""
-        return _native.Tracing(self).start_span(correlation_id, name, device_id, kind, attributes, parent)
+        return _native.Tracing(self).start_span(
+            correlation_id, name, device_id, kind, attributes, parent
+        )
 
     def record_event(self, span: str | None, name: str, attributes: Attributes = None) -> None:
         if span is not None:
             _native.Tracing(self).record_event(span, name, attributes)
 
-    def record_kernel_execution(self, span: str | None, kernel: str, duration_ns: int, memory_bytes: int = 0, performance: Performance | None = None) -> None:
+    def record_kernel_execution(
+        self,
+        span: str | None,
+        kernel: str,
+        duration_ns: int,
+        memory_bytes: int = 0,
+        performance: Performance | None = None,
+    ) -> None:
         """It also feeds the kernel's totals."""
         if span is None:
             self.record_execution(kernel, duration_ns)
         else:
-            _native.Tracing(self).record_kernel_execution(span, kernel, duration_ns, memory_bytes, performance or Performance())
+            _native.Tracing(self).record_kernel_execution(
+                span, kernel, duration_ns, memory_bytes, performance or Performance()
+            )
 
     def set_span_times(self, span: str | None, start_unix_ns: int, end_unix_ns: int) -> None:
         if span is not None:
@@ -139,6 +170,8 @@ class Tracer(Kernels):
         analysis: dict[str, Any] = json.loads(trace._analysis_json())
         return analysis
 
-    def export_traces(self, format: str, correlation_ids: Sequence[str] | None = None) -> _native.Export:
-        """These completed traces or all recent ones: otlp, otlp-json, zipkin, jaeger or perfetto."""
+    def export_traces(
+        self, format: str, correlation_ids: Sequence[str] | None = None
+    ) -> _native.Export:
+        """These traces or all recent ones, as otlp, otlp-json, zipkin, jaeger or perfetto."""
         return _native.Tracing(self).export_traces(format, correlation_ids)

@@ -7,8 +7,8 @@ use tracing_subscriber::layer::Context;
 use tracing_subscriber::registry::LookupSpan;
 
 use super::row_name;
-use crate::trace::{Attribute, SpanContext, SpanStatus, Value};
-use crate::{Category, Span, Tracer};
+use crate::trace::{Attribute, Span, SpanContext, SpanStatus, Value};
+use crate::{Category, Tracer};
 
 /// Records the `tracing` crate's spans and events.
 ///

@@ -63,6 +63,7 @@ impl Recorder {
     }
 
     #[cold]
+    #[allow(clippy::mutable_key_type, reason = "a key only caches its hash")]
     fn add(&self, key: &Key, is_real: bool) -> Arc<Series> {
         let all =
             &mut self.series.write().unwrap_or_else(PoisonError::into_inner)[usize::from(is_real)];

@@ -73,19 +73,10 @@ impl RingFile {
         let file = &draft.file;
         let lock = WriterLock::acquire(|| directory.reopen(&draft.name, file))
             .during("lock the ring", &path)?;
-        let identity = Identity {
-            ring_id,
-            file: FileId::of(&file.metadata().during("inspect the ring", &path)?),
-            started_unix_ns: unix_ns(SystemTime::now()),
-            pid: std::process::id(),
-            mode: options.mode,
-            mpsc,
-            crashes_before,
-            name: text::decode(name.as_encoded_bytes()).into_owned(),
-            program: program(),
-            host: rustix::system::uname().nodename().to_string_lossy().into_owned(),
-            labels: options.labels.clone(),
-        };
+        let mut identity = describe_this_process(options, &name);
+        (identity.ring_id, identity.mpsc, identity.crashes_before) =
+            (ring_id, mpsc, crashes_before);
+        identity.file = FileId::of(&file.metadata().during("inspect the ring", &path)?);
         let lengths: Vec<_> = sections.iter().map(|section| (section.kind, section.len)).collect();
         let extension = Extension::plan(options.capacity, identity, &lengths);
         let len = extension.file_len();
@@ -168,6 +159,16 @@ impl Drop for Draft<'_> {
     fn drop(&mut self) {
         let _ = self.directory.remove(&self.name);
     }
+}
+
+fn describe_this_process(options: &Options, name: &OsStr) -> Identity {
+    let mut identity = Identity::default();
+    identity.started_unix_ns = unix_ns(SystemTime::now());
+    (identity.pid, identity.program) = (std::process::id(), program());
+    identity.host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    identity.name = text::decode(name.as_encoded_bytes()).into_owned();
+    (identity.mode, identity.labels) = (options.mode, options.labels.clone());
+    identity
 }
 
 fn set_len(file: &File, len: u64) -> io::Result<()> {

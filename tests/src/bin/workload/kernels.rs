@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use ringtap_core::kernels::Figure;
+use ringtap_writer::kernel::Figure;
 use ringtap_writer::{KernelProvider, Kernels};
 
 use crate::say_and_wait;

@@ -90,19 +90,18 @@ fn stop_at_the_step(step: ringtap_writer::steps::Step) {
     }
 }
 
-/// The second batch is written within the first, and so is left for the helper that a flush runs.
+/// The second batch is written within the first, whose thread then has to help it on.
 fn stop_while_helping(mut first: Writer, second: Writer, before: u64) {
     static SECOND: OnceLock<ringtap_writer::MpscWriter> = OnceLock::new();
     let Writer::Mpsc(second) = second else { panic!("an SPSC ring has no helpers") };
     SECOND.set(second).unwrap();
-    set_hook(|_| {
-        set_hook(|_| {});
-        assert!(SECOND.get().unwrap().emit_batch(&batch(1, 0, 2)).is_written());
-    });
-    assert!(first.emit(&batch(0, before, 3)));
-    std::thread::spawn(|| {
-        set_hook(stop_at_the_step);
-        SECOND.get().unwrap().flush();
+    std::thread::spawn(move || {
+        set_hook(|_| {
+            set_hook(|_| {});
+            assert!(SECOND.get().unwrap().emit_batch(&batch(1, 0, 2)).is_written());
+            set_hook(stop_at_the_step);
+        });
+        first.emit(&batch(0, before, 3));
     });
     wait_until("the step is reached", || STOPPED.load(Ordering::Relaxed));
     say_and_wait("stopped");

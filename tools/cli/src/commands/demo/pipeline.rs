@@ -5,8 +5,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use ringtap_writer::trace::Span;
 use ringtap_writer::trace::{KernelPerformance, SpanContext, SpanKind};
-use ringtap_writer::{Options, Span, Tracer};
+use ringtap_writer::{Options, Tracer};
 
 use crate::commands::trace::{Selection, render_analysis, render_waterfall};
 use crate::output;

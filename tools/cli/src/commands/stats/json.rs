@@ -1,8 +1,8 @@
 //! A report as JSON Lines. Sums pass 64 bits, which `serde_json::Value` can't hold.
 
 use anyhow::Result;
-use ringtap_core::kernels::Figure;
 use ringtap_reader::KernelMetrics;
+use ringtap_writer::kernel::Figure;
 use serde::{Serialize, Serializer};
 
 use super::Report;
