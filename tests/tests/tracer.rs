@@ -218,9 +218,10 @@ fn a_feed_beside_racing_threads_gets_each_span_whole_or_counts_it() {
         || Reader::open(scratch.path("ring"), &ReadOptions::new(), Access::Consume).unwrap();
     let (reader, mut spans, mut lost) = (consumer(), Vec::new(), 0);
     let mut feed = SpanFeed::open(reader.ring()).unwrap().unwrap();
+    let name = "abcdefghijklmnopqrstuvwxyz".repeat(5);
     let record = || {
         for round in 0..5000 {
-            let mut span = tracer.span(&"n".repeat(round % 50), "", None);
+            let mut span = tracer.span(&name[..round % name.len()], "", None);
             span.set_attribute("id", span.context().span_id.to_string());
         }
     };
@@ -238,6 +239,7 @@ fn a_feed_beside_racing_threads_gets_each_span_whole_or_counts_it() {
         .poll(&reader, usize::MAX, &mut spans)
         .unwrap();
     assert!(spans.iter().all(|span| span.attributes[0].1 == span.span_id.to_string().into()));
+    assert!(spans.iter().all(|span| name.starts_with(&span.name)));
     let distinct = std::collections::HashSet::<_>::from_iter(spans.iter().map(|span| span.span_id));
     assert_eq!((distinct.len(), spans.len() as u64 + lost), (spans.len(), 20_000));
     assert_eq!(stored(&scratch).spans.len() as u64 + stored(&scratch).lost, 20_000);

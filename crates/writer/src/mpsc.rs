@@ -19,8 +19,9 @@ use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, en
 /// How far an emit helps with a backlog that it did not cause.
 const HELP_SLOTS: u64 = 64;
 /// The pauses after a lost race. Each change of writer moves three cache lines, so the winner is
-/// left to write a run of events; crossbeam's backoff starts too short for that.
-const BACKOFF_PAUSES: u32 = 128;
+/// left to write a run of events; crossbeam's backoff starts too short for that. They double.
+const FIRST_PAUSES: u32 = 128;
+const MOST_PAUSES: u32 = 512;
 
 /// A lock-free writer that any number of threads share. Clones write to the same ring.
 ///
@@ -209,10 +210,11 @@ impl Shared {
     /// Claims after a lost race or at the limit, or counts the events as dropped.
     #[cold]
     fn claim_slowly(&self, count: u64, mut lost_race: bool) -> Option<u64> {
-        let mut helped = false;
+        let (mut helped, mut pauses) = (false, FIRST_PAUSES);
         loop {
             if std::mem::take(&mut lost_race) {
-                (0..BACKOFF_PAUSES).for_each(|_| std::hint::spin_loop());
+                (0..pauses).for_each(|_| std::hint::spin_loop());
+                pauses = (2 * pauses).min(MOST_PAUSES);
             }
             let start = self.load_claim();
             let end = start.wrapping_add(count);
@@ -267,7 +269,7 @@ fn publish(ring: &SharedRing, end: u64) {
 }
 
 /// Tries once to publish batches that were left, up to the first that starts `slots` on.
-#[inline(never)]
+#[cold]
 fn help(ring: &SharedRing, slots: u64) {
     let published = &ring.control().published;
     let start = published.load(Ordering::Relaxed);

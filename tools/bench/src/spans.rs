@@ -19,7 +19,8 @@ use rustix::time::{ClockId, clock_gettime};
 use crate::harness::{Race, time};
 use crate::support::Scratch;
 
-const ROOTS: u64 = 200;
+/// Few enough for the queue that fastrace gives a thread, which drops what does not fit.
+const ROOTS: u64 = 80;
 const CHILDREN: u64 = 100;
 const SPANS: u64 = ROOTS * (CHILDREN + 1);
 

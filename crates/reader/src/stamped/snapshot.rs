@@ -49,15 +49,9 @@ pub(crate) fn snapshot(
     let published = start + committed.iter().take_while(|&&committed| committed).count() as u64;
     let consumed = progress.position.min(claim);
     let first_unread = consumed.max(start);
-    // In drop mode `read_pos` would pass overwritten slots off as delivered, so count them here.
-    let (consumed, skipped, read_pos) = match ring.mode() {
-        Mode::Drop => (
-            first_unread,
-            progress.skipped.saturating_add(first_unread - consumed),
-            first_unread.min(published),
-        ),
-        _ => (consumed, progress.skipped, start),
-    };
+    // Slots that were overwritten before they could be copied are lost to the copy.
+    let skipped = progress.skipped.saturating_add(first_unread - consumed);
+    let read_pos = if ring.mode() == Mode::Drop { first_unread.min(published) } else { start };
 
     let capacity = extension.capacity();
     out.set_len(extension.file_len())?;
@@ -73,7 +67,7 @@ pub(crate) fn snapshot(
         (offset_of!(Control, published), published),
         (offset_of!(Control, dropped), dropped),
         (offset_of!(Control, dropped_at), dropped_at.min(claim)),
-        (offset_of!(Control, consumed), consumed),
+        (offset_of!(Control, consumed), first_unread),
         (offset_of!(Control, skipped), skipped),
         (offset_of!(Control, drops_reported), progress.drops_reported.min(dropped)),
     ] {
