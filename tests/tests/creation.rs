@@ -150,10 +150,11 @@ fn past_the_budget_only_spent_rings_make_way() {
 
 #[test]
 fn a_ring_on_disk_gets_one_warning_from_each_side() {
-    let directory = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
-    if !ringtap_core::directory::is_disk_backed(std::fs::File::open(directory.path()).unwrap()) {
-        return cannot_run("the build directory is not on a disk");
-    }
+    let on_disk = |path: &&str| std::fs::File::open(path).is_ok_and(ringtap_core::directory::is_disk_backed);
+    let Some(disk) = [env!("CARGO_TARGET_TMPDIR"), "/var/tmp"].into_iter().find(on_disk) else {
+        return cannot_run("no directory is on a disk");
+    };
+    let directory = tempfile::tempdir_in(disk).unwrap();
     let writers = ["a", "b"]
         .map(|name| Running::start(ringtap().arg("emit").arg(directory.path().join(name))));
     wait_until("both exist", || ["a", "b"].iter().all(|name| directory.path().join(name).exists()));

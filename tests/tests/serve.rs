@@ -116,7 +116,7 @@ fn a_ring_lingers_and_leaves_and_its_file_goes_only_by_cleans_rules() {
 fn one_of_nixls_rings_that_stands_still_costs_nothing_until_it_moves() {
     let scratch = Scratch::new();
     let ring = NixlRing::create(&scratch.path("ring"), Layout::V4, 16);
-    let serve = Serve::start(scratch.dir(), &["--idle=1s"]);
+    let serve = Serve::start(scratch.dir(), &["--idle=3s"]);
     ring.push([5]);
     serve.wait_for(RX, 5.0);
     serve.wait_for(RX, None);
