@@ -150,7 +150,8 @@ fn past_the_budget_only_spent_rings_make_way() {
 
 #[test]
 fn a_ring_on_disk_gets_one_warning_from_each_side() {
-    let on_disk = |path: &&str| std::fs::File::open(path).is_ok_and(ringtap_core::directory::is_disk_backed);
+    let on_disk =
+        |path: &&str| std::fs::File::open(path).is_ok_and(ringtap_core::directory::is_disk_backed);
     let Some(disk) = [env!("CARGO_TARGET_TMPDIR"), "/var/tmp"].into_iter().find(on_disk) else {
         return cannot_run("no directory is on a disk");
     };

@@ -6,7 +6,10 @@ use ringtap_tests::{Scratch, ringtap, run, run_with_input};
 fn bash_completes_a_flag() {
     let script = run(ringtap().args(["completions", "bash"])).success();
     let ask = "COMP_WORDS=(ringtap tail --idle); COMP_CWORD=2; _ringtap ringtap --idle tail; echo $COMPREPLY";
-    assert_eq!(run_with_input(&mut std::process::Command::new("bash"), script + ask).success(), "--idle-exit\n");
+    assert_eq!(
+        run_with_input(&mut std::process::Command::new("bash"), script + ask).success(),
+        "--idle-exit\n"
+    );
 }
 
 #[test]

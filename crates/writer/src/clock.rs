@@ -12,6 +12,8 @@ use ringtap_core::clock::boot_ns;
 const WINDOW_NS: u64 = 10_000_000;
 /// A rate is measured over no less than this, so that a reading's error is a few parts in 100,000.
 const BASELINE_NS: u64 = 2_000_000;
+/// The most that a window can run ahead. More means that the counter itself has jumped.
+const MAX_ERROR_NS: u64 = 10_000;
 /// A reading that took more cycles than this was interrupted, and anchors nothing.
 const UNDISTURBED_CYCLES: u64 = 1000;
 
@@ -60,7 +62,7 @@ fn read_and_anchor(before: u64) -> u64 {
     if took <= UNDISTURBED_CYCLES {
         ANCHOR.set(anchor.moved_to(before.wrapping_add(took / 2), ns));
     }
-    ns.max(anchor.latest())
+    anchor.not_before_latest(ns)
 }
 
 impl Anchor {
@@ -71,8 +73,10 @@ impl Anchor {
             .then(|| (self.ns + ((elapsed * self.rate) >> 32)).max(self.floor))
     }
 
-    fn latest(&self) -> u64 {
-        (self.ns + ((self.valid_for * self.rate) >> 32)).max(self.floor)
+    /// `ns`, or the latest time that this anchor could give if that is a little later.
+    fn not_before_latest(&self, ns: u64) -> u64 {
+        let latest = (self.ns + ((self.valid_for * self.rate) >> 32)).max(self.floor);
+        latest.clamp(ns, ns + MAX_ERROR_NS)
     }
 
     fn moved_to(self, cycles: u64, ns: u64) -> Self {
@@ -85,7 +89,7 @@ impl Anchor {
         // A suspend or a migration spoils one rate, which then differs from the last.
         let agrees = rate.abs_diff(self.rate) < rate / 4096;
         let valid_for = if agrees { (WINDOW_NS << 32) / rate } else { 0 };
-        Self { cycles, ns, rate, valid_for, floor: self.latest().min(ns + BASELINE_NS) }
+        Self { cycles, ns, rate, valid_for, floor: self.not_before_latest(ns) }
     }
 }
 

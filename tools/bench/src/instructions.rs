@@ -24,7 +24,11 @@ pub fn run() -> Result<()> {
 
 fn count(queue: &str, pushes: u64) -> Result<f64> {
     let output = Command::new("valgrind")
-        .args(["--tool=callgrind", "--callgrind-out-file=/dev/null"])
+        .args([
+            "--tool=callgrind",
+            "--callgrind-out-file=/dev/null",
+            "--toggle-collect=*time_each*",
+        ])
         .arg(std::env::current_exe()?)
         .args([PUSH_COMMAND, queue, &format!("{pushes}")])
         .output()

@@ -153,8 +153,8 @@ pub fn serve() -> Result<()> {
 
     let scratch = Scratch::new()?;
     let serve = Serve::start(&scratch, &["--linger=100ms", "--clean"])?;
-    print!("  MiB of its own after each 1000 of 10,000 short-lived rings:");
-    for batch in 1..=40 {
+    print!("  MiB of its own after each 2,500 of 30,000 short-lived rings:");
+    for batch in 1..=120 {
         for _ in 0..250 {
             let options = ringtap_writer::Options::new().directory(scratch.path("")).capacity(64);
             emit_transfers(&mut SpscWriter::create(&options)?, 40);
@@ -163,7 +163,7 @@ pub fn serve() -> Result<()> {
             serve.scrape();
             std::thread::sleep(Duration::from_millis(200));
         }
-        if batch % 4 == 0 {
+        if batch % 10 == 0 {
             print!(" {:.1}", serve.0.own_mib()?);
         }
     }

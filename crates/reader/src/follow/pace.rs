@@ -6,8 +6,8 @@ use std::time::Duration;
 
 const SHORTEST: Duration = Duration::from_micros(20);
 const LONGEST_WHILE_ACTIVE: Duration = Duration::from_millis(1);
-/// Well within the 20 ms in which a new row must show, at a hundred wake-ups a second.
-const LONGEST: Duration = Duration::from_millis(10);
+/// Within the 20 ms in which a new row must show. Wake-ups are most of what idling costs.
+const LONGEST: Duration = Duration::from_millis(13);
 
 #[derive(Debug)]
 pub(super) struct Pace {
