@@ -12,7 +12,10 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 fn run(mut input: Unstructured) -> Result<()> {
     let layout = *input.choose(&[None, Some(Layout::V2), Some(Layout::V2Coded)])?;
     let mut bytes = match input.int_in_range(0..=2)? {
-        0 => return Ok(read_every_way(input.take_rest(), layout)),
+        0 => {
+            read_every_way(input.take_rest(), layout);
+            return Ok(());
+        }
         1 => templates::nixl(*input.choose(Layout::ALL)?),
         _ => input.choose(&templates::OURS)?.clone(),
     };

@@ -1,7 +1,9 @@
 """`ringtap serve` and real receivers, each on loopback."""
 
 import json
+import os
 import re
+import signal
 import socket
 import urllib.parse
 import urllib.request
@@ -98,3 +100,9 @@ class OtelTui(Terminal):
         super().__init__(f"{TOOLS}/otel-tui/bin/otel-tui {flags}", width=220, height=120)
         self.url = f"http://127.0.0.1:{http}"
         self.wait_for("Traces")
+
+    def __exit__(self, *details: object) -> None:
+        # It takes the hang-up for an order to reload, and would live on.
+        self.tmux("set-option", "remain-on-exit", "on")
+        os.killpg(int(self.tmux("display-message", "-p", "#{pane_pid}")), signal.SIGKILL)
+        super().__exit__(*details)
