@@ -14,7 +14,11 @@ fn it_streams_rows_balances_its_account_and_removes_its_ring() {
     assert!(figure(&output, "delivered") > 0);
     assert_eq!(figure(&output, "written"), figure(&output, "delivered") + figure(&output, "lost"));
     assert!(figure(&output, "matmul ") > 0, "the kernel table ends it");
-    assert!(output.contains("recommendation: prefill on cpu0 takes "), "{output}");
+    // Which span is slowest depends on the machine's load; that both processes are there does not.
+    assert!(
+        output.contains("spans: 7, devices: 1") && output.contains("prefill  cpu0"),
+        "{output}"
+    );
     let ring = output.split_whitespace().find(|word| word.contains("ringtap-demo-")).unwrap();
     assert!(!std::path::Path::new(ring.trim_end_matches('.')).parent().unwrap().exists());
 }
