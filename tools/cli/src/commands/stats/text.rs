@@ -8,18 +8,19 @@ use crate::output::table::{self, Column};
 use crate::output::units::{Unit, count};
 
 pub fn render(report: &Report) -> String {
+    let [min, mean, p50, p90, p99, p999, max] = spread_columns();
     let events = table::render(
         [
             Column::text("EVENT"),
             Column::number("COUNT"),
             Column::number("SUM"),
-            Column::number("MIN").optional(),
-            Column::number("MEAN"),
-            Column::number("P50").optional(),
-            Column::number("P90").optional(),
-            Column::number("P99"),
-            Column::number("P99.9").optional(),
-            Column::number("MAX"),
+            min,
+            mean,
+            p50,
+            p90,
+            p99,
+            p999,
+            max,
             Column::text("CATEGORY").optional(),
         ],
         report.events.iter().map(|event| {
@@ -49,6 +50,19 @@ fn heading(report: &Report) -> String {
     line + "\n"
 }
 
+/// The headings of what [`figures`] gives after the sum, in its order.
+fn spread_columns() -> [Column; 7] {
+    [
+        Column::number("MIN").optional(),
+        Column::number("MEAN"),
+        Column::number("P50").optional(),
+        Column::number("P90").optional(),
+        Column::number("P99"),
+        Column::number("P99.9").optional(),
+        Column::number("MAX"),
+    ]
+}
+
 fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
     let [p50, p90, p99, p999] =
         [50.0, 90.0, 99.0, 99.9].map(|at| unit.full(values.percentile(at).into()));
@@ -64,6 +78,7 @@ pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
     let mut rows: Vec<_> =
         kernels.iter().map(|kernel| (&*kernel.row_name, &kernel.metrics)).collect();
     rows.extend((kernels.len() > 1).then_some(("(all)", all)));
+    let [min, mean, p50, p90, p99, p999, max] = spread_columns();
     let executions = table::render(
         [
             Column::text("KERNEL"),
@@ -71,13 +86,13 @@ pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
             Column::number("FAILED"),
             Column::number("IN FLIGHT"),
             Column::number("TOTAL"),
-            Column::number("MIN").optional(),
-            Column::number("MEAN"),
-            Column::number("P50").optional(),
-            Column::number("P90").optional(),
-            Column::number("P99"),
-            Column::number("P99.9").optional(),
-            Column::number("MAX"),
+            min,
+            mean,
+            p50,
+            p90,
+            p99,
+            p999,
+            max,
         ],
         rows.iter().map(|&(name, metrics)| {
             let [total, min, mean, p50, p90, p99, p999, max] =
