@@ -30,7 +30,19 @@ pub struct Control {
     reserved_3: Reserved<13>,
     /// Writer: 1 once it has ended cleanly. Set before its lock is released.
     pub ended: AtomicU64,
-    reserved_4: Reserved<15>,
+    /// Writer: the Unix time of that end in nanoseconds, or 0.
+    pub ended_at: AtomicU64,
+    /// Writer: its process's exit code with [`Control::HAS_EXIT_CODE`], or 0.
+    pub exit_code: AtomicU64,
+    /// Writer: [`Control::CLOSED`] once it has closed the ring and will emit nothing more.
+    pub closed: AtomicU64,
+    /// Writer: the spans and executions that were given up without being finished.
+    pub abandoned: AtomicU64,
+    /// Snapshot: the Unix time of the copy in nanoseconds. It is 0 in any other file.
+    pub snapshot_at: AtomicU64,
+    /// Snapshot: the writer's state at that time.
+    pub snapshot_writer: AtomicU64,
+    reserved_4: Reserved<9>,
 }
 
 /// Atomic like their neighbours, because another process may write them too.
@@ -49,13 +61,18 @@ impl Control {
     pub const LEN: u64 = 512;
     /// The bit of `published` that a helper holds while it moves `write_pos`.
     pub const BUSY: u64 = 1 << 63;
+    /// The bit of `exit_code` that tells a code of 0 from none.
+    pub const HAS_EXIT_CODE: u64 = 1 << 32;
+    /// The value of `closed`. It overrules the writer's lock, so no stray store should match it.
+    pub const CLOSED: u64 = u64::from_le_bytes(*b"CLOSED\0\0");
 }
 
 pin_layout!(Control, size Control::LEN as usize, align 8, {
     claim: 0, published: 8,
     dropped: 128, dropped_at: 136,
     consumed: 256, skipped: 264, drops_reported: 272,
-    ended: 384,
+    ended: 384, ended_at: 392, exit_code: 400, closed: 408, abandoned: 416,
+    snapshot_at: 424, snapshot_writer: 432,
 });
 
 /// The latest position at or before `position` that lies in slot `index`.

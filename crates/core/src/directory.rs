@@ -7,6 +7,11 @@ use std::path::PathBuf;
 /// Starts the name of a ring that is still being made. Readers pass over it.
 pub const UNFINISHED_PREFIX: &str = ".ringtap-new-";
 
+/// Ends the name of the run before the current one, if a restart kept it.
+pub const PREVIOUS_SUFFIX: &str = ".prev";
+/// Ends the name of the run that began a series of failures.
+pub const FIRST_SUFFIX: &str = ".first";
+
 /// `/dev/shm/ringtap-<uid>`, the directory when `RINGTAP_DIR` names none.
 pub fn private_default() -> PathBuf {
     format!("/dev/shm/ringtap-{}", rustix::process::geteuid().as_raw()).into()
@@ -15,6 +20,11 @@ pub fn private_default() -> PathBuf {
 /// Whether a file's name marks a ring that is still being made.
 pub fn is_unfinished(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(UNFINISHED_PREFIX.as_bytes())
+}
+
+/// Whether a file's name is that of a directory's eviction record, which is not a ring.
+pub fn is_eviction_record(name: &OsStr) -> bool {
+    name == crate::evictions::FILE_NAME
 }
 
 /// Whether `file` lies on a file system that writes pages back, which stalls a ring's writer.

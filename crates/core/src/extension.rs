@@ -12,11 +12,11 @@ use bytemuck::{Pod, Zeroable};
 use crate::Layout;
 use crate::control::Control;
 use crate::identity::Identity;
+use crate::sparse::PAGE;
 
 const MAGIC: [u8; 8] = *b"RINGTAP\0";
 const VERSION: u32 = 1;
 const KNOWN_FEATURES: u64 = 0;
-const PAGE: u64 = 4096;
 const SECTION_ALIGN: u64 = 128;
 const MAX_SECTIONS: u32 = 64;
 const MAX_IDENTITY_LEN: u64 = 16 << 10;
@@ -56,6 +56,8 @@ impl Section {
     pub const KERNELS: u32 = 2;
     /// Trace records.
     pub const SPANS: u32 = 3;
+    /// The text of the exception or panic that ended the process.
+    pub const EXCEPTION: u32 = 4;
 }
 
 /// An extension that is there but can't be used.
@@ -166,6 +168,11 @@ impl Extension {
     /// Where the [`Control`] lies.
     pub fn control_offset(&self) -> u64 {
         self.control.offset
+    }
+
+    /// Reads the word at `offset` within the [`Control`], without a mapping.
+    pub fn read_control_word(&self, file: &File, offset: usize) -> io::Result<u64> {
+        read_at(file, self.control.offset + offset as u64)
     }
 
     /// The section of this kind, if the writer asked for one.

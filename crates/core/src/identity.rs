@@ -96,6 +96,8 @@ pub struct Identity {
     pub mpsc: bool,
     /// How many runs in a row crashed under this name just before this one.
     pub crashes_before: u32,
+    /// As `crashes_before`, but it also counts runs that failed or left spans or executions open.
+    pub failures_before: u32,
     /// The ring's name when it was made.
     pub name: String,
     /// The name of the writer's executable.
@@ -119,13 +121,13 @@ struct Record {
     mpsc: u32,
     crashes_before: u32,
     strings: u32,
-    reserved: u32,
+    failures_before: u32,
 }
 
 pin_layout!(FileId, size 24, align 8, { device: 0, inode: 8, born_unix_ns: 16 });
 pin_layout!(Record, size 64, align 8, {
     ring_id: 0, file: 8, started_unix_ns: 32, pid: 40, mode: 44, mpsc: 48, crashes_before: 52,
-    strings: 56,
+    strings: 56, failures_before: 60,
 });
 
 impl Identity {
@@ -143,7 +145,7 @@ impl Identity {
             mpsc: u32::from(self.mpsc),
             crashes_before: self.crashes_before,
             strings: strings.len() as u32,
-            reserved: 0,
+            failures_before: self.failures_before,
         };
         let mut bytes = bytemuck::bytes_of(&record).to_vec();
         for string in strings {
@@ -179,6 +181,8 @@ impl Identity {
             },
             mpsc: record.mpsc != 0,
             crashes_before: record.crashes_before,
+            // The first release left this word at 0.
+            failures_before: record.failures_before.max(record.crashes_before),
             name: string()?,
             program: string()?,
             host: string()?,

@@ -32,7 +32,9 @@ mod category;
 pub mod clock;
 pub mod control;
 pub mod directory;
+pub mod ending;
 mod event;
+pub mod evictions;
 pub mod extension;
 pub mod header;
 pub mod histogram;
@@ -47,6 +49,7 @@ pub mod nixl;
 pub mod remains;
 pub mod shared;
 pub mod spans;
+pub mod sparse;
 pub mod stamp;
 pub mod text;
 

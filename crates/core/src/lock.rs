@@ -16,7 +16,7 @@ pub enum Lock {
     Writer = 0,
     /// Held by the one reader that moves the cursor.
     Consumer = 1,
-    /// Held briefly by whoever renames or removes the file.
+    /// Held briefly by whoever renames or removes the file, or updates an eviction record.
     Disposal = 2,
 }
 

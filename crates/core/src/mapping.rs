@@ -9,6 +9,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
+use crate::sparse;
+
 /// The bytes in a word.
 pub const WORD: u64 = 8;
 
@@ -27,6 +29,15 @@ impl Mapping {
     /// Maps `len` bytes for relaxed loads alone: a store would fault.
     pub fn read_only(file: &File, len: u64) -> io::Result<Self> {
         MmapOptions::new().len(len as usize).map_raw_read_only(file).map(Self)
+    }
+
+    /// Copies a part of a file into private memory. Unlike a mapping, this leaves its holes alone.
+    pub fn copy_of(file: &File, offset: u64, len: u64) -> io::Result<Self> {
+        let mut copy = MmapOptions::new().len(len as usize).no_reserve_swap().map_anon()?;
+        sparse::read_data(file, offset..offset + len, |start, bytes| {
+            copy[(start - offset) as usize..][..bytes.len()].copy_from_slice(bytes);
+        })?;
+        Ok(Self(copy.into()))
     }
 
     /// Every whole word.
@@ -58,6 +69,11 @@ impl Mapping {
         }
     }
 
+    /// Leaves the mapping out of forked children, which therefore must not drop it.
+    pub fn exclude_from_fork(&self) -> io::Result<()> {
+        self.0.advise(memmap2::Advice::DontFork)
+    }
+
     /// Puts private zeroes over the mapping, so that nothing done to it reaches the file.
     ///
     /// It is one system call, so a signal handler or a fork handler may use it.
@@ -67,6 +83,15 @@ impl Mapping {
         // SAFETY: it replaces exactly the pages that `self` owns, in one step. References into
         // them are to atomics, for which this is no different from another process storing zeroes.
         unsafe { libc::mmap(start, self.0.len(), access, flags, -1, 0) != libc::MAP_FAILED }
+    }
+}
+
+/// Stores `bytes` in `words`, as far as they fit. The last word is padded with zeroes.
+pub fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
+    for (word, chunk) in words.iter().zip(bytes.chunks(WORD as usize)) {
+        let mut padded = [0; WORD as usize];
+        padded[..chunk.len()].copy_from_slice(chunk);
+        word.store(u64::from_le_bytes(padded), Ordering::Relaxed);
     }
 }
 

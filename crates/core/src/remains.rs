@@ -6,11 +6,13 @@ use std::io;
 use std::mem::offset_of;
 
 use crate::control::{Control, unmask_before};
-use crate::extension::{BadExtension, Extension, read_at};
+use crate::ending::Ending;
+use crate::evictions::Evictions;
+use crate::extension::{BadExtension, Extension, Section, read_at};
 use crate::header::{HEADER_LEN, Header};
-use crate::identity::FileId;
+use crate::identity::{FileId, unix_ns};
 use crate::lock::Lock;
-use crate::{Mode, TELEMETRY_VERSION};
+use crate::{Layout, Mode, TELEMETRY_VERSION, spans, sparse};
 
 /// What became of a ring's writer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -18,7 +20,7 @@ use crate::{Mode, TELEMETRY_VERSION};
 pub enum WriterState {
     /// It holds its lock. It may be stopped, or hung.
     Alive,
-    /// It closed the ring, or its process exited normally.
+    /// It closed the ring, or its process exited with any exit code.
     Exited,
     /// It lost its lock without ending cleanly.
     Crashed,
@@ -29,10 +31,13 @@ pub enum WriterState {
 impl WriterState {
     /// Judges the writer of one of our rings.
     pub fn of(file: &File, extension: &Extension) -> io::Result<Self> {
-        // The lock comes first: a writer marks its end before it lets go.
-        Ok(if Lock::Writer.is_held(file)? {
+        let word = |offset| extension.read_control_word(file, offset);
+        // The lock comes first: a writer marks its end before it lets go. A closed ring's lock can
+        // linger in a child that was spawned while the ring was made, until that calls `exec`.
+        let is_locked = Lock::Writer.is_held(file)?;
+        Ok(if is_locked && word(offset_of!(Control, closed))? != Control::CLOSED {
             Self::Alive
-        } else if control_word(file, extension, offset_of!(Control, ended))? != 0 {
+        } else if word(offset_of!(Control, ended))? != 0 {
             Self::Exited
         } else if extension.identity.file.is_same_file(&FileId::of(&file.metadata()?)) {
             Self::Crashed
@@ -63,52 +68,99 @@ impl fmt::Display for WriterState {
     }
 }
 
-/// What a writer needs to know of another's ring. It is read without a mapping, so that a file
-/// cut meanwhile can't raise SIGBUS in the workload.
+/// Reads the extension of a whole ring of ours, and returns `None` for any other file.
+///
+/// Nothing in this module maps the file, so one that is cut meanwhile can't raise SIGBUS in the
+/// workload.
+pub fn recognize(file: &File) -> io::Result<Option<Extension>> {
+    let metadata = file.metadata()?;
+    if !metadata.is_file() || metadata.len() < HEADER_LEN {
+        return Ok(None);
+    }
+    let header: Header = read_at(file, 0)?;
+    if header.version != TELEMETRY_VERSION || header.validate().is_err() {
+        return Ok(None);
+    }
+    match Extension::read(file, metadata.len(), header.capacity) {
+        Err(BadExtension::Io(error)) => Err(error),
+        result => Ok(result.ok().flatten()),
+    }
+}
+
+/// Frees the pages that a ring never used. Its writer must have stopped writing for good.
+///
+/// The file keeps its length, its bytes and its modification time. Every slot and span that was
+/// claimed keeps its page, so that a reader may load those through a mapping.
+pub fn free_unused_pages(file: &File, extension: &Extension) -> io::Result<()> {
+    let modified = file.metadata()?.modified()?;
+    let claim = extension.read_control_word(file, offset_of!(Control, claim))?;
+    let slots_end = Layout::V2.slot_offset(claim.min(extension.capacity()));
+    let end = extension.file_len();
+    let log = match extension.section(Section::SPANS) {
+        Some(section) => spans::claimed_log(file, section)?,
+        None => end..end,
+    };
+    let mut has_freed = sparse::free_zero_pages(file, slots_end..log.start)?;
+    has_freed |= sparse::free_zero_pages(file, log.end..end)?;
+    // `clean --older-than` goes by this time.
+    if has_freed { file.set_modified(modified) } else { Ok(()) }
+}
+
+/// What removing a ring with no live writer would lose.
 #[derive(Debug, Clone)]
 pub struct Remains {
     /// Its writer.
     pub writer: WriterState,
-    /// Whether any position has not been consumed.
-    pub has_unread: bool,
-    /// How many runs in a row crashed under its name just before it.
-    pub crashes_before: u32,
+    /// When its run ended or, if the file does not say, when it began.
+    pub unix_ns: u64,
+    /// What its removal adds to the eviction record.
+    pub loss: Evictions,
 }
 
 impl Remains {
-    /// Inspects `file`, or gives nothing if it is not a whole ring of ours.
-    pub fn of(file: &File) -> io::Result<Option<Self>> {
-        let metadata = file.metadata()?;
-        if !metadata.is_file() || metadata.len() < HEADER_LEN {
-            return Ok(None);
-        }
-        let header: Header = read_at(file, 0)?;
-        if header.version != TELEMETRY_VERSION || header.validate().is_err() {
-            return Ok(None);
-        }
-        let extension = match Extension::read(file, metadata.len(), header.capacity) {
-            Ok(Some(extension)) => extension,
-            Err(BadExtension::Io(error)) => return Err(error),
-            Ok(None) | Err(_) => return Ok(None),
-        };
-        let writer = WriterState::of(file, &extension)?;
-        let claim = control_word(file, &extension, offset_of!(Control, claim))?;
-        let mut consumed = control_word(file, &extension, offset_of!(Control, consumed))?;
+    /// Inspects a ring whose writer is in the state `writer`.
+    pub fn of(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
+        let word = |offset| extension.read_control_word(file, offset);
+        let claim = word(offset_of!(Control, claim))?;
+        let mask = extension.capacity() - 1;
+        let mut consumed = word(offset_of!(Control, consumed))?;
         if extension.identity.mode == Mode::Drop {
             // NIXL's reader moves only `read_pos`.
             let Header { read_pos, .. } = read_at(file, 0)?;
-            consumed = consumed.max(unmask_before(read_pos, claim, header.mask));
+            consumed = consumed.max(unmask_before(read_pos, claim, mask));
         }
-        let crashes_before = extension.identity.crashes_before;
-        Ok(Some(Self { writer, has_unread: consumed < claim, crashes_before }))
+        let unconsumed = claim.saturating_sub(consumed);
+        let overwritten = unconsumed.saturating_sub(mask);
+        let dropped = word(offset_of!(Control, dropped))?
+            .saturating_sub(word(offset_of!(Control, drops_reported))?);
+        let ending = Ending::read(file, extension, writer)?;
+        let mut spans = 0;
+        if let Some(section) = extension.section(Section::SPANS) {
+            spans = spans::count_unforwarded(file, section)?;
+            if ending.left_open > 0 {
+                spans = spans.saturating_add(spans::count_open(file, section)?);
+            }
+        }
+        let is_evidence =
+            writer != WriterState::Exited || ending.is_failure() || ending.left_open > 0;
+        let loss = Evictions {
+            rings: 1,
+            failures: is_evidence.into(),
+            rows: unconsumed - overwritten,
+            dropped_rows: dropped.saturating_add(overwritten),
+            spans,
+        };
+        let unix_ns = ending.ended_at.map_or(extension.identity.started_unix_ns, unix_ns);
+        Ok(Self { writer, unix_ns, loss })
     }
 
-    /// Whether it exited and was read to the end, so that removing it loses nothing.
+    /// Whether its run crashed, failed, or left spans or executions open.
+    pub fn is_evidence(&self) -> bool {
+        self.loss.failures > 0
+    }
+
+    /// Whether its run succeeded and every row was read.
     pub fn is_spent(&self) -> bool {
-        self.writer == WriterState::Exited && !self.has_unread
+        !self.is_evidence() && self.loss.rows == 0
     }
-}
-
-fn control_word(file: &File, extension: &Extension, offset: usize) -> io::Result<u64> {
-    read_at(file, extension.control_offset() + offset as u64)
 }

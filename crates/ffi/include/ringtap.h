@@ -7,6 +7,8 @@
 //   a ringtap_spsc, a ringtap_span or a ringtap_execution, and it may hand it to another. Nobody may
 //   be using a handle while it is closed. A kernel or a span keeps its ring open by itself.
 // Fork. In a child, inherited handles discard what they are given. It may open its own.
+// Signals. Opening and closing put off this thread's signals and cancellation until they return.
+//   No call needs more than 16 KiB of stack.
 
 #ifndef RINGTAP_H
 #define RINGTAP_H
@@ -254,8 +256,17 @@ enum ringtap_status ringtap_spsc_emit_batch(struct ringtap_spsc *writer,
 // As ringtap_dropped.
 uint64_t ringtap_spsc_dropped(const struct ringtap_spsc *writer);
 
-// Marks every open ring as having ended cleanly. Call it before _exit or exec.
+// Marks every open ring as having ended cleanly. Call it before _exit or exec. It is
+// async-signal-safe.
 void ringtap_mark_clean_exit(void);
+
+// As ringtap_mark_clean_exit, and records the code that you are about to pass to _exit. It is
+// async-signal-safe.
+void ringtap_mark_exit(int code);
+
+// Records the error that is about to end the process, as from a std::terminate handler. Text past
+// 3,064 bytes is cut. It is async-signal-safe if the text is UTF-8.
+void ringtap_record_exception(ringtap_text text);
 
 // An execution began. Timestamps are nanoseconds on any one clock for each kernel.
 void ringtap_record_execution_start(const struct ringtap_writer *writer,
@@ -333,6 +344,7 @@ struct ringtap_span *ringtap_span_start_for(const struct ringtap_writer *writer,
 // The clock of ringtap_span_set_times.
 uint64_t ringtap_now_unix_ns(const struct ringtap_writer *writer);
 
+// A span with no parent on a disabled writer has no context, so its traceparent is "".
 struct ringtap_context ringtap_span_context(const struct ringtap_span *span);
 
 void ringtap_span_set_kind(struct ringtap_span *span, uint32_t kind);

@@ -77,6 +77,11 @@ pub(crate) fn guarded<T: Default>(work: impl FnOnce() -> T) -> T {
     })
 }
 
+/// For opening and closing, which a signal handler's `exit` or a cancellation must not interrupt.
+pub(crate) fn guarded_and_uninterrupted<T: Default>(work: impl FnOnce() -> T) -> T {
+    ringtap_writer::uninterrupted(|| guarded(work))
+}
+
 /// A string that ends in NUL, or null.
 #[derive(Clone, Copy)]
 #[repr(transparent)]

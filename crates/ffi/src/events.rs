@@ -1,6 +1,6 @@
 //! Opening rings, and emitting.
 
-use std::ffi::{OsStr, c_char};
+use std::ffi::{OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
 use ::ringtap_writer::{
@@ -93,7 +93,7 @@ fn open<T>(
         options
             .set(&setting.key.get(), OsStr::from_bytes(setting.value.bytes().unwrap_or_default()))
     };
-    guarded(|| {
+    guarded_and_uninterrupted(|| {
         match Options::from_env()
             .and_then(|options| create(&settings.iter().try_fold(options, set)?))
         {
@@ -154,7 +154,7 @@ pub unsafe extern "C" fn ringtap_open(
 /// Frees the handle. A normal exit is a clean end without this.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_close(writer: Option<Box<ringtap_writer>>) {
-    guarded(|| drop(writer));
+    guarded_and_uninterrupted(|| drop(writer));
 }
 
 /// Writes one event. It never blocks, allocates or makes a system call.
@@ -208,7 +208,7 @@ pub unsafe extern "C" fn ringtap_spsc_open(
 /// As ringtap_close.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_spsc_close(writer: Option<Box<ringtap_spsc>>) {
-    guarded(|| drop(writer));
+    guarded_and_uninterrupted(|| drop(writer));
 }
 
 /// As ringtap_emit.
@@ -246,8 +246,23 @@ pub extern "C" fn ringtap_spsc_dropped(writer: Option<&ringtap_spsc>) -> u64 {
     writer.map_or(0, |it| it.0.dropped())
 }
 
-/// Marks every open ring as having ended cleanly. Call it before _exit or exec.
+/// Marks every open ring as having ended cleanly. Call it before _exit or exec. It is
+/// async-signal-safe.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_mark_clean_exit() {
     guarded(::ringtap_writer::mark_clean_exit);
+}
+
+/// As ringtap_mark_clean_exit, and records the code that you are about to pass to _exit. It is
+/// async-signal-safe.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringtap_mark_exit(code: c_int) {
+    guarded(|| ::ringtap_writer::mark_exit(code));
+}
+
+/// Records the error that is about to end the process, as from a std::terminate handler. Text past
+/// 3,064 bytes is cut. It is async-signal-safe if the text is UTF-8.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringtap_record_exception(text: ringtap_text) {
+    guarded(|| ::ringtap_writer::record_exception(&text.get()));
 }

@@ -72,7 +72,7 @@ impl ringtap_context {
             span_id: SpanId(self.span_id),
             sampled: self.sampled,
         };
-        (trace != 0 && self.span_id != 0).then_some(context)
+        context.is_valid().then_some(context)
     }
 }
 
@@ -167,6 +167,7 @@ pub extern "C" fn ringtap_now_unix_ns(writer: Option<&ringtap_writer>) -> u64 {
     trace(writer, Tracer::now_unix_ns)
 }
 
+/// A span with no parent on a disabled writer has no context, so its traceparent is "".
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_context(span: Option<&ringtap_span>) -> ringtap_context {
     ringtap_context::of(span.map(|it| it.0.context()))

@@ -5,26 +5,28 @@
 //! [`Candidate::wait`] has passed, [`Candidate::remove`], which sees whether the cursors moved.
 
 use std::fs::File;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ringtap_core::directory::is_unfinished;
+use ringtap_core::directory::{is_eviction_record, is_unfinished};
 use ringtap_core::identity::FileId;
 use ringtap_core::lock::Lock;
 use ringtap_core::remains::WriterState;
 use rustix::fs::OFlags;
 
 use crate::ring::{describe, open_file};
-use crate::{Cause, Error, ReadOptions, Ring};
+use crate::{Cause, Error, ReadOptions, Ring, Status};
 
 /// Ten of NIXL's bursts.
 const STANDSTILL: Duration = Duration::from_secs(1);
 
-/// What may be removed. By default, only rings that exited and were read to the end.
+/// What may be removed. By default, only rings of successful runs that were read to the end.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
 pub struct Policy {
     force: bool,
+    named: bool,
     older_than: Duration,
 }
 
@@ -34,9 +36,16 @@ impl Policy {
         Self::default()
     }
 
-    /// Also crashes, unread events, and files whose writer is unknown but whose cursors stand still.
+    /// Also failures, unread events, rings that were emptied or cut short, the eviction record, and
+    /// files whose writer is unknown but whose cursors stand still.
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
+    }
+
+    /// Whether the user named this very file. If not, an empty file passes for an emptied ring only
+    /// if it is closed to other users, as rings are by default.
+    pub fn named(self, named: bool) -> Self {
+        Self { named, ..self }
     }
 
     /// Only files whose modification time is this old: a clean end, or else the ring's making.
@@ -62,6 +71,12 @@ pub enum Kept {
     Recent,
     #[error("it is in use")]
     InUse,
+    #[error("its process failed; --force removes it")]
+    Failed,
+    #[error("its process left {0} spans or executions open; --force removes it")]
+    LeftOpen(u64),
+    #[error("it counts the rings that were evicted; --force removes it")]
+    EvictionRecord,
 }
 
 /// A ring that the policy allows to be removed. It holds no descriptor, so there may be many.
@@ -81,7 +96,7 @@ struct Seen {
 }
 
 impl Candidate {
-    /// Judges one file. What is not a ring is an error, and is never removed.
+    /// Judges one file. What is not a ring, and was not one, is an error and is never removed.
     pub fn inspect(path: &Path, policy: Policy) -> Result<Result<Self, Kept>, Error> {
         Ok(judge(path, policy, OFlags::RDONLY)?.map(|(_, seen)| {
             let ready_at = Instant::now() + if seen.proven { Duration::ZERO } else { STANDSTILL };
@@ -138,15 +153,43 @@ fn judge(path: &Path, policy: Policy, access: OFlags) -> Result<Result<(File, Se
         let stranded = metadata.len() > 0 && matches!(Lock::Writer.is_held(&file), Ok(false));
         return Ok(if stranded { Ok((file, seen((0, 0), true))) } else { Err(Kept::Alive) });
     }
-    let ring = Ring::from_file(path, file, &ReadOptions::new(), false).map_err(error)?;
-    let status = ring.status()?;
     let age = metadata.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
+    let if_old_enough = |seen| if age < policy.older_than { Err(Kept::Recent) } else { Ok(seen) };
+    if path.file_name().is_some_and(is_eviction_record) {
+        let seen = policy.force.then(|| seen((0, 0), true)).ok_or(Kept::EvictionRecord);
+        return Ok(seen.and_then(if_old_enough).map(|seen| (file, seen)));
+    }
+    let second = file.try_clone().map_err(|cause| error(cause.into()))?;
+    let judged = match Ring::from_file(path, second, &ReadOptions::new(), false) {
+        Ok(ring) => judge_ring(&ring, policy)?
+            .map(|status| seen((status.write_mark, status.unread), status.writer.is_gone())),
+        Err(cause) => {
+            let is_private = metadata.mode() & 0o007 == 0;
+            let was_emptied = metadata.len() == 0 && (policy.named || is_private);
+            if !(policy.force && (was_emptied || matches!(cause, Cause::Cut { .. }))) {
+                return Err(error(cause));
+            }
+            // NIXL's file is empty for a moment as it starts, so the length must stand still.
+            match Lock::Writer.is_held(&file) {
+                Ok(false) => Ok(seen((metadata.len(), 0), false)),
+                _ => Err(Kept::Alive),
+            }
+        }
+    };
+    Ok(judged.and_then(if_old_enough).map(|seen| (file, seen)))
+}
+
+fn judge_ring(ring: &Ring, policy: Policy) -> Result<Result<Status, Kept>, Error> {
+    let status = ring.status()?;
+    let ending = ring.ending()?;
     Ok(match status.writer {
         WriterState::Alive => Err(Kept::Alive),
-        WriterState::Crashed if !policy.force => Err(Kept::Crashed),
-        WriterState::Unknown if !policy.force => Err(Kept::Unproven),
-        _ if status.unread > 0 && !policy.force => Err(Kept::Unread(status.unread)),
-        _ if age < policy.older_than => Err(Kept::Recent),
-        writer => Ok((ring.file, seen((status.write_mark, status.unread), writer.is_gone()))),
+        _ if policy.force => Ok(status),
+        WriterState::Crashed => Err(Kept::Crashed),
+        WriterState::Unknown => Err(Kept::Unproven),
+        _ if ending.is_failure() => Err(Kept::Failed),
+        _ if ending.left_open > 0 => Err(Kept::LeftOpen(ending.left_open)),
+        _ if status.unread > 0 => Err(Kept::Unread(status.unread)),
+        _ => Ok(status),
     })
 }

@@ -4,8 +4,9 @@ use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use ringtap_core::directory::{is_unfinished, private_default};
+use ringtap_core::directory::{is_eviction_record, is_unfinished, private_default};
 
+pub use crate::evictions::{evictions, parent};
 use crate::ring::describe;
 use crate::{Cause, Error};
 
@@ -50,11 +51,12 @@ impl Entry {
     }
 }
 
-/// A directory's entries by name, but for rings that are still being made. It does not descend.
+/// A directory's entries by name, without its eviction record and rings that are still being made.
+/// It does not descend.
 pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::new();
     for path in paths(directory)? {
-        if path.file_name().is_some_and(is_unfinished) {
+        if path.file_name().is_some_and(|name| is_unfinished(name) || is_eviction_record(name)) {
             continue;
         }
         match Entry::at(path) {
@@ -66,14 +68,25 @@ pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
     Ok(entries)
 }
 
-/// Every path in a directory, by name.
+/// Every path in a directory, by name. More than [`MAX_FILES`] are refused.
 pub fn paths(directory: &Path) -> Result<Vec<PathBuf>, Error> {
+    paths_up_to(directory, MAX_FILES)
+}
+
+/// As [`paths`], with no limit, so that a directory that is past it can be cleaned.
+pub fn all_paths(directory: &Path) -> Result<Vec<PathBuf>, Error> {
+    paths_up_to(directory, usize::MAX)
+}
+
+fn paths_up_to(directory: &Path, limit: usize) -> Result<Vec<PathBuf>, Error> {
     let mut paths: Vec<PathBuf> = directory
         .read_dir()
-        .and_then(|entries| entries.take(MAX_FILES + 1).map(|entry| Ok(entry?.path())).collect())
+        .and_then(|entries| {
+            entries.take(limit.saturating_add(1)).map(|entry| Ok(entry?.path())).collect()
+        })
         .map_err(|error| Error::new(directory, error))?;
-    if paths.len() > MAX_FILES {
-        return Err(Error::new(directory, Cause::TooManyFiles { limit: MAX_FILES }));
+    if paths.len() > limit {
+        return Err(Error::new(directory, Cause::TooManyFiles { limit }));
     }
     paths.sort_unstable_by(|one, other| one.as_os_str().cmp(other.as_os_str()));
     Ok(paths)

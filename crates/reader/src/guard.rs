@@ -2,12 +2,16 @@
 //!
 //! Touching a lost page raises SIGBUS. If this thread is guarding that mapping, the handler puts
 //! zeroes in its place and the work runs on to its end, where its result is thrown away.
+//!
+//! The program may replace our handler later, as Python's `faulthandler` does. Ours then takes its
+//! place only while a read is under way, so that at all other times the program's choice stands.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::marker::PhantomData;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
-use std::sync::{Arc, OnceLock};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering, compiler_fence};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use libc::{c_int, c_void, siginfo_t};
 use ringtap_core::mapping::Mapping;
@@ -16,9 +20,78 @@ use crate::Cause;
 
 thread_local! {
     static GUARDING: Cell<*const Guarded> = const { Cell::new(ptr::null()) };
+    /// How many [`SigbusHandler`]s this thread holds.
+    static DEPTH: Cell<usize> = const { Cell::new(0) };
 }
 
+/// The handler from before the first read, which gets every signal that is not ours.
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
+/// The program's later handler, while ours stands in for it.
+static DISPLACED: AtomicPtr<libc::sigaction> = AtomicPtr::new(ptr::null_mut());
+static HOLDERS: Mutex<Holders> = Mutex::new(Holders { threads: 0, seen: Vec::new() });
+
+struct Holders {
+    threads: usize,
+    /// Each handler that was ever displaced. They are leaked, since a signal may be using one.
+    seen: Vec<&'static libc::sigaction>,
+}
+
+/// Keeps our handler installed. Taking one costs a system call unless the thread has another, so a
+/// program that leaves SIGBUS alone can hold one throughout.
+#[doc(hidden)]
+#[derive(Debug)]
+pub struct SigbusHandler(PhantomData<*const ()>);
+
+impl SigbusHandler {
+    /// Makes sure that our handler is the current one.
+    pub fn hold() -> Self {
+        if DEPTH.replace(DEPTH.get() + 1) == 0 {
+            let mut holders = HOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+            holders.threads += 1;
+            PREVIOUS.get_or_init(|| swap_action(Some(&our_action())));
+            let current = swap_action(None);
+            if !is_ours(&current) {
+                // Release: pairs with the acquire in `take_displaced`, and shows the action.
+                DISPLACED.store(ptr::from_ref(holders.keep(current)).cast_mut(), Ordering::Release);
+                swap_action(Some(&our_action()));
+            }
+        }
+        Self(PhantomData)
+    }
+}
+
+impl Drop for SigbusHandler {
+    fn drop(&mut self) {
+        if DEPTH.replace(DEPTH.get() - 1) > 1 {
+            return;
+        }
+        let mut holders = HOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+        holders.threads -= 1;
+        if holders.threads == 0
+            && let Some(theirs) = take_displaced()
+            && is_ours(&swap_action(None))
+        {
+            swap_action(Some(theirs));
+        }
+    }
+}
+
+impl Holders {
+    fn keep(&mut self, action: libc::sigaction) -> &'static libc::sigaction {
+        let key = |action: &libc::sigaction| (action.sa_sigaction, action.sa_flags);
+        self.seen.iter().copied().find(|seen| key(seen) == key(&action)).unwrap_or_else(|| {
+            let kept = Box::leak(Box::new(action));
+            self.seen.push(kept);
+            kept
+        })
+    }
+}
+
+fn take_displaced() -> Option<&'static libc::sigaction> {
+    // SAFETY: the pointer is null or comes from `Holders::keep`, which leaks what it returns.
+    // Acquire: pairs with the release in `SigbusHandler::hold`.
+    unsafe { DISPLACED.swap(ptr::null_mut(), Ordering::Acquire).as_ref() }
+}
 
 /// A mapping that is touched only within [`Guarded::run`].
 #[derive(Debug)]
@@ -30,7 +103,6 @@ pub(crate) struct Guarded {
 
 impl Guarded {
     pub(crate) fn new(mapping: Arc<Mapping>) -> Self {
-        PREVIOUS.get_or_init(install);
         Self { mapping, cut: AtomicBool::new(false) }
     }
 
@@ -43,6 +115,7 @@ impl Guarded {
                 GUARDING.set(self.0);
             }
         }
+        let _handler = SigbusHandler::hold();
         let restore = Restore(GUARDING.replace(self));
         // With its twin in `Restore`, this keeps the work between the two stores the handler reads.
         compiler_fence(Ordering::SeqCst);
@@ -52,15 +125,26 @@ impl Guarded {
     }
 }
 
-fn install() -> libc::sigaction {
-    // SAFETY: zeroes are a valid `sigaction`, both pointers outlive the call, and `on_sigbus` has
-    // the signature that `SA_SIGINFO` calls for.
+fn our_action() -> libc::sigaction {
+    // SAFETY: zeroes are a valid `sigaction`.
+    let mut action: libc::sigaction = unsafe { std::mem::zeroed() };
+    action.sa_sigaction = on_sigbus as *const () as usize;
+    action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
+    action
+}
+
+fn is_ours(action: &libc::sigaction) -> bool {
+    action.sa_sigaction == our_action().sa_sigaction && action.sa_flags & libc::SA_SIGINFO != 0
+}
+
+/// Installs `new`, if it is given, and returns the action from before.
+fn swap_action(new: Option<&libc::sigaction>) -> libc::sigaction {
+    // SAFETY: zeroes are a valid `sigaction`, and both pointers outlive the call. `new` is either
+    // ours, whose handler has the signature that `SA_SIGINFO` calls for, or was installed before.
     unsafe {
-        let (mut action, mut previous): (libc::sigaction, libc::sigaction) = std::mem::zeroed();
-        action.sa_sigaction = on_sigbus as *const () as usize;
-        action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK;
-        libc::sigaction(libc::SIGBUS, &action, &mut previous);
-        previous
+        let mut before = std::mem::zeroed();
+        libc::sigaction(libc::SIGBUS, new.map_or(ptr::null(), ptr::from_ref), &mut before);
+        before
     }
 }
 
@@ -78,6 +162,15 @@ extern "C" fn on_sigbus(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
         if guarded.mapping.detach() {
             return;
         }
+    }
+    if let Some(theirs) = take_displaced() {
+        // A fault happens again once we return, and then goes to the program's own handler.
+        swap_action(Some(theirs));
+        if !is_fault {
+            // SAFETY: `raise` may be called in a handler.
+            unsafe { libc::raise(signal) };
+        }
+        return;
     }
     let previous =
         PREVIOUS.get().map_or((libc::SIG_DFL, 0), |action| (action.sa_sigaction, action.sa_flags));

@@ -18,13 +18,15 @@
 //! ```
 //!
 //! Every byte of a file is untrusted. To outlive a file that is cut short under its mapping, the
-//! first read installs a SIGBUS handler, which passes on any fault that is not ours.
+//! first read installs a SIGBUS handler, which passes on any fault that is not ours. If the program
+//! replaces that handler, ours stands in for the program's during each read.
 
 mod batch;
 pub mod clean;
 mod detect;
 pub mod directory;
 mod error;
+mod evictions;
 mod follow;
 mod guard;
 mod notice;
@@ -41,10 +43,13 @@ mod unpack;
 pub use batch::{Batch, Gap};
 pub use error::{Cause, Error};
 pub use follow::{Delivery, Followed, Follower, Update};
+pub use guard::SigbusHandler;
 pub use notice::{Notice, Remark};
 pub use options::ReadOptions;
 pub use reader::{Access, Reader};
 pub use ring::Ring;
+pub use ringtap_core::ending::{Ending, SnapshotInfo};
+pub use ringtap_core::evictions::Evictions;
 pub use ringtap_core::identity::Identity;
 pub use ringtap_core::kernels::{KernelEntry, KernelMetrics, KernelTable, LifetimeTotals};
 pub use ringtap_core::remains::WriterState;

@@ -1,10 +1,11 @@
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use ringtap_core::evictions::Evictions;
 use ringtap_core::remains::WriterState;
 use ringtap_core::text::printable_path;
 
-use crate::Error;
+use crate::{Error, Gap};
 
 /// Something about a path that a person should know, and that stops nothing.
 #[derive(Debug)]
@@ -14,6 +15,19 @@ pub enum Notice {
     Skipped(Error),
     /// Anything else.
     Remark(PathBuf, Remark),
+}
+
+impl Notice {
+    /// The gap that it leaves in a stream of rows, with the path that it is about. Only an
+    /// eviction has one: any other gap comes with a ring's batch.
+    pub fn gap(&self) -> Option<(&Path, Gap)> {
+        match self {
+            Self::Remark(path, Remark::Evicted(evicted)) if evicted.missed_rows() > 0 => {
+                Some((path, Gap::Lost(evicted.missed_rows())))
+            }
+            _ => None,
+        }
+    }
 }
 
 impl fmt::Display for Notice {
@@ -86,4 +100,8 @@ pub enum Remark {
     EarlierRunLeftOut,
     #[error("salvaging: {damage}; {missing} of the events asked for are missing")]
     Salvaged { damage: String, missing: u64 },
+    #[error("later runs have just evicted {0}, which are lost")]
+    Evicted(Evictions),
+    #[error("earlier, writers evicted {0}, which are lost")]
+    EvictedEarlier(Evictions),
 }

@@ -1,6 +1,7 @@
 //! One live ring, streamed.
 
 use std::io::ErrorKind;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use ringtap_core::lock::Lock;
@@ -96,6 +97,19 @@ impl Reader {
     /// The ring, for its status and its writer.
     pub fn ring(&self) -> &Ring {
         &self.ring
+    }
+
+    /// Whether a writer is removing the file, or has just done so, and counts its rows as evicted.
+    pub(crate) fn came_too_late(&self) -> bool {
+        let file = &self.ring.file;
+        // Whoever removes a ring holds both locks from before its count until after the removal.
+        (self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false))
+            || file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+    }
+
+    /// Has its ring go by another path than the one that it was opened by.
+    pub(crate) fn rename(&mut self, path: &Path) {
+        self.ring.path = path.into();
     }
 
     /// Whether it is the ring's consumer.

@@ -5,8 +5,11 @@ use std::io::{self, Read};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use ringtap_core::Layout;
+use ringtap_core::ending::{Ending, SnapshotInfo};
+use ringtap_core::extension::Extension;
 use ringtap_core::header::HEADER_LEN;
 use ringtap_core::identity::Identity;
 use ringtap_core::mapping::Mapping;
@@ -22,7 +25,7 @@ use crate::{Cause, Error, ReadOptions, plain, stamped};
 /// A ring or a copy of one, recognised and checked. Nothing here changes the file.
 #[derive(Debug)]
 pub struct Ring {
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     pub(crate) file: File,
     pub(crate) shape: Shape,
     pub(crate) options: ReadOptions,
@@ -127,20 +130,57 @@ impl Ring {
         }
     }
 
+    /// How its process ended, as far as the file says. NIXL's rings say nothing.
+    pub fn ending(&self) -> Result<Ending, Error> {
+        let Some(extension) = &self.shape.extension else { return Ok(Ending::default()) };
+        Ending::read(&self.file, extension, self.writer_state()?)
+            .map_err(|error| self.error(Cause::from_read(error)))
+    }
+
+    /// When it was copied and what its writer was doing then, if [`snapshot`](Self::snapshot)
+    /// made it from a ring of ours.
+    pub fn snapshot_info(&self) -> Result<Option<SnapshotInfo>, Error> {
+        let Some(extension) = &self.shape.extension else { return Ok(None) };
+        SnapshotInfo::read(&self.file, extension)
+            .map_err(|error| self.error(Cause::from_read(error)))
+    }
+
     /// Writes a consistent copy into the empty file `out`, however busy the writer is.
     ///
     /// Slots that the writer overwrites before they can be copied count as lost in the copy.
     pub fn snapshot(&self, out: &File) -> Result<(), Error> {
         let result = match (&self.shared, &self.shape.extension) {
             (Some(shared), Some(extension)) => {
-                let alive = self.writer_state()? == WriterState::Alive;
-                self.memory
-                    .run(|mapping| stamped::snapshot(shared, extension, mapping, alive, out))
-                    .and_then(|written| Ok(written?))
+                let writer = self.writer_state()?;
+                // A copy of a copy keeps what the first one saw.
+                let info = self.snapshot_info()?.unwrap_or_else(|| SnapshotInfo::now(writer));
+                let start = Extension::offset(extension.capacity());
+                self.read_words(writer, start, extension.file_len() - start, |words| {
+                    let alive = writer == WriterState::Alive;
+                    stamped::snapshot(shared, extension, words, alive, info, out)
+                })
+                .and_then(|written| Ok(written?))
             }
             _ => plain::snapshot(self, out),
         };
         result.map_err(|cause| self.error(cause))
+    }
+
+    /// Passes `len` bytes at `offset` to `read`, which may also touch the ring's claimed slots.
+    ///
+    /// A dead ring may have holes, which loads through the mapping would fill, so it is copied.
+    pub(crate) fn read_words<T>(
+        &self,
+        writer: WriterState,
+        offset: u64,
+        len: u64,
+        read: impl FnOnce(&[AtomicU64]) -> T,
+    ) -> Result<T, Cause> {
+        if writer == WriterState::Alive {
+            return self.memory.run(|all| read(all.words_at(offset, len).unwrap_or_default()));
+        }
+        let copy = Mapping::copy_of(&self.file, offset, len).map_err(Cause::from_read)?;
+        self.memory.run(|_| read(copy.words()))
     }
 
     pub(crate) fn error(&self, cause: impl Into<Cause>) -> Error {

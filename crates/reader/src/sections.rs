@@ -61,34 +61,46 @@ impl SpanFeed {
 impl Ring {
     /// Its kernel totals, if it has them. They are exact whatever became of the rows.
     pub fn kernels(&self) -> Result<Option<KernelTable>, Error> {
-        let now_ns = (self.writer_state()? == WriterState::Alive).then(boot_ns);
-        self.read_section(Section::KERNELS, |words| KernelTable::read(words, now_ns))
+        let writer = self.writer_state()?;
+        let now_ns = (writer == WriterState::Alive).then(boot_ns);
+        self.read_section(Section::KERNELS, writer, |words| KernelTable::read(words, now_ns))
     }
 
     /// Its newest finished spans and its open ones, if it has a span section.
     pub fn spans(&self) -> Result<Option<StoredSpans>, Error> {
-        let now_ns = (self.writer_state()? == WriterState::Alive).then(boot_ns);
-        self.with_spans(|spans, identity| spans.read(identity, now_ns))
+        let writer = self.writer_state()?;
+        let now_ns = (writer == WriterState::Alive).then(boot_ns);
+        self.read_spans(writer, |spans, identity| spans.read(identity, now_ns))
     }
 
+    /// Uses the mapping whatever became of the writer, so `read` may store the log's cursor. It
+    /// must keep to the header and the claimed part of the log, which are never holes.
     fn with_spans<T>(&self, read: impl FnOnce(Spans, &Identity) -> T) -> Result<Option<T>, Error> {
+        self.read_spans(WriterState::Alive, read)
+    }
+
+    fn read_spans<T>(
+        &self,
+        writer: WriterState,
+        read: impl FnOnce(Spans, &Identity) -> T,
+    ) -> Result<Option<T>, Error> {
         let read = |words: &[AtomicU64]| {
             let spans = Shape::of(words)?.view(words).zip(self.identity());
             Ok(spans.map(|(spans, identity)| read(spans, identity)))
         };
-        self.read_section(Section::SPANS, read).map(Option::flatten)
+        self.read_section(Section::SPANS, writer, read).map(Option::flatten)
     }
 
     fn read_section<T>(
         &self,
         kind: u32,
+        writer: WriterState,
         read: impl FnOnce(&[AtomicU64]) -> Result<T, BadExtension>,
     ) -> Result<Option<T>, Error> {
         let section = self.shape.extension.as_ref().and_then(|extension| extension.section(kind));
         let Some(section) = section else { return Ok(None) };
-        self.memory
-            .run(|mapping| mapping.words_at(section.offset, section.len).map(read))
-            .and_then(|result| result.transpose().map_err(Cause::Unsupported))
+        self.read_words(writer, section.offset, section.len, read)
+            .and_then(|result| result.map(Some).map_err(Cause::Unsupported))
             .map_err(|cause| self.error(cause))
     }
 }

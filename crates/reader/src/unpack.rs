@@ -6,6 +6,7 @@ use std::os::unix::fs::FileExt;
 
 use flate2::bufread::GzDecoder;
 use ringtap_core::header::HEADER_LEN;
+use ringtap_core::sparse::is_zeroes;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
@@ -147,7 +148,7 @@ impl Spool<'_> {
             return Err(Cause::TooLarge { limit: MAX_UNPACKED });
         }
         // Zeroes stay a hole, so padding and unused slots take no space.
-        if bytes.iter().fold(0, |any, byte| any | byte) != 0 {
+        if !is_zeroes(bytes) {
             self.file.write_all_at(bytes, self.len)?;
         }
         self.len += bytes.len() as u64;

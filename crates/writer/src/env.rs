@@ -15,6 +15,7 @@ const TEXT_VARIABLES: &[(&str, Apply)] = &[
         Ok(options.mode(text.parse().map_err(|error| format!("{error}"))?))
     }),
     ("RINGTAP_BUDGET", |options, text| Ok(options.budget(size(text)?))),
+    ("RINGTAP_EVICT", |options, text| Ok(options.evict(switch(text)?))),
     ("RINGTAP_PERMISSIONS", |options, text| Ok(options.permissions(octal(text)?))),
     ("RINGTAP_LABELS", labels),
     ("RINGTAP_MAX_KERNELS", |options, text| Ok(options.max_kernels(number(text)?))),
@@ -62,6 +63,7 @@ impl Options {
     /// | `RINGTAP_CAPACITY` | [`capacity`](Self::capacity) | `65536` |
     /// | `RINGTAP_MODE` | [`mode`](Self::mode) | `overwrite` |
     /// | `RINGTAP_BUDGET` | [`budget`](Self::budget) | `512M` |
+    /// | `RINGTAP_EVICT` | [`evict`](Self::evict) | `off` |
     /// | `RINGTAP_PERMISSIONS` | [`permissions`](Self::permissions) | `660` |
     /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
     /// | `RINGTAP_MAX_KERNELS` | [`max_kernels`](Self::max_kernels) | `1024` |
@@ -207,6 +209,7 @@ mod tests {
             ("RINGTAP_MODE", "block"),
             ("RINGTAP_BUDGET", "1.5G"),
             ("RINGTAP_BUDGET", "99999999999T"),
+            ("RINGTAP_EVICT", "never"),
             ("RINGTAP_LABELS", "rank"),
             ("RINGTAP_MAX_KERNELS", "20000"),
             ("RINGTAP_SAMPLE_RATIO", "NaN"),

@@ -17,7 +17,11 @@ pub enum Error {
     InUse { path: PathBuf },
 
     /// Something else has this name.
-    #[error("{}: exists and is not a ringtap ring, so it is left as it is", printable_path(path))]
+    #[error(
+        "{shown}: exists and is not a ringtap ring, so it is left as it is; if it was a ring that has \
+         been emptied or cut short, `ringtap clean --force {shown}` removes it",
+        shown = printable_path(path)
+    )]
     NotOurs { path: PathBuf },
 
     /// The way to the ring is under another user's control.
@@ -27,8 +31,8 @@ pub enum Error {
     /// The directory's rings would take too much of its file system.
     #[error(
         "{}: a ring of {needed} bytes would pass the directory's budget of {budget}, of which \
-         {used} are taken; read or remove old rings (`ringtap clean`), lower RINGTAP_CAPACITY or \
-         raise RINGTAP_BUDGET",
+         {used} are taken by rings that are live or may not be evicted; lower RINGTAP_CAPACITY, \
+         raise RINGTAP_BUDGET, or remove dead rings with `ringtap clean --force`",
         printable_path(path)
     )]
     OverBudget { path: PathBuf, needed: u64, used: u64, budget: u64 },

@@ -15,6 +15,9 @@
 //!
 //! After `fork`, the child's inherited writers discard what they are given, whatever [`Outcome`]
 //! they report. The child can create rings of its own.
+//!
+//! A ring records how its process ended: the exit code, the time, and any panic that ended it.
+//! For that, the first ring wraps the panic hook, so set a hook of your own before creating one.
 
 /// Marks a point between two stores, where a test may stop the thread and kill the process.
 macro_rules! step {
@@ -33,7 +36,9 @@ mod file;
 mod kernels;
 mod mpsc;
 mod options;
+mod process;
 mod protocol;
+mod random;
 mod shorten;
 mod spsc;
 #[cfg(feature = "step-hooks")]
@@ -43,10 +48,10 @@ mod tracer;
 mod warning;
 
 pub use error::Error;
-pub use file::mark_clean_exit;
 pub use kernels::{KernelProvider, Kernels};
 pub use mpsc::MpscWriter;
 pub use options::Options;
+pub use process::{mark_clean_exit, mark_exit, record_exception, uninterrupted};
 pub use ringtap_core::{Category, Event, Mode, Name, NameError, TELEMETRY_VERSION, name};
 pub use spsc::SpscWriter;
 pub use tracer::Tracer;

@@ -48,8 +48,10 @@ impl MpscWriter {
         if !options.enabled {
             return Ok(Self::disabled());
         }
-        let file = RingFile::create(options, true, sections)?;
-        Ok(Self::new(file.ring().clone(), Some(file)))
+        crate::uninterrupted(|| {
+            let file = RingFile::create(options, true, sections)?;
+            Ok(Self::new(file.ring().clone(), Some(file)))
+        })
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.
@@ -144,6 +146,12 @@ impl MpscWriter {
     /// Where its ring was made.
     pub fn path(&self) -> Option<&Path> {
         self.file().map(RingFile::path)
+    }
+
+    pub(crate) fn count_abandoned(&self) {
+        if let Some(file) = self.file() {
+            file.count_abandoned();
+        }
     }
 
     pub(crate) fn file(&self) -> Option<&RingFile> {

@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
-use ringtap_core::directory::is_unfinished;
+use ringtap_core::directory::{is_eviction_record, is_unfinished};
 use ringtap_core::header::MAX_CAPACITY;
 
 use crate::{Error, Mode, TraceOptions};
@@ -31,6 +31,7 @@ pub struct Options {
     pub(crate) mode: Mode,
     pub(crate) permissions: u32,
     pub(crate) budget: Option<u64>,
+    pub(crate) evict: bool,
     pub(crate) labels: Vec<(String, String)>,
     pub(crate) max_kernels: u32,
     pub(crate) kernel_rows: bool,
@@ -47,6 +48,7 @@ impl Default for Options {
             mode: Mode::Drop,
             permissions: 0o600,
             budget: None,
+            evict: true,
             labels: Vec::new(),
             max_kernels: 128,
             kernel_rows: true,
@@ -116,6 +118,12 @@ impl Options {
         Self { budget: Some(bytes), ..self }
     }
 
+    /// Whether dead rings with unread data or a failure may be evicted to make room for this one,
+    /// as they are by default. With `false`, creating the ring fails instead.
+    pub fn evict(self, evict: bool) -> Self {
+        Self { evict, ..self }
+    }
+
     /// Describes the writer to its readers, replacing any label with this key. There may be 16
     /// labels, of 2,048 bytes in all.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
@@ -175,6 +183,8 @@ impl Options {
                 format!("has {} bytes, and the limit is {MAX_NAME_LEN}", bytes.len())
             } else if is_unfinished(name) {
                 "starts as the names of unfinished rings do".into()
+            } else if is_eviction_record(name) {
+                "is the name of the eviction record".into()
             } else {
                 return Ok(());
             };

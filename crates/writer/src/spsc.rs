@@ -5,7 +5,7 @@ use ringtap_core::shared::SharedRing;
 use ringtap_core::stamp::Stamp;
 
 use crate::file::RingFile;
-use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol};
+use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol, uninterrupted};
 
 /// The only writer of its ring, and the fastest: it needs no atomic read-modify-write.
 ///
@@ -33,10 +33,12 @@ impl SpscWriter {
         if !options.enabled {
             return Ok(Self::disabled());
         }
-        let file = RingFile::create(options, false, &[])?;
-        let mut writer = Self::over(file.ring().clone());
-        writer.file = Some(Box::new(file));
-        Ok(writer)
+        uninterrupted(|| {
+            let file = RingFile::create(options, false, &[])?;
+            let mut writer = Self::over(file.ring().clone());
+            writer.file = Some(Box::new(file));
+            Ok(writer)
+        })
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.

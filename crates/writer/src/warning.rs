@@ -1,6 +1,10 @@
 use std::fmt::Display;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use crate::process::original_stderr;
+
 /// A warning that a process gives once: to its logger, or to standard error if it has none.
 pub(crate) struct WarnOnce(AtomicBool);
 
@@ -15,11 +19,20 @@ impl WarnOnce {
             return;
         }
         if log::max_level() == log::LevelFilter::Off {
-            // Not `eprintln!`: it panics on a closed pipe, and takes a lock that a fork may strand.
-            let line = format!("ringtap: {message}\n");
-            let _ = rustix::io::write(std::io::stderr(), line.as_bytes());
+            write_to_stderr(&format!("ringtap: {message}\n"));
         } else {
             log::warn!(target: "ringtap", "{message}");
         }
+    }
+}
+
+/// Not `eprintln!`: it panics on a closed pipe, and takes a lock that a fork may strand.
+fn write_to_stderr(line: &str) {
+    let Some(stderr) = original_stderr() else { return };
+    // A full pipe would block the host, and one with no reader would kill it with SIGPIPE.
+    let mut polled = [PollFd::new(&stderr, PollFlags::OUT)];
+    let _ = poll(&mut polled, Some(&Timespec::default()));
+    if polled[0].revents() == PollFlags::OUT {
+        let _ = rustix::io::write(stderr, line.as_bytes());
     }
 }

@@ -54,6 +54,8 @@ fn own_command() -> std::io::Result<Command> {
 
 /// Runs the command line `args`, which starts with the program's name, and gives the exit status.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+    // No command changes the handler, so each read need not check it.
+    let _handler = ringtap_reader::SigbusHandler::hold();
     match Cli::try_parse_from(args) {
         Ok(cli) => exit::status(cli.command.run()),
         Err(usage) => {

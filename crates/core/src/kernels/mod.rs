@@ -14,14 +14,17 @@
 mod metrics;
 mod table;
 
+use std::fs::File;
+use std::io;
 use std::ops::Index;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 pub use metrics::{Figure, KernelMetrics};
 pub use table::{COARSE_BUCKETS, KernelEntry, KernelTable, LifetimeTotals};
 
+use crate::extension::{Section, read_at};
 use crate::histogram::{BUCKETS, SUB_BUCKET_BITS};
-use crate::mapping::WORD;
+use crate::mapping::{WORD, store_bytes};
 
 /// The most bytes in a kernel's id.
 pub const MAX_ID_LEN: usize = 1024;
@@ -182,10 +185,16 @@ impl Index<Word> for Entry<'_> {
     }
 }
 
-fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
-    for (word, chunk) in words.iter().zip(bytes.chunks(WORD as usize)) {
-        let mut padded = [0; WORD as usize];
-        padded[..chunk.len()].copy_from_slice(chunk);
-        word.store(u64::from_le_bytes(padded), Ordering::Relaxed);
-    }
+/// Adds up the executions in flight, without a mapping.
+pub(crate) fn count_in_flight(file: &File, section: Section) -> io::Result<u64> {
+    let Some(entries_len) = section.len.checked_sub(HEADER_WORDS as u64 * WORD) else {
+        return Ok(0);
+    };
+    let header: [u64; HEADER_WORDS] = read_at(file, section.offset)?;
+    let stride = header[TableWord::Stride as usize].max(ENTRY_WORDS as u64 * WORD);
+    let used = header[TableWord::Used as usize].min(entries_len / stride);
+    let first = section.offset + (HEADER_WORDS as u64 + Word::InFlight as u64) * WORD;
+    (0..used).try_fold(0, |sum: u64, index| {
+        Ok(sum.saturating_add(read_at(file, first + index * stride)?))
+    })
 }

@@ -73,6 +73,16 @@ pub struct SpanContext {
 }
 
 impl SpanContext {
+    /// The context of no trace, whose ids are all zeroes. A disabled tracer returns it for a span
+    /// with no parent. A service that is handed it starts a trace of its own.
+    pub const INVALID: Self = Self { trace_id: TraceId(0), span_id: SpanId(0), sampled: false };
+
+    /// Whether it belongs to a trace: neither of its ids is all zeroes.
+    #[inline]
+    pub fn is_valid(&self) -> bool {
+        self.trace_id.0 != 0 && self.span_id.0 != 0
+    }
+
     /// Reads a W3C `traceparent` header. An invalid one gives nothing, and so starts a new trace.
     pub fn from_traceparent(header: &str) -> Option<Self> {
         let (known, rest) = header.trim_matches([' ', '\t']).split_at_checked(55)?;

@@ -7,6 +7,7 @@
 //! log, a ring of       1 word       the entry's position above its record's length
 //!                      1 word       a check
 //!                      n words      a record
+//! for each open slot   1 word       an Offered, if the slot can't show its span whole
 //! ```
 //!
 //! Nothing here waits or locks. A record that is half written, or that a later lap has touched,
@@ -16,6 +17,7 @@ mod id;
 mod model;
 pub mod record;
 mod stored;
+mod summary;
 
 use std::ops::Index;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -27,6 +29,7 @@ pub use model::{
     Trace, TraceStore, Value, keys,
 };
 pub use stored::{LogCursor, StoredSpans};
+pub(crate) use summary::{claimed_log, count_open, count_unforwarded};
 
 use crate::clock::Epoch;
 use crate::extension::BadExtension;
@@ -36,6 +39,9 @@ use crate::mapping::WORD;
 pub const MAX_SERVICE_LEN: usize = 255;
 /// The most words in a record.
 pub const MAX_RECORD_WORDS: usize = 4094;
+
+/// The most words of a record that an open slot shows.
+pub const SHOWN_WORDS: usize = SLOT_WORDS - 1;
 
 const HEADER_WORDS: usize = 96;
 const SERVICE: usize = 64;
@@ -80,7 +86,7 @@ pub fn plan(open_slots: u64, log_bytes: u64, epoch: Epoch, service: &str) -> (u6
     let mut start = bytemuck::bytes_of(&header).to_vec();
     start.resize(SERVICE * WORD as usize, 0);
     start.extend(service.bytes().take(MAX_SERVICE_LEN));
-    (HEADER_WORDS as u64 * WORD + open_slots * stride + log_bytes, start)
+    (HEADER_WORDS as u64 * WORD + open_slots * (stride + WORD) + log_bytes, start)
 }
 
 /// The sizes of a section's parts. They are a private copy, checked once.
@@ -114,7 +120,8 @@ impl Shape {
     pub fn view<'a>(&self, words: &'a [AtomicU64]) -> Option<Spans<'a>> {
         let (header, rest) = words.split_first_chunk()?;
         let (open, rest) = rest.split_at_checked(self.open_words)?;
-        Some(Spans { header, open, slot_words: self.slot_words, log: rest.get(..self.log_words)? })
+        let (log, offered) = rest.split_at_checked(self.log_words)?;
+        Some(Spans { header, open, slot_words: self.slot_words, log, offered })
     }
 }
 
@@ -125,6 +132,8 @@ pub struct Spans<'a> {
     open: &'a [AtomicU64],
     slot_words: usize,
     log: &'a [AtomicU64],
+    /// Empty in a file of the first release.
+    offered: &'a [AtomicU64],
 }
 
 impl Index<Word> for Spans<'_> {
@@ -195,6 +204,15 @@ impl<'a> Spans<'a> {
         body.iter().zip(record).for_each(|(word, value)| word.store(*value, Relaxed));
         // Release: pairs with the acquire in `read_open`, and shows the record.
         head.store(slot_head(record), Release);
+    }
+
+    /// Notes how much the span in a slot has been given, so that a reader can tell what is cut.
+    #[cold]
+    pub fn show_offered(&self, index: usize, span: SpanId, offered: record::Offered) {
+        if let Some(word) = self.offered.get(index) {
+            // It guards no other data.
+            word.store(offered.to_word(span), Relaxed);
+        }
     }
 
     /// Gives a slot back, once its span is in the log.

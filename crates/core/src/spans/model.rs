@@ -129,7 +129,7 @@ named_enum! {
         Timeout = 2 "timeout",
         Cancelled = 3 "cancelled",
         PartialFailure = 4 "partial_failure",
-        /// It was still open when its trace or its tracer was finished.
+        /// It was still open when its trace or its tracer was finished, or it was garbage-collected.
         Unfinished = 5 "unfinished",
         /// It had not ended when its file was read: it is running, or its process died.
         Open = 6 "open",

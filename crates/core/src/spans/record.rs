@@ -65,22 +65,64 @@ pub fn summary(kind: SpanKind, status: SpanStatus, cut_attributes: u16, cut_even
         | u64::from(cut_events) << 32
 }
 
+/// How many attributes and events an open span has been given, whether or not they were kept.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Offered {
+    /// Its own attributes and those of its events.
+    pub attributes: u16,
+    /// Its events.
+    pub events: u16,
+}
+
+impl Offered {
+    /// The low half of the span's id is in the word, so a slot's next span doesn't inherit it.
+    pub(super) fn to_word(self, span: SpanId) -> u64 {
+        span.0 << 32 | u64::from(self.events) << 16 | u64::from(self.attributes)
+    }
+
+    fn from_word(word: u64, span: SpanId) -> Option<Self> {
+        let offered = Self { attributes: word as u16, events: (word >> 16) as u16 };
+        (offered.to_word(span) == word).then_some(offered)
+    }
+}
+
+/// Ends a text of which an open slot holds only the start.
+const CUT_MARK: &str = "…";
+
+struct Field<'a> {
+    tag: Tag,
+    bytes: &'a [u8],
+    is_cut: bool,
+}
+
+impl Field<'_> {
+    fn text(&self) -> String {
+        match str::from_utf8(self.bytes) {
+            _ if !self.is_cut => text::decode(self.bytes).into_owned(),
+            Ok(text) => text.to_owned() + CUT_MARK,
+            // The cut went through a character.
+            Err(error) => text::decode(&self.bytes[..error.valid_up_to()]).into_owned() + CUT_MARK,
+        }
+    }
+}
+
 /// The fields with known tags. An open slot may hold only the start of the last.
-fn fields(mut words: &[u64]) -> impl Iterator<Item = (Tag, &[u8])> {
+fn fields(mut words: &[u64]) -> impl Iterator<Item = Field<'_>> {
     let next = move || {
         let (&head, rest) = words.split_first()?;
         let (bytes, len): (&[u8], _) = (bytemuck::cast_slice(rest), (head >> 32) as usize);
         words = rest.get(len.div_ceil(8)..).unwrap_or_default();
         let tag = Tag::ALL.into_iter().find(|&tag| tag as u32 == head as u32);
-        Some(tag.map(|tag| (tag, &bytes[..len.min(bytes.len())])))
+        let is_cut = len > bytes.len();
+        Some(tag.map(|tag| Field { tag, bytes: &bytes[..len.min(bytes.len())], is_cut }))
     };
     std::iter::from_fn(next).flatten()
 }
 
-fn value((tag, bytes): (Tag, &[u8])) -> Option<Value<'static>> {
-    let word = || bytes.try_into().ok().map(u64::from_le_bytes);
-    match tag {
-        Tag::Text => Some(text::decode(bytes).into_owned().into()),
+fn value(field: Field) -> Option<Value<'static>> {
+    let word = || field.bytes.try_into().ok().map(u64::from_le_bytes);
+    match field.tag {
+        Tag::Text => Some(field.text().into()),
         Tag::Integer => word().map(|word| Value::Integer(word as i64)),
         Tag::Float => word().map(|word| f64::from_bits(word).into()),
         Tag::Bool => word().map(|word| (word != 0).into()),
@@ -97,7 +139,35 @@ fn set(attributes: &mut Vec<(String, Value<'static>)>, key: String, value: Optio
     }
 }
 
-/// Gives nothing if `words` is too short for a span.
+/// Decodes what an open slot shows, and counts as cut what it has no room for.
+pub(super) fn decode_open(
+    words: &[u64],
+    offered: u64,
+    resource: &Arc<Resource>,
+) -> Option<SpanRecord> {
+    let mut span = decode(words, resource)?;
+    let Some(offered) = Offered::from_word(offered, span.span_id) else { return Some(span) };
+    let mut fields = fields(&words[FIXED_WORDS..]);
+    let mut shown_attributes = 0;
+    let mut has_name = false;
+    while let Some(field) = fields.next() {
+        match field.tag {
+            Tag::Name => has_name = true,
+            Tag::Key | Tag::EventKey if fields.next().and_then(value).is_some() => {
+                shown_attributes += 1;
+            }
+            _ => {}
+        }
+    }
+    if !has_name {
+        span.name = CUT_MARK.into();
+    }
+    span.dropped_attributes = u32::from(offered.attributes).saturating_sub(shown_attributes);
+    span.dropped_events = u32::from(offered.events).saturating_sub(span.events.len() as u32);
+    Some(span)
+}
+
+/// Returns `None` if `words` is too short for a span.
 pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
     let (&[high, low, span_id, parent_id, start, end, summary], rest) =
         words.split_first_chunk::<FIXED_WORDS>()?;
@@ -120,10 +190,10 @@ pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
         resource: resource.clone(),
     };
     let mut fields = fields(rest);
-    while let Some((tag, bytes)) = fields.next() {
-        let text = text::decode(bytes).into_owned();
+    while let Some(field) = fields.next() {
+        let text = field.text();
         let mut next_value = || fields.next().and_then(value);
-        match (tag, span.events.last_mut()) {
+        match (field.tag, span.events.last_mut()) {
             (Tag::Name, _) => span.name = text,
             (Tag::Device, _) => span.device_id = text,
             (Tag::Correlation, _) => span.correlation_id = text,

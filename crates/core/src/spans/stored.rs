@@ -77,7 +77,8 @@ impl Spans<'_> {
         let mut open: Vec<_> = (0..self.open.len() / self.slot_words)
             .filter_map(|index| {
                 let is_whole = (0..3).any(|_| self.read_open(index, &mut words));
-                record::decode(&words, &resource).filter(|_| is_whole)
+                let offered = self.offered.get(index).map_or(0, |word| word.load(Relaxed));
+                record::decode_open(&words, offered, &resource).filter(|_| is_whole)
             })
             .collect();
         let mut spans = Vec::new();

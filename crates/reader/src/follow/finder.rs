@@ -51,9 +51,18 @@ struct Known {
 
 #[derive(Debug, PartialEq, Eq)]
 enum State {
-    Following,
+    Following { ring_id: Option<u64> },
     Finished { ring_id: Option<u64>, version: Version },
     Skipped,
+}
+
+impl State {
+    fn ring_id(&self) -> Option<u64> {
+        match *self {
+            Self::Following { ring_id } | Self::Finished { ring_id, .. } => ring_id,
+            Self::Skipped => None,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -106,6 +115,8 @@ impl Finder {
         let mut listing_changed = false;
         for index in 0..self.targets.len() {
             listing_changed |= self.scan_target(index, now, &mut found)?;
+            let has_read = |id| self.known.values().any(|known| known.state.ring_id() == Some(id));
+            found.extend(self.targets[index].new_evictions(has_read).map(Found::Notice));
         }
         self.retry_skipped(now, &mut found)?;
         if listing_changed || now >= self.sweep_at {
@@ -168,7 +179,7 @@ impl Finder {
         let remark = |target: &Target, remark| Notice::Remark(target.path.clone(), remark);
         let (entries, if_fruitless) = match target.look(now) {
             Ok(Contents::Unchanged) => return Ok(false),
-            Ok(Contents::File(entry)) => (vec![entry], None),
+            Ok(Contents::Runs(entries)) => (entries, None),
             Ok(Contents::Missing) => (Vec::new(), Some(remark(target, Remark::Missing))),
             Ok(Contents::Directory(entries)) => {
                 target.has_worked = true;
@@ -193,7 +204,7 @@ impl Finder {
                         .and_modify(|skipped| skipped.path.clone_from(&entry.path));
                     false
                 }
-                Some(State::Following) => false,
+                Some(State::Following { .. }) => false,
                 None => true,
             };
             if is_new {
@@ -221,13 +232,20 @@ impl Finder {
             0 => Err(Error::new(&entry.path, Cause::TooManyRings { limit: max_rings() })),
             _ => Reader::open(&entry.path, &self.options, self.access),
         };
-        let reader = match opened {
+        let mut reader = match opened {
             Ok(reader) => reader,
             Err(error) => return self.skip(target, entry, error, now, found),
         };
         if !reader.ring().file.metadata().is_ok_and(|metadata| FileId::of(&metadata) == file) {
             // The name has just passed to another file, which the next listing will show.
             return Ok(());
+        }
+        if entry.metadata.nlink() > 0 && reader.came_too_late() {
+            self.targets[target].forget_listing();
+            return Ok(());
+        }
+        if !self.targets[target].is_directory {
+            reader.rename(&self.targets[target].path);
         }
         self.skipped.remove(&file);
         self.targets[target].has_worked = true;
@@ -238,7 +256,8 @@ impl Finder {
             }
             _ => {
                 self.room -= 1;
-                self.known.insert(file, Known { state: State::Following, absent_since: None });
+                let state = State::Following { ring_id: id };
+                self.known.insert(file, Known { state, absent_since: None });
                 found.push(Found::Ring(file, Box::new(reader)));
             }
         }
@@ -321,7 +340,8 @@ impl Finder {
         self.known.retain(|file, known| {
             known.absent_since =
                 (!present.contains(file)).then(|| known.absent_since.unwrap_or(now));
-            let is_leaving = known.absent_since.is_some() && known.state != State::Following;
+            let is_leaving =
+                known.absent_since.is_some() && !matches!(known.state, State::Following { .. });
             any_absent |= is_leaving;
             !is_leaving || known.absent_since.is_some_and(|since| now - since < 4 * GRACE)
         });

@@ -15,7 +15,7 @@ use ringtap_core::identity::FileId;
 use self::finder::{Finder, Found};
 use self::pace::Pace;
 use self::resting::Resting;
-use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring};
+use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, SigbusHandler};
 
 /// The most events that one ring gives before the others have their turn.
 const TURN: usize = 4096;
@@ -185,6 +185,7 @@ impl Follower {
     /// It fails only for a path that it was given and has never been able to read. Trouble with
     /// anything found in a directory, or with a ring that was once good, is a [`Notice`].
     pub fn poll(&mut self) -> Result<Update<'_>, Error> {
+        let _handler = SigbusHandler::hold();
         loop {
             match self.news.pop_front() {
                 Some(News::Notice(notice)) => return Ok(Update::Notice(notice)),

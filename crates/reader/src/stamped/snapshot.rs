@@ -4,13 +4,15 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ringtap_core::atomic::acquire;
 use ringtap_core::control::Control;
+use ringtap_core::ending::SnapshotInfo;
 use ringtap_core::extension::Extension;
 use ringtap_core::header::Header;
-use ringtap_core::mapping::Mapping;
+use ringtap_core::identity::unix_ns;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_core::{Layout, Mode};
 
@@ -19,8 +21,9 @@ use super::{Commits, Progress, copy_window};
 pub(crate) fn snapshot(
     ring: &SharedRing,
     extension: &Extension,
-    mapping: &Mapping,
+    extension_words: &[AtomicU64],
     writer_alive: bool,
+    info: SnapshotInfo,
     out: &File,
 ) -> io::Result<()> {
     let (mask, control) = (ring.mask(), ring.control());
@@ -61,7 +64,7 @@ pub(crate) fn snapshot(
     let (to_end, wrapped) = slots.split_at(slots.len().min((capacity - (start & mask)) as usize));
     out.write_all_at(bytemuck::cast_slice(to_end), Layout::V2.slot_offset(start & mask))?;
     out.write_all_at(bytemuck::cast_slice(wrapped), Layout::V2.slot_offset(0))?;
-    copy_extension(extension, mapping, out)?;
+    copy_extension(extension, extension_words, out)?;
     for (offset, value) in [
         (offset_of!(Control, claim), claim),
         (offset_of!(Control, published), published),
@@ -70,6 +73,8 @@ pub(crate) fn snapshot(
         (offset_of!(Control, consumed), first_unread),
         (offset_of!(Control, skipped), skipped),
         (offset_of!(Control, drops_reported), progress.drops_reported.min(dropped)),
+        (offset_of!(Control, snapshot_at), unix_ns(info.taken_at)),
+        (offset_of!(Control, snapshot_writer), SnapshotInfo::number_of(info.writer)),
     ] {
         out.write_all_at(&value.to_le_bytes(), extension.control_offset() + offset as u64)?;
     }
@@ -77,11 +82,9 @@ pub(crate) fn snapshot(
 }
 
 /// Word by word, so that no counter is torn.
-fn copy_extension(extension: &Extension, mapping: &Mapping, out: &File) -> io::Result<()> {
+fn copy_extension(extension: &Extension, words: &[AtomicU64], out: &File) -> io::Result<()> {
     let mut offset = Extension::offset(extension.capacity());
-    for words in
-        mapping.words_at(offset, extension.file_len() - offset).unwrap_or_default().chunks(8192)
-    {
+    for words in words.chunks(8192) {
         let copy: Vec<u64> = words.iter().map(|word| word.load(Relaxed)).collect();
         out.write_all_at(bytemuck::cast_slice(&copy), offset)?;
         offset += size_of_val(words) as u64;

@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::fchown;
 use std::path::{Component, Path, PathBuf};
 
 use ringtap_core::directory::private_default;
@@ -22,6 +23,22 @@ const HANDLE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
 pub(super) struct Directory {
     handle: OwnedFd,
     path: PathBuf,
+}
+
+/// A regular file in the directory.
+pub(super) struct Listed {
+    pub(super) name: OsString,
+    pub(super) len: u64,
+    /// As [`used_bytes`] returns it.
+    pub(super) used: u64,
+    /// Seconds and nanoseconds.
+    pub(super) modified: (i64, i64),
+}
+
+/// The bytes of a file system.
+pub(super) struct Space {
+    pub(super) total: u64,
+    pub(super) available: u64,
 }
 
 impl Directory {
@@ -63,18 +80,29 @@ impl Directory {
         Ok(file.into())
     }
 
+    /// Creates a file that belongs to the directory's owner, and that whoever can use the
+    /// directory can use too.
+    pub(super) fn create_shared_file(&self, name: &OsStr) -> io::Result<File> {
+        let directory = fs::fstat(&self.handle)?;
+        let file = self.create_file(name, directory.st_mode & 0o666 | 0o600)?;
+        // Only root can do the first, and only a member of the group the second.
+        let _ = fchown(&file, Some(directory.st_uid), None);
+        let _ = fchown(&file, None, Some(directory.st_gid));
+        Ok(file)
+    }
+
     /// Opens what is there without following a link or waiting on a FIFO.
     pub(super) fn open_file(&self, name: &OsStr, access: OFlags) -> io::Result<File> {
         let flags = access | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(fs::openat(&self.handle, name, flags, Mode::empty())?.into())
     }
 
-    /// A second, independent description of `file`.
+    /// Opens a second, independent description of `file`. It does not allocate.
     pub(super) fn reopen(&self, name: &OsStr, file: &File) -> io::Result<File> {
         let second = self.open_file(name, OFlags::RDWR)?;
-        match same_file(&fs::fstat(file)?, &fs::fstat(&second)?) {
+        match Inode::of_file(file)? == Inode::of_file(&second)? {
             true => Ok(second),
-            false => Err(io::Error::other("the file was replaced")),
+            false => Err(Errno::STALE.into()),
         }
     }
 
@@ -102,25 +130,32 @@ impl Directory {
         }
     }
 
-    /// The name and length of each regular file.
-    pub(super) fn files(&self) -> io::Result<Vec<(OsString, u64)>> {
-        let listing = self.open_file(OsStr::new("."), OFlags::RDONLY)?;
+    /// Opens the directory itself for reading.
+    pub(super) fn open_listing(&self) -> io::Result<File> {
+        self.open_file(OsStr::new("."), OFlags::RDONLY)
+    }
+
+    pub(super) fn files(&self) -> io::Result<Vec<Listed>> {
         let mut files = Vec::new();
-        for entry in fs::Dir::new(listing)? {
+        for entry in fs::Dir::new(self.open_listing()?)? {
             let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
             if let Ok(stat) = self.stat(&name)
                 && file_type(&stat) == FileType::RegularFile
             {
-                files.push((name, stat.st_size as u64));
+                let modified = (stat.st_mtime, stat.st_mtime_nsec as i64);
+                let len = stat.st_size as u64;
+                files.push(Listed { name, len, used: used_bytes(&stat), modified });
             }
         }
         Ok(files)
     }
 
-    /// The size of its file system, or nothing if that has no limit.
-    pub(super) fn file_system_len(&self) -> io::Result<Option<u64>> {
+    /// Returns `None` if its file system has no limit.
+    pub(super) fn space(&self) -> io::Result<Option<Space>> {
         let stats = fs::fstatvfs(&self.handle)?;
-        Ok(Some(stats.f_blocks.saturating_mul(stats.f_frsize)).filter(|&len| len > 0))
+        let total = stats.f_blocks.saturating_mul(stats.f_frsize);
+        let available = stats.f_bavail.saturating_mul(stats.f_frsize);
+        Ok((total > 0).then_some(Space { total, available }))
     }
 }
 
@@ -196,5 +231,24 @@ pub(super) fn file_type(stat: &Stat) -> FileType {
 }
 
 fn same_file(one: &Stat, other: &Stat) -> bool {
-    (one.st_dev, one.st_ino) == (other.st_dev, other.st_ino)
+    Inode::of(one) == Inode::of(other)
+}
+
+/// The bytes of the pages that a file really has.
+pub(super) fn used_bytes(stat: &Stat) -> u64 {
+    (stat.st_blocks as u64).saturating_mul(512)
+}
+
+/// A file's device and inode number. Finding them is async-signal-safe.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Inode(u64, u64);
+
+impl Inode {
+    pub(crate) fn of(stat: &Stat) -> Self {
+        Self(stat.st_dev, stat.st_ino)
+    }
+
+    pub(crate) fn of_file(file: impl AsFd) -> io::Result<Self> {
+        Ok(Self::of(&fs::fstat(file)?))
+    }
 }

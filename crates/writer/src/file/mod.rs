@@ -1,13 +1,15 @@
 //! A ring's file, from its making to its clean end.
 
 mod budget;
+mod dead;
 mod directory;
-mod process;
+mod lock;
+mod record;
 mod succession;
+mod turn;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +18,8 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::SystemTime;
 
 use ringtap_core::directory::{UNFINISHED_PREFIX, is_disk_backed};
-use ringtap_core::extension::Extension;
+use ringtap_core::ending::EXCEPTION_SECTION_LEN;
+use ringtap_core::extension::{Extension, Section};
 use ringtap_core::header::Header;
 use ringtap_core::identity::{FileId, Identity, unix_ns};
 use ringtap_core::mapping::{Mapping, Region};
@@ -27,10 +30,12 @@ use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
 
 use self::directory::Directory;
-pub(crate) use self::process::Generation;
-use self::process::WriterLock;
-pub use self::process::mark_clean_exit;
+pub(crate) use self::directory::Inode;
+pub(crate) use self::lock::WriterLock;
+use self::turn::Turn;
 use crate::error::During;
+use crate::process::{self, Generation, Location, Registration};
+use crate::random;
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
 
@@ -39,12 +44,12 @@ use crate::{Error, Options};
 pub(crate) struct RingFile {
     ring: SharedRing,
     mapping: Arc<Mapping>,
-    extension: Extension,
+    extension: Arc<Extension>,
     path: PathBuf,
     options: Options,
     threads: AtomicU32,
     generation: Generation,
-    _lock: WriterLock,
+    _registration: Registration,
 }
 
 /// A section that a ring is to have beside its control section.
@@ -56,7 +61,8 @@ pub(crate) struct NewSection {
 }
 
 impl RingFile {
-    /// Builds the ring under a temporary name, and names it only once it is complete.
+    /// Builds the ring under a temporary name, and names it only once it is complete. Call it
+    /// within [`process::uninterrupted`].
     pub(crate) fn create(
         options: &Options,
         mpsc: bool,
@@ -64,30 +70,40 @@ impl RingFile {
     ) -> Result<Self, Error> {
         options.validate()?;
         let directory = Directory::open_or_create(options)?;
-        let ring_id = random();
+        let ring_id = random::seed();
         let name = options.name.clone().unwrap_or_else(|| default_name(ring_id));
         let path = directory.path_of(&name);
-        let crashes_before = succession::check(&directory, &name)?;
+        process::prepare().during("install the handlers for fork and exit", &path)?;
+
+        let turn = Turn::wait(&directory);
+        let mut identity = describe_this_process(options, &name);
+        identity.ring_id = ring_id;
+        identity.mpsc = mpsc;
+        succession::check(&directory, &name, &mut identity)?;
+        let mut lengths = vec![(Section::EXCEPTION, EXCEPTION_SECTION_LEN)];
+        lengths.extend(sections.iter().map(|section| (section.kind, section.len)));
+        let mut extension = Extension::plan(options.capacity, identity, &lengths);
+        let len = extension.file_len();
+        if !fits_file_size_limit(len) {
+            return Err(Errno::FBIG).during("size the ring", &path);
+        }
+        budget::make_room(&directory, options, len)?;
 
         let draft = Draft::create(&directory, ring_id, options.permissions)?;
         let file = &draft.file;
-        let lock = WriterLock::acquire(|| directory.reopen(&draft.name, file))
+        let lock = WriterLock::acquire(file, || directory.reopen(&draft.name, file))
             .during("lock the ring", &path)?;
-        let mut identity = describe_this_process(options, &name);
-        (identity.ring_id, identity.mpsc, identity.crashes_before) =
-            (ring_id, mpsc, crashes_before);
-        identity.file = FileId::of(&file.metadata().during("inspect the ring", &path)?);
-        let lengths: Vec<_> = sections.iter().map(|section| (section.kind, section.len)).collect();
-        let extension = Extension::plan(options.capacity, identity, &lengths);
-        let len = extension.file_len();
-        // The length comes first, so that writers starting together see each other's share.
-        set_len(file, len).during("size the ring", &path)?;
-        budget::make_room(&directory, options.budget, len)?;
+        extension.identity.file = FileId::of(&file.metadata().during("inspect the ring", &path)?);
+        let extension = Arc::new(extension);
+        file.set_len(len).during("size the ring", &path)?;
         reserve(file, len).during("reserve the ring's pages", &path)?;
         let (mapping, ring) =
             initialize(file, &extension, sections).during("map the ring", &path)?;
-        lock.attach(mapping.clone(), ring.clone());
+        let location =
+            Location::new(&path, file, extension.clone()).during("inspect the ring", &path)?;
+        let registration = Registration::new(location, mapping.clone(), ring.clone(), lock);
         succession::take_name(&directory, &draft.name, &name)?;
+        drop(turn);
 
         static ON_DISK: WarnOnce = WarnOnce::new();
         if is_disk_backed(file) {
@@ -105,7 +121,7 @@ impl RingFile {
             options,
             threads,
             generation: Generation::current(),
-            _lock: lock,
+            _registration: registration,
         })
     }
 
@@ -121,6 +137,12 @@ impl RingFile {
 
     pub(crate) fn is_inherited(&self) -> bool {
         self.generation.is_inherited()
+    }
+
+    /// Counts a span or an execution that was given up, which makes the ring evidence.
+    pub(crate) fn count_abandoned(&self) {
+        // The count guards no other data.
+        self.ring.control().abandoned.fetch_add(1, ringtap_core::atomic::Ordering::Relaxed);
     }
 
     pub(crate) fn identity(&self) -> &Identity {
@@ -171,12 +193,9 @@ fn describe_this_process(options: &Options, name: &OsStr) -> Identity {
     identity
 }
 
-fn set_len(file: &File, len: u64) -> io::Result<()> {
-    // Past this limit the kernel would end the whole process with SIGXFSZ.
-    if getrlimit(Resource::Fsize).current.is_some_and(|limit| len > limit) {
-        return Err(Errno::FBIG.into());
-    }
-    file.set_len(len)
+/// Past this limit, a write makes the kernel end the whole process with SIGXFSZ.
+pub(crate) fn fits_file_size_limit(len: u64) -> bool {
+    getrlimit(Resource::Fsize).current.is_none_or(|limit| len <= limit)
 }
 
 /// A sparse file on a full file system would raise SIGBUS at some later emit.
@@ -202,11 +221,6 @@ fn initialize(
     mapping.touch();
     let ring = SharedRing::new(&mapping, extension).ok_or(io::ErrorKind::InvalidData)?;
     Ok((mapping, ring))
-}
-
-pub(crate) fn random() -> u64 {
-    // A forked child inherits the hasher's keys, so the process id and the time go in too.
-    RandomState::new().hash_one((std::process::id(), SystemTime::now()))
 }
 
 fn program() -> String {

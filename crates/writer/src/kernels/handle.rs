@@ -83,6 +83,15 @@ impl Execution<'_> {
         self.success = success;
     }
 
+    /// Gives it up, as when a garbage collector finds it unfinished. It counts as a failure, and
+    /// the ring is kept as evidence.
+    pub fn abandon(self) {
+        if let Some(kernel) = &self.kernel {
+            kernel.writer.count_abandoned();
+        }
+        self.finish(false);
+    }
+
     /// Frees it from the handle's lifetime, as for a completion callback.
     pub fn into_owned(mut self) -> Execution<'static> {
         let Self { started_ns, success, was_panicking, .. } = self;

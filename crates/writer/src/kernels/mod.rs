@@ -16,8 +16,9 @@ use ringtap_core::mapping::Region;
 
 use self::handle::Recorder;
 use self::rows::{RowNames, Stems};
-use crate::file::{Generation, NewSection};
-use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env};
+use crate::file::NewSection;
+use crate::process::Generation;
+use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env, uninterrupted};
 
 /// Kernel telemetry by string id, from any thread. [`Kernels`] implements it.
 ///
@@ -90,7 +91,10 @@ struct Known {
 impl Kernels {
     /// Creates a ring with a kernel table.
     pub fn create(options: &Options) -> Result<Self, Error> {
-        Self::with_section(options, None)
+        match options.enabled {
+            true => uninterrupted(|| Self::with_section(options, None)),
+            false => Ok(Self::disabled()),
+        }
     }
 
     pub(crate) fn with_section(

@@ -3,12 +3,13 @@
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use ringtap_core::spans::{TraceId, TraceStore, Word};
+use ringtap_core::spans::{TraceStore, Word};
 
 use super::sink::Sink;
 use super::span::Origin;
 use super::store::Store;
-use super::{Span, Tracer, random_trace_id};
+use super::{Span, Tracer};
+use crate::random;
 use crate::trace::{Attribute, KernelPerformance, SpanContext, SpanKind, SpanStatus, Trace};
 
 /// A live trace.
@@ -41,17 +42,19 @@ impl Tracer {
         {
             return TraceContext { correlation_id: id.into(), root };
         }
-        let new_trace =
-            || Origin::Root(correlation_id.map_or_else(random_trace_id, TraceId::of_correlation));
+        let parent = parent.filter(SpanContext::is_valid);
         let sink = self.sink().filter(|_| state.is_some());
-        let mut span =
-            Span::start(sink, parent.map_or_else(new_trace, Origin::Parent), operation, "");
+        let mut span = Span::start(sink, Origin::of(parent, correlation_id), operation, "");
         let root = span.context();
         let correlation_id = match (correlation_id, parent) {
             (Some(id), _) => id.into(),
-            (None, None) => root.trace_id.to_string(),
+            (None, None) if root.is_valid() => root.trace_id.to_string(),
+            (None, None) => format!("{:016x}{:016x}", random::seed(), random::seed()),
             // Several may continue one trace at once.
-            (None, Some(_)) => format!("{}-{:016x}", root.trace_id, super::random::next_id()),
+            (None, Some(_)) if state.is_some() => {
+                format!("{}-{:016x}", root.trace_id, random::next_id())
+            }
+            (None, Some(_)) => format!("{}-{:016x}", root.trace_id, random::seed()),
         };
         span.set_correlation_id(&correlation_id);
         set_attributes(&mut span, tags);

@@ -2,7 +2,6 @@
 
 mod by_id;
 mod options;
-mod random;
 mod sink;
 mod span;
 mod store;
@@ -16,15 +15,16 @@ pub use options::TraceOptions;
 use ringtap_core::clock::Epoch;
 use ringtap_core::extension::Section;
 use ringtap_core::identity::unix_ns;
-use ringtap_core::spans::{self, Shape, TraceId};
+use ringtap_core::spans::{self, Shape};
 pub use span::Span;
 
 use self::sink::Sink;
 use self::span::Origin;
 use self::store::Store;
-use crate::file::{Generation, NewSection};
+use crate::file::NewSection;
+use crate::process::Generation;
 use crate::trace::{Cuts, SpanContext, SpanStatus};
-use crate::{Error, Kernels, Options, env};
+use crate::{Error, Kernels, Options, env, uninterrupted};
 
 /// A ring with kernel totals and spans, or the disabled tracer. Clones share the ring.
 ///
@@ -51,11 +51,15 @@ struct Shared {
 impl Tracer {
     /// Creates a ring with a kernel table and a span section.
     pub fn create(options: &Options) -> Result<Self, Error> {
-        let (tracing, epoch) = (&options.tracing, Epoch::current());
-        if !options.enabled {
-            return Ok(Self::disabled());
+        match options.enabled {
+            true => uninterrupted(|| Self::with_ring(options)),
+            false => Ok(Self::disabled()),
         }
+    }
+
+    fn with_ring(options: &Options) -> Result<Self, Error> {
         options.validate()?;
+        let (tracing, epoch) = (&options.tracing, Epoch::current());
         let (len, start) =
             spans::plan(tracing.max_open_spans.into(), tracing.log_bytes, epoch, &tracing.service);
         let kernels =
@@ -73,7 +77,8 @@ impl Tracer {
         env::or_disabled(Self::from_env(), Self::disabled)
     }
 
-    /// A tracer that records nothing. It still hands a parent's context on.
+    /// A tracer that records nothing. It still hands a parent's context on, and a span with no
+    /// parent has [`SpanContext::INVALID`].
     pub const fn disabled() -> Self {
         Self(None)
     }
@@ -87,14 +92,25 @@ impl Tracer {
     /// Starts a span under `parent`, or a new trace. `device_id` is empty for work on no device.
     #[inline]
     pub fn span(&self, name: &str, device_id: &str, parent: Option<SpanContext>) -> Span<'_> {
-        let origin = parent.map_or_else(|| Origin::Root(random_trace_id()), Origin::Parent);
-        Span::start(self.sink(), origin, name, device_id)
+        Span::start(self.sink(), Origin::of(parent, None), name, device_id)
     }
 
     /// Starts a span in the trace of every process that has this correlation id. See
-    /// [`TraceId::of_correlation`].
+    /// [`TraceId::of_correlation`](crate::trace::TraceId::of_correlation).
     pub fn span_for(&self, correlation_id: &str, name: &str, device_id: &str) -> Span<'_> {
-        let origin = Origin::Root(TraceId::of_correlation(correlation_id));
+        self.correlated_span(None, correlation_id, name, device_id)
+    }
+
+    /// As [`span_for`](Self::span_for), but a valid `parent` chooses the trace. The span has the
+    /// correlation id either way.
+    pub fn correlated_span(
+        &self,
+        parent: Option<SpanContext>,
+        correlation_id: &str,
+        name: &str,
+        device_id: &str,
+    ) -> Span<'_> {
+        let origin = Origin::of(parent, Some(correlation_id));
         let mut span = Span::start(self.sink(), origin, name, device_id);
         span.set_correlation_id(correlation_id);
         span
@@ -126,10 +142,6 @@ impl Tracer {
     fn sink(&self) -> Option<Cow<'_, Arc<Sink>>> {
         self.0.as_ref().map(|shared| Cow::Borrowed(&shared.sink))
     }
-}
-
-fn random_trace_id() -> TraceId {
-    TraceId(u128::from(random::next_id()) << 64 | u128::from(random::next_id()))
 }
 
 impl Shared {
@@ -164,6 +176,7 @@ impl Shared {
         store.is_closed = true;
         while let Some(oldest) = store.oldest() {
             store.finish_trace(oldest, SpanStatus::Unfinished, &self.sink.options);
+            self.sink.kernels.writer().count_abandoned();
         }
         drop(store);
         if let Some(cuts) =

@@ -7,8 +7,7 @@ use std::sync::atomic::Ordering;
 use ringtap_core::mapping::Region;
 use ringtap_core::spans::{Resource, Shape, Spans, TraceId, Word};
 
-use super::random;
-use crate::{Kernels, TraceOptions, clock};
+use crate::{Kernels, TraceOptions, clock, random};
 
 thread_local! {
     /// The slot that this thread is likeliest to find free, and in its cache.

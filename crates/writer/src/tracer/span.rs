@@ -4,13 +4,13 @@ use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use ringtap_core::spans::record::{self, END, START, SUMMARY, Tag};
-use ringtap_core::spans::{MAX_RECORD_WORDS, SpanId, SpanRecord, TraceId, Word, keys};
+use ringtap_core::spans::record::{self, END, Offered, START, SUMMARY, Tag};
+use ringtap_core::spans::{MAX_RECORD_WORDS, SHOWN_WORDS, SpanId, SpanRecord, TraceId, Word, keys};
 use smallvec::SmallVec;
 
-use super::random::next_id;
 use super::sink::Sink;
 use crate::Kernel;
+use crate::random::next_id;
 use crate::trace::{Attribute, KernelPerformance, SpanContext, SpanKind, SpanStatus, Value};
 
 const MAX_TEXT_LEN: usize = 1024;
@@ -38,6 +38,8 @@ struct State {
     kind: SpanKind,
     attributes: u16,
     events: u16,
+    /// Every attribute that it or its events were given, kept or not.
+    offered_attributes: u16,
     cut_attributes: u16,
     cut_events: u16,
     has_own_times: bool,
@@ -47,7 +49,20 @@ struct State {
 /// Where a new span belongs.
 pub(super) enum Origin {
     Parent(SpanContext),
-    Root(TraceId),
+    Correlated(TraceId),
+    NewTrace,
+}
+
+impl Origin {
+    /// A valid parent comes before a correlation id.
+    #[inline(always)]
+    pub(super) fn of(parent: Option<SpanContext>, correlation_id: Option<&str>) -> Self {
+        match (parent.filter(SpanContext::is_valid), correlation_id) {
+            (Some(parent), _) => Self::Parent(parent),
+            (None, Some(id)) => Self::Correlated(TraceId::of_correlation(id)),
+            (None, None) => Self::NewTrace,
+        }
+    }
 }
 
 impl<'a> Span<'a> {
@@ -58,15 +73,20 @@ impl<'a> Span<'a> {
         name: &str,
         device_id: &str,
     ) -> Self {
-        let (trace_id, parent_id, sampled) = match origin {
-            Origin::Parent(parent) => (parent.trace_id, parent.span_id.0, parent.sampled),
-            Origin::Root(trace) => {
-                (trace, 0, sink.as_ref().is_some_and(|sink| sink.samples(trace)))
+        let (trace_id, parent_id, sampled) = match (origin, &sink) {
+            (Origin::Parent(parent), _) => (parent.trace_id, parent.span_id.0, parent.sampled),
+            (Origin::Correlated(trace), Some(sink)) => (trace, 0, sink.samples(trace)),
+            (Origin::NewTrace, Some(sink)) => {
+                let trace = TraceId(u128::from(next_id()) << 64 | u128::from(next_id()));
+                (trace, 0, sink.samples(trace))
             }
+            // A valid context that is not sampled would turn tracing off downstream.
+            (_, None) => (TraceId(0), 0, false),
         };
-        let sink = sink.filter(|_| sampled);
         // One that is not recorded stands for its parent, so that its children are no orphans.
-        let span_id = SpanId(if sink.is_some() || parent_id == 0 { next_id() } else { parent_id });
+        let needs_id = sink.is_some() && (sampled || parent_id == 0);
+        let span_id = SpanId(if needs_id { next_id() } else { parent_id });
+        let sink = sink.filter(|_| sampled);
         let context = SpanContext { trace_id, span_id, sampled };
         let mut span =
             Self { sink, context, words: SmallVec::new(), slot: None, state: State::default() };
@@ -85,6 +105,9 @@ impl<'a> Span<'a> {
         self.push_text(Tag::Device, device_id);
         self.push_text(Tag::Name, name);
         self.slot = self.sink.as_ref().and_then(|sink| sink.open(&self.words));
+        if self.words.len() > SHOWN_WORDS {
+            self.show();
+        }
     }
 
     /// Starts a span within this one. `device_id` is empty for work on no device.
@@ -144,6 +167,15 @@ impl<'a> Span<'a> {
     /// Ends it now, with a status of your own.
     pub fn finish(mut self, status: SpanStatus, message: Option<&str>) {
         self.end(status, message);
+    }
+
+    /// Gives it up, as when a garbage collector finds it open. It ends as unfinished, and the ring
+    /// is kept as evidence.
+    pub fn abandon(self) {
+        if let Some(sink) = &self.sink {
+            sink.kernels.writer().count_abandoned();
+        }
+        self.finish(SpanStatus::Unfinished, None);
     }
 
     /// Frees it from the tracer's lifetime, as for a completion callback.
@@ -211,10 +243,19 @@ impl<'a> Span<'a> {
     fn change(&mut self, change: impl FnOnce(&mut Self)) {
         if self.sink.is_some() {
             change(self);
+            self.show();
         }
-        if let Some((spans, slot)) = self.sink.as_ref().and_then(|sink| sink.spans()).zip(self.slot)
-        {
-            spans.show_open(slot, &self.words);
+    }
+
+    fn show(&self) {
+        let spans = self.sink.as_ref().and_then(|sink| sink.spans());
+        let Some((spans, slot)) = spans.zip(self.slot) else { return };
+        spans.show_open(slot, &self.words);
+        let State { offered_attributes, events, cut_attributes, cut_events, .. } = self.state;
+        if self.words.len() > SHOWN_WORDS || cut_attributes > 0 || cut_events > 0 {
+            let events = events.saturating_add(cut_events);
+            let offered = Offered { attributes: offered_attributes, events };
+            spans.show_offered(slot, self.context.span_id, offered);
         }
     }
 
@@ -235,6 +276,7 @@ impl<'a> Span<'a> {
 
     fn push_attribute(&mut self, tag: Tag, before: usize, key: &str, value: &Value) {
         let Some(sink) = &self.sink else { return };
+        self.state.offered_attributes = self.state.offered_attributes.saturating_add(1);
         if before >= sink.options.max_attributes.into() || self.words.len() > FULL_WORDS {
             self.state.cut_attributes = self.state.cut_attributes.saturating_add(1);
             return sink.count_cut(Word::CutAttributes);

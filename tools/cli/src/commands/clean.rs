@@ -12,7 +12,9 @@ use crate::output::{self, notice};
 use crate::sources::Paths;
 
 #[derive(clap::Args)]
-#[command(after_help = "By default it removes only rings that exited and were read to the end.")]
+#[command(
+    after_help = "By default it removes only the rings of successful runs that were read to the end."
+)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
@@ -25,7 +27,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     older_than: Option<Duration>,
 
-    /// Also crashes and unread events, and NIXL's files and copies whose cursors stand still for a second
+    /// Also remove failed runs, unread events, emptied rings and the eviction record, and NIXL's
+    /// files and copies whose cursors stand still for a second
     #[arg(long)]
     force: bool,
 }
@@ -35,9 +38,9 @@ pub fn run(args: Args) -> Result<()> {
     let (mut failures, mut candidates) = (Failures::default(), Vec::new());
     for path in args.paths.existing() {
         let is_directory = path.is_dir();
-        let files = if is_directory { directory::paths(&path) } else { Ok(vec![path]) };
+        let files = if is_directory { directory::all_paths(&path) } else { Ok(vec![path]) };
         for file in files.map_err(|error| failures.report(error)).unwrap_or_default() {
-            match Candidate::inspect(&file, policy) {
+            match Candidate::inspect(&file, policy.named(!is_directory)) {
                 Ok(Ok(candidate)) => candidates.push(candidate),
                 Ok(Err(kept)) => tell_kept(&file, kept),
                 Err(error) if is_directory => notice(Notice::Skipped(error)),

@@ -13,7 +13,7 @@ use crate::sources::is_standard_stream;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "RINGTAP_CAPACITY, RINGTAP_MODE, RINGTAP_PERMISSIONS, RINGTAP_BUDGET and RINGTAP_LABELS apply too."
+    after_help = "RINGTAP_CAPACITY, RINGTAP_MODE, RINGTAP_PERMISSIONS, RINGTAP_BUDGET, RINGTAP_EVICT and RINGTAP_LABELS apply too."
 )]
 pub struct Args {
     /// The path of the new ring

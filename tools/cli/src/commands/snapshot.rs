@@ -1,10 +1,10 @@
 use std::io::{IsTerminal, Read, stdout};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtap_core::directory::UNFINISHED_PREFIX;
 use ringtap_core::text::printable_path;
-use ringtap_reader::{ReadOptions, Ring, WriterState};
+use ringtap_reader::{ReadOptions, Ring, WriterState, directory};
 
 use crate::exit::Usage;
 use crate::output;
@@ -42,11 +42,9 @@ pub fn run(args: Args) -> Result<()> {
             "{name}: it is a ring in use, not a copy"
         );
     }
-    let directory =
-        args.out.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let copy = tempfile::Builder::new()
         .prefix(UNFINISHED_PREFIX)
-        .tempfile_in(directory)
+        .tempfile_in(directory::parent(&args.out))
         .context(name.clone())?;
     // Otherwise `clean` would take it for a draft whose maker has died.
     ringtap_core::lock::Lock::Writer.try_acquire(copy.as_file()).context(name.clone())?;

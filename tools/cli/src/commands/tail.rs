@@ -62,7 +62,15 @@ pub fn run(args: Args) -> Result<()> {
                 delivery.commit(taken);
             }
             Update::Opened(_) => rows.get_or_insert_with(start_rows).flush()?,
-            Update::Notice(message) => notice(message),
+            Update::Notice(message) => {
+                if let Some((path, gap)) = message.gap() {
+                    let rows = rows.get_or_insert_with(start_rows);
+                    rows.set_origin(&label(path), Some(SystemTime::now()));
+                    rows.gap(gap);
+                    rows.flush()?;
+                }
+                notice(message);
+            }
             Update::RoundEnded(_) if allowance == 0 || stop.is_due() => break,
             Update::RoundEnded(pause) => {
                 if std::mem::take(&mut is_first_round) && args.paths.are_many() {

@@ -198,7 +198,14 @@ impl Server {
                     _,
                     Remark::WriterGone(WriterState::Exited) | Remark::Resting,
                 )) => {}
-                Update::Notice(message) => notice(message),
+                Update::Notice(message) => {
+                    if let Notice::Remark(_, Remark::Evicted(new) | Remark::EvictedEarlier(new)) =
+                        &message
+                    {
+                        self.registry.count_evictions(new);
+                    }
+                    notice(message);
+                }
                 Update::RoundEnded(pause) => break pause,
                 _ => {}
             }

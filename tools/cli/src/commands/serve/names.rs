@@ -17,6 +17,10 @@ metrics! {
     SPANS_FORWARDED: Counter "ringtap_spans_forwarded_total" "Spans that the collector accepted.";
     SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or refused.";
     SPANS_QUEUED: Gauge "ringtap_spans_queued" "Spans that wait for the collector.";
+    EVICTED_RINGS: Counter "ringtap_evicted_rings_total" "Dead rings that writers removed to make room or to free a name.";
+    EVICTED_FAILURES: Counter "ringtap_evicted_failures_total" "Evicted rings whose process crashed, failed or left work open.";
+    EVICTED_ROWS: Counter "ringtap_evicted_rows_total" "Unread rows in evicted rings, and drops that no reader had reported.";
+    EVICTED_SPANS: Counter "ringtap_evicted_spans_total" "Spans in evicted rings that had not been forwarded.";
 
     RING_EVENTS: Counter "ringtap_ring_events_total" "Events read.";
     RING_LOST: Counter "ringtap_ring_lost_events_total" "Events dropped, overwritten or missed.";

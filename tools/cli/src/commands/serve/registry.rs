@@ -8,7 +8,7 @@ use std::time::{Instant, SystemTime};
 use ringtap_core::identity::unix_ns;
 use ringtap_core::text;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
-use ringtap_reader::{Batch, Cause, Followed, Follower, Notice, WriterState};
+use ringtap_reader::{Batch, Cause, Evictions, Followed, Follower, Notice, WriterState};
 
 use super::kernels::Counters;
 use super::names::*;
@@ -30,6 +30,7 @@ pub struct Registry {
     open: HashMap<u64, OpenRing>,
     /// Files that have no series to linger.
     left: Vec<PathBuf>,
+    evictions: Evictions,
 }
 
 struct Named {
@@ -59,8 +60,9 @@ impl Registry {
         overflow.describe(OVERFLOW, &host, None);
         let labels = vec![("hostname".into(), host.clone())];
         let origin = Arc::new(Origin { labels, start_unix_ns: unix_ns(SystemTime::now()) });
-        let (named, names, open, left) = Default::default();
-        Self { budget: limits.max_series, limits, host, origin, named, names, overflow, open, left }
+        let (named, names, open, left, evictions) = Default::default();
+        let budget = limits.max_series;
+        Self { budget, limits, host, origin, named, names, overflow, open, left, evictions }
     }
 
     /// That of the server's own series.
@@ -151,6 +153,10 @@ impl Registry {
         if open.is_resting && named.open_rings == 0 {
             self.remove(name);
         }
+    }
+
+    pub fn count_evictions(&mut self, evictions: &Evictions) {
+        self.evictions.merge(evictions);
     }
 
     /// The rings that have stood still for too long.
@@ -255,6 +261,14 @@ impl Registry {
             [(RINGS, rings), (SERIES, limit - self.budget), (SERIES_LIMIT, limit)]
         {
             snapshot.add(&metric, &self.origin, &[], Sample::Whole(value as u128));
+        }
+        for (metric, value) in [
+            (EVICTED_RINGS, self.evictions.rings),
+            (EVICTED_FAILURES, self.evictions.failures),
+            (EVICTED_ROWS, self.evictions.missed_rows()),
+            (EVICTED_SPANS, self.evictions.spans),
+        ] {
+            snapshot.add(&metric, &self.origin, &[], Sample::Whole(value.into()));
         }
         for &cause in Cause::KINDS {
             let files = follower.skipped().filter(|kind| *kind == cause).count();

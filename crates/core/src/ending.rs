@@ -1,0 +1,117 @@
+//! How a ring's process ended, and what a snapshot saw of it.
+//!
+//! The numbers are words of the [`Control`] section. The text of an exception has a section of its
+//! own, which holds a u64 length and then that many bytes of UTF-8.
+
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use crate::control::Control;
+use crate::extension::{Extension, Section, read_at};
+use crate::mapping::WORD;
+use crate::remains::WriterState;
+use crate::{kernels, spans, text};
+
+/// The length of the exception section. With a short identity it shares the control section's page.
+pub const EXCEPTION_SECTION_LEN: u64 = 3072;
+/// The most bytes in an exception's text.
+pub const MAX_EXCEPTION_LEN: usize = (EXCEPTION_SECTION_LEN - WORD) as usize;
+
+/// How the process that wrote a ring ended. A field is `None` if the file does not say.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Ending {
+    /// The process's exit code, from 0 to 255.
+    pub exit_code: Option<i32>,
+    /// The uncaught Python exception or the Rust panic that ended it.
+    pub exception: Option<String>,
+    /// When it exited or, if it has no exit code, when it closed the ring.
+    pub ended_at: Option<SystemTime>,
+    /// How many spans and executions it began and never finished. It is 0 while the writer lives.
+    pub left_open: u64,
+}
+
+impl Ending {
+    /// Reads it from a ring of ours whose writer is in the state `writer`.
+    pub fn read(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
+        let exception = read_exception(file, extension)?;
+        if writer == WriterState::Alive {
+            // A process can hang after its exception, as when it waits for a thread.
+            return Ok(Self { exception, ..Self::default() });
+        }
+        let word = |offset| extension.read_control_word(file, offset);
+        let exit_word = word(offset_of!(Control, exit_code))?;
+        let exit_code = (exit_word & Control::HAS_EXIT_CODE != 0).then_some(exit_word as u8 as i32);
+        let mut left_open = word(offset_of!(Control, abandoned))?;
+        if let Some(section) = extension.section(Section::KERNELS) {
+            left_open = left_open.saturating_add(kernels::count_in_flight(file, section)?);
+        }
+        if let Some(section) = extension.section(Section::SPANS) {
+            left_open = left_open.saturating_add(spans::count_open(file, section)?);
+        }
+        Ok(Self {
+            exit_code,
+            // A process that went on to exit with 0, as an interactive one does, survived it.
+            exception: exception.filter(|_| exit_code != Some(0)),
+            ended_at: time(word(offset_of!(Control, ended_at))?),
+            left_open,
+        })
+    }
+
+    /// Whether the process exited with an error, or because of an exception.
+    pub fn is_failure(&self) -> bool {
+        self.exception.is_some() || self.exit_code.is_some_and(|code| code != 0)
+    }
+}
+
+fn read_exception(file: &File, extension: &Extension) -> io::Result<Option<String>> {
+    let Some(section) = extension.section(Section::EXCEPTION).filter(|it| it.len >= WORD) else {
+        return Ok(None);
+    };
+    let len = read_at::<u64>(file, section.offset)?.min(section.len - WORD);
+    let mut bytes = vec![0; MAX_EXCEPTION_LEN.min(len as usize)];
+    file.read_exact_at(&mut bytes, section.offset + WORD)?;
+    Ok((len > 0).then(|| text::decode(&bytes).into_owned()))
+}
+
+/// What `snapshot` noted in a copy.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SnapshotInfo {
+    /// When the copy was made.
+    pub taken_at: SystemTime,
+    /// The state of the ring's writer at that time.
+    pub writer: WriterState,
+}
+
+impl SnapshotInfo {
+    /// The states by their numbers in a file.
+    const STATES: [WriterState; 4] =
+        [WriterState::Unknown, WriterState::Alive, WriterState::Exited, WriterState::Crashed];
+
+    /// Describes a copy that is being made now.
+    pub fn now(writer: WriterState) -> Self {
+        Self { taken_at: SystemTime::now(), writer }
+    }
+
+    /// Returns `None` unless the file is a snapshot.
+    pub fn read(file: &File, extension: &Extension) -> io::Result<Option<Self>> {
+        let word = |offset| extension.read_control_word(file, offset);
+        let state = word(offset_of!(Control, snapshot_writer))?;
+        let writer = Self::STATES.get(state as usize).copied().unwrap_or(WriterState::Unknown);
+        Ok(time(word(offset_of!(Control, snapshot_at))?).map(|taken_at| Self { taken_at, writer }))
+    }
+
+    /// The number that stands for `writer` in [`Control::snapshot_writer`].
+    pub fn number_of(writer: WriterState) -> u64 {
+        Self::STATES.iter().position(|state| *state == writer).unwrap_or(0) as u64
+    }
+}
+
+/// A time in a file, where 0 stands for none.
+fn time(unix_ns: u64) -> Option<SystemTime> {
+    (unix_ns != 0).then(|| UNIX_EPOCH + Duration::from_nanos(unix_ns))
+}

@@ -1,0 +1,270 @@
+//! The eviction record: one page in a directory that counts the rings which writers removed.
+//!
+//! ```text
+//! 0     magic, version and checksum
+//! 64    a Tally of the whole directory
+//! 128   a Tally for each of the 32 names that lost a ring most recently
+//! 2176  an Entry for each of the last 60 rings, by its number modulo 60
+//! ```
+
+use std::fs::File;
+use std::mem::offset_of;
+use std::os::unix::fs::FileExt;
+use std::time::SystemTime;
+use std::{fmt, io};
+
+use bytemuck::{Pod, Zeroable};
+
+use crate::identity::{Identity, unix_ns};
+use crate::text::stable_hash;
+
+/// The record's name in its directory.
+pub const FILE_NAME: &str = ".ringtap-evicted";
+
+const MAGIC: [u8; 8] = *b"RTEVICT\0";
+const VERSION: u64 = 1;
+const NAMES: usize = 32;
+const ENTRIES: usize = 60;
+
+/// Counts of the dead rings that were removed to make room or to free a name, and of their contents.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Pod, Zeroable)]
+#[non_exhaustive]
+#[repr(C)]
+pub struct Evictions {
+    /// The rings.
+    pub rings: u64,
+    /// Those of the rings whose process crashed, failed, or left spans or executions open.
+    pub failures: u64,
+    /// The unread rows in them. Rows that an attached consumer could still read are not counted.
+    pub rows: u64,
+    /// The rows that they had dropped or overwritten earlier, which no consumer had reported.
+    pub dropped_rows: u64,
+    /// The spans in them that had not been forwarded, open ones included.
+    pub spans: u64,
+}
+
+impl Evictions {
+    /// The rows that no consumer will ever get: `rows` plus `dropped_rows`.
+    pub fn missed_rows(&self) -> u64 {
+        self.rows.saturating_add(self.dropped_rows)
+    }
+
+    /// Adds `other` to these counts.
+    pub fn merge(&mut self, other: &Self) {
+        *self = self.combine(other, u64::saturating_add);
+    }
+
+    fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
+        let [ours, theirs]: [[u64; 5]; 2] = bytemuck::cast([*self, *other]);
+        bytemuck::cast::<[u64; 5], _>(std::array::from_fn(|at| operation(ours[at], theirs[at])))
+    }
+}
+
+/// Such as `3 rings (1 failed) with 20 unread rows and 4 spans`.
+impl fmt::Display for Evictions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+        write!(f, "{} ({} failed)", counted(self.rings, "ring"), self.failures)?;
+        write!(f, " with {}", counted(self.rows, "unread row"))?;
+        if self.dropped_rows > 0 {
+            write!(f, ", {}", counted(self.dropped_rows, "dropped row"))?;
+        }
+        write!(f, " and {}", counted(self.spans, "span"))
+    }
+}
+
+/// The evictions from a directory, or under one name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Pod, Zeroable)]
+#[repr(C)]
+struct Tally {
+    name_hash: u64,
+    /// When counting began, which tells a tally from an earlier one that was removed.
+    first_unix_ns: u64,
+    last_unix_ns: u64,
+    evictions: Evictions,
+}
+
+impl Tally {
+    /// What has been added since `earlier` was read.
+    fn since(&self, earlier: &Self) -> Evictions {
+        match self.first_unix_ns == earlier.first_unix_ns {
+            true => self.evictions.combine(&earlier.evictions, u64::saturating_sub),
+            false => self.evictions,
+        }
+    }
+
+    fn add(&mut self, evictions: &Evictions, now_unix_ns: u64) {
+        if self.first_unix_ns == 0 {
+            self.first_unix_ns = now_unix_ns;
+        }
+        self.last_unix_ns = now_unix_ns;
+        self.evictions.merge(evictions);
+    }
+}
+
+/// One evicted ring. A watcher that has seen its rows has not missed them.
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Entry {
+    ring_id: u64,
+    name_hash: u64,
+    rows: u64,
+    dropped_rows: u64,
+}
+
+#[derive(Debug, Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+struct Page {
+    magic: [u8; 8],
+    version: u64,
+    checksum: u64,
+    reserved: [u64; 5],
+    total: Tally,
+    names: [Tally; NAMES],
+    entries: [Entry; ENTRIES],
+}
+
+pin_layout!(Evictions, size 40, align 8, {
+    rings: 0, failures: 8, rows: 16, dropped_rows: 24, spans: 32,
+});
+pin_layout!(Tally, size 64, align 8, {
+    name_hash: 0, first_unix_ns: 8, last_unix_ns: 16, evictions: 24,
+});
+pin_layout!(Entry, size 32, align 8, { ring_id: 0, name_hash: 8, rows: 16, dropped_rows: 24 });
+pin_layout!(Page, size 4096, align 8, {
+    magic: 0, version: 8, checksum: 16, total: 64, names: 128, entries: 2176,
+});
+
+impl Page {
+    fn sum(&self) -> u64 {
+        let words: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(self));
+        let after_preamble = &words[offset_of!(Self, total) / size_of::<u64>()..];
+        after_preamble.iter().fold(0, |sum: u64, word| sum.wrapping_mul(31).wrapping_add(*word))
+    }
+}
+
+/// A copy of a record. It is boxed, because a ring may be opened on a small stack.
+#[derive(Debug)]
+pub struct Record(Box<Page>);
+
+/// What a reader has seen of a record.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Position {
+    total: Tally,
+    followed: Tally,
+}
+
+impl Default for Record {
+    fn default() -> Self {
+        Self(bytemuck::zeroed_box())
+    }
+}
+
+impl Record {
+    /// Reads a record. An empty file is an empty record.
+    ///
+    /// A damaged one, or one that is being written at this moment, is `InvalidData`.
+    pub fn read(file: &File) -> io::Result<Self> {
+        let mut record = Self::default();
+        let page = &mut *record.0;
+        if file.read_at(bytemuck::bytes_of_mut(page), 0)? == 0 {
+            Ok(record)
+        } else if page.magic == MAGIC && page.version > VERSION {
+            Err(io::Error::other(format!("found version {}, expected {VERSION}", page.version)))
+        } else if (page.magic, page.version, page.checksum) != (MAGIC, VERSION, page.sum()) {
+            Err(io::Error::new(io::ErrorKind::InvalidData, "the eviction record is damaged"))
+        } else {
+            Ok(record)
+        }
+    }
+
+    /// Writes it with one call, so that a writer that is killed leaves the old record or the new.
+    pub fn write(mut self, file: &File) -> io::Result<()> {
+        let page = &mut *self.0;
+        page.magic = MAGIC;
+        page.version = VERSION;
+        page.checksum = page.sum();
+        file.write_all_at(bytemuck::bytes_of(page), 0)
+    }
+
+    /// The counts for the whole directory.
+    pub fn total(&self) -> Evictions {
+        self.0.total.evictions
+    }
+
+    /// Counts the eviction of the ring that `identity` describes.
+    pub fn add(&mut self, identity: &Identity, loss: &Evictions) {
+        let page = &mut *self.0;
+        let now = unix_ns(SystemTime::now());
+        let name_hash = name_hash(&identity.name);
+        let Evictions { rows, dropped_rows, .. } = *loss;
+        page.entries[page.total.evictions.rings as usize % ENTRIES] =
+            Entry { ring_id: identity.ring_id, name_hash, rows, dropped_rows };
+        page.total.add(loss, now);
+        let own_or_stalest =
+            page.names.iter_mut().min_by_key(|it| (it.name_hash != name_hash, it.last_unix_ns));
+        if let Some(tally) = own_or_stalest {
+            if tally.name_hash != name_hash {
+                *tally = Tally { name_hash, ..Tally::default() };
+            }
+            tally.add(loss, now);
+        }
+    }
+
+    /// Moves `position` on, and returns what was evicted meanwhile: from the whole directory, or
+    /// under one name. It leaves out the rows of each ring whose id `has_read` accepts.
+    pub fn advance(
+        &self,
+        position: &mut Position,
+        name: Option<&str>,
+        has_read: impl Fn(u64) -> bool,
+    ) -> Evictions {
+        let Page { total, names, entries, .. } = &*self.0;
+        let hash = name.map(name_hash);
+        let followed = match hash {
+            Some(hash) => names.iter().find(|it| it.name_hash == hash).copied().unwrap_or_default(),
+            None => *total,
+        };
+        let earlier = std::mem::replace(position, Position { total: *total, followed });
+        let mut new = followed.since(&earlier.followed);
+        let listed = total.since(&earlier.total).rings.min(ENTRIES as u64);
+        for number in total.evictions.rings - listed..total.evictions.rings {
+            let entry = entries[number as usize % ENTRIES];
+            if hash.is_none_or(|hash| hash == entry.name_hash) && has_read(entry.ring_id) {
+                new.rows = new.rows.saturating_sub(entry.rows);
+                new.dropped_rows = new.dropped_rows.saturating_sub(entry.dropped_rows);
+            }
+        }
+        new
+    }
+}
+
+fn name_hash(name: &str) -> u64 {
+    stable_hash(name.as_bytes()) as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn it_stays_one_page_and_keeps_the_total_and_the_recent_names() {
+        let file = tempfile::tempfile().unwrap();
+        let one = Evictions { rings: 1, rows: 3, ..Evictions::default() };
+        let ring =
+            |ring_id, name: &str| Identity { ring_id, name: name.into(), ..Default::default() };
+        for number in 0..200 {
+            let mut record = Record::read(&file).unwrap();
+            record.add(&ring(number, &number.to_string()), &one);
+            record.add(&ring(1000 + number, "job"), &one);
+            record.write(&file).unwrap();
+        }
+        let record = Record::read(&file).unwrap();
+        assert_eq!((record.total().rows, file.metadata().unwrap().len()), (1200, 4096));
+        let rows = |name| record.advance(&mut Position::default(), name, |id| id == 1199).rows;
+        assert_eq!([None, Some("job"), Some("199"), Some("0")].map(rows), [1197, 597, 3, 0]);
+
+        file.write_all_at(&[9], 100).unwrap();
+        assert_eq!(Record::read(&file).unwrap_err().kind(), io::ErrorKind::InvalidData);
+    }
+}

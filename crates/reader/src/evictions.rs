@@ -1,0 +1,69 @@
+//! Reading a directory's eviction record, once or as it grows.
+
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use ringtap_core::evictions::{Evictions, FILE_NAME, Position, Record};
+use ringtap_core::text;
+use rustix::fs::OFlags;
+
+use crate::ring::open_file;
+use crate::{Cause, Error, Notice, Remark};
+
+/// What writers have evicted from `directory`, or `None` if they have evicted nothing.
+pub fn evictions(directory: &Path) -> Result<Option<Evictions>, Error> {
+    let total = read(directory)?.total();
+    Ok((total.rings > 0).then_some(total))
+}
+
+/// The directory that holds the file at `path`.
+pub fn parent(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn read(directory: &Path) -> Result<Record, Error> {
+    let path = directory.join(FILE_NAME);
+    let file = match open_file(&path, OFlags::RDONLY, false) {
+        Err(Cause::Io(error)) if error.kind() == ErrorKind::NotFound => {
+            return Ok(Record::default());
+        }
+        result => result.map_err(|cause| Error::new(&path, cause))?,
+    };
+    // A record that is being written looks damaged for a microsecond.
+    let retry = |_: io::Error| {
+        std::thread::yield_now();
+        Record::read(&file)
+    };
+    Record::read(&file).or_else(retry).or_else(retry).map_err(|error| Error::new(&path, error))
+}
+
+/// Follows the evictions from a directory, or those under one ring's name.
+#[derive(Debug, Default)]
+pub(crate) struct EvictionWatch {
+    /// `None` before the first look.
+    position: Option<Position>,
+    has_reported_error: bool,
+}
+
+impl EvictionWatch {
+    /// Returns what is new since the last look at `path`. `has_read` is asked about rings' ids.
+    pub(crate) fn look(
+        &mut self,
+        path: &Path,
+        is_directory: bool,
+        has_read: impl Fn(u64) -> bool,
+    ) -> Option<Notice> {
+        let record = match read(if is_directory { path } else { parent(path) }) {
+            Ok(record) => record,
+            Err(error) => {
+                let is_news = !std::mem::replace(&mut self.has_reported_error, true);
+                return is_news.then_some(Notice::Skipped(error));
+            }
+        };
+        let remark = if self.position.is_some() { Remark::Evicted } else { Remark::EvictedEarlier };
+        let name = text::decode(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let name = (!is_directory).then_some(&*name);
+        let new = record.advance(self.position.get_or_insert_default(), name, has_read);
+        (new.rings > 0).then(|| Notice::Remark(path.into(), remark(new)))
+    }
+}

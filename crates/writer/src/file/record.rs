@@ -1,0 +1,72 @@
+//! Adding to a directory's eviction record.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::time::Duration;
+
+use ringtap_core::evictions::{Evictions, FILE_NAME, Record};
+use ringtap_core::identity::Identity;
+use ringtap_core::lock::Lock;
+use ringtap_core::sparse::PAGE;
+use ringtap_core::text::printable_path;
+use rustix::fs::OFlags;
+use rustix::io::Errno;
+
+use super::directory::Directory;
+use super::fits_file_size_limit;
+use crate::warning::WarnOnce;
+
+/// Another writer holds the record for microseconds. If it takes longer, it is stopped.
+const ATTEMPTS: u32 = 200;
+const PAUSE: Duration = Duration::from_millis(1);
+
+/// Counts the removal of the ring that `identity` describes. A failure is a warning.
+pub(super) fn add(directory: &Directory, identity: &Identity, loss: &Evictions) {
+    static UNCOUNTED: WarnOnce = WarnOnce::new();
+    if let Err(error) = open(directory).and_then(|file| update(&file, identity, loss)) {
+        let path = printable_path(&directory.path_of(OsStr::new(FILE_NAME)));
+        UNCOUNTED.warn(format_args!("evicted {loss}, and can't count that in {path}: {error}"));
+    }
+}
+
+fn open(directory: &Directory) -> io::Result<File> {
+    let name = OsStr::new(FILE_NAME);
+    let file = match directory.create_shared_file(name) {
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            directory.open_file(name, OFlags::RDWR)?
+        }
+        result => result?,
+    };
+    // A hard link could lead to someone's other file.
+    let metadata = file.metadata()?;
+    match metadata.is_file() && metadata.nlink() == 1 && [0, PAGE].contains(&metadata.len()) {
+        true => Ok(file),
+        false => Err(io::Error::other("it is not an eviction record")),
+    }
+}
+
+fn update(file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {
+    if !fits_file_size_limit(PAGE) {
+        return Err(Errno::FBIG.into());
+    }
+    for _ in 0..ATTEMPTS {
+        if Lock::Disposal.try_acquire(file)? {
+            let result = update_locked(file, identity, loss);
+            // Closing would not be enough if another thread has forked meanwhile.
+            return Lock::Disposal.release(file).and(result);
+        }
+        std::thread::sleep(PAUSE);
+    }
+    Err(ErrorKind::TimedOut.into())
+}
+
+fn update_locked(file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {
+    let mut record = match Record::read(file) {
+        Err(error) if error.kind() == ErrorKind::InvalidData => Record::default(),
+        result => result?,
+    };
+    record.add(identity, loss);
+    record.write(file)
+}

@@ -1,0 +1,88 @@
+//! Records the panic that ends a process. A hook can't tell whether a panic will be caught, so the
+//! text waits here until the exit code shows that it was not.
+
+use std::panic::{self, PanicHookInfo};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+
+use super::{Generation, record_exception, show_exception_in_open_rings, uninterrupted};
+
+/// The code with which Rust exits after a panic in `main`.
+const PANIC_EXIT_CODE: i32 = 101;
+
+/// It is only ever tried, because `exit` or `fork` may find it held.
+static PANICS: Mutex<Panics> = Mutex::new(Panics { latest: None, on_main_thread: None });
+
+struct Panics {
+    latest: Option<Panic>,
+    on_main_thread: Option<Panic>,
+}
+
+#[derive(Clone)]
+struct Panic {
+    text: String,
+    generation: Generation,
+}
+
+/// Wraps the current panic hook, once.
+pub(super) fn install_hook() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    // Changing the hook during a panic would abort. The flag guards no other data.
+    if thread::panicking() || INSTALLED.swap(true, Ordering::Relaxed) {
+        return;
+    }
+    let previous = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let text = remember(info);
+        // The file has the text while the previous hook runs, in case that ends the process.
+        uninterrupted(|| show_exception_in_open_rings(&text));
+        previous(info);
+        match will_abort(info) {
+            true => record_exception(&text),
+            false => uninterrupted(|| show_exception_in_open_rings("")),
+        }
+    }));
+}
+
+/// Returns the text to record if this panic ends the process.
+fn remember(info: &PanicHookInfo) -> String {
+    let mut text = format!("thread '{}' {info}", thread::current().name().unwrap_or("<unnamed>"));
+    let Ok(mut panics) = PANICS.try_lock() else { return text };
+    if cannot_unwind(info)
+        && let Some(cause) = &panics.latest
+    {
+        // This one only says that the panic before it reached a place that it can't pass.
+        text = format!("{}\n{text}", cause.text);
+    }
+    panics.latest = Some(Panic { text: text.clone(), generation: Generation::current() });
+    if rustix::thread::gettid() == rustix::process::getpid() {
+        panics.on_main_thread = panics.latest.clone();
+    }
+    text
+}
+
+fn will_abort(info: &PanicHookInfo) -> bool {
+    cfg!(panic = "abort") || cannot_unwind(info)
+}
+
+/// `PanicHookInfo::can_unwind` is not stable, but the debug text shows it.
+fn cannot_unwind(info: &PanicHookInfo) -> bool {
+    format!("{info:?}").contains("can_unwind: false")
+}
+
+/// Records the panic behind an exit with `code`, if there was one. It is async-signal-safe.
+pub(super) fn record_if_fatal(code: i32) {
+    let Ok(panics) = PANICS.try_lock() else { return };
+    let cause = if thread::panicking() {
+        panics.latest.as_ref()
+    } else if code == PANIC_EXIT_CODE {
+        // Other threads often panic after the main thread has, as its channels close.
+        panics.on_main_thread.as_ref().or(panics.latest.as_ref())
+    } else {
+        None
+    };
+    if let Some(cause) = cause.filter(|cause| !cause.generation.is_inherited()) {
+        record_exception(&cause.text);
+    }
+}
