@@ -4,7 +4,8 @@ need_debian pkg-config pkg-config
 need_debian valgrind valgrind
 maturin build --locked --out "$RINGTAP_TOOLS/wheel"
 pip install --quiet --force-reinstall "$RINGTAP_TOOLS"/wheel/ringtap-*.whl
-pytest tools/interop/test_{python,c}.py
+need_conda torch pytorch-cpu=2.13 python=3.12
+pytest tools/interop/test_{python,c}{,_*}.py
 
 rings=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$rings"' EXIT

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
+use ringtap_core::remains::{self, Remains, WriterState};
 use ringtap_reader::{Access, Batch, Event, Layout, ReadOptions, Reader, Ring, Rows, SpanFeed};
 
 /// Writes short runs of `input` over `bytes`, so that the fuzzer starts from a valid file.
@@ -36,6 +37,17 @@ pub fn read_every_way(bytes: &[u8], layout: Option<Layout>) {
     stream(&path, &options, Access::Watch, &unread);
     assert!(std::fs::read(&path).unwrap() == bytes, "a reader that only looks changed the file");
     stream(&path, &options, Access::Consume, &unread);
+    inspect_as_a_writer(&path);
+}
+
+/// A new writer judges and shrinks the rings that it finds, inside the workload.
+fn inspect_as_a_writer(path: &Path) {
+    let file = std::fs::File::options().read(true).write(true).open(path).unwrap();
+    let Some(extension) = remains::recognize(&file).unwrap() else { return };
+    let before = std::fs::read(path).unwrap();
+    Remains::of(&file, &extension, WriterState::Crashed).unwrap();
+    remains::free_unused_pages(&file, &extension).unwrap();
+    assert!(std::fs::read(path).unwrap() == before, "giving back pages changed the file");
 }
 
 fn inspect(ring: &Ring) -> Vec<Event> {
@@ -45,6 +57,8 @@ fn inspect(ring: &Ring) -> Vec<Event> {
     let sections = [
         ring.kernels().map(|table| drop(table.map(|it| it.aggregate().figures()))),
         ring.spans().map(drop),
+        ring.ending().map(drop),
+        ring.snapshot_info().map(drop),
     ];
     assert!(
         sections

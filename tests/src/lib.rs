@@ -11,6 +11,8 @@ mod serve;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ringtap_core::directory::is_eviction_record;
+
 pub use nixl::NixlRing;
 pub use process::{Finished, Running, program, ringtap, run, run_with_input, workload};
 pub use rings::{HEADER, crash, csv, dump, emit, open, ring_with, rows, stored, tail};
@@ -43,11 +45,13 @@ impl Scratch {
         self.dir().join(name)
     }
 
-    /// The names in the directory, sorted.
+    /// The names in the directory, sorted, without its eviction record.
     pub fn names(&self) -> Vec<String> {
-        let entries = self.dir().read_dir().unwrap();
-        let mut names: Vec<_> =
-            entries.map(|entry| entry.unwrap().file_name().to_string_lossy().into()).collect();
+        let names = self.dir().read_dir().unwrap().map(|entry| entry.unwrap().file_name());
+        let mut names: Vec<String> = names
+            .filter(|name| !is_eviction_record(name))
+            .map(|name| name.to_string_lossy().into())
+            .collect();
         names.sort();
         names
     }

@@ -10,6 +10,7 @@ use ringtap_tests::{
     run, stored, wait_until, workload,
 };
 use rustix::process::Signal;
+use serde_json::json;
 
 /// Consumes until a poll finds nothing, and gives the events and the loss.
 fn drain(reader: &mut Reader, mut take: impl FnMut(u64, &[Event])) {
@@ -189,5 +190,8 @@ fn a_crash_loop_keeps_the_first_crash_and_the_latest() {
     let kept: Vec<_> = scratch.names().iter().map(|name| dump(&scratch.path(name), &[])).collect();
     assert_eq!(scratch.names(), ["ring", "ring.first", "ring.prev"]);
     assert_eq!(kept, [csv([6]), csv([1]), csv([5])]);
-    assert_eq!(info(&scratch.path("ring"))["crashes_before"], 5);
+    let info = info(&scratch.path("ring"));
+    assert_eq!(info["crashes_before"], 5);
+    let evicted = json!({"rings": 3, "failures": 3, "rows": 3, "dropped_rows": 0, "spans": 0});
+    assert_eq!(info["evicted_from_directory"], evicted);
 }

@@ -134,14 +134,16 @@ fn a_full_file_system_is_an_error_at_creation() {
 }
 
 #[test]
-fn past_the_budget_only_spent_rings_make_way() {
+fn with_eviction_off_only_spent_rings_make_way() {
     let scratch = Scratch::new();
     drop(ring_with(&scratch.path("spent"), 16, []));
     drop(ring_with(&scratch.path("unread"), 16, [1]));
     crash(&scratch.path("crashed"), 1);
     std::fs::write(scratch.path("workload's"), vec![1; 100_000]).unwrap();
     let budget = 3 * scratch.path("spent").metadata().unwrap().len();
-    let within = |name| create(Options::new().path(scratch.path(name)).capacity(16).budget(budget));
+    let within = |name| {
+        create(Options::new().path(scratch.path(name)).capacity(16).budget(budget).evict(false))
+    };
     let _live = within("live").unwrap();
     let refusal = within("one too many").unwrap_err().to_string();
     assert!(refusal.contains("budget") && refusal.contains("ringtap clean"), "{refusal}");

@@ -1,9 +1,14 @@
 //! The workload is never harmed.
 
+use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
 
 use ringtap_core::extension::Extension;
-use ringtap_tests::{Running, Scratch, cannot_run, csv, dump, info, run, wait_until, workload};
+use ringtap_tests::{
+    Running, Scratch, cannot_run, csv, dump, in_namespaces, in_shell, info, json_lines, ringtap,
+    run, wait_until, workload,
+};
 
 const CASES: [(&str, &str); 4] =
     [("spsc", "drop"), ("spsc", "overwrite"), ("mpsc", "drop"), ("mpsc", "overwrite")];
@@ -81,4 +86,47 @@ fn a_program_goes_on_without_telemetry_and_says_why_once() {
     assert!(warning.starts_with("ringtap: telemetry is disabled: invalid RINGTAP_CAPACITY: 1000"));
     assert_eq!(warning.lines().count(), 1);
     assert_eq!(fall_back("RINGTAP_ENABLE", "0"), "");
+}
+
+#[test]
+fn ids_differ_after_a_fork_though_the_parent_only_had_a_disabled_tracer() {
+    let scratch = Scratch::new();
+    let ids = run(&mut workload("disabled-then-fork", &scratch.path("ring"))).success();
+    assert_eq!(HashSet::<_>::from_iter(ids.lines()).len(), 3 * 4, "{ids}");
+}
+
+#[test]
+fn a_reader_survives_a_cut_and_leaves_other_faults_to_the_programs_later_handler() {
+    let scratch = Scratch::new();
+    let sigbus = |handler, fault| {
+        let mut command = workload("sigbus", &scratch.path(format!("{handler}-{fault}")));
+        run(command.args([handler, fault]).current_dir(scratch.dir()))
+    };
+    for handler in ["default", "own"] {
+        assert_eq!(sigbus(handler, "none").success(), "survived the cut\n");
+    }
+    for fault in ["between-reads", "during-a-read"] {
+        assert_eq!(sigbus("own", fault).status.code(), Some(42));
+        assert_eq!(sigbus("default", fault).status.signal(), Some(libc::SIGBUS));
+    }
+}
+
+#[test]
+fn a_writer_is_alive_on_overlayfs_where_a_mapping_keeps_no_lock() {
+    let scratch = Scratch::new();
+    let script = r#"cd "$DIR" && mkdir lower upper work rings &&
+        mount -t overlay -o lowerdir=lower,upperdir=upper,workdir=work overlay rings || exit 77
+        mkfifo input; "$@" emit rings/ring <input & exec 3>input
+        until [ -e rings/ring ]; do kill -0 $! || exit; done
+        "$@" info --json rings/ring; exec 3>&-; wait; "$@" info --json rings/ring"#;
+    let mut inner = in_shell(script, &ringtap());
+    let Some(mut command) = in_namespaces(&["--mount"], inner.env("DIR", scratch.dir())) else {
+        return;
+    };
+    let finished = run(&mut command);
+    if finished.status.code() == Some(77) {
+        return cannot_run("overlayfs can't be mounted here");
+    }
+    let infos = json_lines(&finished.success());
+    assert_eq!([&infos[0]["writer"], &infos[1]["writer"]], ["alive", "exited"]);
 }

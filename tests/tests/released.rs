@@ -1,14 +1,23 @@
-//! Files that the first release wrote must open, whole, in every later one. Never write them anew.
+//! Files that a release wrote must open, whole, in every later one. Never write them anew.
 //!
 //! Beside each in `tests/data` is what that release made of it. Later ones may add keys.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use ringtap_tests::{Scratch, dump, json_lines, ringtap, run};
+use ringtap_reader::directory::evictions;
+use ringtap_tests::{Scratch, dump, json_lines, ring_with, ringtap, run};
 use serde_json::Value;
 
 fn data(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("data").join(name)
+}
+
+fn unpacked(name: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let packed = std::fs::File::open(data(name)).unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut bytes).unwrap();
+    bytes
 }
 
 fn still_has(now: &Value, then: &Value) -> bool {
@@ -31,7 +40,7 @@ fn each_released_file_opens_whole() {
         "stats --json",
         "trace export --format=zipkin",
     ];
-    for name in ["drop", "overwrite", "crashed"] {
+    for name in ["drop", "overwrite", "crashed", "failed"] {
         let print = |command: &str| {
             run(ringtap().args(command.split(' ')).arg(data(&format!("{name}.ring.gz")))).success()
         };
@@ -43,9 +52,7 @@ fn each_released_file_opens_whole() {
 
 #[test]
 fn an_unknown_section_is_passed_over_and_an_unknown_required_feature_is_refused() {
-    let (scratch, mut bytes) = (Scratch::new(), Vec::new());
-    let packed = std::fs::File::open(data("crashed.ring.gz")).unwrap();
-    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut bytes).unwrap();
+    let (scratch, mut bytes) = (Scratch::new(), unpacked("crashed.ring.gz"));
     let (extension, section_entry) = (4096, 24);
     let kind_of_the_last_section = extension + 32 + 2 * section_entry;
     assert_eq!(std::mem::replace(&mut bytes[kind_of_the_last_section], 99), 3);
@@ -56,4 +63,26 @@ fn an_unknown_section_is_passed_over_and_an_unknown_required_feature_is_refused(
     std::fs::write(scratch.path("later"), &bytes).unwrap();
     let said = run(ringtap().arg("dump").arg(scratch.path("later"))).failure(3);
     assert!(said.contains("requires features 0x4") && said.contains("upgrade"), "{said}");
+}
+
+#[test]
+fn a_released_eviction_record_is_read_and_added_to() {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path(".ringtap-evicted"), unpacked("eviction-record.gz")).unwrap();
+    let counts = || evictions(scratch.dir()).unwrap().unwrap().to_string();
+    assert_eq!(counts(), "2 rings (2 failed) with 4 unread rows and 4 spans");
+    (0..3).for_each(|_| drop(ring_with(&scratch.path("ring"), 16, [1])));
+    assert_eq!(counts(), "3 rings (2 failed) with 5 unread rows and 4 spans");
+}
+
+#[test]
+fn a_released_ring_opens_whole_after_it_has_given_back_its_pages() {
+    let scratch = Scratch::new();
+    std::fs::write(scratch.path("old"), unpacked("crashed.ring.gz")).unwrap();
+    let export = |path| run(ringtap().args(["trace", "export"]).arg::<PathBuf>(path)).success();
+    let _next = ring_with(&scratch.path("next"), 16, []);
+    let metadata = scratch.path("old").metadata().unwrap();
+    assert!(metadata.blocks() * 512 < metadata.len());
+    assert!(std::fs::read(scratch.path("old")).unwrap() == unpacked("crashed.ring.gz"));
+    assert_eq!(export(scratch.path("old")), export(data("crashed.ring.gz")));
 }

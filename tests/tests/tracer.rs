@@ -244,3 +244,51 @@ fn a_feed_beside_racing_threads_gets_each_span_whole_or_counts_it() {
     assert_eq!((distinct.len(), spans.len() as u64 + lost), (spans.len(), 20_000));
     assert_eq!(stored(&scratch).spans.len() as u64 + stored(&scratch).lost, 20_000);
 }
+
+#[test]
+fn a_disabled_tracer_with_no_parent_leaves_tracing_on_downstream() {
+    let (downstream, _scratch) = tracer_with(|_| {});
+    let disabled = Tracer::disabled();
+    for context in [
+        disabled.span("x", "", None).context(),
+        disabled.span("x", "", None).child("y", "").context(),
+        disabled.span_for("req-1", "x", "").context(),
+        disabled.start_trace("x", None, None, &[]).root,
+        disabled.start_trace("x", Some("req-1"), None, &[]).root,
+    ] {
+        assert_eq!(context, SpanContext::INVALID);
+        assert_eq!(SpanContext::from_traceparent(&context.traceparent()), None);
+        let started = downstream.start_trace("x", None, Some(context), &[]).root;
+        for next in [downstream.span("x", "", Some(context)).context(), started] {
+            assert!(next.is_valid() && next.sampled);
+        }
+    }
+}
+
+#[test]
+fn an_open_span_shows_what_its_slot_had_no_room_for() {
+    let (tracer, scratch) = tracer_with(|_| {});
+    let shown = || stored(&scratch).spans.pop().unwrap();
+    // Every length, so that the cut falls on each byte of a field and between fields.
+    for len in 0..130 {
+        let (mut span, path) = (tracer.span("load", "gpu0", None), "aé".repeat(len));
+        span.set_attribute("path", &*path);
+        span.set_attribute("rank", 5);
+        span.record_event("retry", &[]);
+        let open = shown();
+        let text = open.attributes[0].1.to_string();
+        let is_marked = text.strip_suffix('…').is_some_and(|start| path.starts_with(start));
+        assert!(open.status == SpanStatus::Open && (text == path) != is_marked, "{text}");
+        assert_eq!(open.attributes.len() + open.dropped_attributes as usize, 2);
+        assert_eq!(open.events.len() + open.dropped_events as usize, 1);
+    }
+    let long = "x".repeat(300);
+    for (name, device, shown_name) in
+        [(&*long, "", format!("{}…", &long[..176])), ("n", &long, "…".into())]
+    {
+        let _open = tracer.span(name, device, None);
+        assert_eq!(shown().name, shown_name);
+    }
+    let _whole = tracer.span("in the same slot", "", None);
+    assert_eq!((shown().dropped_attributes, shown().dropped_events), (0, 0));
+}

@@ -1,18 +1,27 @@
 """Fixtures for every check in this directory."""
 
+import subprocess
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import pytest
 
-from support import build
+from support import FFI, build
 
 
 @pytest.fixture(scope="session")
 def ringtap() -> Path:
     """The debug binary, freshly built."""
     return build("--package", "ringtap", "--bin", "ringtap")
+
+
+@pytest.fixture(scope="session")
+def prefix(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """Where the C library is installed."""
+    prefix = tmp_path_factory.mktemp("prefix")
+    subprocess.run([FFI / "install.sh", prefix], check=True)
+    return prefix
 
 
 @pytest.fixture

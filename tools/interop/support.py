@@ -9,11 +9,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 T = TypeVar("T")
 
 ROOT = Path(__file__).resolve().parents[2]
+FFI = ROOT / "crates/ffi"
+#: The C compiler's flags.
+STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 
 _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 #: Where installed tools are kept between runs, as in .ci/lib.sh.
@@ -85,6 +88,10 @@ class Process:
     def stderr(self) -> str:
         return self._stderr.read_text(errors="replace")
 
+    def wait(self) -> int:
+        """Waits for it to end in any way, and returns its status or its signal's negative."""
+        return self.child.wait(PATIENCE)
+
     def finish(self, stdin: bytes = b"") -> str:
         """Sends `stdin` and closes it, waits for status 0, and gives standard output."""
         self.child.communicate(stdin, timeout=PATIENCE)
@@ -102,3 +109,17 @@ def run(*command: object, stdin: bytes = b"", env: dict[str, str] | None = None)
     """Runs a command that must succeed, and gives its standard output."""
     with Process(*command, env=env) as process:
         return process.finish(stdin)
+
+
+def infos(ringtap: Path, path: Path) -> list[dict[str, Any]]:
+    """What `ringtap info --json` says of each ring."""
+    return [json.loads(line) for line in run(ringtap, "info", "--json", path).splitlines()]
+
+
+def compile_c(prefix: Path, source: Path, program: Path, *options: str) -> Path:
+    """Builds a program against the C library that is installed under `prefix`."""
+    env = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}
+    flags = run("pkg-config", "--cflags", "--libs", "ringtap", env=env).split()
+    rpath = f"-Wl,-rpath,{prefix}/lib"
+    run("cc", "-std=c11", *STRICT, *options, source, *flags, rpath, "-o", program)
+    return program

@@ -1,22 +1,12 @@
 """The installed C library, through pkg-config and CMake."""
 
 import json
-import subprocess
 
 import pytest
 
-from support import ROOT, build, documented, run
+from support import FFI, STRICT, build, compile_c, documented, run
 
-FFI = ROOT / "crates/ffi"
-STRICT = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
 VALGRIND = ["valgrind", "--quiet", "--leak-check=full", "--error-exitcode=9"]
-
-
-@pytest.fixture(scope="module")
-def prefix(tmp_path_factory):
-    prefix = tmp_path_factory.mktemp("prefix")
-    subprocess.run([FFI / "install.sh", prefix], check=True)
-    return prefix
 
 
 @pytest.fixture(scope="module")
@@ -26,13 +16,6 @@ def cpp_example(prefix, tmp_path_factory):
     run("cmake", "-S", FFI / "examples", "-B", out, f"-DCMAKE_PREFIX_PATH={prefix}", flags)
     run("cmake", "--build", out)
     return out / "example"
-
-
-def compile_c(prefix, source, program):
-    env = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig"}
-    flags = run("pkg-config", "--cflags", "--libs", "ringtap", env=env).split()
-    run("cc", "-std=c11", *STRICT, source, *flags, f"-Wl,-rpath,{prefix}/lib", "-o", program)
-    return program
 
 
 def rows(ringtap, ring):

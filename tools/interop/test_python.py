@@ -1,7 +1,6 @@
 """The installed Python package."""
 
 import asyncio
-import json
 import signal
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,11 +11,7 @@ import pytest
 
 import ringtap as package
 from collector import HANG, Collector, Reply, spans
-from support import Process, documented, run, wait_until
-
-
-def infos(ringtap, directory):
-    return [json.loads(line) for line in run(ringtap, "info", "--json", directory).splitlines()]
+from support import Process, documented, infos, run, wait_until
 
 
 def test_the_documented_examples(ringtap, scratch, tmp_path, monkeypatch):
@@ -48,7 +43,10 @@ def test_bad_arguments_raise_ordinary_exceptions(scratch):
         (TypeError, lambda: tracer.emit(0, "x", 1.5)),
         (OverflowError, lambda: tracer.emit_batch([(0, "x", 1), (0, "x", 2**64)])),
         (TypeError, lambda: tracer.time(len)),
-        (TypeError, lambda: tracer.span("x", attributes={"list": []})),
+        (TypeError, lambda: tracer.span("x", attributes=[])),
+        (ValueError, lambda: tracer.record_execution("k", float("nan"))),
+        (ValueError, lambda: tracer.record_execution("k", -1.0)),
+        (TypeError, lambda: tracer.record_execution("k", "1")),
         (ValueError, lambda: tracer.span("x", kind="other")),
         (ValueError, lambda: tracer.finish_span("not a span")),
         (ValueError, lambda: tracer.export_traces("csv")),

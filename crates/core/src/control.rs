@@ -42,7 +42,9 @@ pub struct Control {
     pub snapshot_at: AtomicU64,
     /// Snapshot: the writer's state at that time.
     pub snapshot_writer: AtomicU64,
-    reserved_4: Reserved<9>,
+    /// Evicting writer: 1 once it has removed the file and counted its unread rows as lost.
+    pub evicted: AtomicU64,
+    reserved_4: Reserved<8>,
 }
 
 /// Atomic like their neighbours, because another process may write them too.
@@ -72,7 +74,7 @@ pin_layout!(Control, size Control::LEN as usize, align 8, {
     dropped: 128, dropped_at: 136,
     consumed: 256, skipped: 264, drops_reported: 272,
     ended: 384, ended_at: 392, exit_code: 400, closed: 408, abandoned: 416,
-    snapshot_at: 424, snapshot_writer: 432,
+    snapshot_at: 424, snapshot_writer: 432, evicted: 440,
 });
 
 /// The latest position at or before `position` that lies in slot `index`.

@@ -51,7 +51,8 @@ fn next_data(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
 
 /// Whether every byte is zero.
 pub fn is_zeroes(bytes: &[u8]) -> bool {
-    bytes.iter().fold(0, |any, byte| any | byte) == 0
+    static ZEROES: [u8; PAGE as usize] = [0; PAGE as usize];
+    bytes.chunks(ZEROES.len()).all(|chunk| *chunk == ZEROES[..chunk.len()])
 }
 
 /// Frees the whole pages of `range` that hold only zeroes, and returns whether there were any.

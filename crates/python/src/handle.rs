@@ -6,7 +6,6 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
@@ -15,12 +14,16 @@ use ringtap_writer::{
     Category, Error, Event, KernelProvider, Kernels, MpscWriter, Name, Options, Tracer,
 };
 
+use crate::arguments::{Nanoseconds, Text};
 use crate::{failed, invalid};
+
+const MOST_OF_ONE_NAME: u32 = 16;
 
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+#[derive(Clone)]
 pub(crate) struct Parts {
     writer: MpscWriter,
     kernels: Kernels,
@@ -48,6 +51,24 @@ impl Parts {
             kernels.writer().clone()
         };
         Ok(Self { writer, kernels, tracer })
+    }
+
+    /// Opens `NAME-PID`. A process can both inherit a writer and be passed it, so if that name is
+    /// taken too, it goes on to `NAME-PID.2` and so on.
+    fn open_for_this_process(options: &Options, contents: &str) -> Result<Self, Error> {
+        let mut opened = Self::open(&options.clone().for_this_process(), contents);
+        let Err(Error::InUse { path: taken }) = &opened else { return opened };
+        let taken = taken.clone();
+        for number in 2..=MOST_OF_ONE_NAME {
+            opened = Self::open(
+                &options.clone().path(taken.with_added_extension(number.to_string())),
+                contents,
+            );
+            if !matches!(opened, Err(Error::InUse { .. })) {
+                break;
+            }
+        }
+        opened
     }
 }
 
@@ -82,7 +103,7 @@ impl Handle {
     #[cold]
     fn reopen(&self, py: Python) -> PyResult<()> {
         let (options, contents) = lock(&self.recipe).clone();
-        let opened = Parts::open(&options.for_this_process(), &contents);
+        let opened = Parts::open_for_this_process(&options, &contents);
         let problem = opened.as_ref().err().map(Error::to_string);
         *lock(&self.parts) = opened.unwrap_or(Parts::DISABLED);
         py.import("ringtap._process")?.call_method1("note_opening", (problem,)).map(drop)
@@ -97,12 +118,13 @@ impl Handle {
         Self { recipe: Mutex::default(), parts: Mutex::new(Parts::DISABLED) }
     }
 
+    /// `adds_pid` says when the name gets `-PID`: "never", "if taken" or "always".
     fn _open(
         &self,
         contents: String,
         settings: Vec<(String, OsString)>,
         labels: Vec<(String, String)>,
-        is_child: bool,
+        adds_pid: &str,
     ) -> PyResult<()> {
         let open = || {
             let options = settings
@@ -110,11 +132,13 @@ impl Handle {
                 .try_fold(Options::from_env()?, |options, (key, value)| options.set(key, value))?;
             let options =
                 labels.into_iter().fold(options, |options, (key, value)| options.label(key, value));
-            *lock(&self.parts) = match Parts::open(&options, &contents) {
-                Err(Error::InUse { .. }) if is_child => {
-                    Parts::open(&options.clone().for_this_process(), &contents)
+            let under_own_name = (adds_pid != "always").then(|| Parts::open(&options, &contents));
+            *lock(&self.parts) = match under_own_name {
+                Some(opened) if adds_pid == "never" => opened,
+                None | Some(Err(Error::InUse { .. })) => {
+                    Parts::open_for_this_process(&options, &contents)
                 }
-                opened => opened,
+                Some(opened) => opened,
             }?;
             *lock(&self.recipe) = (options, contents);
             Ok(())
@@ -122,6 +146,15 @@ impl Handle {
         open().map_err(|error| {
             if matches!(error, Error::Setting { .. }) { invalid(error) } else { failed(error) }
         })
+    }
+
+    /// Writes to `other`'s ring, which stays open until both are closed.
+    fn _share(&self, py: Python, other: &Self) -> PyResult<()> {
+        let parts = other.with(py, Parts::clone)?;
+        let recipe = lock(&other.recipe).clone();
+        *lock(&self.parts) = parts;
+        *lock(&self.recipe) = recipe;
+        Ok(())
     }
 
     /// Writes one event, and tells whether it is in the ring.
@@ -157,51 +190,54 @@ impl Handle {
         *lock(&self.parts) = Parts::DISABLED;
     }
 
-    fn _execution_start(&self, py: Python, kernel_id: &str, timestamp: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_execution_start(kernel_id, timestamp))
+    fn _execution_start(
+        &self,
+        py: Python,
+        kernel_id: Text,
+        timestamp: Nanoseconds,
+    ) -> PyResult<()> {
+        self.with(py, |it| it.kernels.record_execution_start(&kernel_id, timestamp.0))
     }
 
     fn _execution_end(
         &self,
         py: Python,
-        kernel_id: &str,
-        timestamp: u64,
+        kernel_id: Text,
+        timestamp: Nanoseconds,
         success: bool,
     ) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_execution_end(kernel_id, timestamp, success))
+        self.with(py, |it| it.kernels.record_execution_end(&kernel_id, timestamp.0, success))
     }
 
     fn _execution(
         &self,
         py: Python,
-        kernel_id: &str,
-        duration_ns: u64,
+        kernel_id: Text,
+        duration_ns: Nanoseconds,
         success: bool,
     ) -> PyResult<()> {
-        self.with(py, |it| {
-            it.kernels.kernel(kernel_id).record(Duration::from_nanos(duration_ns), success)
-        })
+        self.with(py, |it| it.kernels.kernel(&kernel_id).record(duration_ns.into(), success))
     }
 
-    fn _allocation(&self, py: Python, kernel_id: &str, bytes: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_memory_allocation(kernel_id, bytes))
+    fn _allocation(&self, py: Python, kernel_id: Text, bytes: u64) -> PyResult<()> {
+        self.with(py, |it| it.kernels.record_memory_allocation(&kernel_id, bytes))
     }
 
-    fn _deallocation(&self, py: Python, kernel_id: &str, bytes: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_memory_deallocation(kernel_id, bytes))
+    fn _deallocation(&self, py: Python, kernel_id: Text, bytes: u64) -> PyResult<()> {
+        self.with(py, |it| it.kernels.record_memory_deallocation(&kernel_id, bytes))
     }
 
-    fn _message(&self, py: Python, kernel_id: &str, bytes: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_message_processed(kernel_id, bytes))
+    fn _message(&self, py: Python, kernel_id: Text, bytes: u64) -> PyResult<()> {
+        self.with(py, |it| it.kernels.record_message_processed(&kernel_id, bytes))
     }
 
     fn _metrics<'py>(
         &self,
         py: Python<'py>,
-        kernel_id: Option<&str>,
+        kernel_id: Option<Text>,
     ) -> PyResult<Bound<'py, PyDict>> {
         let metrics = self.with(py, |it| {
-            kernel_id.map_or_else(|| it.kernels.aggregated_metrics(), |id| it.kernels.metrics(id))
+            kernel_id.map_or_else(|| it.kernels.aggregated_metrics(), |id| it.kernels.metrics(&id))
         })?;
         let figures = PyDict::new(py);
         for (name, figure) in metrics.figures() {
@@ -213,16 +249,16 @@ impl Handle {
         Ok(figures)
     }
 
-    fn _reset(&self, py: Python, kernel_id: Option<&str>) -> PyResult<()> {
+    fn _reset(&self, py: Python, kernel_id: Option<Text>) -> PyResult<()> {
         self.with(py, |it| {
             kernel_id
-                .map_or_else(|| it.kernels.reset_all_metrics(), |id| it.kernels.reset_metrics(id))
+                .map_or_else(|| it.kernels.reset_all_metrics(), |id| it.kernels.reset_metrics(&id))
         })
     }
 
-    fn _start(&self, py: Python, kernel_id: &str) -> PyResult<Execution> {
+    fn _start(&self, py: Python, kernel_id: Text) -> PyResult<Execution> {
         self.with(py, |it| {
-            Execution(Mutex::new(Some(it.kernels.kernel(kernel_id).start().into_owned())))
+            Execution(Mutex::new(Some(it.kernels.kernel(&kernel_id).start().into_owned())))
         })
     }
 }
@@ -236,5 +272,18 @@ impl Execution {
         if let Some(execution) = lock(&self.0).take() {
             execution.finish(success);
         }
+    }
+
+    fn abandon(&self) {
+        if let Some(execution) = lock(&self.0).take() {
+            execution.abandon();
+        }
+    }
+}
+
+/// Being garbage-collected is no success.
+impl Drop for Execution {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }

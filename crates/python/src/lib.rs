@@ -1,6 +1,7 @@
 //! `ringtap._native`. It converts arguments; `python/ringtap` gives it its public shape.
 #![cfg(feature = "extension")]
 
+mod arguments;
 mod handle;
 mod reading;
 mod tracing;
@@ -33,8 +34,13 @@ fn run_command(py: Python, python: OsString, args: Vec<OsString>) -> u8 {
 }
 
 #[pyfunction]
-fn mark_clean_exit() {
-    ringtap_writer::mark_clean_exit();
+fn mark_exit(code: i32) {
+    ringtap_writer::mark_exit(code);
+}
+
+#[pyfunction]
+fn record_exception(text: &str) {
+    ringtap_writer::record_exception(text);
 }
 
 #[pymodule(gil_used = true)]
@@ -42,12 +48,14 @@ mod _native {
     #[pymodule_export]
     use super::handle::{Execution, Handle};
     #[pymodule_export]
-    use super::reading::{Tail, read_columns};
+    use super::reading::{Tail, is_alive, read_columns};
     #[pymodule_export]
     use super::tracing::{Export, Span, Trace, Tracing};
     #[pymodule_export]
-    use super::{Error, mark_clean_exit, run_command};
+    use super::{Error, mark_exit, record_exception, run_command};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+    #[pymodule_export]
+    const INVALID_TRACEPARENT: &str = super::tracing::INVALID_TRACEPARENT;
 }

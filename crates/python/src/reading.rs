@@ -2,13 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::hash::Hash;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
 use ringtap_reader::{
-    Access, Event, Follower, Gap, Notice, ReadOptions, Ring, Rows, Update, directory,
+    Access, Event, Follower, Gap, Notice, ReadOptions, Ring, Rows, Update, WriterState, directory,
 };
 
 use crate::failed;
@@ -16,6 +16,17 @@ use crate::failed;
 fn log(py: Python, level: &str, notice: Notice) -> PyResult<()> {
     let logger = py.import("logging")?.call_method1("getLogger", ("ringtap",))?;
     logger.call_method1(level, ("%s", notice.to_string())).map(drop)
+}
+
+fn source_of(path: &Path) -> String {
+    path.file_name().unwrap_or_default().to_string_lossy().into()
+}
+
+/// Whether there is a ring at `path`, and its writer is alive.
+#[pyfunction]
+pub fn is_alive(path: PathBuf) -> bool {
+    let state = Ring::open(path, &ReadOptions::new()).and_then(|ring| ring.writer_state());
+    matches!(state, Ok(WriterState::Alive))
 }
 
 #[pyclass(module = "ringtap._native")]
@@ -71,11 +82,16 @@ impl Tail {
                     let (batch, from) = (delivery.batch(), delivery.from());
                     self.rows.extend(batch.gap().map(Gap::to_event).iter().chain(batch.events()));
                     self.delivery = Some((from.id(), batch.events().len()));
-                    self.source =
-                        from.ring().path().file_name().unwrap_or_default().to_string_lossy().into();
+                    self.source = source_of(from.ring().path());
                 }
-                Update::Notice(notice @ Notice::Skipped(_)) => log(py, "warning", notice)?,
-                Update::Notice(notice) => log(py, "info", notice)?,
+                Update::Notice(notice) => {
+                    if let Some((path, gap)) = notice.gap() {
+                        self.rows.push_back(gap.to_event());
+                        self.source = source_of(path);
+                    }
+                    let is_trouble = matches!(notice, Notice::Skipped(_)) || notice.gap().is_some();
+                    log(py, if is_trouble { "warning" } else { "info" }, notice)?;
+                }
                 Update::RoundEnded(pause) => {
                     // The round that gave the last row proves nothing, and a whole one must follow.
                     if quiet_since

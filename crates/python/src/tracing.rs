@@ -4,61 +4,24 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::types::{PyBool, PyDict, PyList, PyString};
+use pyo3::types::{PyDict, PyList};
 use ringtap_export::otlp::{Settings, Signal};
 use ringtap_export::{Cancellation, ExportTraces};
 use ringtap_writer::Tracer;
 use ringtap_writer::trace::{
-    self, Attribute, KernelPerformance, SpanContext, SpanKind, SpanRecord, SpanStatus, Value,
+    self, KernelPerformance, SpanContext, SpanKind, SpanRecord, SpanStatus, Value,
 };
 
+use crate::arguments::{Attributes, Nanoseconds, Text, to_key, to_value};
 use crate::handle::{Handle, lock};
 use crate::{failed, invalid};
 
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
 
-/// A dictionary of attributes, or None.
-struct Attributes(Vec<(String, Value<'static>)>);
-
-impl FromPyObject<'_, '_> for Attributes {
-    type Error = PyErr;
-
-    fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        if object.is_none() {
-            return Ok(Self(Vec::new()));
-        }
-        let pair =
-            |(key, value): (Bound<PyAny>, Bound<PyAny>)| Ok((key.extract()?, to_value(&value)?));
-        object.cast::<PyDict>()?.copy()?.iter().map(pair).collect::<PyResult<_>>().map(Self)
-    }
-}
-
-impl Attributes {
-    fn borrowed(&self) -> Vec<Attribute<'_>> {
-        self.0.iter().map(|(key, value)| (&**key, value.clone())).collect()
-    }
-}
-
-fn to_value(value: &Bound<PyAny>) -> PyResult<Value<'static>> {
-    if value.is_instance_of::<PyBool>() {
-        value.extract::<bool>().map(Value::from)
-    } else if value.is_instance_of::<PyString>() {
-        value.extract::<String>().map(Value::from)
-    } else if value.hasattr("__index__")? {
-        // One that is too large becomes its digits, as in Rust.
-        value.extract::<i64>().map(Value::from).or_else(|_| Ok(value.str()?.to_string().into()))
-    } else {
-        let problem = |_| {
-            PyTypeError::new_err(format!(
-                "an attribute is a str, an int, a float or a bool, not {}",
-                value.get_type()
-            ))
-        };
-        value.extract::<f64>().map(Value::from).map_err(problem)
-    }
-}
+/// The header of [`SpanContext::INVALID`], which a disabled tracer hands out.
+pub(crate) const INVALID_TRACEPARENT: &str =
+    "00-00000000000000000000000000000000-0000000000000000-00";
 
 fn to_dict<'py>(py: Python<'py>, attributes: &[(String, Value)]) -> PyResult<Bound<'py, PyDict>> {
     let dict = PyDict::new(py);
@@ -74,7 +37,10 @@ fn to_dict<'py>(py: Python<'py>, attributes: &[(String, Value)]) -> PyResult<Bou
 }
 
 fn context(span: &str) -> PyResult<SpanContext> {
-    SpanContext::from_traceparent(span).ok_or_else(|| invalid(format!("{span:?} is not a span")))
+    let invalid_context = (span == INVALID_TRACEPARENT).then_some(SpanContext::INVALID);
+    SpanContext::from_traceparent(span)
+        .or(invalid_context)
+        .ok_or_else(|| invalid(format!("{span:?} is not a span")))
 }
 
 fn kind(name: &str) -> PyResult<SpanKind> {
@@ -121,17 +87,18 @@ impl Tracing {
 
     fn span(
         &self,
-        name: &str,
-        device_id: &str,
-        parent: Option<&str>,
-        correlation_id: Option<&str>,
+        name: Text,
+        device_id: Text,
+        parent: Option<Text>,
+        correlation_id: Option<Text>,
         kind_name: &str,
         attributes: Attributes,
     ) -> PyResult<Span> {
         let kind = kind(kind_name)?;
-        let mut span = match (parent.and_then(SpanContext::from_traceparent), correlation_id) {
-            (None, Some(id)) => self.0.span_for(id, name, device_id),
-            (parent, _) => self.0.span(name, device_id, parent),
+        let parent = parent.as_deref().and_then(SpanContext::from_traceparent);
+        let mut span = match correlation_id {
+            Some(id) => self.0.correlated_span(parent, &id, &name, &device_id),
+            None => self.0.span(&name, &device_id, parent),
         };
         span.set_kind(kind);
         attributes.0.into_iter().for_each(|(key, value)| span.set_attribute(&key, value));
@@ -143,52 +110,53 @@ impl Tracing {
 
     fn start_trace(
         &self,
-        operation: &str,
-        correlation_id: Option<&str>,
-        parent: Option<&str>,
+        operation: Text,
+        correlation_id: Option<Text>,
+        parent: Option<Text>,
         tags: Attributes,
     ) -> (String, String) {
-        let parent = parent.and_then(SpanContext::from_traceparent);
-        let started = self.0.start_trace(operation, correlation_id, parent, &tags.borrowed());
+        let parent = parent.as_deref().and_then(SpanContext::from_traceparent);
+        let started =
+            self.0.start_trace(&operation, correlation_id.as_deref(), parent, &tags.borrowed());
         (started.correlation_id, started.root.traceparent())
     }
 
     fn start_span(
         &self,
-        correlation_id: &str,
-        name: &str,
-        device_id: &str,
+        correlation_id: Text,
+        name: Text,
+        device_id: Text,
         kind_name: &str,
         attributes: Attributes,
-        parent: Option<&str>,
+        parent: Option<Text>,
     ) -> PyResult<Option<String>> {
         let (kind, attributes) = (kind(kind_name)?, attributes.borrowed());
         let started = match parent {
             Some(parent) => {
-                self.0.start_child_span(context(parent)?, name, device_id, kind, &attributes)
+                self.0.start_child_span(context(&parent)?, &name, &device_id, kind, &attributes)
             }
-            None => self.0.start_span(correlation_id, name, device_id, kind, &attributes),
+            None => self.0.start_span(&correlation_id, &name, &device_id, kind, &attributes),
         };
         Ok(started.map(|span| span.traceparent()))
     }
 
-    fn record_event(&self, span: &str, name: &str, attributes: Attributes) -> PyResult<()> {
-        context(span).map(|span| self.0.record_event(span, name, &attributes.borrowed()))
+    fn record_event(&self, span: &str, name: Text, attributes: Attributes) -> PyResult<()> {
+        context(span).map(|span| self.0.record_event(span, &name, &attributes.borrowed()))
     }
 
     fn record_kernel_execution(
         &self,
         span: &str,
-        kernel_id: &str,
-        duration_ns: u64,
+        kernel_id: Text,
+        duration_ns: Nanoseconds,
         memory_bytes: u64,
         figures: [Option<f64>; 5],
     ) -> PyResult<()> {
-        let duration = Duration::from_nanos(duration_ns);
+        let duration = Duration::from(duration_ns);
         context(span).map(|span| {
             self.0.record_kernel_execution(
                 span,
-                kernel_id,
+                &kernel_id,
                 duration,
                 memory_bytes,
                 &performance(figures),
@@ -196,17 +164,22 @@ impl Tracing {
         })
     }
 
-    fn set_span_times(&self, span: &str, start_unix_ns: u64, end_unix_ns: u64) -> PyResult<()> {
-        context(span).map(|span| self.0.set_span_times(span, start_unix_ns, end_unix_ns))
+    fn set_span_times(
+        &self,
+        span: &str,
+        start_unix_ns: Nanoseconds,
+        end_unix_ns: Nanoseconds,
+    ) -> PyResult<()> {
+        context(span).map(|span| self.0.set_span_times(span, start_unix_ns.0, end_unix_ns.0))
     }
 
-    fn finish_span(&self, span: &str, status_name: &str, message: Option<&str>) -> PyResult<()> {
-        self.0.finish_span(context(span)?, status(status_name)?, message);
+    fn finish_span(&self, span: &str, status_name: &str, message: Option<Text>) -> PyResult<()> {
+        self.0.finish_span(context(span)?, status(status_name)?, message.as_deref());
         Ok(())
     }
 
-    fn finish_trace(&self, correlation_id: &str, status_name: &str) -> PyResult<Option<Trace>> {
-        Ok(self.0.finish_trace(correlation_id, status(status_name)?).map(Trace))
+    fn finish_trace(&self, correlation_id: Text, status_name: &str) -> PyResult<Option<Trace>> {
+        Ok(self.0.finish_trace(&correlation_id, status(status_name)?).map(Trace))
     }
 
     fn export_traces(
@@ -240,25 +213,26 @@ impl Span {
 
 #[pymethods]
 impl Span {
-    fn set_attribute(&self, key: &str, value: &Bound<PyAny>) -> PyResult<()> {
-        to_value(value).map(|value| self.change(|span, _| span.set_attribute(key, value)))
+    fn set_attribute(&self, key: &Bound<PyAny>, value: &Bound<PyAny>) -> PyResult<()> {
+        let key = to_key(key)?;
+        to_value(value).map(|value| self.change(|span, _| span.set_attribute(&key, value)))
     }
 
-    fn record_event(&self, name: &str, attributes: Attributes) {
-        self.change(|span, _| span.record_event(name, &attributes.borrowed()));
+    fn record_event(&self, name: Text, attributes: Attributes) {
+        self.change(|span, _| span.record_event(&name, &attributes.borrowed()));
     }
 
     fn record_kernel_execution(
         &self,
-        kernel_id: &str,
-        duration_ns: u64,
+        kernel_id: Text,
+        duration_ns: Nanoseconds,
         memory_bytes: u64,
         figures: [Option<f64>; 5],
     ) {
-        let (duration, performance) = (Duration::from_nanos(duration_ns), performance(figures));
+        let (duration, performance) = (Duration::from(duration_ns), performance(figures));
         self.change(|span, tracer| {
             span.record_kernel_execution(
-                &tracer.kernels().kernel(kernel_id),
+                &tracer.kernels().kernel(&kernel_id),
                 duration,
                 memory_bytes,
                 &performance,
@@ -266,16 +240,29 @@ impl Span {
         });
     }
 
-    fn set_times(&self, start_unix_ns: u64, end_unix_ns: u64) {
-        self.change(|span, _| span.set_times(start_unix_ns, end_unix_ns));
+    fn set_times(&self, start_unix_ns: Nanoseconds, end_unix_ns: Nanoseconds) {
+        self.change(|span, _| span.set_times(start_unix_ns.0, end_unix_ns.0));
     }
 
-    fn finish(&self, status_name: &str, message: Option<&str>) -> PyResult<()> {
+    fn finish(&self, status_name: &str, message: Option<Text>) -> PyResult<()> {
         let status = status(status_name)?;
         if let Some((span, _)) = lock(&self.open).take() {
-            span.finish(status, message);
+            span.finish(status, message.as_deref());
         }
         Ok(())
+    }
+
+    fn abandon(&self) {
+        if let Some((span, _)) = lock(&self.open).take() {
+            span.abandon();
+        }
+    }
+}
+
+/// Being garbage-collected is no success.
+impl Drop for Span {
+    fn drop(&mut self) {
+        self.abandon();
     }
 }
 

@@ -1,9 +1,10 @@
 //! One live ring, streamed.
 
 use std::io::ErrorKind;
-use std::os::unix::fs::MetadataExt;
+use std::mem::offset_of;
 use std::path::Path;
 
+use ringtap_core::control::Control;
 use ringtap_core::lock::Lock;
 use ringtap_core::remains::WriterState;
 use rustix::fs::OFlags;
@@ -101,10 +102,13 @@ impl Reader {
 
     /// Whether a writer is removing the file, or has just done so, and counts its rows as evicted.
     pub(crate) fn came_too_late(&self) -> bool {
-        let file = &self.ring.file;
-        // Whoever removes a ring holds both locks from before its count until after the removal.
+        let Ring { file, shape, .. } = &self.ring;
+        let Some(extension) = &shape.extension else { return false };
+        // The writer holds this lock and the consumer's from before its count until it has set the word.
         (self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false))
-            || file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
+            || extension
+                .read_control_word(file, offset_of!(Control, evicted))
+                .is_ok_and(|it| it == 1)
     }
 
     /// Has its ring go by another path than the one that it was opened by.

@@ -1,14 +1,16 @@
 """Spans. A span's context is its W3C traceparent header, so any process can be handed one."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from . import _native
+from . import _compile, _native
 from ._kernels import Kernels
+from ._outcome import status_of
 
-Value = str | int | float | bool
-Attributes = dict[str, Value] | None
+#: Numbers, bools and text keep their type, NumPy's too. Anything else becomes text.
+Value = object
+Attributes = Mapping[str, Value] | None
 
 
 class Performance(NamedTuple):
@@ -29,7 +31,10 @@ class TraceContext(NamedTuple):
 
 
 class Span:
-    """An open span, which writes only to the file. A `with` block ends it."""
+    """An open span, which writes only to the file. A `with` block or `finish` ends it.
+
+    One that is garbage-collected before that ends as `unfinished`.
+    """
 
     def __init__(self, tracer: "Tracer", native: _native.Span) -> None:
         self._tracer, self._native = tracer, native
@@ -41,15 +46,17 @@ class Span:
         return self._tracer.span(name, device_id, kind, attributes, parent=self.traceparent)
 
     def set_attribute(self, key: str, value: Value) -> None:
-        self._native.set_attribute(key, value)
+        if not _compile.is_tracing():
+            self._native.set_attribute(key, value)
 
     def record_event(self, name: str, attributes: Attributes = None) -> None:
-        self._native.record_event(name, attributes)
+        if not _compile.is_tracing():
+            self._native.record_event(name, attributes)
 
     def record_kernel_execution(
         self,
         kernel: str,
-        duration_ns: int,
+        duration_ns: float,
         memory_bytes: int = 0,
         performance: Performance | None = None,
     ) -> None:
@@ -58,7 +65,7 @@ class Span:
             kernel, duration_ns, memory_bytes, performance or Performance()
         )
 
-    def set_times(self, start_unix_ns: int, end_unix_ns: int) -> None:
+    def set_times(self, start_unix_ns: float, end_unix_ns: float) -> None:
         """Replaces both its times, as with a device timer's."""
         self._native.set_times(start_unix_ns, end_unix_ns)
 
@@ -69,10 +76,29 @@ class Span:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        if error is None:
-            self.finish()
+        status = "ok" if error is None else status_of(error)
+        if status == "unfinished":
+            self._native.abandon()
         else:
-            self.finish("error" if isinstance(error, Exception) else "cancelled", ascii(error))
+            self.finish(status, None if status == "ok" else ascii(error))
+
+
+class _InertSpan(Span):
+    """What `torch.compile` sees of a span. It records nothing."""
+
+    traceparent = _native.INVALID_TRACEPARENT
+
+    def __init__(self) -> None:
+        pass
+
+    def child(self, *_: Any, **__: Any) -> Span:
+        return _compile.stand_in(_InertSpan()) if _compile.is_tracing() else self
+
+    def _ignore(self, *_: Any, **__: Any) -> None:
+        pass
+
+    set_attribute = record_event = record_kernel_execution = set_times = finish = _ignore
+    __exit__ = _ignore
 
 
 class Tracer(Kernels):
@@ -94,7 +120,13 @@ class Tracer(Kernels):
         parent: str | None = None,
         correlation_id: str | None = None,
     ) -> Span:
-        """Starts a span under `parent`, or in the correlation id's trace, or in a new one."""
+        """Starts a span under `parent`, or in the correlation id's trace, or in a new one.
+
+        Given both, it is the parent's child and has the correlation id too. Code that
+        `torch.compile` compiles records nothing.
+        """
+        if _compile.is_tracing():
+            return _compile.stand_in(_InertSpan())
         native = _native.Tracing(self).span(
             name, device_id, parent, correlation_id, kind, attributes
         )
@@ -139,7 +171,7 @@ class Tracer(Kernels):
         self,
         span: str | None,
         kernel: str,
-        duration_ns: int,
+        duration_ns: float,
         memory_bytes: int = 0,
         performance: Performance | None = None,
     ) -> None:
@@ -151,7 +183,7 @@ class Tracer(Kernels):
                 span, kernel, duration_ns, memory_bytes, performance or Performance()
             )
 
-    def set_span_times(self, span: str | None, start_unix_ns: int, end_unix_ns: int) -> None:
+    def set_span_times(self, span: str | None, start_unix_ns: float, end_unix_ns: float) -> None:
         if span is not None:
             _native.Tracing(self).set_span_times(span, start_unix_ns, end_unix_ns)
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from enum import IntEnum
+from pathlib import Path
 from typing import Any, TypeVar
 
 from . import _native, _process
@@ -50,11 +51,13 @@ class Writer(_native.Handle):
         given = {"name": name, **settings}.items()
         self._settings = [(key, _as_text(key, value)) for key, value in given if value is not None]
         self._labels = [(key, str(value)) for key, value in (labels or {}).items()]
-        self._make(required, _process.is_child())
+        self._make(required, "if taken" if _process.is_child() else "never")
 
-    def _make(self, required: bool, is_child: bool) -> None:
+    def _make(self, required: bool, adds_pid: str) -> None:
+        #: Tells this writer from an earlier one at the same path.
+        self._token = os.urandom(8)
         try:
-            self._open(self._contents, self._settings, self._labels, is_child)
+            self._open(self._contents, self._settings, self._labels, adds_pid)
         except (_native.Error, ValueError) as error:
             if required:
                 raise
@@ -69,21 +72,32 @@ class Writer(_native.Handle):
         self.close()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = self._settings if self.path else [("enable", "off")]
-        return _received, (type(self), tuple(settings), tuple(self._labels), self.path)
+        origin = self.path and self.path.absolute()
+        return _received, (type(self), self._settings, self._labels, origin, self._token)
 
 
-_Pairs = tuple[tuple[str, str], ...]
-#: A pool sends a writer anew with each task, and one ring must serve them all.
-_RECEIVED: dict[object, Writer] = {}
+_Pairs = list[tuple[str, str]]
+#: A pool sends a writer anew with each task, and one ring must serve them all. For the path of each
+#: sender's ring, this has the sender's token and the writer that keeps our own ring open.
+_RECEIVED: dict[Path, tuple[bytes, Writer]] = {}
 
 
-def _received(kind: type[Writer], settings: _Pairs, labels: _Pairs, origin: object) -> Writer:
-    if origin not in _RECEIVED:
-        writer = kind.__new__(kind)
-        writer._settings, writer._labels = list(settings), list(labels)
-        writer._make(required=False, is_child=True)
-        if origin is None:
-            return writer
-        _RECEIVED[origin] = writer
-    return _RECEIVED[origin]
+def _received(
+    kind: type[Writer], settings: _Pairs, labels: _Pairs, origin: Path | None, token: bytes
+) -> Writer:
+    """Returns a writer of its own for each task, so that closing it leaves later tasks theirs."""
+    writer = kind.__new__(kind)
+    writer._settings, writer._labels, writer._token = settings, labels, token
+    if origin is None:
+        return writer
+    if origin not in _RECEIVED or _RECEIVED[origin][0] != token:
+        # The rings for senders that have closed would otherwise stay live, and fill the budget.
+        for path in list(_RECEIVED):
+            if path == origin or not _native.is_alive(path):
+                _RECEIVED.pop(path, None)
+        keeper = kind.__new__(kind)
+        keeper._settings, keeper._labels = settings, labels
+        keeper._make(required=False, adds_pid="always")
+        _RECEIVED[origin] = (token, keeper)
+    writer._share(_RECEIVED[origin][1])
+    return writer

@@ -227,7 +227,6 @@ impl Finder {
         now: Instant,
         found: &mut Vec<Found>,
     ) -> Result<(), Error> {
-        let file = FileId::of(&entry.metadata);
         let opened = match self.room {
             0 => Err(Error::new(&entry.path, Cause::TooManyRings { limit: max_rings() })),
             _ => Reader::open(&entry.path, &self.options, self.access),
@@ -236,11 +235,11 @@ impl Finder {
             Ok(reader) => reader,
             Err(error) => return self.skip(target, entry, error, now, found),
         };
-        if !reader.ring().file.metadata().is_ok_and(|metadata| FileId::of(&metadata) == file) {
-            // The name has just passed to another file, which the next listing will show.
-            return Ok(());
-        }
-        if entry.metadata.nlink() > 0 && reader.came_too_late() {
+        // The name may have just passed to another file. That one is kept, because a writer that
+        // has seen our lock on it leaves its rows to us.
+        let metadata = reader.ring().file.metadata().unwrap_or(entry.metadata);
+        let file = FileId::of(&metadata);
+        if reader.came_too_late() {
             self.targets[target].forget_listing();
             return Ok(());
         }
@@ -252,8 +251,9 @@ impl Finder {
         let id = reader.ring().identity().map(|identity| identity.ring_id);
         match self.known.get_mut(&file).map(|known| &mut known.state) {
             Some(State::Finished { ring_id, version: old }) if id.is_some() && *ring_id == id => {
-                *old = version(&entry.metadata);
+                *old = version(&metadata);
             }
+            Some(State::Following { .. }) => {}
             _ => {
                 self.room -= 1;
                 let state = State::Following { ring_id: id };

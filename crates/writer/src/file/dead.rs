@@ -3,7 +3,10 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::mem::offset_of;
+use std::os::unix::fs::{FileExt, MetadataExt};
 
+use ringtap_core::control::Control;
 use ringtap_core::evictions::Evictions;
 use ringtap_core::extension::Extension;
 use ringtap_core::lock::Lock;
@@ -11,7 +14,7 @@ use ringtap_core::remains::{self, Remains, WriterState};
 use rustix::fs::{FileType, OFlags};
 
 use super::directory::{Directory, file_type};
-use super::record;
+use super::{fits_file_size_limit, record};
 use crate::Error;
 use crate::error::During;
 
@@ -87,6 +90,13 @@ impl<'a> DeadRing<'a> {
         directory
             .remove(&self.name)
             .during("remove the old ring", directory.path_of(&self.name))?;
+        if !has_consumer && self.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0) {
+            // A reader that opened it just now must not deliver rows that are counted as lost.
+            let evicted = self.extension.control_offset() + offset_of!(Control, evicted) as u64;
+            if fits_file_size_limit(self.extension.file_len()) {
+                let _ = self.file.write_all_at(&1u64.to_le_bytes(), evicted);
+            }
+        }
         let identity = self.extension.identity.clone();
         // Closing frees the ring's pages, and on a full file system the record needs one of them.
         drop(self);

@@ -10,7 +10,7 @@ mod turn;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -24,6 +24,7 @@ use ringtap_core::header::Header;
 use ringtap_core::identity::{FileId, Identity, unix_ns};
 use ringtap_core::mapping::{Mapping, Region};
 use ringtap_core::shared::SharedRing;
+use ringtap_core::sparse::PAGE;
 use ringtap_core::text;
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
@@ -199,9 +200,13 @@ pub(crate) fn fits_file_size_limit(len: u64) -> bool {
 }
 
 /// A sparse file on a full file system would raise SIGBUS at some later emit.
-fn reserve(mut file: &File, len: u64) -> io::Result<()> {
+fn reserve(file: &File, len: u64) -> io::Result<()> {
     match retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len)) {
-        Err(Errno::OPNOTSUPP) => io::copy(&mut io::repeat(0).take(len), &mut file).map(drop),
+        Err(Errno::OPNOTSUPP) => {
+            // On the heap, because the host's thread may have a small stack.
+            let zeroes = vec![0; PAGE as usize];
+            (0..len).step_by(zeroes.len()).try_for_each(|offset| file.write_all_at(&zeroes, offset))
+        }
         result => Ok(result?),
     }
 }

@@ -2,6 +2,7 @@
 //! describes the ring.
 
 mod endings;
+mod host;
 mod kernels;
 mod protocol;
 mod spans;
@@ -25,6 +26,11 @@ fn main() {
         ["spans-hung"] => spans::hung(),
         ["spans-fork"] => spans::fork(),
         ["static", ending] => endings::in_a_static(ending),
+        ["end", holder, ending] => endings::end(holder, ending),
+        ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),
+        ["rank"] => endings::rank(),
+        ["disabled-then-fork"] => spans::disabled_then_fork(),
+        ["sigbus", handler, fault] => host::sigbus(handler, fault),
         ["fall-back"] => endings::fall_back(),
         _ => panic!("no such scenario: {args:?}"),
     }

@@ -1,7 +1,7 @@
 //! Processes that record spans.
 
 use ringtap_writer::Tracer;
-use ringtap_writer::trace::SpanStatus;
+use ringtap_writer::trace::{SpanContext, SpanStatus};
 
 use crate::say_and_wait;
 use crate::system::{in_a_child, wait_for};
@@ -30,4 +30,19 @@ pub fn fork() {
         }));
     }
     print_ids();
+}
+
+/// The parent only ever has a disabled tracer. Each child prints the ids that it makes.
+pub fn disabled_then_fork() {
+    let disabled = Tracer::disabled();
+    let parent = SpanContext::from_traceparent(&format!("00-{:032x}-{:016x}-01", 7, 8));
+    let new_ids =
+        || [None, parent].map(|it| disabled.start_trace("x", None, it, &[]).correlation_id);
+    drop((disabled.span("warm-up", "", None), new_ids()));
+    for _ in 0..3 {
+        wait_for(in_a_child(|| {
+            let context = Tracer::from_env().unwrap().span("request", "", None).context();
+            println!("{}\n{}\n{}", context.trace_id, context.span_id, new_ids().join("\n"));
+        }));
+    }
 }
