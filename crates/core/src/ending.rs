@@ -36,6 +36,7 @@ pub struct Ending {
 
 impl Ending {
     /// Reads it from a ring of ours whose writer is in the state `writer`.
+    #[doc(hidden)]
     pub fn read(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
         let exception = read_exception(file, extension)?;
         if writer == WriterState::Alive {
@@ -87,6 +88,7 @@ pub struct SnapshotInfo {
     pub writer: WriterState,
 }
 
+#[doc(hidden)]
 impl SnapshotInfo {
     /// The states by their numbers in a file.
     const STATES: [WriterState; 4] =

@@ -17,6 +17,7 @@ pub fn evictions(directory: &Path) -> Result<Option<Evictions>, Error> {
 }
 
 /// The directory that holds the file at `path`.
+#[doc(hidden)]
 pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
