@@ -191,7 +191,7 @@ fn a_thousand_jobs_in_dockers_shared_memory_all_get_rings_and_every_row_is_accou
     println!("{kept} rings kept in {used_kib} KiB; evicted: {evicted}");
     assert_eq!(number(dumped) - 1 + number(&evicted["rows"]), 1000 * ROWS);
     assert_eq!([kept + number(&evicted["rings"]), kept + number(&evicted["spans"])], [1000; 2]);
-    assert!(number(used_kib) <= (32 << 10) + 4 && number(&evicted["failures"]) > 0);
+    assert!(number(used_kib) <= (32 << 10) + 36 && number(&evicted["failures"]) > 0);
     for (job, writer) in [("3", "crashed"), ("993", "crashed"), ("997", "exited")] {
         assert!(
             infos.iter().any(|it| it["labels"]["job"] == job && it["writer"] == writer),

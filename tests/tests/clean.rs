@@ -103,3 +103,14 @@ fn only_force_removes_the_eviction_record() {
     clean(&scratch, &["--force"]);
     assert_eq!(scratch.dir().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+fn the_empty_draft_of_a_writer_that_was_killed_is_removed() {
+    let scratch = Scratch::new();
+    let draft = |name| File::create(scratch.path(format!(".ringtap-new-{name}"))).unwrap();
+    draft("old").set_modified(SystemTime::now() - Duration::from_secs(60)).unwrap();
+    draft("new").set_modified(SystemTime::now() + Duration::from_secs(3600)).unwrap();
+    let _writer = ring_with(&scratch.path("ring"), 16, []);
+    assert_eq!(clean(&scratch, &[]), [".ringtap-new-new", "ring"]);
+    assert_eq!(clean(&scratch, &["--force"]), ["ring"]);
+}

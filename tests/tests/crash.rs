@@ -192,6 +192,7 @@ fn a_crash_loop_keeps_the_first_crash_and_the_latest() {
     assert_eq!(kept, [csv([6]), csv([1]), csv([5])]);
     let info = info(&scratch.path("ring"));
     assert_eq!(info["crashes_before"], 5);
-    let evicted = json!({"rings": 3, "failures": 3, "rows": 3, "dropped_rows": 0, "spans": 0});
+    let evicted = json!({"rings": 3, "failures": 3, "rows": 3, "dropped_rows": 0, "spans": 0,
+        "rows_left_to_consumer": 0});
     assert_eq!(info["evicted_from_directory"], evicted);
 }

@@ -42,9 +42,10 @@ fn the_exit_code_and_the_time_are_recorded_however_the_writer_is_held() {
 }
 
 #[test]
-fn a_panic_is_recorded_whichever_way_it_ends_the_process() {
+fn the_cause_is_recorded_whichever_way_it_ends_the_process() {
     for (ending, writer, code) in [
         ("hook-exits", "exited", json!(7)),
+        ("recorded", "exited", json!(1)),
         ("hook-aborts", "crashed", Value::Null),
         ("cannot-unwind", "crashed", Value::Null),
     ] {

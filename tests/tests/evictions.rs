@@ -3,8 +3,11 @@
 use std::path::Path;
 
 use ringtap_reader::directory::evictions;
-use ringtap_reader::{Access, Follower, ReadOptions, Update};
-use ringtap_tests::{Scratch, Serve, info, ring_with, ringtap, run, tail, wait_until, workload};
+use ringtap_reader::{Access, Follower, ReadOptions, Reader, Update};
+use ringtap_tests::{
+    Scratch, Serve, emit, info, ring_with, ringtap, run, tail, wait_until, workload,
+};
+use ringtap_writer::{Options, SpscWriter};
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -28,7 +31,8 @@ fn info_tail_and_serve_report_what_went() {
     };
     job("a", "fail");
     job("b", "ok");
-    let counts = json!({"rings": 1, "failures": 1, "rows": 10, "dropped_rows": 0, "spans": 1});
+    let counts = json!({"rings": 1, "failures": 1, "rows": 10, "dropped_rows": 0, "spans": 1,
+        "rows_left_to_consumer": 0});
     assert_eq!(info(&scratch.path("b"))["evicted_from_directory"], counts);
     let words = "1 ring (1 failed) with 10 unread rows and 1 span";
     assert!(run(ringtap().arg("info").arg(scratch.dir())).success().contains(words));
@@ -115,4 +119,29 @@ fn beside_fast_restarts_each_row_is_delivered_or_counted_once() {
         let recorded = evictions(scratch.dir()).unwrap().map_or(0, |evicted| evicted.rows);
         assert_eq!((account.0 + account.1, recorded), (2000, account.1), "{account:?}");
     }
+}
+
+#[test]
+fn rows_that_are_left_to_a_consumer_are_counted_apart() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    drop(ring_with(&ring, 16, 0..5));
+    let _stalled = Reader::open(&ring, &ReadOptions::new(), Access::Consume).unwrap();
+    restart(&ring, 2);
+    let evicted = evictions(scratch.dir()).unwrap().unwrap();
+    assert_eq!((evicted.rows, evicted.rows_left_to_consumer), (0, 5));
+}
+
+#[test]
+fn a_watcher_has_no_gap_for_hundreds_of_rings_that_it_has_read() {
+    let scratch = Scratch::new();
+    (0..300).for_each(|number| restart(&scratch.path(number.to_string()), 1));
+    let watcher = tail(scratch.dir(), &["--peek"]);
+    wait_until("it has read them", || delivered_and_lost(&watcher.stdout()).0 == 300);
+    let large = Options::new().path(scratch.path("large")).budget(1548 << 10);
+    let mut large = SpscWriter::create(&large).unwrap();
+    assert_eq!(evictions(scratch.dir()).unwrap().unwrap().rows, 300);
+    emit(&mut large, [1]);
+    wait_until("it has read the last", || delivered_and_lost(&watcher.stdout()).0 == 301);
+    assert_eq!(delivered_and_lost(&watcher.terminate().success()), (301, 0));
 }

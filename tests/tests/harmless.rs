@@ -1,14 +1,17 @@
 //! The workload is never harmed.
 
 use std::collections::HashSet;
+use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 
-use ringtap_core::extension::Extension;
+use ringtap_core::extension::{Extension, Section};
+use ringtap_core::remains::recognize;
 use ringtap_tests::{
     Running, Scratch, cannot_run, csv, dump, in_namespaces, in_shell, info, json_lines, ringtap,
     run, wait_until, workload,
 };
+use ringtap_writer::{Kernels, Options};
 
 const CASES: [(&str, &str); 4] =
     [("spsc", "drop"), ("spsc", "overwrite"), ("mpsc", "drop"), ("mpsc", "overwrite")];
@@ -34,7 +37,7 @@ fn a_writer_finishes_while_another_process_scribbles_over_its_file() {
         command.args([kind, "3", "60000"]).env("RINGTAP_MODE", mode).env("RINGTAP_CAPACITY", "8");
         let writer = Running::start(&mut command);
         writer.wait_for_stdout("ready\n");
-        let file = std::fs::OpenOptions::new().write(true).open(scratch.path("ring")).unwrap();
+        let file = File::options().write(true).open(scratch.path("ring")).unwrap();
         let control = Extension::offset(8) + 128;
         let words: Vec<_> = (0..424).chain(control..control + 512).step_by(8).collect();
         let writer = std::thread::spawn(|| writer.finish());
@@ -129,4 +132,28 @@ fn a_writer_is_alive_on_overlayfs_where_a_mapping_keeps_no_lock() {
     }
     let infos = json_lines(&finished.success());
     assert_eq!([&infos[0]["writer"], &infos[1]["writer"]], ["alive", "exited"]);
+}
+
+#[test]
+fn a_child_can_read_though_another_thread_was_reading_at_the_fork() {
+    let scratch = Scratch::new();
+    run(&mut workload("read-and-fork", &scratch.path("ring"))).success();
+}
+
+#[test]
+fn an_old_ring_that_claims_a_huge_kernel_table_does_not_hold_up_a_restart() {
+    let scratch = Scratch::new();
+    let options = Options::new().path(scratch.path("ring")).capacity(16);
+    drop(Kernels::create(&options).unwrap());
+    let file = File::options().read(true).write(true).open(scratch.path("ring")).unwrap();
+    let table = recognize(&file).unwrap().unwrap().section(Section::KERNELS).unwrap().offset;
+    let huge = 1u64 << 50;
+    file.set_len(huge).unwrap();
+    let file_len = Extension::offset(16) + 24;
+    let third_sections_len = Extension::offset(16) + 32 + 2 * 24 + 16;
+    for (offset, word) in [(file_len, huge), (third_sections_len, huge - table), (table + 32, huge)]
+    {
+        file.write_all_at(&word.to_le_bytes(), offset).unwrap();
+    }
+    run(ringtap().arg("emit").arg(scratch.path("ring"))).success();
 }

@@ -2,7 +2,7 @@
 //!
 //! Beside each in `tests/data` is what that release made of it. Later ones may add keys.
 
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use ringtap_reader::directory::evictions;
@@ -79,6 +79,7 @@ fn a_released_eviction_record_is_read_and_added_to() {
 fn a_released_ring_opens_whole_after_it_has_given_back_its_pages() {
     let scratch = Scratch::new();
     std::fs::write(scratch.path("old"), unpacked("crashed.ring.gz")).unwrap();
+    std::fs::set_permissions(scratch.path("old"), PermissionsExt::from_mode(0o600)).unwrap();
     let export = |path| run(ringtap().args(["trace", "export"]).arg::<PathBuf>(path)).success();
     let _next = ring_with(&scratch.path("next"), 16, []);
     let metadata = scratch.path("old").metadata().unwrap();

@@ -1,5 +1,6 @@
 """The C library never harms the program that loads it."""
 
+import fcntl
 import os
 import shutil
 import signal
@@ -54,6 +55,18 @@ def test_a_warning_to_a_closed_pipe_does_not_kill_the_host(host, on_disk):
 def test_a_ring_never_gets_the_number_of_a_closed_standard_stream(ringtap, host, scratch):
     run(host, "closed-streams", env={"RINGTAP_DIR": str(scratch), "RINGTAP_CAPACITY": "16"})
     assert len(infos(ringtap, scratch)) == 300
+
+
+def test_a_stream_that_is_redirected_during_an_open_stays_open(host, scratch):
+    directory = os.open(scratch, os.O_RDONLY)
+    fcntl.flock(directory, fcntl.LOCK_EX)
+    run(host, "redirect", env={"RINGTAP_DIR": str(scratch)})
+    os.close(directory)
+
+
+def test_the_hosts_own_fork_handlers_may_open_rings(ringtap, host, scratch):
+    run(host, "fork-handlers", env={"RINGTAP_DIR": str(scratch)})
+    assert [(it["exit_code"], it["unread"]) for it in infos(ringtap, scratch)] == [(0, 1)] * 4
 
 
 # With a second thread, the C library's own `fork` has a few instructions in which `exit` hangs.

@@ -6,6 +6,7 @@ A duration is checked against the clock around it, so a slow machine can't fail 
 import asyncio
 import contextlib
 import contextvars
+import copy
 import functools
 import gc
 import inspect
@@ -233,17 +234,48 @@ def test_what_is_garbage_collected_is_no_success(ringtap, tracer):
         with tracer.span("task"), tracer.time("k"):
             await asyncio.sleep(0)
 
+    def in_a_cycle():
+        with tracer.span("cycle"), tracer.time("k"):
+            _itself = yield
+            yield
+
+    generator = in_a_cycle()
+    next(generator)
+    generator.send(generator)
+    del generator
     never_resumed().send(None)
     tracer.span("dropped")
     tracer.time("k").__enter__()
     gc.collect()
-    assert [status(it) for it in exported(ringtap, tracer).values()] == ["unfinished"] * 2
-    assert counts(tracer) == (0, 2, 0)
+    assert [status(it) for it in exported(ringtap, tracer).values()] == ["unfinished"] * 3
+    assert counts(tracer) == (0, 3, 0)
 
 
-class Hostile:
+class Hostile(Exception):
     def __str__(self):
         raise RuntimeError
+
+    __repr__ = __str__
+
+
+def test_a_span_keeps_the_programs_exception_and_its_text(ringtap, tracer):
+    for error in (Hostile(), ValueError("não")):
+        with pytest.raises(type(error)), tracer.span(type(error).__name__):
+            raise error
+    messages = [it["status"]["message"] for it in exported(ringtap, tracer).values()]
+    assert messages == ["Hostile", "ValueError('não')"]
+
+
+def test_a_copied_model_keeps_its_ring_and_any_kind_of_method_can_be_timed(tracer):
+    class Model:
+        static = tracer.time("k")(staticmethod(lambda: 1))
+        of_class = tracer.time("k")(classmethod(lambda cls: cls))
+
+    model = Model()
+    model.tracer, model.timer = tracer, tracer.time("k")
+    with model.timer, copy.deepcopy(model).tracer.time("k"):
+        assert (model.static(), model.of_class()) == (1, Model)
+    assert counts(tracer) == (4, 0, 0)
 
 
 def test_no_attribute_raises_and_each_has_its_documented_form(tracer):

@@ -1,7 +1,10 @@
 """A Python process's ring says how it ended, and serves every process that is handed it."""
 
+import contextlib
 import json
+import os
 import signal
+import sqlite3
 import sys
 
 import pytest
@@ -66,6 +69,18 @@ deep(50)"""
     lines = infos(ringtap, scratch)[0]["exception"].splitlines()
     assert lines[0].startswith("ValueError: \\udc80é") and "…" in lines[0]
     assert len(lines) == 9 and lines[-1].endswith("line 3, in last")
+
+
+def test_a_wrapped_exception_names_its_root_cause(ringtap, scratch):
+    program = """import ringtap; t = ringtap.Writer()
+raise RuntimeError("step") from ExceptionGroup("tasks", [MemoryError("CUDA out of memory")])"""
+    with python(scratch, "-c", program) as process:
+        process.wait()
+    lines = infos(ringtap, scratch)[0]["exception"].splitlines()
+    assert [lines[0], lines[-1]] == [
+        "RuntimeError: step",
+        "Caused by MemoryError: CUDA out of memory",
+    ]
 
 
 def test_an_exception_is_there_if_the_process_then_hangs_and_is_killed(ringtap, scratch):
@@ -199,3 +214,18 @@ own[0]"""
         # The program's own fault is still fatal, and faulthandler still reports it.
         assert (process.wait(), process.stdout()) == (-signal.SIGBUS, "survived\n")
         assert ("Bus error" in process.stderr()) == after.endswith("enable()")
+
+
+def test_the_hosts_database_in_the_ring_directory_stays_locked(scratch):
+    path = scratch / "app.db"
+    path.touch(0o600)
+    with contextlib.closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript("CREATE TABLE t (x); BEGIN EXCLUSIVE")
+        package.Writer(dir=scratch).close()
+        descriptors = len(os.listdir("/proc/self/fd"))
+        for _ in range(5):
+            package.Writer(dir=scratch, budget="1548K").close()
+        assert len(os.listdir("/proc/self/fd")) == descriptors
+        other = "import sqlite3, sys; sqlite3.connect(sys.argv[1], 0).execute('DROP TABLE t')"
+        with pytest.raises(ChildProcessError, match="database is locked"):
+            run(sys.executable, "-c", other, path)

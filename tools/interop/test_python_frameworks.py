@@ -138,6 +138,13 @@ def finished_span(x):
     it.finish()
     return x.cos()
 
+def by_id(x):
+    x = x.sin()
+    it = tracer.start_span("request", "k")
+    x = work(x)
+    tracer.finish_span(it)
+    return x.cos()
+
 def decorated(x):
     x = x.sin()
     x = timed_work(x)
@@ -161,7 +168,7 @@ for enable in ("on", "off"):
     outer = tracer.span("outer")
     timed_work = tracer.time("k")(work)
     for breaks in (False, True):
-        models = [bare, timer, span, finished_span, decorated, tracer.time("k")(bare)]
+        models = [bare, timer, span, finished_span, by_id, decorated, tracer.time("k")(bare)]
         for model in models + [named_span] * (not breaks):
             torch._dynamo.reset()
             found.setdefault(str(breaks), []).append(compiled(model))
@@ -185,8 +192,8 @@ print(json.dumps(found))
 def test_timers_and_spans_do_not_change_what_torch_compiles(ringtap, scratch, with_torch):
     found = with_torch(COMPILED)
     whole, broken = found["False"], found["True"]
-    assert len(whole[0]) == 1 and whole == [whole[0]] * 14
-    assert len(broken[0]) > 1 and broken == [broken[0]] * 12
+    assert len(whole[0]) == 1 and whole == [whole[0]] * 16
+    assert len(broken[0]) > 1 and broken == [broken[0]] * 14
     exported = json.loads(run(ringtap, "trace", "export", "--format=zipkin", scratch))
     assert [(it["name"], it["tags"]["loss"]) for it in exported] == [("outer", "0.5")]
 
@@ -209,3 +216,23 @@ print(sum(int(written) for _ in range(20) for written in loader))
 def test_dataloader_workers_get_rings_in_every_epoch(ringtap, scratch, with_torch):
     assert with_torch(LOADER, RINGTAP_BUDGET="32M") == 80
     assert [it["exit_code"] for it in infos(ringtap, scratch)] == [0] * 41
+
+
+RANKS = """
+import contextlib, torch, ringtap
+
+def main(rank):
+    with ringtap.Writer("rank"):
+        raise MemoryError("CUDA out of memory")
+
+if __name__ == "__main__":
+    with contextlib.suppress(torch.multiprocessing.ProcessRaisedException):
+        torch.multiprocessing.spawn(main)
+    print("null")
+"""
+
+
+def test_a_rank_that_torch_spawned_records_its_exception(ringtap, scratch, with_torch):
+    with_torch(RANKS)
+    (info,) = infos(ringtap, scratch)
+    assert info["exit_code"] == 1 and info["exception"].startswith("MemoryError: CUDA")

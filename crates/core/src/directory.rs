@@ -1,8 +1,10 @@
 //! Where rings live.
 
 use std::ffi::OsStr;
+use std::fs::Metadata;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
+use std::time::Duration;
 
 /// Starts the name of a ring that is still being made. Readers pass over it.
 pub const UNFINISHED_PREFIX: &str = ".ringtap-new-";
@@ -20,6 +22,14 @@ pub fn private_default() -> PathBuf {
 /// Whether a file's name marks a ring that is still being made.
 pub fn is_unfinished(name: &OsStr) -> bool {
     name.as_encoded_bytes().starts_with(UNFINISHED_PREFIX.as_bytes())
+}
+
+/// Whether an unfinished ring that nobody has locked has lost its maker.
+///
+/// A maker locks it at once, and only then gives it a length.
+pub fn is_stranded(metadata: &Metadata) -> bool {
+    let age = metadata.modified().ok().and_then(|time| time.elapsed().ok());
+    metadata.len() > 0 || age > Some(Duration::from_secs(10))
 }
 
 /// Whether a file's name is that of a directory's eviction record, which is not a ring.

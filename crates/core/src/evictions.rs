@@ -1,10 +1,10 @@
-//! The eviction record: one page in a directory that counts the rings which writers removed.
+//! The eviction record: a small file in a directory that counts the rings which writers removed.
 //!
 //! ```text
 //! 0     magic, version and checksum
 //! 64    a Tally of the whole directory
-//! 128   a Tally for each of the 32 names that lost a ring most recently
-//! 2176  an Entry for each of the last 60 rings, by its number modulo 60
+//! 136   a Tally for each of the 55 names that lost a ring most recently
+//! 4096  an Entry for each of the last 1,024 rings, by its number modulo 1,024
 //! ```
 
 use std::fs::File;
@@ -15,16 +15,21 @@ use std::{fmt, io};
 
 use bytemuck::{Pod, Zeroable};
 
+use crate::extension::read_at;
 use crate::identity::{Identity, unix_ns};
+use crate::sparse::{PAGE, is_zeroes};
 use crate::text::stable_hash;
 
 /// The record's name in its directory.
 pub const FILE_NAME: &str = ".ringtap-evicted";
 
+/// The most bytes in a record.
+pub const MAX_LEN: u64 = PAGE + ENTRIES * size_of::<Entry>() as u64;
+
 const MAGIC: [u8; 8] = *b"RTEVICT\0";
 const VERSION: u64 = 1;
-const NAMES: usize = 32;
-const ENTRIES: usize = 60;
+const NAMES: usize = 55;
+const ENTRIES: u64 = 1024;
 
 /// Counts of the dead rings that were removed to make room or to free a name, and of their contents.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default, Pod, Zeroable)]
@@ -35,12 +40,15 @@ pub struct Evictions {
     pub rings: u64,
     /// Those of the rings whose process crashed, failed, or left spans or executions open.
     pub failures: u64,
-    /// The unread rows in them. Rows that an attached consumer could still read are not counted.
+    /// The unread rows in those that had no consumer.
     pub rows: u64,
     /// The rows that they had dropped or overwritten earlier, which no consumer had reported.
     pub dropped_rows: u64,
     /// The spans in them that had not been forwarded, open ones included.
     pub spans: u64,
+    /// The unread and dropped rows of those that a consumer had open. That consumer can still read
+    /// them, so they are lost only if it stopped early.
+    pub rows_left_to_consumer: u64,
 }
 
 impl Evictions {
@@ -55,8 +63,8 @@ impl Evictions {
     }
 
     fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
-        let [ours, theirs]: [[u64; 5]; 2] = bytemuck::cast([*self, *other]);
-        bytemuck::cast::<[u64; 5], _>(std::array::from_fn(|at| operation(ours[at], theirs[at])))
+        let [ours, theirs]: [[u64; 6]; 2] = bytemuck::cast([*self, *other]);
+        bytemuck::cast::<[u64; 6], _>(std::array::from_fn(|at| operation(ours[at], theirs[at])))
     }
 }
 
@@ -69,7 +77,12 @@ impl fmt::Display for Evictions {
         if self.dropped_rows > 0 {
             write!(f, ", {}", counted(self.dropped_rows, "dropped row"))?;
         }
-        write!(f, " and {}", counted(self.spans, "span"))
+        write!(f, " and {}", counted(self.spans, "span"))?;
+        if self.rows_left_to_consumer > 0 {
+            let rows = counted(self.rows_left_to_consumer, "more row");
+            write!(f, ", and left {rows} to a consumer that had them open")?;
+        }
+        Ok(())
     }
 }
 
@@ -121,19 +134,22 @@ struct Page {
     reserved: [u64; 5],
     total: Tally,
     names: [Tally; NAMES],
-    entries: [Entry; ENTRIES],
 }
 
-pin_layout!(Evictions, size 40, align 8, {
-    rings: 0, failures: 8, rows: 16, dropped_rows: 24, spans: 32,
+pin_layout!(Evictions, size 48, align 8, {
+    rings: 0, failures: 8, rows: 16, dropped_rows: 24, spans: 32, rows_left_to_consumer: 40,
 });
-pin_layout!(Tally, size 64, align 8, {
+pin_layout!(Tally, size 72, align 8, {
     name_hash: 0, first_unix_ns: 8, last_unix_ns: 16, evictions: 24,
 });
 pin_layout!(Entry, size 32, align 8, { ring_id: 0, name_hash: 8, rows: 16, dropped_rows: 24 });
 pin_layout!(Page, size 4096, align 8, {
-    magic: 0, version: 8, checksum: 16, total: 64, names: 128, entries: 2176,
+    magic: 0, version: 8, checksum: 16, total: 64, names: 136,
 });
+
+fn entry_offset(number: u64) -> u64 {
+    PAGE + number % ENTRIES * size_of::<Entry>() as u64
+}
 
 impl Page {
     fn sum(&self) -> u64 {
@@ -143,7 +159,7 @@ impl Page {
     }
 }
 
-/// A copy of a record. It is boxed, because a ring may be opened on a small stack.
+/// A copy of a record's first page. It is boxed, because a ring may be opened on a small stack.
 #[derive(Debug)]
 pub struct Record(Box<Page>);
 
@@ -167,7 +183,8 @@ impl Record {
     pub fn read(file: &File) -> io::Result<Self> {
         let mut record = Self::default();
         let page = &mut *record.0;
-        if file.read_at(bytemuck::bytes_of_mut(page), 0)? == 0 {
+        file.read_at(bytemuck::bytes_of_mut(page), 0)?;
+        if is_zeroes(bytemuck::bytes_of(page)) {
             Ok(record)
         } else if page.magic == MAGIC && page.version > VERSION {
             Err(io::Error::other(format!("found version {}, expected {VERSION}", page.version)))
@@ -178,28 +195,21 @@ impl Record {
         }
     }
 
-    /// Writes it with one call, so that a writer that is killed leaves the old record or the new.
-    pub fn write(mut self, file: &File) -> io::Result<()> {
-        let page = &mut *self.0;
-        page.magic = MAGIC;
-        page.version = VERSION;
-        page.checksum = page.sum();
-        file.write_all_at(bytemuck::bytes_of(page), 0)
-    }
-
     /// The counts for the whole directory.
     pub fn total(&self) -> Evictions {
         self.0.total.evictions
     }
 
-    /// Counts the eviction of the ring that `identity` describes.
-    pub fn add(&mut self, identity: &Identity, loss: &Evictions) {
+    /// Counts the eviction of the ring that `identity` describes, in the `file` that it was read from.
+    pub fn add(mut self, file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {
         let page = &mut *self.0;
         let now = unix_ns(SystemTime::now());
         let name_hash = name_hash(&identity.name);
         let Evictions { rows, dropped_rows, .. } = *loss;
-        page.entries[page.total.evictions.rings as usize % ENTRIES] =
-            Entry { ring_id: identity.ring_id, name_hash, rows, dropped_rows };
+        let entry = Entry { ring_id: identity.ring_id, name_hash, rows, dropped_rows };
+        // On a full file system, the counts matter more than this.
+        let _ =
+            file.write_all_at(bytemuck::bytes_of(&entry), entry_offset(page.total.evictions.rings));
         page.total.add(loss, now);
         let own_or_stalest =
             page.names.iter_mut().min_by_key(|it| (it.name_hash != name_hash, it.last_unix_ns));
@@ -209,17 +219,23 @@ impl Record {
             }
             tally.add(loss, now);
         }
+        page.magic = MAGIC;
+        page.version = VERSION;
+        page.checksum = page.sum();
+        // One call, so that a writer that is killed leaves the old page or the new one.
+        file.write_all_at(bytemuck::bytes_of(page), 0)
     }
 
     /// Moves `position` on, and returns what was evicted meanwhile: from the whole directory, or
     /// under one name. It leaves out the rows of each ring whose id `has_read` accepts.
     pub fn advance(
         &self,
+        file: &File,
         position: &mut Position,
         name: Option<&str>,
         has_read: impl Fn(u64) -> bool,
     ) -> Evictions {
-        let Page { total, names, entries, .. } = &*self.0;
+        let Page { total, names, .. } = &*self.0;
         let hash = name.map(name_hash);
         let followed = match hash {
             Some(hash) => names.iter().find(|it| it.name_hash == hash).copied().unwrap_or_default(),
@@ -227,9 +243,9 @@ impl Record {
         };
         let earlier = std::mem::replace(position, Position { total: *total, followed });
         let mut new = followed.since(&earlier.followed);
-        let listed = total.since(&earlier.total).rings.min(ENTRIES as u64);
+        let listed = total.since(&earlier.total).rings.min(ENTRIES);
         for number in total.evictions.rings - listed..total.evictions.rings {
-            let entry = entries[number as usize % ENTRIES];
+            let Ok(entry) = read_at::<Entry>(file, entry_offset(number)) else { continue };
             if hash.is_none_or(|hash| hash == entry.name_hash) && has_read(entry.ring_id) {
                 new.rows = new.rows.saturating_sub(entry.rows);
                 new.dropped_rows = new.dropped_rows.saturating_sub(entry.dropped_rows);
@@ -248,21 +264,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_stays_one_page_and_keeps_the_total_and_the_recent_names() {
+    fn it_stays_small_and_keeps_the_total_and_the_recent_names() {
         let file = tempfile::tempfile().unwrap();
         let one = Evictions { rings: 1, rows: 3, ..Evictions::default() };
         let ring =
             |ring_id, name: &str| Identity { ring_id, name: name.into(), ..Default::default() };
-        for number in 0..200 {
-            let mut record = Record::read(&file).unwrap();
-            record.add(&ring(number, &number.to_string()), &one);
-            record.add(&ring(1000 + number, "job"), &one);
-            record.write(&file).unwrap();
+        for number in 0..700 {
+            for ring in [ring(number, &number.to_string()), ring(1000 + number, "job")] {
+                Record::read(&file).unwrap().add(&file, &ring, &one).unwrap();
+            }
         }
         let record = Record::read(&file).unwrap();
-        assert_eq!((record.total().rows, file.metadata().unwrap().len()), (1200, 4096));
-        let rows = |name| record.advance(&mut Position::default(), name, |id| id == 1199).rows;
-        assert_eq!([None, Some("job"), Some("199"), Some("0")].map(rows), [1197, 597, 3, 0]);
+        assert_eq!((record.total().rows, file.metadata().unwrap().len()), (4200, 36 << 10));
+        let rows =
+            |name| record.advance(&file, &mut Position::default(), name, |id| id == 1300).rows;
+        assert_eq!([None, Some("job"), Some("699"), Some("0")].map(rows), [4197, 2097, 3, 0]);
 
         file.write_all_at(&[9], 100).unwrap();
         assert_eq!(Record::read(&file).unwrap_err().kind(), io::ErrorKind::InvalidData);

@@ -44,18 +44,36 @@ impl Lock {
     }
 
     fn fcntl(self, file: impl AsFd, command: c_int, kind: c_int) -> io::Result<c_int> {
-        let mut lock = libc::flock {
-            l_type: kind as _,
-            l_whence: libc::SEEK_SET as _,
-            l_start: self as _,
-            l_len: 1,
-            l_pid: 0,
-        };
-        // SAFETY: the descriptor is borrowed for the call, and both commands take a `flock`.
-        match unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, &raw mut lock) } {
-            -1 => Err(io::Error::last_os_error()),
-            _ => Ok(lock.l_type.into()),
-        }
+        fcntl(file, command, kind, self as i64, 1).map(|lock| lock.l_type.into())
+    }
+}
+
+/// Whether any process, this one included, has a POSIX lock on a part of `file`.
+pub fn has_posix_lock(file: impl AsFd) -> io::Result<bool> {
+    let found = fcntl(file, libc::F_OFD_GETLK, libc::F_WRLCK, 0, 0)?;
+    // An open-file-description lock has no process.
+    Ok(c_int::from(found.l_type) != libc::F_UNLCK && found.l_pid != -1)
+}
+
+/// A `len` of 0 reaches to the end of the file and beyond.
+fn fcntl(
+    file: impl AsFd,
+    command: c_int,
+    kind: c_int,
+    start: i64,
+    len: i64,
+) -> io::Result<libc::flock> {
+    let mut lock = libc::flock {
+        l_type: kind as _,
+        l_whence: libc::SEEK_SET as _,
+        l_start: start,
+        l_len: len,
+        l_pid: 0,
+    };
+    // SAFETY: the descriptor is borrowed for the call, and both commands take a `flock`.
+    match unsafe { libc::fcntl(file.as_fd().as_raw_fd(), command, &raw mut lock) } {
+        -1 => Err(io::Error::last_os_error()),
+        _ => Ok(lock),
     }
 }
 

@@ -149,6 +149,7 @@ impl Remains {
             rows: unconsumed - overwritten,
             dropped_rows: dropped.saturating_add(overwritten),
             spans,
+            rows_left_to_consumer: 0,
         };
         let unix_ns = ending.ended_at.map_or(extension.identity.started_unix_ns, unix_ns);
         Ok(Self { writer, unix_ns, loss })

@@ -85,6 +85,37 @@ static void print_to_closed_streams(void) {
   pthread_join(printer, NULL);
 }
 
+static void *open_one(void *unused) {
+  open_ring(RINGTAP_EVENTS);
+  return unused;
+}
+
+// The test holds the directory's lock, so the opening is still under way at the dup2.
+static void redirect_during_an_open(void) {
+  pthread_t opener;
+  int log = open("/dev/null", O_WRONLY);
+  close(1);
+  pthread_create(&opener, NULL, open_one, NULL);
+  while (fcntl(1, F_GETFD) < 0) sched_yield();
+  assert(dup2(log, 1) == 1);
+  pthread_join(opener, NULL);
+  assert(write(1, "x", 1) == 1);
+}
+
+static void open_and_emit(void) { ringtap_emit(open_ring(RINGTAP_EVENTS), RINGTAP_CUSTOM, &X, 1); }
+
+// Handlers that were installed before ringtap's run while it is in the middle of the fork.
+static void open_in_fork_handlers(void) {
+  sigset_t blocked;
+  int status;
+  pthread_atfork(open_and_emit, open_and_emit, open_and_emit);
+  open_and_emit();
+  pid_t child = fork();
+  pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+  assert(!sigismember(&blocked, SIGTERM));
+  if (child > 0) assert(wait(&status) == child && status == 0);
+}
+
 static const char *handler_calls;
 static _Atomic(ringtap_writer *) kept;
 
@@ -180,6 +211,8 @@ int main(int count, char **words) {
   assert(count >= 2);
   if (IS(words[1], "descriptors")) reuse_descriptors(words[2]);
   else if (IS(words[1], "closed-streams")) print_to_closed_streams();
+  else if (IS(words[1], "redirect")) redirect_during_an_open();
+  else if (IS(words[1], "fork-handlers")) open_in_fork_handlers();
   else if (IS(words[1], "signal")) race_with_a_signal(words[2], words[3], atol(words[4]));
   else if (IS(words[1], "thread")) on_a_thread(words[2]);
   else if (IS(words[1], "end")) end(words[2]);

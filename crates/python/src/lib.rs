@@ -6,6 +6,7 @@ mod handle;
 mod reading;
 mod tracing;
 
+use std::cell::Cell;
 use std::ffi::OsString;
 
 use pyo3::exceptions::{PyException, PyValueError};
@@ -43,6 +44,22 @@ fn record_exception(text: &str) {
     ringtap_writer::record_exception(text);
 }
 
+thread_local! {
+    static IS_COLLECTING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// For `gc.callbacks`. It is native, because a Python callback could swallow a Ctrl-C.
+#[pyfunction]
+fn note_collection(phase: &str, _info: &Bound<PyAny>) {
+    IS_COLLECTING.set(phase == "start");
+}
+
+/// Whether this thread is running the cycle collector.
+#[pyfunction]
+fn is_collecting() -> bool {
+    IS_COLLECTING.get()
+}
+
 #[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
@@ -52,7 +69,7 @@ mod _native {
     #[pymodule_export]
     use super::tracing::{Export, Span, Trace, Tracing};
     #[pymodule_export]
-    use super::{Error, mark_exit, record_exception, run_command};
+    use super::{Error, is_collecting, mark_exit, note_collection, record_exception, run_command};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");

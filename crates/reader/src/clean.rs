@@ -9,7 +9,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use ringtap_core::directory::{is_eviction_record, is_unfinished};
+use ringtap_core::directory::{is_eviction_record, is_stranded, is_unfinished};
 use ringtap_core::identity::FileId;
 use ringtap_core::lock::Lock;
 use ringtap_core::remains::WriterState;
@@ -149,9 +149,10 @@ fn judge(path: &Path, policy: Policy, access: OFlags) -> Result<Result<(File, Se
     let metadata = file.metadata().map_err(|cause| error(cause.into()))?;
     let seen = |cursors, proven| Seen { file: FileId::of(&metadata), cursors, proven };
     if path.file_name().is_some_and(is_unfinished) {
-        // A draft is locked before it gets a length, so one with a length and no lock lost its maker.
-        let stranded = metadata.len() > 0 && matches!(Lock::Writer.is_held(&file), Ok(false));
-        return Ok(if stranded { Ok((file, seen((0, 0), true))) } else { Err(Kept::Alive) });
+        let is_stranded = is_stranded(&metadata);
+        let may_go =
+            (is_stranded || policy.force) && matches!(Lock::Writer.is_held(&file), Ok(false));
+        return Ok(if may_go { Ok((file, seen((0, 0), is_stranded))) } else { Err(Kept::Alive) });
     }
     let age = metadata.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
     let if_old_enough = |seen| if age < policy.older_than { Err(Kept::Recent) } else { Ok(seen) };

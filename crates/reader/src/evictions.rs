@@ -1,5 +1,6 @@
 //! Reading a directory's eviction record, once or as it grows.
 
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
@@ -12,8 +13,7 @@ use crate::{Cause, Error, Notice, Remark};
 
 /// What writers have evicted from `directory`, or `None` if they have evicted nothing.
 pub fn evictions(directory: &Path) -> Result<Option<Evictions>, Error> {
-    let total = read(directory)?.total();
-    Ok((total.rings > 0).then_some(total))
+    Ok(read(directory)?.map(|(record, _)| record.total()).filter(|total| total.rings > 0))
 }
 
 /// The directory that holds the file at `path`.
@@ -22,11 +22,11 @@ pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn read(directory: &Path) -> Result<Record, Error> {
+fn read(directory: &Path) -> Result<Option<(Record, File)>, Error> {
     let path = directory.join(FILE_NAME);
     let file = match open_file(&path, OFlags::RDONLY, false) {
         Err(Cause::Io(error)) if error.kind() == ErrorKind::NotFound => {
-            return Ok(Record::default());
+            return Ok(None);
         }
         result => result.map_err(|cause| Error::new(&path, cause))?,
     };
@@ -35,7 +35,8 @@ fn read(directory: &Path) -> Result<Record, Error> {
         std::thread::yield_now();
         Record::read(&file)
     };
-    Record::read(&file).or_else(retry).or_else(retry).map_err(|error| Error::new(&path, error))
+    let record = Record::read(&file).or_else(retry).or_else(retry);
+    Ok(Some((record.map_err(|error| Error::new(&path, error))?, file)))
 }
 
 /// Follows the evictions from a directory, or those under one ring's name.
@@ -54,17 +55,19 @@ impl EvictionWatch {
         is_directory: bool,
         has_read: impl Fn(u64) -> bool,
     ) -> Option<Notice> {
-        let record = match read(if is_directory { path } else { parent(path) }) {
-            Ok(record) => record,
+        let found = match read(if is_directory { path } else { parent(path) }) {
+            Ok(found) => found,
             Err(error) => {
                 let is_news = !std::mem::replace(&mut self.has_reported_error, true);
                 return is_news.then_some(Notice::Skipped(error));
             }
         };
         let remark = if self.position.is_some() { Remark::Evicted } else { Remark::EvictedEarlier };
+        let position = self.position.get_or_insert_default();
+        let (record, file) = found?;
         let name = text::decode(path.file_name().unwrap_or_default().as_encoded_bytes());
         let name = (!is_directory).then_some(&*name);
-        let new = record.advance(self.position.get_or_insert_default(), name, has_read);
+        let new = record.advance(&file, position, name, has_read);
         (new.rings > 0).then(|| Notice::Remark(path.into(), remark(new)))
     }
 }

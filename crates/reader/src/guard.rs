@@ -9,9 +9,10 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ptr;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering, compiler_fence};
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use libc::{c_int, c_void, siginfo_t};
 use ringtap_core::mapping::Mapping;
@@ -22,6 +23,8 @@ thread_local! {
     static GUARDING: Cell<*const Guarded> = const { Cell::new(ptr::null()) };
     /// How many [`SigbusHandler`]s this thread holds.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
+    /// Held across a fork, so that the child gets a free mutex.
+    static FORKING: Cell<Option<ManuallyDrop<MutexGuard<'static, Holders>>>> = const { Cell::new(None) };
 }
 
 /// The handler from before the first read, which gets every signal that is not ours.
@@ -46,7 +49,8 @@ impl SigbusHandler {
     /// Makes sure that our handler is the current one.
     pub fn hold() -> Self {
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
-            let mut holders = HOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+            install_fork_handlers();
+            let mut holders = holders();
             holders.threads += 1;
             PREVIOUS.get_or_init(|| swap_action(Some(&our_action())));
             let current = swap_action(None);
@@ -65,7 +69,7 @@ impl Drop for SigbusHandler {
         if DEPTH.replace(DEPTH.get() - 1) > 1 {
             return;
         }
-        let mut holders = HOLDERS.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut holders = holders();
         holders.threads -= 1;
         if holders.threads == 0
             && let Some(theirs) = take_displaced()
@@ -84,6 +88,31 @@ impl Holders {
             self.seen.push(kept);
             kept
         })
+    }
+}
+
+fn holders() -> MutexGuard<'static, Holders> {
+    HOLDERS.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn install_fork_handlers() {
+    static INSTALLED: AtomicBool = AtomicBool::new(false);
+    extern "C" fn before() {
+        FORKING.set(Some(ManuallyDrop::new(holders())));
+    }
+    extern "C" fn in_parent() {
+        drop(FORKING.take().map(ManuallyDrop::into_inner));
+    }
+    extern "C" fn in_child() {
+        if let Some(mut holders) = FORKING.take().map(ManuallyDrop::into_inner) {
+            holders.threads = usize::from(DEPTH.get() > 0);
+        }
+    }
+    // The flag guards no other data.
+    if !INSTALLED.load(Ordering::Relaxed) && !INSTALLED.swap(true, Ordering::Relaxed) {
+        // SAFETY: the handlers take no arguments and don't unwind, and the C library removes them
+        // if this code is unloaded.
+        unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
     }
 }
 

@@ -100,8 +100,8 @@ pub enum Remark {
     EarlierRunLeftOut,
     #[error("salvaging: {damage}; {missing} of the events asked for are missing")]
     Salvaged { damage: String, missing: u64 },
-    #[error("later runs have just evicted {0}, which are lost")]
+    #[error("loss: later runs have just evicted {0}")]
     Evicted(Evictions),
-    #[error("earlier, writers evicted {0}, which are lost")]
+    #[error("earlier loss: writers have evicted {0}")]
     EvictedEarlier(Evictions),
 }

@@ -31,8 +31,8 @@ pub enum Error {
     /// The directory's rings would take too much of its file system.
     #[error(
         "{}: a ring of {needed} bytes would pass the directory's budget of {budget}, of which \
-         {used} are taken by rings that are live or may not be evicted; lower RINGTAP_CAPACITY, \
-         raise RINGTAP_BUDGET, or remove dead rings with `ringtap clean --force`",
+         {used} are taken by rings that are live or may not be evicted; lower RINGTAP_CAPACITY or \
+         raise RINGTAP_BUDGET (with RINGTAP_EVICT=off, `ringtap clean --force` may free room)",
         printable_path(path)
     )]
     OverBudget { path: PathBuf, needed: u64, used: u64, budget: u64 },

@@ -3,12 +3,12 @@ use std::path::{Path, PathBuf};
 
 use ringtap_core::directory::{is_eviction_record, is_unfinished};
 use ringtap_core::header::MAX_CAPACITY;
+use ringtap_core::kernels::MAX_KERNELS;
 
 use crate::{Error, Mode, TraceOptions};
 
 /// A file name holds 255 bytes, and a restart may add `.first`.
 const MAX_NAME_LEN: usize = 249;
-const MAX_KERNELS: u32 = 16_384;
 const MAX_LABELS: usize = 16;
 const MAX_LABEL_BYTES: usize = 2048;
 

@@ -28,6 +28,8 @@ use crate::mapping::{WORD, store_bytes};
 
 /// The most bytes in a kernel's id.
 pub const MAX_ID_LEN: usize = 1024;
+/// The most kernels that have totals of their own.
+pub const MAX_KERNELS: u32 = 16_384;
 /// The id of the entry that sums the kernels for which there is no room.
 pub const OVERFLOW_ID: &str = "(other)";
 
@@ -193,6 +195,8 @@ pub(crate) fn count_in_flight(file: &File, section: Section) -> io::Result<u64> 
     let header: [u64; HEADER_WORDS] = read_at(file, section.offset)?;
     let stride = header[TableWord::Stride as usize].max(ENTRY_WORDS as u64 * WORD);
     let used = header[TableWord::Used as usize].min(entries_len / stride);
+    // A sparse file can claim any length. One entry is for the kernels past the limit.
+    let used = used.min(u64::from(MAX_KERNELS) + 1);
     let first = section.offset + (HEADER_WORDS as u64 + Word::InFlight as u64) * WORD;
     (0..used).try_fold(0, |sum: u64, index| {
         Ok(sum.saturating_add(read_at(file, first + index * stride)?))

@@ -18,6 +18,8 @@ Wrap = Callable[[Function, Start], Function]
 
 def timed(function: F, start: Start) -> F:
     """Wraps a function, a coroutine function, a generator function or an async generator's."""
+    if isinstance(function, staticmethod | classmethod):
+        return cast(F, type(function)(timed(function.__func__, start)))
     wrap = _lazy_wrap_for(function)
     if wrap is None:
         wrap = _wrap_decorated if _lazy_wrap_for(inspect.unwrap(function)) else _wrap_function

@@ -3,6 +3,7 @@
 import atexit
 import collections
 import functools
+import gc
 import os
 import sys
 import traceback
@@ -10,11 +11,12 @@ import warnings
 from types import TracebackType
 from typing import Any, NoReturn
 
-from ._native import mark_exit, record_exception
+from ._native import mark_exit, note_collection, record_exception
 
 _LAST_FRAMES = 8
 #: With these, an exception's text fits the 3,064 bytes that a ring has for it.
-_HEADLINE_BYTES = 1000
+_HEADLINE_BYTES = 600
+_CAUSE_BYTES = 300
 _FRAME_BYTES = 250
 
 
@@ -32,25 +34,41 @@ def note_opening(problem: str | None) -> None:
     if problem:
         warnings.warn(f"ringtap: telemetry is disabled: {problem}", RuntimeWarning, stacklevel=3)
         return
-    _watch_uncaught_exceptions()
+    _watch_process()
     if is_child():
         _watch_child(os.getpid())
 
 
 def _describe(error: BaseException) -> str:
-    """Returns its type and message, and then its last frames in Python's order."""
+    """Returns its type and message, its last frames in Python's order, and any root cause."""
+    lines = [_shorten(_headline(error), _HEADLINE_BYTES)]
+    for frame, line in collections.deque(traceback.walk_tb(error.__traceback__), _LAST_FRAMES):
+        place = f'File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
+        lines.append(f"  {_shorten(place, _FRAME_BYTES)}")
+    if (cause := _root_cause(error)) is not error:
+        lines.append(f"Caused by {_shorten(_headline(cause), _CAUSE_BYTES)}")
+    return "\n".join(lines)
+
+
+def _headline(error: BaseException) -> str:
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
     try:
         message = str(error)
     except Exception:
         message = "<str() failed>"
-    headline = f"{module}{kind.__qualname__}: {message}".removesuffix(": ")
-    lines = [_shorten(headline, _HEADLINE_BYTES)]
-    for frame, line in collections.deque(traceback.walk_tb(error.__traceback__), _LAST_FRAMES):
-        place = f'File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
-        lines.append(f"  {_shorten(place, _FRAME_BYTES)}")
-    return "\n".join(lines)
+    return f"{module}{kind.__qualname__}: {message}".removesuffix(": ")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """Follows `raise ... from`, and the first member of each exception group."""
+    seen = set()
+    while id(error) not in seen:
+        seen.add(id(error))
+        is_group = any(it.__name__ == "BaseExceptionGroup" for it in type(error).__mro__)
+        inner = getattr(error, "exceptions", [None])[0] if is_group else error.__cause__
+        error = error if inner is None else inner
+    return error
 
 
 def _shorten(text: str, limit: int) -> str:
@@ -72,7 +90,8 @@ def _record_if_uncaught() -> None:
 
 
 @functools.cache
-def _watch_uncaught_exceptions() -> None:
+def _watch_process() -> None:
+    gc.callbacks.append(note_collection)
     previous = sys.excepthook
 
     def hook(kind: type[BaseException], error: BaseException, where: TracebackType | None) -> None:
@@ -96,7 +115,8 @@ def _watch_child(_pid: int) -> None:
     record_code_at_the_end()
     # A child that is still importing modules has yet to clear its finalizers.
     register_after_fork(sys.modules[__name__], record_code_at_the_end)
-    _watch_exceptions_of_child()
+    _record_when_reported("print_exc", by="multiprocessing.process")
+    _record_when_reported("format_exc", by="torch.multiprocessing.spawn")
 
 
 def _record_code_of_next_exit() -> None:
@@ -111,15 +131,15 @@ def _record_code_of_next_exit() -> None:
 
 
 @functools.cache
-def _watch_exceptions_of_child() -> None:
-    """The only trace of a child's exception is that `Process._bootstrap` prints it."""
-    previous = traceback.print_exc
+def _record_when_reported(function: str, *, by: str) -> None:
+    """The only sign of a child's exception is that the module which ran it calls `traceback`."""
+    previous = getattr(traceback, function)
 
     @functools.wraps(previous)
-    def print_exc(*args: Any, **keywords: Any) -> None:
-        caller = sys._getframe(1).f_globals.get("__name__")
-        if caller == "multiprocessing.process" and (error := sys.exc_info()[1]) is not None:
+    def report(*args: Any, **keywords: Any) -> Any:
+        error = sys.exc_info()[1]
+        if error is not None and sys._getframe(1).f_globals.get("__name__") == by:
             record_exception(_describe(error))
-        previous(*args, **keywords)
+        return previous(*args, **keywords)
 
-    traceback.print_exc = print_exc
+    setattr(traceback, function, report)

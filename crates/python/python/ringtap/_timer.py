@@ -70,6 +70,9 @@ class Timer:
                 return entry
         return None
 
+    def __deepcopy__(self, _memo: object) -> "Timer":
+        return self
+
     def __call__(self, function: F) -> F:
         return timed(function, functools.partial(_Block, self._kernels, self._kernel_id))
 

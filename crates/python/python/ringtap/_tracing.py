@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from . import _compile, _native
 from ._kernels import Kernels
-from ._outcome import status_of
+from ._outcome import message_of, status_of
 
 #: Numbers, bools and text keep their type, NumPy's too. Anything else becomes text.
 Value = object
@@ -76,11 +76,12 @@ class Span:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        status = "ok" if error is None else status_of(error)
-        if status == "unfinished":
+        if error is None or (status := status_of(error)) == "ok":
+            self.finish()
+        elif status == "unfinished":
             self._native.abandon()
         else:
-            self.finish(status, None if status == "ok" else ascii(error))
+            self.finish(status, message_of(error))
 
 
 class _InertSpan(Span):
@@ -159,12 +160,14 @@ class Tracer(Kernels):
         parent: str | None = None,
     ) -> str | None:
         """A span under the trace's root or under `parent`, or None if the trace is unknown."""
+        if _compile.is_tracing():
+            return None
         return _native.Tracing(self).start_span(
             correlation_id, name, device_id, kind, attributes, parent
         )
 
     def record_event(self, span: str | None, name: str, attributes: Attributes = None) -> None:
-        if span is not None:
+        if span is not None and not _compile.is_tracing():
             _native.Tracing(self).record_event(span, name, attributes)
 
     def record_kernel_execution(

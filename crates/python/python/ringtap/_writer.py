@@ -71,6 +71,10 @@ class Writer(_native.Handle):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __deepcopy__(self: W, _memo: object) -> W:
+        """A copy of a model goes on writing to this ring, as it does to its logger."""
+        return self
+
     def __reduce__(self) -> tuple[Any, ...]:
         origin = self.path and self.path.absolute()
         return _received, (type(self), self._settings, self._labels, origin, self._token)

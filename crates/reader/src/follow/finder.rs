@@ -2,6 +2,7 @@
 //!
 //! Files are known by their identity and not their name, so a rename delivers nothing twice.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::os::unix::fs::MetadataExt;
@@ -115,7 +116,10 @@ impl Finder {
         let mut listing_changed = false;
         for index in 0..self.targets.len() {
             listing_changed |= self.scan_target(index, now, &mut found)?;
-            let has_read = |id| self.known.values().any(|known| known.state.ring_id() == Some(id));
+            let read_ids = LazyCell::new(|| {
+                HashSet::<_>::from_iter(self.known.values().filter_map(|it| it.state.ring_id()))
+            });
+            let has_read = |id| read_ids.contains(&id);
             found.extend(self.targets[index].new_evictions(has_read).map(Found::Notice));
         }
         self.retry_skipped(now, &mut found)?;

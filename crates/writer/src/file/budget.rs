@@ -7,14 +7,16 @@ use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 
-use ringtap_core::directory::is_unfinished;
+use ringtap_core::directory::{is_eviction_record, is_stranded, is_unfinished};
+use ringtap_core::evictions;
 use ringtap_core::lock::Lock;
-use ringtap_core::remains::{self, Remains};
+use ringtap_core::remains::Remains;
 use ringtap_core::sparse::PAGE;
 use rustix::fs::OFlags;
 
 use super::dead::{DeadRing, Reason};
 use super::directory::{Directory, Listed};
+use super::foreign;
 use crate::error::During;
 use crate::{Error, Options};
 
@@ -37,10 +39,11 @@ pub(super) fn make_room(
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
         result => result.during("list the directory", path)?,
     };
+    files.retain(|file| !(is_unfinished(&file.name) && remove_if_stranded(directory, &file.name)));
     // Every ring and draft of ours is a whole number of pages.
     files.retain(|file| file.len > 0 && file.len.is_multiple_of(PAGE));
-    files.retain(|file| !(is_unfinished(&file.name) && remove_if_stranded(directory, &file.name)));
-    shrink_newest(directory, &mut files);
+    files.retain(|file| !is_eviction_record(&file.name) && !foreign::is_spared(file.inode));
+    shrink_newest(directory, &mut files, options.permissions);
 
     let space = || directory.space().during("inspect the file system", path);
     let budget = options.budget.or(space()?.map(|space| space.total / 2)).unwrap_or(u64::MAX);
@@ -62,9 +65,9 @@ pub(super) fn make_room(
         return Err(refusal(kept));
     }
     // If evicting everything would still leave the file system too full, nothing goes for its sake.
-    // The extra page is the eviction record's.
+    // The eviction record may need some room too.
     let for_space = Some(lacks_space()?).filter(|bytes| (1..=freeable).contains(bytes));
-    let shortage = past_budget(used).max(for_space.map_or(0, |bytes| bytes + PAGE));
+    let shortage = past_budget(used).max(for_space.map_or(0, |bytes| bytes + evictions::MAX_LEN));
     let surplus = evictable.len().saturating_sub(MAX_DEAD_RINGS);
     if shortage > 0 || surplus > 0 {
         let at_least = surplus + evictable.len() / BATCH_DIVISOR;
@@ -83,9 +86,12 @@ fn total(sizes: impl Iterator<Item = u64>) -> u64 {
 }
 
 /// Shrinks the rings of the latest runs that crashed, or that exited without closing them.
-fn shrink_newest(directory: &Directory, files: &mut [Listed]) {
+///
+/// Files with other permissions than ours are probably not rings, and stay unopened for now.
+fn shrink_newest(directory: &Directory, files: &mut [Listed], permissions: u32) {
+    let is_likely = |it: &Listed| it.permissions == permissions && !is_unfinished(&it.name);
     let mut at_full_size: Vec<_> =
-        files.iter_mut().filter(|it| it.used >= it.len && !is_unfinished(&it.name)).collect();
+        files.iter_mut().filter(|it| it.used >= it.len && is_likely(it)).collect();
     at_full_size.sort_unstable_by_key(|file| Reverse(file.modified));
     for file in at_full_size.into_iter().take(SHRUNK_AT_ONCE) {
         if let Ok(Some(dead)) = DeadRing::find(directory, &file.name) {
@@ -144,11 +150,15 @@ impl Survey {
             }
             let dead = match DeadRing::find(directory, &file.name) {
                 Ok(Some(dead)) => dead,
-                Err(_) if is_our_ring(directory, &file.name) => {
+                Ok(None) | Err(Error::NotOurs { .. }) => continue,
+                Err(error)
+                    if matches!(error, Error::InUse { .. })
+                        || is_our_ring(directory, &file.name) =>
+                {
                     kept.push(file.used);
                     continue;
                 }
-                Ok(None) | Err(_) => continue,
+                Err(_) => continue,
             };
             let used = dead.shrink().unwrap_or(file.used);
             match dead.remains() {
@@ -199,12 +209,12 @@ fn evict(directory: &Directory, order: &[Evictable], bytes: u64, rings: usize) -
 
 fn is_our_ring(directory: &Directory, name: &OsStr) -> bool {
     let file = directory.open_file(name, OFlags::RDONLY);
-    matches!(file.and_then(|file| remains::recognize(&file)), Ok(Some(_)))
+    matches!(file.and_then(foreign::recognize), Ok(Some(_)))
 }
 
-/// A draft is locked before it gets a length, so one with a length and no lock lost its maker.
 fn remove_if_stranded(directory: &Directory, name: &OsStr) -> bool {
-    let locked =
-        directory.open_file(name, OFlags::RDONLY).and_then(|file| Lock::Writer.is_held(file));
-    matches!(locked, Ok(false)) && directory.remove(name).is_ok()
+    let stranded = directory
+        .open_file(name, OFlags::RDONLY)
+        .and_then(|file| Ok(is_stranded(&file.metadata()?) && !Lock::Writer.is_held(&file)?));
+    matches!(stranded, Ok(true)) && directory.remove(name).is_ok()
 }

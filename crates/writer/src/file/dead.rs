@@ -14,9 +14,11 @@ use ringtap_core::remains::{self, Remains, WriterState};
 use rustix::fs::{FileType, OFlags};
 
 use super::directory::{Directory, file_type};
-use super::{fits_file_size_limit, record};
+use super::{fits_file_size_limit, foreign, record};
 use crate::Error;
 use crate::error::During;
+
+const OVERLAYFS: u32 = 0x794c_7630;
 
 /// Why a ring is being removed.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,7 +52,7 @@ impl<'a> DeadRing<'a> {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             result => result.during("open what has this name", &path)?,
         };
-        let Some(extension) = remains::recognize(&file).during(READING, &path)? else {
+        let Some((file, extension)) = foreign::recognize(file).during(READING, &path)? else {
             return Err(Error::NotOurs { path });
         };
         match WriterState::of(&file, &extension).during(READING, &path)? {
@@ -66,8 +68,13 @@ impl<'a> DeadRing<'a> {
 
     /// Gives back the pages that it never used, and returns the bytes that it still takes.
     pub(super) fn shrink(&self) -> io::Result<u64> {
-        // Some file systems can't do this, and then the ring keeps its size.
-        let _ = remains::free_unused_pages(&self.file, &self.extension);
+        // On overlayfs, a live writer looks crashed if its host has closed its descriptor.
+        let may_be_live = self.writer != WriterState::Exited
+            && rustix::fs::fstatfs(&self.file)?.f_type as u32 == OVERLAYFS;
+        if !may_be_live {
+            // Some file systems can't do this, and then the ring keeps its size.
+            let _ = remains::free_unused_pages(&self.file, &self.extension);
+        }
         Ok(super::directory::used_bytes(&rustix::fs::fstat(&self.file)?))
     }
 
@@ -83,7 +90,7 @@ impl<'a> DeadRing<'a> {
         let has_consumer = !Lock::Consumer.try_acquire(&self.file).unwrap_or(true);
         let mut loss = self.remains()?.loss;
         if has_consumer {
-            // It has the file open, and reads it to the end.
+            loss.rows_left_to_consumer = loss.missed_rows();
             (loss.rows, loss.dropped_rows) = (0, 0);
         }
         let directory = self.directory;

@@ -28,6 +28,8 @@ pub(super) struct Directory {
 /// A regular file in the directory.
 pub(super) struct Listed {
     pub(super) name: OsString,
+    pub(super) inode: Inode,
+    pub(super) permissions: u32,
     pub(super) len: u64,
     /// As [`used_bytes`] returns it.
     pub(super) used: u64,
@@ -142,9 +144,14 @@ impl Directory {
             if let Ok(stat) = self.stat(&name)
                 && file_type(&stat) == FileType::RegularFile
             {
-                let modified = (stat.st_mtime, stat.st_mtime_nsec as i64);
-                let len = stat.st_size as u64;
-                files.push(Listed { name, len, used: used_bytes(&stat), modified });
+                files.push(Listed {
+                    name,
+                    inode: Inode::of(&stat),
+                    permissions: stat.st_mode & 0o777,
+                    len: stat.st_size as u64,
+                    used: used_bytes(&stat),
+                    modified: (stat.st_mtime, stat.st_mtime_nsec as i64),
+                });
             }
         }
         Ok(files)

@@ -3,6 +3,7 @@
 mod budget;
 mod dead;
 mod directory;
+mod foreign;
 mod lock;
 mod record;
 mod succession;

@@ -6,10 +6,9 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
-use ringtap_core::evictions::{Evictions, FILE_NAME, Record};
+use ringtap_core::evictions::{Evictions, FILE_NAME, MAX_LEN, Record};
 use ringtap_core::identity::Identity;
 use ringtap_core::lock::Lock;
-use ringtap_core::sparse::PAGE;
 use ringtap_core::text::printable_path;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
@@ -41,14 +40,14 @@ fn open(directory: &Directory) -> io::Result<File> {
     };
     // A hard link could lead to someone's other file.
     let metadata = file.metadata()?;
-    match metadata.is_file() && metadata.nlink() == 1 && [0, PAGE].contains(&metadata.len()) {
+    match metadata.is_file() && metadata.nlink() == 1 && metadata.len() <= MAX_LEN {
         true => Ok(file),
         false => Err(io::Error::other("it is not an eviction record")),
     }
 }
 
 fn update(file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {
-    if !fits_file_size_limit(PAGE) {
+    if !fits_file_size_limit(MAX_LEN) {
         return Err(Errno::FBIG.into());
     }
     for _ in 0..ATTEMPTS {
@@ -63,10 +62,9 @@ fn update(file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> 
 }
 
 fn update_locked(file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {
-    let mut record = match Record::read(file) {
+    let record = match Record::read(file) {
         Err(error) if error.kind() == ErrorKind::InvalidData => Record::default(),
         result => result?,
     };
-    record.add(identity, loss);
-    record.write(file)
+    record.add(file, identity, loss)
 }

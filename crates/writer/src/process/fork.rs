@@ -16,6 +16,8 @@ static FORKS: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// Held across a fork. It has no destructor, so it works while its thread is ending too.
     static FORKING: Cell<Option<ManuallyDrop<NoForks>>> = const { Cell::new(None) };
+    /// The id of the process that is forking. The child clears it once it has disowned the rings.
+    static PARENT: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
 /// Notices a fork. Ask before taking a mutex, which a thread that is not in the child may hold.
@@ -38,28 +40,46 @@ impl Generation {
 
 /// Other threads' forks wait while this exists. The gate opens before the signals are unblocked.
 pub(crate) struct NoForks {
-    _gate: MutexGuard<'static, ()>,
+    _gate: Option<MutexGuard<'static, ()>>,
     _signals: BlockedSignals,
 }
 
 /// Don't allocate meanwhile: a waiting fork may hold the allocator's locks.
 pub(crate) fn hold_off_forks() -> NoForks {
     let signals = BlockedSignals::new();
-    NoForks { _gate: GATE.lock().unwrap_or_else(PoisonError::into_inner), _signals: signals }
+    // The host's own fork handlers may open a ring, and this thread then has the gate already.
+    let forking = FORKING.take();
+    let gate = forking.is_none().then(|| GATE.lock().unwrap_or_else(PoisonError::into_inner));
+    FORKING.set(forking);
+    NoForks { _gate: gate, _signals: signals }
+}
+
+/// A child's handlers run in the order of their installation, so the host's may come before ours.
+pub(super) fn notice_early() {
+    if PARENT.get().is_some_and(|parent| parent != std::process::id()) {
+        become_child();
+    }
+}
+
+fn become_child() {
+    if PARENT.take().is_some() {
+        FORKS.fetch_add(1, Ordering::Relaxed);
+        super::disown_in_child();
+    }
 }
 
 pub(super) extern "C" fn before_fork() {
     // The handlers may be installed twice.
     FORKING.set(Some(FORKING.take().unwrap_or_else(|| ManuallyDrop::new(hold_off_forks()))));
+    PARENT.set(Some(std::process::id()));
 }
 
 pub(super) extern "C" fn after_fork_in_parent() {
+    PARENT.set(None);
     drop(FORKING.take().map(ManuallyDrop::into_inner));
 }
 
 pub(super) extern "C" fn after_fork_in_child() {
-    if let Some(_no_forks) = FORKING.take().map(ManuallyDrop::into_inner) {
-        FORKS.fetch_add(1, Ordering::Relaxed);
-        super::disown_in_child();
-    }
+    become_child();
+    drop(FORKING.take().map(ManuallyDrop::into_inner));
 }

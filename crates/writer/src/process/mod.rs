@@ -13,7 +13,7 @@ mod shield;
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
 
 use ringtap_core::control::Control;
 use ringtap_core::mapping::Mapping;
@@ -35,6 +35,8 @@ static OPEN: CellList<OpenRing> = CellList::new();
 static CLOSED: [Cell<Location>; REMEMBERED] = [const { Cell::new() }; REMEMBERED];
 /// The [`Control::exit_code`] of a process that is running its exit handlers, and otherwise 0.
 static EXITING: AtomicU64 = AtomicU64::new(0);
+/// Whether [`record_exception`] has been called. A panic that is survived must not erase that text.
+static HAS_EXCEPTION: AtomicBool = AtomicBool::new(false);
 
 struct OpenRing {
     location: Location,
@@ -59,6 +61,7 @@ impl OpenRing {
 
 /// Installs the handlers for `fork` and `exit`. A ring needs them before it takes its lock.
 pub(crate) fn prepare() -> io::Result<()> {
+    fork::notice_early();
     panics::install_hook();
     hooks::install()
 }
@@ -132,10 +135,19 @@ pub fn mark_exit(code: i32) {
 /// A panic is recorded without this call. Text past 3,064 bytes is cut, and a later call replaces
 /// it. It is async-signal-safe.
 pub fn record_exception(text: &str) {
+    // The flag guards no other data.
+    HAS_EXCEPTION.store(true, Ordering::Relaxed);
     uninterrupted(|| {
         show_exception_in_open_rings(text);
         for_each_closed(|target| target.write_exception(text));
     });
+}
+
+/// Shows a panic that may yet be survived, or with an empty text withdraws it.
+fn show_provisional_exception(text: &str) {
+    if !HAS_EXCEPTION.load(Ordering::Relaxed) {
+        uninterrupted(|| show_exception_in_open_rings(text));
+    }
 }
 
 fn show_exception_in_open_rings(text: &str) {
@@ -173,6 +185,7 @@ fn at_exit(code: Option<i32>) {
 fn disown_in_child() {
     // The child has one thread so far.
     EXITING.store(0, Ordering::Relaxed);
+    HAS_EXCEPTION.store(false, Ordering::Relaxed);
     OPEN.visit_all(|open| {
         open.mapping.detach();
         open.lock.close_descriptor();

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use super::{Generation, record_exception, show_exception_in_open_rings, uninterrupted};
+use super::{Generation, record_exception, show_provisional_exception};
 
 /// The code with which Rust exits after a panic in `main`.
 const PANIC_EXIT_CODE: i32 = 101;
@@ -36,11 +36,11 @@ pub(super) fn install_hook() {
     panic::set_hook(Box::new(move |info| {
         let text = remember(info);
         // The file has the text while the previous hook runs, in case that ends the process.
-        uninterrupted(|| show_exception_in_open_rings(&text));
+        show_provisional_exception(&text);
         previous(info);
         match will_abort(info) {
             true => record_exception(&text),
-            false => uninterrupted(|| show_exception_in_open_rings("")),
+            false => show_provisional_exception(""),
         }
     }));
 }

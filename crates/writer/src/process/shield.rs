@@ -4,7 +4,7 @@
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use libc::c_int;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{Mode, OFlags, fcntl_getfl};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
 /// The thread itself causes these, and blocking one would turn it into a kill.
@@ -73,12 +73,23 @@ impl Drop for DisabledCancellation {
 
 /// Fills those of descriptors 0 to 2 that the host has closed, with ones that refuse reads and
 /// writes. Otherwise a ring could get number 1, and another thread would print into it.
-fn reserve_standard_streams() -> [Option<OwnedFd>; 3] {
+fn reserve_standard_streams() -> [Option<Placeholder>; 3] {
     let mut may_be_free = true;
     std::array::from_fn(|_| {
         let open = || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
         let placeholder = may_be_free.then(open).flatten().filter(|it| it.as_raw_fd() <= 2);
         may_be_free = placeholder.is_some();
-        placeholder
+        placeholder.map(|descriptor| Placeholder(Some(descriptor)))
     })
+}
+
+struct Placeholder(Option<OwnedFd>);
+
+impl Drop for Placeholder {
+    fn drop(&mut self) {
+        let is_ours =
+            |it: &OwnedFd| fcntl_getfl(it).is_ok_and(|flags| flags.contains(OFlags::PATH));
+        // Another thread may have put a stream of its own there with `dup2`.
+        std::mem::forget(self.0.take_if(|descriptor| !is_ours(descriptor)));
+    }
 }

@@ -56,6 +56,11 @@ fn end_as(ending: &str, tracer: Option<&Tracer>) {
             survive_a_panic();
             std::process::exit(3)
         }
+        ("recorded", _) => {
+            ringtap_writer::record_exception("out of memory");
+            survive_a_panic();
+            std::process::exit(1)
+        }
         ("killed", _) => {
             survive_a_panic();
             say_and_wait("waiting");

@@ -1,4 +1,4 @@
-//! A reading program that replaces the SIGBUS handler after its first read.
+//! Reading programs that replace the SIGBUS handler, or fork.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use ringtap_core::mapping::Mapping;
 use ringtap_reader::{Cause, Layout, SigbusHandler};
 use ringtap_tests::{NixlRing, open};
+
+use crate::system::{in_a_child, wait_for};
 
 extern "C" fn own_handler(_: libc::c_int) {
     // SAFETY: it may be called in a handler.
@@ -33,4 +35,18 @@ pub fn sigbus(handler: &str, fault: &str) {
     if fault != "none" {
         std::hint::black_box(own_mapping.words()[0].load(Relaxed));
     }
+}
+
+/// Children read a ring that another thread was reading when they were forked.
+pub fn read_and_fork() {
+    let writer = ringtap_writer::MpscWriter::from_env().unwrap();
+    let ring = open(writer.path().unwrap());
+    let read = || assert_eq!(ring.status().unwrap().unread, 0);
+    read();
+    std::thread::scope(|scope| {
+        let forks = scope.spawn(|| (0..300).for_each(|_| wait_for(in_a_child(read))));
+        while !forks.is_finished() {
+            read();
+        }
+    });
 }

@@ -30,6 +30,7 @@ fn main() {
         ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),
         ["rank"] => endings::rank(),
         ["disabled-then-fork"] => spans::disabled_then_fork(),
+        ["read-and-fork"] => host::read_and_fork(),
         ["sigbus", handler, fault] => host::sigbus(handler, fault),
         ["fall-back"] => endings::fall_back(),
         _ => panic!("no such scenario: {args:?}"),

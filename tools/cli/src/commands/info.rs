@@ -120,6 +120,7 @@ fn to_json(facts: &Facts) -> Value {
             "rows": evicted.rows,
             "dropped_rows": evicted.dropped_rows,
             "spans": evicted.spans,
+            "rows_left_to_consumer": evicted.rows_left_to_consumer,
         })),
     })
 }
