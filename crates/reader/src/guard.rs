@@ -47,6 +47,7 @@ pub struct SigbusHandler(PhantomData<*const ()>);
 
 impl SigbusHandler {
     /// Makes sure that our handler is the current one.
+    #[inline]
     pub fn hold() -> Self {
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
             install_fork_handlers();
@@ -65,6 +66,7 @@ impl SigbusHandler {
 }
 
 impl Drop for SigbusHandler {
+    #[inline]
     fn drop(&mut self) {
         if DEPTH.replace(DEPTH.get() - 1) > 1 {
             return;

@@ -11,6 +11,7 @@ use std::time::{Duration, Instant};
 
 use ringtap_core::directory::is_disk_backed;
 use ringtap_core::identity::FileId;
+use ringtap_core::lock::Lock;
 
 use self::finder::{Finder, Found};
 use self::pace::Pace;
@@ -330,10 +331,15 @@ impl Follower {
         if ring.reader.try_take_over() {
             self.news.push_back(ring.notice(Remark::TookOver));
         }
+        // A live writer's events would be lost for good if nobody held on to its file. Its lock
+        // alone says enough, and asking for no more keeps idle rings cheap.
+        if ring.ring().identity().is_some()
+            && Lock::Writer.is_held(&ring.ring().file).unwrap_or(false)
+        {
+            return;
+        }
         ring.ending = match ring.ring().writer_state() {
             Ok(state) if state.is_gone() => Some(Remark::WriterGone(state)),
-            // A live writer's events would be lost for good if nobody held on to its file.
-            Ok(crate::WriterState::Alive) => None,
             _ => self.finder.has_left(ring.file).then_some(Remark::Removed),
         };
     }
