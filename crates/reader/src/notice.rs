@@ -100,8 +100,8 @@ pub enum Remark {
     EarlierRunLeftOut,
     #[error("salvaging: {damage}; {missing} of the events asked for are missing")]
     Salvaged { damage: String, missing: u64 },
-    #[error("loss: later runs have just evicted {0}")]
+    #[error("later runs have just evicted {0} (evicted data is lost)")]
     Evicted(Evictions),
-    #[error("earlier loss: writers have evicted {0}")]
+    #[error("earlier runs were evicted: {0} (evicted data is lost)")]
     EvictedEarlier(Evictions),
 }

@@ -77,7 +77,8 @@ fn end_as(ending: &str, tracer: Option<&Tracer>) {
 
 /// Writes this many rows and one span with every default. It never closes its ring.
 pub fn job(rows: u64, ending: &str) {
-    let tracer = Box::leak(Box::new(Tracer::from_env().unwrap()));
+    static TRACER: LazyLock<Tracer> = LazyLock::new(|| Tracer::from_env().unwrap());
+    let tracer = &*TRACER;
     drop(tracer.span("step", "", None));
     for value in 0..rows {
         let writer = tracer.kernels().writer();
