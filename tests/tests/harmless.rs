@@ -61,6 +61,9 @@ fn a_writer_finishes_while_another_process_scribbles_over_its_file() {
 
 #[test]
 fn a_forked_child_neither_writes_to_its_parents_ring_nor_keeps_it_alive() {
+    if ringtap_tests::is_emulated() {
+        return cannot_run("qemu ignores MADV_DONTFORK, so a child keeps its parent's lock");
+    }
     let scratch = Scratch::new();
     let parent = Running::start(&mut workload("fork", &scratch.path("ring")));
     parent.wait_for_stdout("forked\n");
