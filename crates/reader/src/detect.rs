@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 
 use ringtap_core::control::Control;
-use ringtap_core::extension::{BadExtension, Extension, read_at};
+use ringtap_core::extension::{BadExtension, Extension};
 use ringtap_core::header::{HEADER_LEN, Header};
 use ringtap_core::stamp::Stamp;
 use ringtap_core::{Layout, TELEMETRY_VERSION};
@@ -124,7 +124,7 @@ impl Candidate<'_> {
     }
 
     fn check_positions(&self, extension: &Extension) -> Result<(), Cause> {
-        let word = |offset| read_at::<u64>(self.file, extension.control_offset() + offset as u64);
+        let word = |offset| extension.read_control_word(self.file, offset);
         let mut positions = (0, 0);
         // A read may tear a word that a live writer is storing, but hardly three times running.
         for _ in 0..3 {

@@ -104,7 +104,7 @@ impl Reader {
     pub(crate) fn came_too_late(&self) -> bool {
         let Ring { file, shape, .. } = &self.ring;
         let Some(extension) = &shape.extension else { return false };
-        // The writer holds this lock and the consumer's from before its count until it has set the word.
+        // An evicting writer holds the disposal and consumer locks until it has set `evicted`.
         (self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false))
             || extension
                 .read_control_word(file, offset_of!(Control, evicted))

@@ -25,7 +25,7 @@ thread_local! {
 pub(crate) struct Generation(u64);
 
 impl Generation {
-    /// Forks are noticed only once the process has made a ring.
+    /// Returns this process's generation. Forks are counted only after its first ring was made.
     pub(crate) fn current() -> Self {
         // It changes only in a new child, before that has a second thread.
         Self(FORKS.load(Ordering::Relaxed))

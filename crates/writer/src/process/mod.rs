@@ -94,11 +94,11 @@ impl Drop for Registration {
         static CLOSES: AtomicUsize = AtomicUsize::new(0);
         uninterrupted(|| {
             self.cell.visit(|open| {
-                let Some(target) = open.target() else { return };
-                crate::mpsc::flush(&open.ring);
-                target.write_end(0);
+                if !open.location.is_own() {
+                    return;
+                }
+                open.mark_ended(0);
                 open.location.free_unused_pages();
-                open.location.touch();
                 // The count guards no other data.
                 let index = CLOSES.fetch_add(1, Ordering::Relaxed) % REMEMBERED;
                 CLOSED[index].replace(Some(Box::new(open.location.clone())));
