@@ -13,7 +13,10 @@ for crate in "$CARGO_TARGET_DIR"/package/*.crate; do tar -xmzf "$crate"; done
 # The packages name each other as they would in a registry.
 {
   echo "[patch.crates-io]"
-  for name in core export reader trace writer; do echo "ringtap-$name.path = '$(echo "$work"/ringtap-$name-*)'"; done
+  for package in "$work"/ringtap-[a-z]*/; do
+    name=$(basename "$package")
+    echo "${name%-*}.path = '$package'"
+  done
 } >patch.toml
 
 # check NAME CARGO_SOURCE WRITER_SOURCE PIP_SOURCE [CARGO_OPTION...]

@@ -1,7 +1,7 @@
 //! Any text as a `traceparent` header and as a correlation id.
 #![no_main]
 
-use ringtap_core::spans::{SpanContext, TraceId};
+use ringtap_model::spans::{SpanContext, TraceId};
 
 libfuzzer_sys::fuzz_target!(|text: &str| {
     assert_ne!(TraceId::of_correlation(text).0, 0);

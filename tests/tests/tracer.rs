@@ -2,14 +2,14 @@
 
 use std::time::{Duration, SystemTime};
 
-use ringtap_core::identity::unix_ns;
 use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format, otlp};
+use ringtap_model::time::unix_ns;
 use ringtap_reader::{Access, ReadOptions, Reader, SpanFeed, StoredSpans};
 use ringtap_tests::{Scratch, open};
 use ringtap_trace::AnalyzeTrace;
-use ringtap_writer::trace::TraceOptions;
 use ringtap_writer::trace::{
-    KernelPerformance, SpanContext, SpanKind, SpanStatus, Trace, TraceId, TraceStore, Value,
+    KernelPerformance, SpanContext, SpanKind, SpanStatus, Trace, TraceId, TraceOptions, TraceStore,
+    Value,
 };
 use ringtap_writer::{KernelProvider, Options, Tracer};
 

@@ -4,10 +4,9 @@
 use std::collections::HashMap;
 use std::time::SystemTime;
 
+use ringtap_model::text::stable_hash;
+use ringtap_model::time::unix_ns;
 use rustix::time::{ClockId, clock_gettime};
-
-use crate::identity::unix_ns;
-use crate::text::stable_hash;
 
 /// Nanoseconds since the host started.
 #[inline]

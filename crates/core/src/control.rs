@@ -6,7 +6,7 @@
 
 use crate::atomic::AtomicU64;
 
-/// The start of the control section. An [`Identity`](crate::identity::Identity) follows it.
+/// The start of the control section. An [`Identity`](ringtap_model::identity::Identity) follows it.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Control {

@@ -9,11 +9,13 @@ use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
+use ringtap_model::text;
+
 use crate::control::Control;
 use crate::extension::{Extension, Section, read_at};
 use crate::mapping::WORD;
 use crate::remains::WriterState;
-use crate::{kernels, spans, text};
+use crate::{kernels, spans};
 
 /// The length of the exception section. With a short identity it shares the control section's page.
 pub const EXCEPTION_SECTION_LEN: u64 = 3072;

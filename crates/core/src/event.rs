@@ -1,53 +1,67 @@
-use bytemuck::{Pod, Zeroable};
+//! The layout of a version 2 slot, and how a copy of one becomes an [`Event`].
 
-use crate::{Category, Name};
+use ringtap_model::{Category, Event, Name};
+use static_assertions::const_assert;
 
-/// One row of telemetry, laid out as a version 2 slot.
-///
-/// It has no timestamp: a clock read costs several emits, and durations are values.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Pod, Zeroable)]
-#[repr(C)]
-pub struct Event {
-    /// What it is about.
-    pub category: Category,
-    /// What was measured.
-    pub name: Name,
-    /// Zero here. In a file it is a stamp in our rings, and garbage in NIXL's.
-    padding: u32,
-    /// One reading, never a running total.
-    pub value: u64,
+use crate::machine;
+
+// Bytes 36 to 39 are padding. They hold a stamp in ringtap's rings, and garbage in NIXL's.
+pin_layout!(Event, size 48, align 8, { category: 0, name: 4, value: 40 });
+const_assert!(size_of::<Name>() == 32 && align_of::<Name>() == 1);
+const_assert!(size_of::<Category>() == 4 && align_of::<Category>() == 4);
+const_assert!(Category::MEMORY.number() == 0 && Category::TRANSFER.number() == 1);
+const_assert!(Category::CONNECTION.number() == 2 && Category::BACKEND.number() == 3);
+const_assert!(Category::ERROR.number() == 4 && Category::PERFORMANCE.number() == 5);
+const_assert!(Category::SYSTEM.number() == 6 && Category::CUSTOM.number() == 7);
+
+/// Returns the event in a copy of a slot, without its padding or any bytes after its name's NUL.
+#[inline(always)]
+pub(crate) fn from_slot(words: &[u64; 6]) -> Event {
+    let mut event = without_padding(words);
+    clean_name(&mut event);
+    event
 }
 
-pin_layout!(Event, size 48, align 8, { category: 0, name: 4, padding: 36, value: 40 });
+#[inline(always)]
+pub(crate) fn without_padding(&[a, b, c, d, stamped, value]: &[u64; 6]) -> Event {
+    bytemuck::cast([a, b, c, d, u64::from(stamped as u32), value])
+}
 
-impl Event {
-    /// An event, ready for a batch.
-    #[inline]
-    pub const fn new(category: Category, name: Name, value: u64) -> Self {
-        Self { category, name, padding: 0, value }
+/// Clears the bytes after the name's NUL, so that equal names compare equal.
+#[inline(always)]
+pub(crate) fn clean_name(event: &mut Event) {
+    #[cold]
+    fn clean(name: &mut Name) {
+        *name = Name::from_field(bytemuck::cast(*name));
     }
-
-    /// The event in a copy of a slot, without its padding or whatever follows its name.
-    #[inline(always)]
-    pub(crate) fn from_slot(words: &[u64; 6]) -> Self {
-        let mut event = Self::unpadded(words);
-        event.clean_name();
-        event
+    if !is_clean(bytemuck::cast_ref(&event.name)) {
+        clean(&mut event.name);
     }
+}
 
-    #[inline(always)]
-    pub(crate) fn unpadded(&[a, b, c, d, stamped, value]: &[u64; 6]) -> Self {
-        bytemuck::cast([a, b, c, d, u64::from(stamped as u32), value])
-    }
+/// Returns whether only zeroes follow the first NUL.
+#[inline(always)]
+fn is_clean(field: &[u8; 32]) -> bool {
+    let zeroes = machine::zero_bytes(field);
+    zeroes | zeroes.wrapping_sub(1) == u32::MAX
+}
 
-    #[inline(always)]
-    pub(crate) fn clean_name(&mut self) {
-        #[cold]
-        fn clean(name: &mut Name) {
-            *name = Name::from_field(bytemuck::cast(*name));
-        }
-        if !self.name.is_clean() {
-            clean(&mut self.name);
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn garbage_after_the_nul_is_cleared_at_every_length() {
+        for garbage in [0x01, 0x80, 0xff] {
+            for len in 0..32 {
+                let mut field = [garbage; 32];
+                field[len] = 0;
+                let mut expected = [0; 32];
+                expected[..len].fill(garbage);
+                assert_eq!(bytemuck::bytes_of(&Name::from_field(field)), expected);
+                assert!(is_clean(&expected) && is_clean(&field) == (len == 31));
+            }
+            assert_eq!(Name::from_field([garbage; 32]).as_bytes(), [garbage; 32]);
         }
     }
 }

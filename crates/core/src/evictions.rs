@@ -14,11 +14,12 @@ use std::time::SystemTime;
 use std::{fmt, io};
 
 use bytemuck::{Pod, Zeroable};
+use ringtap_model::identity::Identity;
+use ringtap_model::text::stable_hash;
+use ringtap_model::time::unix_ns;
 
 use crate::extension::read_at;
-use crate::identity::{Identity, unix_ns};
 use crate::sparse::{PAGE, is_zeroes};
-use crate::text::stable_hash;
 
 /// The record's name in its directory.
 pub const FILE_NAME: &str = ".ringtap-evicted";
@@ -267,8 +268,12 @@ mod tests {
     fn it_stays_small_and_keeps_the_total_and_the_recent_names() {
         let file = tempfile::tempfile().unwrap();
         let one = Evictions { rings: 1, rows: 3, ..Evictions::default() };
-        let ring =
-            |ring_id, name: &str| Identity { ring_id, name: name.into(), ..Default::default() };
+        let ring = |ring_id, name: &str| {
+            let mut identity = Identity::default();
+            identity.ring_id = ring_id;
+            identity.name = name.into();
+            identity
+        };
         for number in 0..700 {
             for ring in [ring(number, &number.to_string()), ring(1000 + number, "job")] {
                 Record::read(&file).unwrap().add(&file, &ring, &one).unwrap();

@@ -8,10 +8,10 @@ use std::io;
 use std::os::unix::fs::FileExt;
 
 use bytemuck::{Pod, Zeroable};
+use ringtap_model::identity::Identity;
 
 use crate::Layout;
 use crate::control::Control;
-use crate::identity::Identity;
 use crate::sparse::PAGE;
 
 const MAGIC: [u8; 8] = *b"RINGTAP\0";
@@ -151,7 +151,8 @@ impl Extension {
             .ok_or_else(|| BadExtension::Damaged("it has no control section".into()))?;
         let mut identity = vec![0; (control.len - Control::LEN).min(MAX_IDENTITY_LEN) as usize];
         file.read_exact_at(&mut identity, control.offset + Control::LEN)?;
-        let identity = Identity::decode(&identity)?;
+        let identity = Identity::decode(&identity)
+            .map_err(|problem| BadExtension::Damaged(problem.to_string()))?;
         Ok(Some(Self { capacity, file_len: preamble.file_len, control, sections, identity }))
     }
 

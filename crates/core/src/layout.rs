@@ -4,9 +4,10 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytemuck::{Pod, Zeroable};
+use ringtap_model::{Category, Event, Name, nixl};
 
+use crate::event;
 use crate::header::HEADER_LEN;
-use crate::{Category, Event, Name, nixl};
 
 /// How a ring's slots are laid out.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -98,8 +99,8 @@ impl Layout {
     #[inline]
     pub fn decode(self, slot: &[u8]) -> Option<Event> {
         Some(match self {
-            Self::V1 => Event::from_slot(&read::<TimedSlot>(slot)?.event),
-            Self::V2 => Event::from_slot(&read(slot)?),
+            Self::V1 => event::from_slot(&read::<TimedSlot>(slot)?.event),
+            Self::V2 => event::from_slot(&read(slot)?),
             Self::V2Coded => {
                 let CodedSlot { category, code, value } = read(slot)?;
                 Event::new(category, self.coded_event(code).1, value)

@@ -28,7 +28,6 @@ macro_rules! pin_layout {
     };
 }
 
-mod category;
 pub mod clock;
 pub mod control;
 pub mod directory;
@@ -36,30 +35,27 @@ pub mod ending;
 mod event;
 pub mod evictions;
 pub mod extension;
+mod file_id;
 pub mod header;
-pub mod histogram;
-pub mod identity;
 pub mod kernels;
 pub mod layout;
 pub mod lock;
 mod machine;
 pub mod mapping;
-mod name;
-pub mod nixl;
 pub mod remains;
 pub mod shared;
 pub mod spans;
 pub mod sparse;
 pub mod stamp;
-pub mod text;
 
-pub use category::{Category, UnknownCategory};
-pub use event::Event;
+pub use file_id::file_id;
 pub use header::TELEMETRY_VERSION;
-pub use histogram::Histogram;
-pub use identity::Mode;
 pub use layout::Layout;
-pub use name::{Name, NameError};
+// These were defined here in the first release, so their old paths keep working.
+pub use ringtap_model::{
+    Category, Event, Histogram, Mode, Name, NameError, UnknownCategory, histogram, identity, name,
+    nixl, text,
+};
 
 /// The atomics of the ring protocols: loom's while they are model-checked.
 pub mod atomic {

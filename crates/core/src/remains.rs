@@ -5,14 +5,17 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 
+use ringtap_model::Mode;
+use ringtap_model::time::unix_ns;
+
 use crate::control::{Control, unmask_before};
 use crate::ending::Ending;
 use crate::evictions::Evictions;
 use crate::extension::{BadExtension, Extension, Section, read_at};
+use crate::file_id;
 use crate::header::{HEADER_LEN, Header};
-use crate::identity::{FileId, unix_ns};
 use crate::lock::Lock;
-use crate::{Layout, Mode, TELEMETRY_VERSION, spans, sparse};
+use crate::{Layout, TELEMETRY_VERSION, spans, sparse};
 
 /// What became of a ring's writer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -39,7 +42,7 @@ impl WriterState {
             Self::Alive
         } else if word(offset_of!(Control, ended))? != 0 {
             Self::Exited
-        } else if extension.identity.file.is_same_file(&FileId::of(&file.metadata()?)) {
+        } else if extension.identity.file.is_same_file(&file_id(&file.metadata()?)) {
             Self::Crashed
         } else {
             Self::Unknown

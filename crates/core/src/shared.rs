@@ -5,12 +5,14 @@ use std::any::Any;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
+use ringtap_model::{Event, Mode};
+
 use crate::atomic::{AtomicU64, Ordering, acquire};
 use crate::control::Control;
 use crate::extension::Extension;
 use crate::mapping::Mapping;
 use crate::stamp::Stamp;
-use crate::{Event, Layout, Mode, machine};
+use crate::{Layout, event, machine};
 
 /// The first two words of the header, which are all that NIXL's readers go by.
 #[derive(Debug, Default)]
@@ -101,15 +103,15 @@ impl SlotCopy {
     /// Its event.
     #[inline(always)]
     pub fn event(&self) -> Event {
-        Event::from_slot(&self.0)
+        event::from_slot(&self.0)
     }
 
     /// Appends each one's event. Cleaning names where they land spares a stalling detour by the stack.
     #[inline]
     pub fn append_events(slots: &[Self], events: &mut Vec<Event>) {
         let start = events.len();
-        events.extend(slots.iter().map(|slot| Event::unpadded(&slot.0)));
-        events[start..].iter_mut().for_each(Event::clean_name);
+        events.extend(slots.iter().map(|slot| event::without_padding(&slot.0)));
+        events[start..].iter_mut().for_each(event::clean_name);
     }
 }
 

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 
 /// Why an export failed. No message has a header's value, or a URL's password or query.
 #[derive(Debug, thiserror::Error)]

@@ -94,7 +94,7 @@ impl ringtap_text {
     }
 
     pub(crate) fn get(&self) -> Cow<'_, str> {
-        ringtap_core::text::decode(self.bytes().unwrap_or_default())
+        ringtap_model::text::decode(self.bytes().unwrap_or_default())
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ::ringtap_writer::kernel::{Execution, Kernel, KernelMetrics};
 use ::ringtap_writer::{KernelProvider, Kernels};
-use ringtap_core::identity::unix_ns;
+use ringtap_model::time::unix_ns;
 
 use crate::boundary::*;
 use crate::events::ringtap_writer;

@@ -1,5 +1,5 @@
 use ringtap_core::shared::SlotCopy;
-use ringtap_core::{Category, Event, name};
+use ringtap_model::{Category, Event, name};
 
 use crate::Remark;
 

@@ -10,9 +10,10 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ringtap_core::directory::{is_eviction_record, is_stranded, is_unfinished};
-use ringtap_core::identity::FileId;
+use ringtap_core::file_id;
 use ringtap_core::lock::Lock;
 use ringtap_core::remains::WriterState;
+use ringtap_model::identity::FileId;
 use rustix::fs::OFlags;
 
 use crate::ring::{describe, open_file};
@@ -129,8 +130,7 @@ impl Candidate {
         };
         let remove = || {
             let ours = !locks || Lock::Disposal.try_acquire(&file)?;
-            if !ours || seen != self.seen || FileId::of(&self.path.symlink_metadata()?) != seen.file
-            {
+            if !ours || seen != self.seen || file_id(&self.path.symlink_metadata()?) != seen.file {
                 return Ok(Err(Kept::InUse));
             }
             if dry_run { Ok(Ok(())) } else { std::fs::remove_file(&self.path).map(Ok) }
@@ -147,7 +147,7 @@ fn judge(path: &Path, policy: Policy, access: OFlags) -> Result<Result<(File, Se
     }
     let file = open_file(path, access, false).map_err(error)?;
     let metadata = file.metadata().map_err(|cause| error(cause.into()))?;
-    let seen = |cursors, proven| Seen { file: FileId::of(&metadata), cursors, proven };
+    let seen = |cursors, proven| Seen { file: file_id(&metadata), cursors, proven };
     if path.file_name().is_some_and(is_unfinished) {
         let is_stranded = is_stranded(&metadata);
         let may_go =

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use ringtap_core::Layout;
 use ringtap_core::extension::BadExtension;
 use ringtap_core::header::ImpossibleHeader;
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 
 /// A path that could not be read, and why. The file is left as it was.
 #[derive(Debug, thiserror::Error)]

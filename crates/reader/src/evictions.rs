@@ -5,7 +5,7 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use ringtap_core::evictions::{Evictions, FILE_NAME, Position, Record};
-use ringtap_core::text;
+use ringtap_model::text;
 use rustix::fs::OFlags;
 
 use crate::ring::open_file;

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 
 use ringtap_core::evictions::Evictions;
 use ringtap_core::remains::WriterState;
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 
 use crate::{Error, Gap};
 

@@ -11,10 +11,10 @@ use ringtap_core::Layout;
 use ringtap_core::ending::{Ending, SnapshotInfo};
 use ringtap_core::extension::Extension;
 use ringtap_core::header::HEADER_LEN;
-use ringtap_core::identity::Identity;
 use ringtap_core::mapping::Mapping;
 use ringtap_core::remains::WriterState;
 use ringtap_core::shared::SharedRing;
+use ringtap_model::identity::Identity;
 use rustix::fs::{Mode, OFlags};
 
 use crate::detect::{Damage, Shape, detect};

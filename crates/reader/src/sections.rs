@@ -6,7 +6,8 @@ use std::sync::atomic::AtomicU64;
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::extension::{BadExtension, Section};
 use ringtap_core::kernels::KernelTable;
-use ringtap_core::spans::{LogCursor, Resource, Shape, SpanRecord, Spans, StoredSpans};
+use ringtap_core::spans::{LogCursor, Shape, Spans, StoredSpans};
+use ringtap_model::spans::{Resource, SpanRecord};
 
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
 

@@ -1,7 +1,7 @@
 //! The rows that a ring holds now, read without consuming them.
 
 use ringtap_core::remains::WriterState;
-use ringtap_core::{Event, Mode};
+use ringtap_model::{Event, Mode};
 
 use crate::plain::StoredSlots;
 use crate::stamped::StampedCursor;

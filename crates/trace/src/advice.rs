@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringtap_core::spans::keys;
+use ringtap_model::spans::keys;
 use serde::Serialize;
 
 use crate::kernels::Execution;

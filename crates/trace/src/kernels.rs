@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use ringtap_core::spans::{SpanEvent, Value, keys};
+use ringtap_model::spans::{SpanEvent, Value, keys};
 use serde::Serialize;
 
 use crate::SpanRecord;

@@ -21,8 +21,8 @@ pub use advice::Recommendation;
 pub use devices::{DeviceUse, IdleGap};
 pub use kernels::MemoryUse;
 pub use path::{Bottleneck, Step};
-use ringtap_core::spans::TraceStore;
-pub use ringtap_core::spans::{SpanId, SpanRecord, SpanStatus, Trace, TraceId};
+use ringtap_model::spans::TraceStore;
+pub use ringtap_model::spans::{SpanId, SpanRecord, SpanStatus, Trace, TraceId};
 use serde::{Serialize, Serializer};
 pub use tree::{Problem, ProblemKind, Tree};
 

@@ -2,7 +2,7 @@
 
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use ringtap_core::spans::{SpanEvent, keys};
+use ringtap_model::spans::{SpanEvent, keys};
 use ringtap_trace::{Analysis, ProblemKind, SpanId, SpanRecord, SpanStatus, Trace, analyze};
 
 /// `name` may end in `@device`. A parent of 0 is none.

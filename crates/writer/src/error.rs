@@ -1,7 +1,7 @@
 use std::io;
 use std::path::PathBuf;
 
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 
 /// Why a ring could not be made.
 #[derive(Debug, thiserror::Error)]

@@ -52,7 +52,8 @@ pub use kernels::{KernelProvider, Kernels};
 pub use mpsc::MpscWriter;
 pub use options::Options;
 pub use process::{mark_clean_exit, mark_exit, record_exception, uninterrupted};
-pub use ringtap_core::{Category, Event, Mode, Name, NameError, TELEMETRY_VERSION, name};
+pub use ringtap_core::TELEMETRY_VERSION;
+pub use ringtap_model::{Category, Event, Mode, Name, NameError, name};
 pub use spsc::SpscWriter;
 pub use tracer::Tracer;
 
@@ -61,15 +62,15 @@ use self::trace::TraceOptions;
 
 /// What [`Kernels`] gives: handles, guards and snapshots.
 pub mod kernel {
-    pub use ringtap_core::Histogram;
-    pub use ringtap_core::kernels::{Figure, KernelMetrics};
+    pub use ringtap_model::Histogram;
+    pub use ringtap_model::kernels::{Figure, KernelMetrics};
 
     pub use crate::kernels::{Execution, Kernel};
 }
 
 /// What a [`Tracer`] takes and gives.
 pub mod trace {
-    pub use ringtap_core::spans::{
+    pub use ringtap_model::spans::{
         Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind,
         SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value,
     };

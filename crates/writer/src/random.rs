@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::time::SystemTime;
 
-use ringtap_core::identity::unix_ns;
+use ringtap_model::time::unix_ns;
 use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::process::Generation;

@@ -1,6 +1,6 @@
 //! Short forms of names that are too long for a row.
 
-use ringtap_core::text::stable_hash;
+use ringtap_model::text::stable_hash;
 
 const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const HASH_DIGITS: u32 = 6;

@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ringtap_core::text;
+use ringtap_model::text;
 use ringtap_reader::{Layout, Notice, ReadOptions, Ring, directory};
 
 use crate::exit::Failures;

@@ -11,7 +11,6 @@
 //! Only the writer stores. A reset moves totals into their *retired* twins, so a reader can have
 //! both the figures since the reset and counters that never go back.
 
-mod metrics;
 mod table;
 
 use std::fs::File;
@@ -19,11 +18,11 @@ use std::io;
 use std::ops::Index;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub use metrics::{Figure, KernelMetrics};
-pub use table::{COARSE_BUCKETS, KernelEntry, KernelTable, LifetimeTotals};
+use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
+pub use ringtap_model::kernels::*;
+pub use table::KernelTable;
 
 use crate::extension::{Section, read_at};
-use crate::histogram::{BUCKETS, SUB_BUCKET_BITS};
 use crate::mapping::{WORD, store_bytes};
 
 /// The most bytes in a kernel's id.
@@ -158,7 +157,7 @@ impl<'a> Entry<'a> {
     /// The bit of [`Word::Entered`] that sends records straight to the retired totals.
     pub const RESETTING: u64 = 1 << 63;
 
-    /// The executions since the last reset, by [`bucket_of`](crate::histogram::bucket_of).
+    /// The executions since the last reset, by [`bucket_of`](ringtap_model::histogram::bucket_of).
     #[inline]
     pub fn buckets(&self) -> &'a [AtomicU64] {
         &self.0[LIVE_BUCKETS..ID]
@@ -166,7 +165,7 @@ impl<'a> Entry<'a> {
 
     /// The count that takes over from `bucket` at a reset.
     pub fn retired_bucket(&self, bucket: usize) -> &'a AtomicU64 {
-        &self.0[RETIRED_BUCKETS + table::coarse_bucket(bucket)]
+        &self.0[RETIRED_BUCKETS + coarse_bucket(bucket)]
     }
 
     /// Names a new entry. The stem holds 24 bytes, and the id [`MAX_ID_LEN`].

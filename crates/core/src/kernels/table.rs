@@ -4,62 +4,18 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
+use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
+use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals, coarse_bucket};
+use ringtap_model::{Histogram, text};
+
 use super::{
-    ENTRY_WORDS, Entry, ID, KernelMetrics, LIVE_BUCKETS, MAX_ID_LEN, RETIRED_BUCKETS, STEM, Table,
-    TableWord, Word,
+    ENTRY_WORDS, Entry, ID, LIVE_BUCKETS, MAX_ID_LEN, RETIRED_BUCKETS, STEM, Table, TableWord, Word,
 };
 use crate::extension::BadExtension;
-use crate::histogram::{BUCKETS, SUB_BUCKET_BITS, bounds_of};
 use crate::mapping::WORD;
-use crate::{Histogram, text};
 
-/// The buckets of [`LifetimeTotals::latency`].
-pub const COARSE_BUCKETS: usize = 32;
-const FIRST_COARSE_BITS: usize = 10;
 /// A reset takes microseconds. One that lasts longer has lost its thread, and is read as it is.
 const ATTEMPTS: u32 = 200;
-
-pub(super) fn coarse_bucket(bucket: usize) -> usize {
-    let bits = (u64::BITS - bounds_of(bucket).1.leading_zeros()) as usize;
-    bits.saturating_sub(FIRST_COARSE_BITS).min(COARSE_BUCKETS - 1)
-}
-
-/// A kernel's counters since its first use, whatever resets there were.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "as in `KernelMetrics`")]
-pub struct LifetimeTotals {
-    /// Executions by [`LifetimeTotals::highest_ns`].
-    pub latency: [u64; COARSE_BUCKETS],
-    pub total_ns: u64,
-    pub failed: u64,
-    pub bytes_allocated: u64,
-    pub bytes_freed: u64,
-    pub messages: u64,
-    pub message_bytes: u64,
-    pub anomalies: u64,
-}
-
-impl LifetimeTotals {
-    /// The longest execution that a bucket counts: 1,023 ns, 2,047 ns and so on. The last has no end.
-    pub fn highest_ns(bucket: usize) -> Option<u64> {
-        (bucket < COARSE_BUCKETS - 1).then(|| (1 << (FIRST_COARSE_BITS + bucket)) - 1)
-    }
-}
-
-/// One kernel in a file.
-#[derive(Debug, Clone, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct KernelEntry {
-    /// Its id, or [`OVERFLOW_ID`](super::OVERFLOW_ID).
-    pub id: String,
-    /// What its rows' names start with.
-    pub row_name: String,
-    /// Its figures since its last reset.
-    pub metrics: KernelMetrics,
-    /// Its counters since its first use.
-    pub lifetime: LifetimeTotals,
-}
 
 /// A copy of a file's kernel totals.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -152,49 +108,46 @@ impl Entry<'_> {
         );
 
         let ever = |live, retired| get(live).saturating_add(get(retired));
-        let mut lifetime = LifetimeTotals {
-            latency: std::array::from_fn(|bucket| words[RETIRED_BUCKETS + bucket]),
-            total_ns: ever(Word::TotalNs, Word::RetiredTotalNs),
-            failed: ever(Word::Failed, Word::RetiredFailed),
-            bytes_allocated: ever(Word::Allocated, Word::RetiredAllocated),
-            bytes_freed: ever(Word::Freed, Word::RetiredFreed),
-            messages: ever(Word::Messages, Word::RetiredMessages),
-            message_bytes: ever(Word::MessageBytes, Word::RetiredMessageBytes),
-            anomalies: ever(Word::Anomalies, Word::RetiredAnomalies),
-        };
+        let mut lifetime = LifetimeTotals::default();
+        lifetime.latency.copy_from_slice(&words[RETIRED_BUCKETS..]);
+        lifetime.total_ns = ever(Word::TotalNs, Word::RetiredTotalNs);
+        lifetime.failed = ever(Word::Failed, Word::RetiredFailed);
+        lifetime.bytes_allocated = ever(Word::Allocated, Word::RetiredAllocated);
+        lifetime.bytes_freed = ever(Word::Freed, Word::RetiredFreed);
+        lifetime.messages = ever(Word::Messages, Word::RetiredMessages);
+        lifetime.message_bytes = ever(Word::MessageBytes, Word::RetiredMessageBytes);
+        lifetime.anomalies = ever(Word::Anomalies, Word::RetiredAnomalies);
         for (bucket, count) in latency.buckets() {
             let coarse = &mut lifetime.latency[coarse_bucket(bucket)];
             *coarse = coarse.saturating_add(count);
         }
 
-        let (executions, failed) = (latency.count(), get(Word::Failed).min(latency.count()));
         let end_ns = now_ns.unwrap_or(get(Word::LastMessageNs));
-        let metrics = KernelMetrics {
-            executions,
-            succeeded: executions - failed,
-            failed,
-            in_flight: get(Word::InFlight),
-            latency,
-            bytes_allocated: get(Word::Allocated),
-            bytes_freed: get(Word::Freed),
-            bytes_in_use: get(Word::InUse),
-            peak_bytes: get(Word::Peak).max(get(Word::InUse)),
-            messages: get(Word::Messages),
-            message_bytes: get(Word::MessageBytes),
-            anomalies: get(Word::Anomalies),
-            resets: get(Word::ResetSequence) / 2,
-            window: Duration::from_nanos(end_ns.saturating_sub(get(Word::SinceNs))),
-            ..KernelMetrics::default()
-        };
+        let mut metrics = KernelMetrics::default();
+        metrics.executions = latency.count();
+        metrics.failed = get(Word::Failed).min(metrics.executions);
+        metrics.succeeded = metrics.executions - metrics.failed;
+        metrics.in_flight = get(Word::InFlight);
+        metrics.latency = latency;
+        metrics.bytes_allocated = get(Word::Allocated);
+        metrics.bytes_freed = get(Word::Freed);
+        metrics.bytes_in_use = get(Word::InUse);
+        metrics.peak_bytes = get(Word::Peak).max(get(Word::InUse));
+        metrics.messages = get(Word::Messages);
+        metrics.message_bytes = get(Word::MessageBytes);
+        metrics.anomalies = get(Word::Anomalies);
+        metrics.resets = get(Word::ResetSequence) / 2;
+        metrics.window = Duration::from_nanos(end_ns.saturating_sub(get(Word::SinceNs)));
 
         let id_len = get(Word::IdLen).min(MAX_ID_LEN as u64) as usize;
         let id: Vec<_> = self.0[ID..][..id_len.div_ceil(WORD as usize)].iter().map(load).collect();
         let stem: &[u8] = bytemuck::cast_slice(&words[STEM..RETIRED_BUCKETS]);
-        KernelEntry {
-            id: text::decode(&bytemuck::cast_slice(&id)[..id_len]).into(),
-            row_name: text::decode(stem.split(|&byte| byte == 0).next().unwrap_or_default()).into(),
+        let stem = stem.split(|&byte| byte == 0).next().unwrap_or_default();
+        KernelEntry::new(
+            text::decode(&bytemuck::cast_slice(&id)[..id_len]).into(),
+            text::decode(stem).into(),
             metrics,
             lifetime,
-        }
+        )
     }
 }

@@ -13,8 +13,6 @@
 //! Nothing here waits or locks. A record that is half written, or that a later lap has touched,
 //! fails its check, and a reader finds the next entry by looking for its position.
 
-mod id;
-mod model;
 pub mod record;
 mod stored;
 mod summary;
@@ -23,11 +21,7 @@ use std::ops::Index;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
-pub use id::{SpanContext, SpanId, TraceId};
-pub use model::{
-    Attribute, Cuts, KernelPerformance, Resource, SpanEvent, SpanKind, SpanRecord, SpanStatus,
-    Trace, TraceStore, Value, keys,
-};
+pub use ringtap_model::spans::*;
 pub use stored::{LogCursor, StoredSpans};
 pub(crate) use summary::{claimed_log, count_open, count_unforwarded};
 

@@ -11,8 +11,10 @@
 
 use std::sync::Arc;
 
-use super::{Resource, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value};
-use crate::text;
+use ringtap_model::spans::{
+    Resource, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value,
+};
+use ringtap_model::text;
 
 /// The words before the first field.
 pub const FIXED_WORDS: usize = 7;
@@ -171,24 +173,16 @@ pub(super) fn decode_open(
 pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
     let (&[high, low, span_id, parent_id, start, end, summary], rest) =
         words.split_first_chunk::<FIXED_WORDS>()?;
-    let mut span = SpanRecord {
-        trace_id: TraceId(u128::from(high) << 64 | u128::from(low)),
-        span_id: SpanId(span_id),
-        parent_id: (parent_id != 0).then_some(SpanId(parent_id)),
-        name: String::new(),
-        device_id: String::new(),
-        correlation_id: String::new(),
-        kind: SpanKind::from_number(summary & 0xff).unwrap_or_default(),
-        start_unix_ns: start,
-        end_unix_ns: end,
-        status: SpanStatus::from_number(summary >> 8 & 0xff).unwrap_or(SpanStatus::Error),
-        message: String::new(),
-        attributes: Vec::new(),
-        events: Vec::new(),
-        dropped_attributes: ((summary >> 16) as u16).into(),
-        dropped_events: ((summary >> 32) as u16).into(),
-        resource: resource.clone(),
-    };
+    let mut span = SpanRecord::of_resource(resource.clone());
+    span.trace_id = TraceId(u128::from(high) << 64 | u128::from(low));
+    span.span_id = SpanId(span_id);
+    span.parent_id = (parent_id != 0).then_some(SpanId(parent_id));
+    span.start_unix_ns = start;
+    span.end_unix_ns = end;
+    span.kind = SpanKind::from_number(summary & 0xff).unwrap_or_default();
+    span.status = SpanStatus::from_number(summary >> 8 & 0xff).unwrap_or(SpanStatus::Error);
+    span.dropped_attributes = ((summary >> 16) as u16).into();
+    span.dropped_events = ((summary >> 32) as u16).into();
     let mut fields = fields(rest);
     while let Some(field) = fields.next() {
         let text = field.text();
@@ -202,11 +196,10 @@ pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
             (Tag::EventKey, Some(event)) => set(&mut event.attributes, text, next_value()),
             (Tag::Event, _) => {
                 if let Some(Value::Integer(time)) = next_value() {
-                    span.events.push(SpanEvent {
-                        name: text,
-                        unix_ns: time as u64,
-                        attributes: Vec::new(),
-                    });
+                    let mut event = SpanEvent::default();
+                    event.name = text;
+                    event.unix_ns = time as u64;
+                    span.events.push(event);
                 }
             }
             _ => {}

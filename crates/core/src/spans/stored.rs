@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
-use super::{
-    Cuts, ENTRY_HEAD_WORDS, Resource, SERVICE, SpanRecord, SpanStatus, Spans, Word, record,
-};
+use ringtap_model::identity::Identity;
+use ringtap_model::spans::{Cuts, Resource, SpanRecord, SpanStatus};
+use ringtap_model::text;
+
+use super::{ENTRY_HEAD_WORDS, SERVICE, Spans, Word, record};
 use crate::clock::Epoch;
-use crate::identity::Identity;
-use crate::text;
 
 /// An entry that is unfinished for this long has a stopped thread, or was damaged.
 const HOLE_PATIENCE: Duration = Duration::from_secs(1);
@@ -50,17 +50,14 @@ impl Spans<'_> {
 
     /// What the tracer's limits have cut.
     pub fn cuts(&self) -> Cuts {
-        let words = [
-            Word::CutAttributes,
-            Word::CutEvents,
-            Word::CutTexts,
-            Word::CutSpans,
-            Word::CutTraces,
-            Word::Unlisted,
-        ];
-        let [attributes, events, texts, spans, traces, unlisted] =
-            words.map(|word| self[word].load(Relaxed));
-        Cuts { attributes, events, texts, spans, traces, unlisted }
+        let mut cuts = Cuts::default();
+        cuts.attributes = self[Word::CutAttributes].load(Relaxed);
+        cuts.events = self[Word::CutEvents].load(Relaxed);
+        cuts.texts = self[Word::CutTexts].load(Relaxed);
+        cuts.spans = self[Word::CutSpans].load(Relaxed);
+        cuts.traces = self[Word::CutTraces].load(Relaxed);
+        cuts.unlisted = self[Word::Unlisted].load(Relaxed);
+        cuts
     }
 
     /// Describes the writer.

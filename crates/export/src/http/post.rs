@@ -65,7 +65,7 @@ impl Endpoint {
                 text.replace(secret, "*")
             });
         let shown =
-            text.chars().filter(|character| !ringtap_core::text::steers_terminal(*character));
+            text.chars().filter(|character| !ringtap_model::text::steers_terminal(*character));
         shown.take(QUOTED_CHARACTERS).collect::<String>().trim().into()
     }
 

@@ -9,7 +9,7 @@ use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 pub use parse::read_json;
 use prost::Message;
-use ringtap_core::spans::{SpanRecord, Value};
+use ringtap_model::spans::{SpanRecord, Value};
 pub use settings::{Settings, Signal};
 
 use crate::metrics::Snapshot;

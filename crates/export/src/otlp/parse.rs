@@ -5,7 +5,7 @@ use std::io::BufRead;
 use std::sync::Arc;
 
 use base64::Engine;
-use ringtap_core::spans::{
+use ringtap_model::spans::{
     Resource, SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value,
 };
 use serde_json::Value as Json;

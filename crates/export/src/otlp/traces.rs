@@ -1,7 +1,8 @@
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::resource::v1::Resource;
-use opentelemetry_proto::tonic::trace::v1::{self as proto, status::StatusCode};
-use ringtap_core::spans::{SpanRecord, SpanStatus};
+use opentelemetry_proto::tonic::trace::v1 as proto;
+use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
+use ringtap_model::spans::{SpanRecord, SpanStatus};
 
 use super::{key_value, scope, with_defaults};
 use crate::traces::{attributes_of, by_process};

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use ringtap_core::spans::{Attribute, SpanRecord, Trace};
+use ringtap_model::spans::{Attribute, SpanRecord, Trace};
 use serde_json::{Map, Value, json};
 
 use super::{attributes_of, by_process, to_json};

@@ -9,7 +9,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ringtap_core::spans::{Attribute, Resource, SpanRecord, SpanStatus, Trace, TraceStore, Value};
+use ringtap_model::spans::{Attribute, Resource, SpanRecord, SpanStatus, Trace, TraceStore, Value};
 use serde_json::{Map, json};
 
 use crate::otlp::{self, Protocol, send_each};

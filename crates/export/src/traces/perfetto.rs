@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
 
-use ringtap_core::spans::SpanRecord;
+use ringtap_model::spans::SpanRecord;
 use serde_json::{Map, Value, json};
 
 use super::{attributes_of, by_process, to_json, to_object};

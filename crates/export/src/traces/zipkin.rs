@@ -1,4 +1,4 @@
-use ringtap_core::spans::{SpanKind, SpanRecord};
+use ringtap_model::spans::{SpanKind, SpanRecord};
 use serde_json::{Map, Value, json};
 
 use super::{attributes_of, to_object};

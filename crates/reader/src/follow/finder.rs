@@ -9,7 +9,8 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use ringtap_core::identity::FileId;
+use ringtap_core::file_id;
+use ringtap_model::identity::FileId;
 use rustix::process::{Resource, getrlimit};
 
 use super::target::{Contents, Target};
@@ -198,7 +199,7 @@ impl Finder {
                 return Ok(false);
             }
         };
-        let files: Vec<_> = entries.iter().map(|entry| FileId::of(&entry.metadata)).collect();
+        let files: Vec<_> = entries.iter().map(|entry| file_id(&entry.metadata)).collect();
         for (entry, &file) in entries.into_iter().zip(&files) {
             let is_new = match self.known.get(&file).map(|known| &known.state) {
                 Some(State::Finished { version: old, .. }) => *old != version(&entry.metadata),
@@ -242,7 +243,7 @@ impl Finder {
         // The name may have just passed to another file. That one is kept, because a writer that
         // has seen our lock on it leaves its rows to us.
         let metadata = reader.ring().file.metadata().unwrap_or(entry.metadata);
-        let file = FileId::of(&metadata);
+        let file = file_id(&metadata);
         if reader.came_too_late() {
             self.targets[target].forget_listing();
             return Ok(());
@@ -282,7 +283,7 @@ impl Finder {
             return Ok(());
         }
         let (file, version, kind) =
-            (FileId::of(&entry.metadata), version(&entry.metadata), error.cause().kind());
+            (file_id(&entry.metadata), version(&entry.metadata), error.cause().kind());
         self.known
             .entry(file)
             .or_insert(Known { state: State::Skipped, absent_since: None })
@@ -331,7 +332,7 @@ impl Finder {
             skipped.retry_at = now + SLOWEST_RETRY;
             let entry = Entry::at(skipped.path.clone())
                 .ok()
-                .filter(|entry| FileId::of(&entry.metadata) == file);
+                .filter(|entry| file_id(&entry.metadata) == file);
             due.extend(entry.map(|entry| (skipped.target, entry)));
         }
         due.into_iter().try_for_each(|(target, entry)| self.open(target, entry, now, found))

@@ -10,8 +10,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ringtap_core::directory::is_disk_backed;
-use ringtap_core::identity::FileId;
 use ringtap_core::lock::Lock;
+use ringtap_model::identity::FileId;
 
 use self::finder::{Finder, Found};
 use self::pace::Pace;

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ringtap_core::extension::read_at;
-use ringtap_core::identity::FileId;
+use ringtap_core::file_id;
+use ringtap_model::identity::FileId;
 use rustix::fs::OFlags;
 
 use crate::ring::open_file;
@@ -42,8 +43,7 @@ impl Resting {
         self.look_at = now + EVERY;
         let is_still = |(id, path, before): &(FileId, PathBuf, _)| {
             open_file(path, OFlags::RDONLY, false).is_ok_and(|file| {
-                file.metadata().is_ok_and(|now| FileId::of(&now) == *id)
-                    && write_pos(&file) == *before
+                file.metadata().is_ok_and(|now| file_id(&now) == *id) && write_pos(&file) == *before
             })
         };
         let turn = self.files.drain(..self.files.len().min(AT_ONCE));

@@ -7,7 +7,8 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use ringtap_core::directory::{FIRST_SUFFIX, PREVIOUS_SUFFIX};
-use ringtap_core::identity::FileId;
+use ringtap_core::file_id;
+use ringtap_model::identity::FileId;
 
 use crate::directory::{self, Entry};
 use crate::evictions::EvictionWatch;
@@ -96,7 +97,7 @@ impl Target {
             Some(Entry { path: path.into(), metadata })
         };
         let mut runs: Vec<_> = [FIRST_SUFFIX, PREVIOUS_SUFFIX].into_iter().filter_map(at).collect();
-        let id = |run: &Entry| FileId::of(&run.metadata);
+        let id = |run: &Entry| file_id(&run.metadata);
         let older = self.older_runs.get_or_insert_with(|| runs.iter().map(id).collect());
         runs.retain(|run| !older.contains(&id(run)));
         runs

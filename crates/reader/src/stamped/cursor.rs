@@ -2,10 +2,10 @@
 
 use std::collections::VecDeque;
 
-use ringtap_core::Mode;
 use ringtap_core::atomic::{Ordering, acquire};
 use ringtap_core::control::unmask_after;
 use ringtap_core::shared::{SharedRing, SlotCopy};
+use ringtap_model::Mode;
 
 use super::{Commits, Progress, claim, copy_window, oldest, released};
 use crate::{Batch, Gap, Remark, Rows};

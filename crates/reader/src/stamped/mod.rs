@@ -4,10 +4,10 @@ mod cursor;
 mod snapshot;
 
 pub use cursor::StampedCursor;
-use ringtap_core::Mode;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
 use ringtap_core::shared::{SharedRing, SlotCopy};
+use ringtap_model::Mode;
 pub(crate) use snapshot::snapshot;
 
 /// Slots copied between looks at `claim`. Each look takes that cache line from the writer.

@@ -7,14 +7,15 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
+use ringtap_core::Layout;
 use ringtap_core::atomic::acquire;
 use ringtap_core::control::Control;
 use ringtap_core::ending::SnapshotInfo;
 use ringtap_core::extension::Extension;
 use ringtap_core::header::Header;
-use ringtap_core::identity::unix_ns;
 use ringtap_core::shared::{SharedRing, SlotCopy};
-use ringtap_core::{Layout, Mode};
+use ringtap_model::Mode;
+use ringtap_model::time::unix_ns;
 
 use super::{Commits, Progress, copy_window};
 

@@ -21,12 +21,14 @@ use std::time::SystemTime;
 use ringtap_core::directory::{UNFINISHED_PREFIX, is_disk_backed};
 use ringtap_core::ending::EXCEPTION_SECTION_LEN;
 use ringtap_core::extension::{Extension, Section};
+use ringtap_core::file_id;
 use ringtap_core::header::Header;
-use ringtap_core::identity::{FileId, Identity, unix_ns};
 use ringtap_core::mapping::{Mapping, Region};
 use ringtap_core::shared::SharedRing;
 use ringtap_core::sparse::PAGE;
-use ringtap_core::text;
+use ringtap_model::identity::Identity;
+use ringtap_model::text;
+use ringtap_model::time::unix_ns;
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
 use rustix::process::{Resource, getrlimit};
@@ -95,7 +97,7 @@ impl RingFile {
         let file = &draft.file;
         let lock = WriterLock::acquire(file, || directory.reopen(&draft.name, file))
             .during("lock the ring", &path)?;
-        extension.identity.file = FileId::of(&file.metadata().during("inspect the ring", &path)?);
+        extension.identity.file = file_id(&file.metadata().during("inspect the ring", &path)?);
         let extension = Arc::new(extension);
         file.set_len(len).during("size the ring", &path)?;
         reserve(file, len).during("reserve the ring's pages", &path)?;

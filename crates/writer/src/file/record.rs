@@ -7,9 +7,9 @@ use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 
 use ringtap_core::evictions::{Evictions, FILE_NAME, MAX_LEN, Record};
-use ringtap_core::identity::Identity;
 use ringtap_core::lock::Lock;
-use ringtap_core::text::printable_path;
+use ringtap_model::identity::Identity;
+use ringtap_model::text::printable_path;
 use rustix::fs::OFlags;
 use rustix::io::Errno;
 

@@ -9,8 +9,8 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use ringtap_core::directory::{FIRST_SUFFIX, PREVIOUS_SUFFIX};
-use ringtap_core::identity::Identity;
 use ringtap_core::remains::{Remains, WriterState};
+use ringtap_model::identity::Identity;
 
 use super::dead::{DeadRing, Reason};
 use super::directory::Directory;

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
-use ringtap_core::histogram::bucket_of;
 use ringtap_core::kernels::{Entry, RETIRED, Table, TableWord, Word};
+use ringtap_model::histogram::bucket_of;
 
 /// A record that is still unfinished after this long is stopped, or the file was scribbled on.
 const RESET_PATIENCE: Duration = Duration::from_secs(1);

@@ -16,9 +16,9 @@ use std::time::SystemTime;
 use ringtap_core::control::Control;
 use ringtap_core::ending::MAX_EXCEPTION_LEN;
 use ringtap_core::extension::{Extension, Section, read_at};
-use ringtap_core::identity::unix_ns;
 use ringtap_core::mapping::{Mapping, WORD, store_bytes};
 use ringtap_core::remains;
+use ringtap_model::time::unix_ns;
 use rustix::fs::{Mode, OFlags};
 
 use super::Generation;

@@ -3,7 +3,8 @@
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use ringtap_core::spans::{TraceStore, Word};
+use ringtap_core::spans::Word;
+use ringtap_model::spans::TraceStore;
 
 use super::sink::Sink;
 use super::span::Origin;

@@ -14,8 +14,8 @@ pub use by_id::TraceContext;
 pub use options::TraceOptions;
 use ringtap_core::clock::Epoch;
 use ringtap_core::extension::Section;
-use ringtap_core::identity::unix_ns;
 use ringtap_core::spans::{self, Shape};
+use ringtap_model::time::unix_ns;
 pub use span::Span;
 
 use self::sink::Sink;

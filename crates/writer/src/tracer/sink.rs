@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ringtap_core::mapping::Region;
-use ringtap_core::spans::{Resource, Shape, Spans, TraceId, Word};
+use ringtap_core::spans::{Shape, Spans, Word};
+use ringtap_model::spans::{Resource, TraceId};
 
 use crate::{Kernels, TraceOptions, clock, random};
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringtap_core::spans::record::{self, END, Offered, START, SUMMARY, Tag};
-use ringtap_core::spans::{MAX_RECORD_WORDS, SHOWN_WORDS, SpanId, SpanRecord, TraceId, Word, keys};
+use ringtap_core::spans::{MAX_RECORD_WORDS, SHOWN_WORDS, Word};
+use ringtap_model::spans::{SpanId, SpanRecord, TraceId, keys};
 use smallvec::SmallVec;
 
 use super::sink::Sink;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringtap_core::spans::{SpanId, SpanRecord};
+use ringtap_model::spans::{SpanId, SpanRecord};
 
 use super::Span;
 use crate::TraceOptions;

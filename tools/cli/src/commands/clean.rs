@@ -2,7 +2,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 use ringtap_reader::clean::{Candidate, Kept, Policy};
 use ringtap_reader::{Notice, directory};
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 use ringtap_writer::{Event, Mode, MpscWriter, Options, SpscWriter};
 
 use crate::exit::Failures;

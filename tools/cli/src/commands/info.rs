@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
-use ringtap_core::text::{self, printable, printable_path};
+use ringtap_model::text::{self, printable, printable_path};
 use ringtap_reader::{
     Ending, Evictions, Identity, Mode, Notice, Remark, Ring, SnapshotInfo, Status, WriterState,
     directory,

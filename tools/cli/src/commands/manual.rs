@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::CommandFactory;
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 
 use crate::{Cli, output};
 

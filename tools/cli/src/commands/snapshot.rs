@@ -3,7 +3,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
 use ringtap_core::directory::UNFINISHED_PREFIX;
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 use ringtap_reader::{ReadOptions, Ring, WriterState, directory};
 
 use crate::exit::Usage;

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use ringtap_core::text::{printable, steers_terminal};
+use ringtap_model::text::{printable, steers_terminal};
 use unicode_width::UnicodeWidthStr;
 
 /// Whether a spreadsheet would run `text`, or would once its apostrophes were taken off.

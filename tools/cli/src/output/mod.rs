@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 pub(crate) use progress::Progress;
-use ringtap_core::text::printable;
+use ringtap_model::text::printable;
 pub use rows::{Columns, Format, RowFormatter};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;

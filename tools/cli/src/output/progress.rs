@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 
 const PATIENCE: Duration = Duration::from_millis(500);
 

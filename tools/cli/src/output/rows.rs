@@ -6,7 +6,7 @@
 use std::io::{IsTerminal, stdout};
 use std::time::SystemTime;
 
-use ringtap_core::text::printable;
+use ringtap_model::text::printable;
 use ringtap_reader::{Event, Gap, Name};
 
 use super::{cell, decimal};

@@ -1,6 +1,6 @@
 //! Aligned columns, as wide as their widest cell.
 
-use ringtap_core::text::printable;
+use ringtap_model::text::printable;
 use unicode_width::UnicodeWidthStr;
 
 const GAP: &str = "  ";

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ringtap_core::kernels::COARSE_BUCKETS;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
+use ringtap_model::kernels::COARSE_BUCKETS;
 use ringtap_reader::{KernelEntry, LifetimeTotals};
 
 use super::names::*;

@@ -2,8 +2,8 @@
 
 use std::sync::{Arc, LazyLock};
 
-use ringtap_core::nixl::EVENTS;
 use ringtap_export::metrics::{Kind, Metric, Origin, Sample, Snapshot};
+use ringtap_model::nixl::EVENTS;
 use ringtap_reader::Name;
 
 /// The lines that one agent has on the page.

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use ringtap_core::identity::unix_ns;
-use ringtap_core::text;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
+use ringtap_model::text;
+use ringtap_model::time::unix_ns;
 use ringtap_reader::{Batch, Cause, Evictions, Followed, Follower, Notice, WriterState};
 
 use super::kernels::Counters;

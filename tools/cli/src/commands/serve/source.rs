@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use ringtap_core::identity::unix_ns;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
+use ringtap_model::time::unix_ns;
 use ringtap_reader::{Category, Event, Gap, Identity, Status, WriterState, name};
 
 use super::kernels::{self, KernelTotals};
@@ -139,7 +139,7 @@ impl Source {
 
     /// As the overflow: NIXL's events keep their series, and all others share one.
     pub fn add_overflow(&mut self, event: &Event) {
-        let kept = nixl::code_of(&event.name).map(|code| ringtap_core::nixl::EVENTS[code]);
+        let kept = nixl::code_of(&event.name).map(|code| ringtap_model::nixl::EVENTS[code]);
         let (category, name) = kept.unwrap_or((Category::CUSTOM, name!("(other)")));
         self.add(&Event::new(category, name, event.value), &mut { usize::MAX });
     }

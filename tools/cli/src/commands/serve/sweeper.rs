@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 use ringtap_reader::Cause;
 use ringtap_reader::clean::{Candidate, Policy};
 

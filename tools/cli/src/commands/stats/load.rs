@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use ringtap_core::text::printable_path;
+use ringtap_model::text::printable_path;
 use ringtap_reader::{Gap, ReadOptions, Ring, Rows};
 
 use crate::commands::dump::read_stored;

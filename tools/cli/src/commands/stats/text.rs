@@ -1,6 +1,6 @@
 //! A report as tables.
 
-use ringtap_core::text::printable;
+use ringtap_model::text::printable;
 use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
 
 use super::Report;

@@ -6,7 +6,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Table};
-use ringtap_core::text::printable;
+use ringtap_model::text::printable;
 use ringtap_reader::WriterState;
 
 use super::board::{Picture, RingRow, STRAGGLING, SeriesRow, WINDOW};

@@ -1,6 +1,6 @@
 //! An analysis as text.
 
-use ringtap_core::text::printable;
+use ringtap_model::text::printable;
 use ringtap_trace::{Analysis, MemoryUse, Trace, analyze};
 
 use super::{problems, time, title};

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use anyhow::{Result, bail};
 use ringtap_core::clock::Alignment;
-use ringtap_core::text::printable_path;
 use ringtap_export::otlp::read_json;
+use ringtap_model::text::printable_path;
 use ringtap_reader::{Ring, SpanRecord};
 use ringtap_trace::{Trace, TraceId};
 

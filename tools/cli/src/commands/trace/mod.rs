@@ -72,7 +72,7 @@ fn title(trace: &Trace, analysis: &ringtap_trace::Analysis) -> String {
         "trace {}{}: {}; spans: {}, devices: {}\n",
         trace.trace_id,
         correlation
-            .map(|id| format!(" ({})", ringtap_core::text::printable(id)))
+            .map(|id| format!(" ({})", ringtap_model::text::printable(id)))
             .unwrap_or_default(),
         time(analysis.total_ns),
         analysis.span_count,

@@ -1,14 +1,12 @@
 //! Who writes a ring. It is written once, before the ring has a name.
 
 use std::fmt;
-use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
+use std::mem::offset_of;
 use std::str::FromStr;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytemuck::{Pod, Zeroable};
+use static_assertions::const_assert;
 
-use crate::extension::BadExtension;
 use crate::text;
 
 /// What a full ring does with a new event.
@@ -59,10 +57,9 @@ pub struct FileId {
 }
 
 impl FileId {
-    /// The id of the file that `metadata` describes.
-    pub fn of(metadata: &Metadata) -> Self {
-        let born_unix_ns = metadata.created().map_or(0, unix_ns);
-        Self { device: metadata.dev(), inode: metadata.ino(), born_unix_ns }
+    /// Creates an id. `born_unix_ns` is the file's creation time, or 0 if that is not known.
+    pub fn new(device: u64, inode: u64, born_unix_ns: u64) -> Self {
+        Self { device, inode, born_unix_ns }
     }
 
     /// Whether both are one file, as far as each knows.
@@ -71,11 +68,6 @@ impl FileId {
         (self.device, self.inode) == (other.device, other.inode)
             && (births[0] == births[1] || births.contains(&0))
     }
-}
-
-/// Nanoseconds since 1970, or zero for a time before it.
-pub fn unix_ns(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
 }
 
 /// The writer of a ring, and how it writes.
@@ -124,11 +116,23 @@ struct Record {
     failures_before: u32,
 }
 
-pin_layout!(FileId, size 24, align 8, { device: 0, inode: 8, born_unix_ns: 16 });
-pin_layout!(Record, size 64, align 8, {
-    ring_id: 0, file: 8, started_unix_ns: 32, pid: 40, mode: 44, mpsc: 48, crashes_before: 52,
-    strings: 56, failures_before: 60,
-});
+const_assert!(size_of::<FileId>() == 24 && size_of::<Record>() == 64);
+const_assert!(offset_of!(FileId, inode) == 8 && offset_of!(FileId, born_unix_ns) == 16);
+const_assert!(offset_of!(Record, file) == 8 && offset_of!(Record, started_unix_ns) == 32);
+const_assert!(offset_of!(Record, pid) == 40 && offset_of!(Record, mode) == 44);
+const_assert!(offset_of!(Record, mpsc) == 48 && offset_of!(Record, crashes_before) == 52);
+const_assert!(offset_of!(Record, strings) == 56 && offset_of!(Record, failures_before) == 60);
+
+/// Bytes that are not an encoded [`Identity`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum BadIdentity {
+    /// The bytes end before the identity does.
+    #[error("the writer's description overruns its section")]
+    Cut,
+    /// The mode is a number that no release writes.
+    #[error("mode is {0}, expected 0 or 1")]
+    Mode(u32),
+}
 
 impl Identity {
     /// Its bytes in a file.
@@ -156,16 +160,18 @@ impl Identity {
         bytes
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Result<Self, BadExtension> {
-        let cut = || BadExtension::Damaged("the writer's description overruns its section".into());
-        let (record, mut rest) = bytes.split_at_checked(size_of::<Record>()).ok_or_else(cut)?;
+    /// Reads what [`encode`](Self::encode) wrote. Any bytes after it are ignored.
+    #[doc(hidden)]
+    pub fn decode(bytes: &[u8]) -> Result<Self, BadIdentity> {
+        let (record, mut rest) =
+            bytes.split_at_checked(size_of::<Record>()).ok_or(BadIdentity::Cut)?;
         let record: Record = bytemuck::pod_read_unaligned(record);
         let mut string = || {
-            let (len, after) = rest.split_first_chunk().ok_or_else(cut)?;
-            let string;
-            (string, rest) =
-                after.split_at_checked(u16::from_le_bytes(*len).into()).ok_or_else(cut)?;
-            Ok::<_, BadExtension>(text::decode(string).into_owned())
+            let (len, after_len) = rest.split_first_chunk().ok_or(BadIdentity::Cut)?;
+            let len = u16::from_le_bytes(*len).into();
+            let (string, after) = after_len.split_at_checked(len).ok_or(BadIdentity::Cut)?;
+            rest = after;
+            Ok(text::decode(string).into_owned())
         };
         Ok(Self {
             ring_id: record.ring_id,
@@ -175,9 +181,7 @@ impl Identity {
             mode: match record.mode {
                 0 => Mode::Drop,
                 1 => Mode::Overwrite,
-                other => {
-                    return Err(BadExtension::Damaged(format!("mode is {other}, expected 0 or 1")));
-                }
+                other => return Err(BadIdentity::Mode(other)),
             },
             mpsc: record.mpsc != 0,
             crashes_before: record.crashes_before,
@@ -188,7 +192,7 @@ impl Identity {
             host: string()?,
             labels: (0..record.strings.saturating_sub(3) / 2)
                 .map(|_| Ok((string()?, string()?)))
-                .collect::<Result<_, BadExtension>>()?,
+                .collect::<Result<_, BadIdentity>>()?,
         })
     }
 }

@@ -40,7 +40,8 @@ impl Histogram {
     }
 
     /// From a file's words, which may disagree: extremes are brought within their buckets.
-    pub(crate) fn from_parts(buckets: &[u64], sum: u128, min: u64, max: u64) -> Self {
+    #[doc(hidden)]
+    pub fn from_parts(buckets: &[u64], sum: u128, min: u64, max: u64) -> Self {
         let filled = |count: &u64| *count != 0;
         let (Some(first), Some(last)) =
             (buckets.iter().position(filled), buckets.iter().rposition(filled))
@@ -141,7 +142,8 @@ impl Histogram {
     }
 
     /// Each bucket's number and count, from the first that is filled to the last.
-    pub(crate) fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
+    #[doc(hidden)]
+    pub fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
         (self.first..).zip(self.counts.iter().copied())
     }
 

@@ -61,13 +61,6 @@ impl Name {
         Self(field)
     }
 
-    /// Whether only zeroes follow its NUL.
-    #[inline(always)]
-    pub(crate) fn is_clean(&self) -> bool {
-        let zeroes = crate::machine::zero_bytes(&self.0);
-        zeroes | zeroes.wrapping_sub(1) == u32::MAX
-    }
-
     /// The bytes before the NUL.
     pub fn as_bytes(&self) -> &[u8] {
         let len = self.0.iter().position(|&byte| byte == 0).unwrap_or(self.0.len());
@@ -83,12 +76,12 @@ impl Name {
 /// A [`Name`] from a literal, checked at compile time.
 ///
 /// ```
-/// # use ringtap_core::name;
+/// # use ringtap_model::name;
 /// assert_eq!(name!("matmul.time_ns").as_bytes(), b"matmul.time_ns");
 /// ```
 ///
 /// ```compile_fail,E0080
-/// # use ringtap_core::name;
+/// # use ringtap_model::name;
 /// let _ = name!("thirty-two bytes is one too many");
 /// ```
 #[macro_export]
@@ -134,20 +127,5 @@ mod tests {
         assert_eq!(Name::new(&"é".repeat(16)), Err(NameError::TooLong(32)));
         assert_eq!(Name::new(""), Err(NameError::Empty));
         assert_eq!(Name::new("a\0b"), Err(NameError::ContainsNul));
-    }
-
-    #[test]
-    fn garbage_after_the_nul_is_cleared_at_every_length() {
-        for garbage in [0x01, 0x80, 0xff] {
-            for len in 0..32 {
-                let mut field = [garbage; 32];
-                field[len] = 0;
-                let mut expected = [0; 32];
-                expected[..len].fill(garbage);
-                assert_eq!(Name::from_field(field).0, expected);
-                assert!(Name(expected).is_clean() && Name(field).is_clean() == (len == 31));
-            }
-            assert_eq!(Name::from_field([garbage; 32]).as_bytes(), [garbage; 32]);
-        }
     }
 }

@@ -2,7 +2,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use bytemuck::{Pod, Zeroable};
-use static_assertions::const_assert;
 
 /// What an event is about.
 ///
@@ -49,12 +48,6 @@ impl Category {
         NAMES.get(self.0 as usize).copied()
     }
 }
-
-const_assert!(size_of::<Category>() == 4 && align_of::<Category>() == 4);
-const_assert!(Category::MEMORY.0 == 0 && Category::TRANSFER.0 == 1);
-const_assert!(Category::CONNECTION.0 == 2 && Category::BACKEND.0 == 3);
-const_assert!(Category::ERROR.0 == 4 && Category::PERFORMANCE.0 == 5);
-const_assert!(Category::SYSTEM.0 == 6 && Category::CUSTOM.0 == 7);
 
 impl fmt::Display for Category {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,11 +1,13 @@
 //! Spans as values: what a record decodes to, and what analysis and export take.
 
+mod id;
+
 use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::{SpanId, TraceId};
+pub use self::id::{SpanContext, SpanId, TraceId};
 use crate::identity::Identity;
 
 /// The names of the event that a kernel's execution makes, and of its attributes.
@@ -207,12 +209,35 @@ pub struct SpanRecord {
 }
 
 impl SpanRecord {
+    /// Creates an empty span of this process. Unlike `default`, it allocates nothing.
+    #[doc(hidden)]
+    pub fn of_resource(resource: Arc<Resource>) -> Self {
+        Self {
+            trace_id: TraceId(0),
+            span_id: SpanId(0),
+            parent_id: None,
+            name: String::new(),
+            device_id: String::new(),
+            correlation_id: String::new(),
+            kind: SpanKind::default(),
+            start_unix_ns: 0,
+            end_unix_ns: 0,
+            status: SpanStatus::default(),
+            message: String::new(),
+            attributes: Vec::new(),
+            events: Vec::new(),
+            dropped_attributes: 0,
+            dropped_events: 0,
+            resource,
+        }
+    }
+
     /// Zero if it ends before it starts.
     pub fn duration_ns(&self) -> u64 {
         self.end_unix_ns.saturating_sub(self.start_unix_ns)
     }
 
-    /// Moves it in time, as an [`Alignment`](crate::clock::Alignment) says.
+    /// Moves it in time, by `ns` nanoseconds.
     pub fn shift(&mut self, ns: i64) {
         let events = self.events.iter_mut().map(|event| &mut event.unix_ns);
         for time in events.chain([&mut self.start_unix_ns, &mut self.end_unix_ns]) {

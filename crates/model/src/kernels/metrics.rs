@@ -1,7 +1,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::Histogram;
-use crate::identity::unix_ns;
+use crate::time::unix_ns;
 
 /// One kernel's figures, or all kernels', since their last reset.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -27,6 +27,7 @@ pub const EVENTS: &[(Category, Name)] = &[
     (Category::SYSTEM, name!("agent_telemetry_events_dropped")),
 ];
 
-pub(crate) const EVENTS_BEFORE_V4: usize = 20;
+/// How many of [`EVENTS`] NIXL had before it stamped its rings version 4.
+pub const EVENTS_BEFORE_V4: usize = 20;
 
 static_assertions::const_assert_eq!(EVENTS.len(), 21);

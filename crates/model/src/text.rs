@@ -2,7 +2,6 @@
 
 use std::borrow::Cow;
 use std::fmt::Write;
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 /// `bytes` as text, with `\xNN` for each byte that is not UTF-8.
@@ -39,7 +38,7 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 /// A path for a message: any bytes, on one line.
 pub fn printable_path(path: &Path) -> String {
-    printable(&decode(path.as_os_str().as_bytes())).into_owned()
+    printable(&decode(path.as_os_str().as_encoded_bytes())).into_owned()
 }
 
 /// Whether `character` is a control character, a line separator or a change of direction.
