@@ -11,7 +11,7 @@ use ringtap_model::spans::{
 use serde_json::Value as Json;
 
 use crate::Error;
-use crate::traces::{CORRELATION_KEY, DEVICE_KEY, STATUS_KEY};
+use crate::span_fields::{CORRELATION_KEY, DEVICE_KEY, STATUS_KEY};
 
 type Attributes = Vec<(String, Value<'static>)>;
 

@@ -5,7 +5,7 @@ use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use ringtap_model::spans::{SpanRecord, SpanStatus};
 
 use super::{key_value, scope, with_defaults};
-use crate::traces::{attributes_of, by_process};
+use crate::span_fields::{attributes_of, by_process};
 
 pub(crate) fn request<'a>(
     spans: impl IntoIterator<Item = &'a SpanRecord>,

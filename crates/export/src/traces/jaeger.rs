@@ -5,7 +5,8 @@ use std::sync::Arc;
 use ringtap_model::spans::{Attribute, SpanRecord, Trace};
 use serde_json::{Map, Value, json};
 
-use super::{attributes_of, by_process, to_json};
+use super::to_json;
+use crate::span_fields::{attributes_of, by_process};
 
 pub(super) fn document(traces: &[Arc<Trace>]) -> Value {
     // Parts of one trace that were completed apart are one trace to Jaeger.

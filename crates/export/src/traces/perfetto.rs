@@ -9,7 +9,8 @@ use std::collections::{BTreeMap, BinaryHeap, HashMap};
 use ringtap_model::spans::SpanRecord;
 use serde_json::{Map, Value, json};
 
-use super::{attributes_of, by_process, to_json, to_object};
+use super::{to_json, to_object};
+use crate::span_fields::{attributes_of, by_process};
 
 pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value {
     let processes = by_process(spans);

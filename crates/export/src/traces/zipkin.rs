@@ -1,7 +1,8 @@
 use ringtap_model::spans::{SpanKind, SpanRecord};
 use serde_json::{Map, Value, json};
 
-use super::{attributes_of, to_object};
+use super::to_object;
+use crate::span_fields::attributes_of;
 
 pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value {
     spans.map(convert).collect()
