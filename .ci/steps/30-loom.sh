@@ -20,4 +20,4 @@ must_catch() {
 must_catch crates/core/src/shared.rs 'store(word, Ordering::Release)' 'store(word, Ordering::Relaxed)' spsc
 must_catch crates/writer/src/protocol.rs 'fence(Ordering::Release);' 'let _ = fence;' spsc
 must_catch crates/writer/src/protocol.rs 'mask(), Ordering::Release)' 'mask(), Ordering::Relaxed)' spsc
-must_catch crates/writer/src/mpsc.rs 'store(end, Ordering::Release)' 'store(end, Ordering::Relaxed)' mpsc
+must_catch crates/writer/src/publish.rs 'store(end, Ordering::Release)' 'store(end, Ordering::Relaxed)' mpsc

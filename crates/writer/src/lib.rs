@@ -38,12 +38,15 @@ mod mpsc;
 mod options;
 mod process;
 mod protocol;
+mod publish;
 mod random;
 mod shorten;
 mod spsc;
 #[cfg(feature = "step-hooks")]
 #[doc(hidden)]
 pub mod steps;
+mod system;
+mod trace_options;
 mod tracer;
 mod warning;
 
@@ -75,7 +78,8 @@ pub mod trace {
         SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value,
     };
 
-    pub use crate::tracer::{Span, TraceContext, TraceOptions};
+    pub use crate::trace_options::TraceOptions;
+    pub use crate::tracer::{Span, TraceContext};
 }
 
 /// What became of an event or a batch.

@@ -14,6 +14,7 @@ use ringtap_core::shared::SharedRing;
 use ringtap_core::stamp::Stamp;
 
 use crate::file::{NewSection, RingFile};
+use crate::publish::{flush, help, publish};
 use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, env, protocol};
 
 /// How far an emit helps with a backlog that it did not cause.
@@ -261,51 +262,4 @@ impl Shared {
         }
         limit
     }
-}
-
-/// Moves the header's cursors to `end`. The caller is next in order, or holds the busy bit.
-#[inline(always)]
-fn publish(ring: &SharedRing, end: u64) {
-    if ring.mode() == Mode::Overwrite {
-        protocol::evict_for(ring, end);
-    }
-    protocol::store_write_pos(ring, end);
-    // Release: pairs with each acquire of `published`. It hands on the right to publish, and
-    // shows the slots before `end`.
-    ring.control().published.store(end, Ordering::Release);
-    step!(Published);
-}
-
-/// Tries once to publish batches that were left, up to the first that starts `slots` on.
-#[cold]
-fn help(ring: &SharedRing, slots: u64) {
-    let published = &ring.control().published;
-    let start = published.load(Ordering::Relaxed);
-    if start & Control::BUSY != 0 || ring.slot(start).stamp() != Stamp::left(start) {
-        return;
-    }
-    // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order.
-    if published
-        .compare_exchange(start, start | Control::BUSY, Ordering::Acquire, Ordering::Relaxed)
-        .is_err()
-    {
-        return;
-    }
-    step!(TookBusyBit);
-    let mut passed = 1;
-    while passed < ring.mask() {
-        let position = start + passed;
-        let stamp = ring.slot(position).stamp();
-        let same_batch = stamp == Stamp::continuation(position);
-        if !same_batch && (passed >= slots || stamp != Stamp::left(position)) {
-            break;
-        }
-        passed += 1;
-    }
-    publish(ring, start + passed);
-}
-
-/// Publishes what is committed, up to a lap of it: other threads may still be writing.
-pub(crate) fn flush(ring: &SharedRing) {
-    help(ring, ring.mask());
 }

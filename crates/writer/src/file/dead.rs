@@ -14,9 +14,10 @@ use ringtap_core::remains::{self, Remains, WriterState};
 use rustix::fs::{FileType, OFlags};
 
 use super::directory::{Directory, file_type};
-use super::{fits_file_size_limit, foreign, record};
+use super::{foreign, record};
 use crate::Error;
 use crate::error::During;
+use crate::system::fits_file_size_limit;
 
 const OVERLAYFS: u32 = 0x794c_7630;
 

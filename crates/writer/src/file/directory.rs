@@ -14,6 +14,7 @@ use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use crate::error::During;
+use crate::system::Inode;
 use crate::{Error, Options};
 
 const MAX_LINKS: u32 = 40;
@@ -244,18 +245,4 @@ fn same_file(one: &Stat, other: &Stat) -> bool {
 /// The bytes of the pages that a file really has.
 pub(super) fn used_bytes(stat: &Stat) -> u64 {
     (stat.st_blocks as u64).saturating_mul(512)
-}
-
-/// A file's device and inode number. Finding them is async-signal-safe.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Inode(u64, u64);
-
-impl Inode {
-    pub(crate) fn of(stat: &Stat) -> Self {
-        Self(stat.st_dev, stat.st_ino)
-    }
-
-    pub(crate) fn of_file(file: impl AsFd) -> io::Result<Self> {
-        Ok(Self::of(&fs::fstat(file)?))
-    }
 }

@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use ringtap_core::extension::Extension;
 use ringtap_core::{lock, remains};
 
-use super::Inode;
+use crate::system::Inode;
 
 /// It is only ever tried, because a fork may leave it held.
 static SPARED: Mutex<Vec<Inode>> = Mutex::new(Vec::new());

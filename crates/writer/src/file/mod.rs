@@ -4,7 +4,6 @@ mod budget;
 mod dead;
 mod directory;
 mod foreign;
-mod lock;
 mod record;
 mod succession;
 mod turn;
@@ -31,15 +30,13 @@ use ringtap_model::text;
 use ringtap_model::time::unix_ns;
 use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
-use rustix::process::{Resource, getrlimit};
 
 use self::directory::Directory;
-pub(crate) use self::directory::Inode;
-pub(crate) use self::lock::WriterLock;
 use self::turn::Turn;
 use crate::error::During;
-use crate::process::{self, Generation, Location, Registration};
+use crate::process::{self, Generation, Location, Registration, WriterLock};
 use crate::random;
+use crate::system::fits_file_size_limit;
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
 
@@ -195,11 +192,6 @@ fn describe_this_process(options: &Options, name: &OsStr) -> Identity {
     identity.name = text::decode(name.as_encoded_bytes()).into_owned();
     (identity.mode, identity.labels) = (options.mode, options.labels.clone());
     identity
-}
-
-/// Past this limit, a write makes the kernel end the whole process with SIGXFSZ.
-pub(crate) fn fits_file_size_limit(len: u64) -> bool {
-    getrlimit(Resource::Fsize).current.is_none_or(|limit| len <= limit)
 }
 
 /// A sparse file on a full file system would raise SIGBUS at some later emit.

@@ -14,7 +14,7 @@ use rustix::fs::OFlags;
 use rustix::io::Errno;
 
 use super::directory::Directory;
-use super::fits_file_size_limit;
+use crate::system::fits_file_size_limit;
 use crate::warning::WarnOnce;
 
 /// Another writer holds the record for microseconds. If it takes longer, it is stopped.

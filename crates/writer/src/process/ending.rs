@@ -22,7 +22,7 @@ use ringtap_model::time::unix_ns;
 use rustix::fs::{Mode, OFlags};
 
 use super::Generation;
-use crate::file::{Inode, fits_file_size_limit};
+use crate::system::{Inode, fits_file_size_limit};
 
 /// Where a ring's file is. The writer keeps no descriptor, since the host might close or reuse it.
 #[derive(Debug, Clone)]

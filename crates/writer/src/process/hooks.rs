@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::io::{FdFlags, fcntl_getfd};
 
 use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
-use crate::file::Inode;
+use crate::system::Inode;
 
 /// What standard error was when this code was loaded.
 static STDERR_AT_LOAD: OnceLock<Inode> = OnceLock::new();

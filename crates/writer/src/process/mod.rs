@@ -8,6 +8,7 @@ mod cells;
 mod ending;
 mod fork;
 mod hooks;
+mod lock;
 mod panics;
 mod shield;
 
@@ -24,8 +25,8 @@ pub(crate) use self::ending::Location;
 use self::ending::Target;
 pub(crate) use self::fork::{Generation, hold_off_forks};
 pub(crate) use self::hooks::original_stderr;
+pub(crate) use self::lock::WriterLock;
 pub use self::shield::uninterrupted;
-use crate::file::WriterLock;
 
 /// How many of the most recently closed rings are told how the process ended.
 const REMEMBERED: usize = 64;
@@ -52,7 +53,7 @@ impl OpenRing {
 
     fn mark_ended(&self, exit_word: u64) {
         if let Some(target) = self.target() {
-            crate::mpsc::flush(&self.ring);
+            crate::publish::flush(&self.ring);
             target.write_end(exit_word);
             self.location.touch();
         }

@@ -1,7 +1,6 @@
 //! Spans, recorded into the ring's file with no formatting and no network.
 
 mod by_id;
-mod options;
 mod sink;
 mod span;
 mod store;
@@ -11,7 +10,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 pub use by_id::TraceContext;
-pub use options::TraceOptions;
 use ringtap_core::clock::Epoch;
 use ringtap_core::extension::Section;
 use ringtap_core::spans::{self, Shape};
@@ -24,7 +22,7 @@ use self::store::Store;
 use crate::file::NewSection;
 use crate::process::Generation;
 use crate::trace::{Cuts, SpanContext, SpanStatus};
-use crate::{Error, Kernels, Options, env, uninterrupted};
+use crate::{Error, Kernels, Options, TraceOptions, env, uninterrupted};
 
 /// A ring with kernel totals and spans, or the disabled tracer. Clones share the ring.
 ///

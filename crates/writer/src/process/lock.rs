@@ -11,8 +11,8 @@ use ringtap_core::lock::Lock;
 use ringtap_core::mapping::Mapping;
 use ringtap_core::sparse::PAGE;
 
-use super::Inode;
-use crate::process::{Generation, hold_off_forks};
+use super::{Generation, hold_off_forks};
+use crate::system::Inode;
 
 /// Far above the numbers that a program expects to be free, and below the usual limit of 1,024.
 const LOWEST_KEPT_DESCRIPTOR: i32 = 512;
@@ -28,7 +28,7 @@ pub(crate) struct WriterLock {
 
 impl WriterLock {
     /// Locks `file`. Each call of `reopen` must give a new description of it, without allocating.
-    pub(super) fn acquire(file: &File, reopen: impl Fn() -> io::Result<File>) -> io::Result<Self> {
+    pub(crate) fn acquire(file: &File, reopen: impl Fn() -> io::Result<File>) -> io::Result<Self> {
         // A child forked now would share the description, and keep the lock after our death.
         let _no_forks = hold_off_forks();
         let open_and_lock = || {
