@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ringtap_core::remains::{self, Remains, WriterState};
+use ringtap_core::dead_ring::{DeadRingSummary, self};
+use ringtap_core::liveness::{WriterState};
 use ringtap_reader::{Access, Batch, Event, Layout, ReadOptions, Reader, Ring, Rows, SpanFeed};
 
 /// Writes short runs of `input` over `bytes`, so that the fuzzer starts from a valid file.
@@ -43,10 +44,10 @@ pub fn read_every_way(bytes: &[u8], layout: Option<Layout>) {
 /// A new writer judges and shrinks the rings that it finds, inside the workload.
 fn inspect_as_a_writer(path: &Path) {
     let file = std::fs::File::options().read(true).write(true).open(path).unwrap();
-    let Some(extension) = remains::recognize(&file).unwrap() else { return };
+    let Some(extension) = dead_ring::recognize(&file).unwrap() else { return };
     let before = std::fs::read(path).unwrap();
-    Remains::of(&file, &extension, WriterState::Crashed).unwrap();
-    remains::free_unused_pages(&file, &extension).unwrap();
+    DeadRingSummary::of(&file, &extension, WriterState::Crashed).unwrap();
+    dead_ring::free_unused_pages(&file, &extension).unwrap();
     assert!(std::fs::read(path).unwrap() == before, "giving back pages changed the file");
 }
 

@@ -5,8 +5,8 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 
+use ringtap_core::dead_ring::recognize;
 use ringtap_core::extension::{Extension, Section};
-use ringtap_core::remains::recognize;
 use ringtap_tests::{
     Running, Scratch, cannot_run, csv, dump, in_namespaces, in_shell, info, json_lines, ringtap,
     run, wait_until, workload,

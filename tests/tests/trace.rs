@@ -4,7 +4,7 @@ use std::os::unix::fs::FileExt;
 use std::path::Path;
 
 use ringtap_core::extension::{Extension, Section, read_at};
-use ringtap_core::spans::Word;
+use ringtap_core::spans::SpanHeaderWord;
 use ringtap_tests::{Running, Scratch, json_lines, open, ringtap, run, run_with_input, workload};
 use ringtap_writer::trace::SpanContext;
 use ringtap_writer::{Options, Tracer};
@@ -41,7 +41,7 @@ fn two_processes(scratch: &Scratch, wall_clock_step_ns: u64) {
         std::fs::OpenOptions::new().read(true).write(true).open(scratch.path("back")).unwrap();
     let section =
         Extension::read(&file, u64::MAX, 32_768).unwrap().unwrap().section(Section::SPANS).unwrap();
-    let at = section.offset + 8 * Word::EpochOffsetNs as u64;
+    let at = section.offset + 8 * SpanHeaderWord::EpochOffsetNs as u64;
     let front_epoch = open(&scratch.path("front")).spans().unwrap().unwrap().epoch;
     assert!(read_at::<u64>(&file, at).unwrap().abs_diff(front_epoch.offset_ns) < 1_000_000);
     file.write_all_at(&(front_epoch.offset_ns + wall_clock_step_ns).to_le_bytes(), at).unwrap();

@@ -13,8 +13,8 @@ use ringtap_model::text;
 
 use crate::control::Control;
 use crate::extension::{Extension, Section, read_at};
+use crate::liveness::WriterState;
 use crate::mapping::WORD;
-use crate::remains::WriterState;
 use crate::{kernels, spans};
 
 /// The length of the exception section. With a short identity it shares the control section's page.

@@ -30,6 +30,7 @@ macro_rules! pin_layout {
 
 pub mod clock;
 pub mod control;
+pub mod dead_ring;
 pub mod directory;
 pub mod ending;
 mod event;
@@ -39,10 +40,10 @@ mod file_id;
 pub mod header;
 pub mod kernels;
 pub mod layout;
+pub mod liveness;
 pub mod lock;
 mod machine;
 pub mod mapping;
-pub mod remains;
 pub mod shared;
 pub mod spans;
 pub mod sparse;

@@ -9,10 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use ringtap_core::dead_ring::Failure;
 use ringtap_core::directory::{is_eviction_record, is_stranded, is_unfinished};
 use ringtap_core::file_id;
+use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
-use ringtap_core::remains::WriterState;
 use ringtap_model::identity::FileId;
 use rustix::fs::OFlags;
 
@@ -183,14 +184,14 @@ fn judge(path: &Path, policy: Policy, access: OFlags) -> Result<Result<(File, Se
 fn judge_ring(ring: &Ring, policy: Policy) -> Result<Result<Status, Kept>, Error> {
     let status = ring.status()?;
     let ending = ring.ending()?;
-    Ok(match status.writer {
-        WriterState::Alive => Err(Kept::Alive),
+    Ok(match Failure::of(status.writer, &ending) {
+        _ if status.writer == WriterState::Alive => Err(Kept::Alive),
         _ if policy.force => Ok(status),
-        WriterState::Crashed => Err(Kept::Crashed),
-        WriterState::Unknown => Err(Kept::Unproven),
-        _ if ending.is_failure() => Err(Kept::Failed),
-        _ if ending.left_open > 0 => Err(Kept::LeftOpen(ending.left_open)),
-        _ if status.unread > 0 => Err(Kept::Unread(status.unread)),
-        _ => Ok(status),
+        Some(Failure::Crashed) => Err(Kept::Crashed),
+        Some(Failure::Unknown) => Err(Kept::Unproven),
+        Some(Failure::Error) => Err(Kept::Failed),
+        Some(Failure::LeftOpen(count)) => Err(Kept::LeftOpen(count)),
+        None if status.unread > 0 => Err(Kept::Unread(status.unread)),
+        None => Ok(status),
     })
 }

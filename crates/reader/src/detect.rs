@@ -19,7 +19,7 @@ const PADDING_SAMPLE: u64 = 16 << 10;
 
 /// What a file was found to be.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) struct Shape {
+pub(crate) struct FileFormat {
     pub(crate) layout: Layout,
     pub(crate) capacity: u64,
     /// Only in a ring that we wrote.
@@ -34,7 +34,7 @@ pub(crate) struct Damage {
     pub(crate) whole_slots: u64,
 }
 
-pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<Shape, Cause> {
+pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<FileFormat, Cause> {
     let len = file.metadata()?.len();
     let mut start = [0; HEADER_LEN as usize];
     let start = &mut start[..len.min(HEADER_LEN) as usize];
@@ -56,7 +56,7 @@ pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<Shape, Cause>
     };
     let capacity = header.capacity;
     let description = match checked {
-        Ok(extension) => return Ok(Shape { layout, capacity, extension, damage: None }),
+        Ok(extension) => return Ok(FileFormat { layout, capacity, extension, damage: None }),
         Err(Cause::Cut { found, expected, .. }) if options.salvage => {
             format!("it has {found} of {expected} bytes")
         }
@@ -64,7 +64,7 @@ pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<Shape, Cause>
         Err(cause) => return Err(cause),
     };
     let damage = Damage { description, whole_slots: found.whole_slots(layout) };
-    Ok(Shape { layout, capacity, extension: None, damage: Some(damage) })
+    Ok(FileFormat { layout, capacity, extension: None, damage: Some(damage) })
 }
 
 /// Checks a file's first bytes, the version before all else: a later one may move the rest.

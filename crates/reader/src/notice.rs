@@ -2,7 +2,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use ringtap_core::evictions::Evictions;
-use ringtap_core::remains::WriterState;
+use ringtap_core::liveness::WriterState;
 use ringtap_model::text::printable_path;
 
 use crate::{Error, Gap};

@@ -5,13 +5,13 @@ use std::mem::offset_of;
 use std::path::Path;
 
 use ringtap_core::control::Control;
+use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
-use ringtap_core::remains::WriterState;
 use rustix::fs::OFlags;
 
-use crate::plain::PlainCursor;
+use crate::native::NativeCursor;
+use crate::nixl::NixlCursor;
 use crate::ring::{open_file, packing};
-use crate::stamped::StampedCursor;
 use crate::{Batch, Cause, Error, ReadOptions, Remark, Ring};
 
 /// Whether a reader moves the ring's cursor.
@@ -39,8 +39,8 @@ pub struct Reader {
 
 #[derive(Debug)]
 enum Cursor {
-    Stamped(StampedCursor),
-    Plain(PlainCursor),
+    Native(NativeCursor),
+    Nixl(NixlCursor),
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -88,9 +88,9 @@ impl Reader {
         let consuming = role == Role::Consumer;
         let cursor = match &ring.shared {
             Some(shared) => {
-                Cursor::Stamped(ring.memory.run(|_| StampedCursor::new(shared.clone(), consuming))?)
+                Cursor::Native(ring.memory.run(|_| NativeCursor::new(shared.clone(), consuming))?)
             }
-            None => Cursor::Plain(PlainCursor::new(&ring, consuming)?),
+            None => Cursor::Nixl(NixlCursor::new(&ring, consuming)?),
         };
         Ok(Self { ring, cursor, role, pid: std::process::id() })
     }
@@ -102,8 +102,8 @@ impl Reader {
 
     /// Whether a writer is removing the file, or has just done so, and counts its rows as evicted.
     pub(crate) fn came_too_late(&self) -> bool {
-        let Ring { file, shape, .. } = &self.ring;
-        let Some(extension) = &shape.extension else { return false };
+        let Ring { file, format, .. } = &self.ring;
+        let Some(extension) = &format.extension else { return false };
         // An evicting writer holds the disposal and consumer locks until it has set `evicted`.
         (self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false))
             || extension
@@ -136,8 +136,8 @@ impl Reader {
     pub fn poll(&mut self, max: usize, batch: &mut Batch) -> Result<(), Error> {
         let ring = &self.ring;
         let result = match &mut self.cursor {
-            Cursor::Plain(cursor) => cursor.poll(ring, max, batch),
-            Cursor::Stamped(cursor) => match ring.memory.run(|_| cursor.poll(max, false, batch)) {
+            Cursor::Nixl(cursor) => cursor.poll(ring, max, batch),
+            Cursor::Native(cursor) => match ring.memory.run(|_| cursor.poll(max, false, batch)) {
                 // Only a writer that is gone leaves a slot unfinished for good.
                 Ok(true) if ring.writer_state()? != WriterState::Alive => {
                     ring.memory.run(|_| cursor.poll(max, true, batch)).map(drop)
@@ -156,8 +156,8 @@ impl Reader {
     /// If the file has changed meanwhile nothing is stored, and the next poll says so.
     pub fn commit(&mut self, count: usize) {
         let _ = match &mut self.cursor {
-            Cursor::Plain(cursor) => cursor.commit(&self.ring, count),
-            Cursor::Stamped(cursor) => self.ring.memory.run(|_| cursor.commit(count)),
+            Cursor::Nixl(cursor) => cursor.commit(&self.ring, count),
+            Cursor::Native(cursor) => self.ring.memory.run(|_| cursor.commit(count)),
         };
     }
 
@@ -170,8 +170,8 @@ impl Reader {
             return false;
         }
         let result = match &mut self.cursor {
-            Cursor::Plain(cursor) => cursor.start_consuming(&self.ring),
-            Cursor::Stamped(cursor) => self.ring.memory.run(|_| cursor.start_consuming()),
+            Cursor::Nixl(cursor) => cursor.start_consuming(&self.ring),
+            Cursor::Native(cursor) => self.ring.memory.run(|_| cursor.start_consuming()),
         };
         if result.unwrap_or(false) {
             self.role = Role::Consumer;
@@ -184,7 +184,7 @@ impl Reader {
     /// Whether a ring of NIXL's was full at a point that has not been reached. The file does not
     /// record that, so it is forgotten with this reader.
     pub fn has_unreported_gap(&self) -> bool {
-        matches!(&self.cursor, Cursor::Plain(cursor) if cursor.has_unreported_gap())
+        matches!(&self.cursor, Cursor::Nixl(cursor) if cursor.has_unreported_gap())
     }
 }
 

@@ -11,23 +11,23 @@ use ringtap_core::Layout;
 use ringtap_core::ending::{Ending, SnapshotInfo};
 use ringtap_core::extension::Extension;
 use ringtap_core::header::HEADER_LEN;
+use ringtap_core::liveness::WriterState;
 use ringtap_core::mapping::Mapping;
-use ringtap_core::remains::WriterState;
 use ringtap_core::shared::SharedRing;
 use ringtap_model::identity::Identity;
 use rustix::fs::{Mode, OFlags};
 
-use crate::detect::{Damage, Shape, detect};
+use crate::detect::{Damage, FileFormat, detect};
 use crate::guard::Guarded;
 use crate::unpack::{Packing, unpack};
-use crate::{Cause, Error, ReadOptions, plain, stamped};
+use crate::{Cause, Error, ReadOptions, native, nixl};
 
 /// A ring or a copy of one, recognised and checked. Nothing here changes the file.
 #[derive(Debug)]
 pub struct Ring {
     pub(crate) path: PathBuf,
     pub(crate) file: File,
-    pub(crate) shape: Shape,
+    pub(crate) format: FileFormat,
     pub(crate) options: ReadOptions,
     /// The whole of a ring of ours, and the header alone of NIXL's.
     pub(crate) memory: Guarded,
@@ -71,8 +71,8 @@ impl Ring {
             Self::from_file(name, file, options, false).map_err(|cause| Error::new(name, cause))?;
         if let Some(description) = problem {
             let whole_slots =
-                ring.shape.damage.as_ref().map_or(ring.capacity(), |damage| damage.whole_slots);
-            ring.shape.damage = Some(Damage { description, whole_slots });
+                ring.format.damage.as_ref().map_or(ring.capacity(), |damage| damage.whole_slots);
+            ring.format.damage = Some(Damage { description, whole_slots });
         }
         Ok(ring)
     }
@@ -83,18 +83,18 @@ impl Ring {
         options: &ReadOptions,
         writable: bool,
     ) -> Result<Self, Cause> {
-        let shape = detect(&file, options)?;
-        let len = shape.extension.as_ref().map_or(HEADER_LEN, |extension| extension.file_len());
+        let format = detect(&file, options)?;
+        let len = format.extension.as_ref().map_or(HEADER_LEN, |extension| extension.file_len());
         let map = if writable { Mapping::read_write } else { Mapping::read_only };
         let mapping = Arc::new(map(&file, len)?);
-        let shared = match &shape.extension {
+        let shared = match &format.extension {
             Some(extension) => Some(SharedRing::new(&mapping, extension).ok_or(Cause::Changed)?),
             None => None,
         };
         Ok(Self {
             path: path.into(),
             file,
-            shape,
+            format,
             options: *options,
             memory: Guarded::new(mapping),
             shared,
@@ -108,22 +108,22 @@ impl Ring {
 
     /// How its slots are laid out. [`Layout::version`] gives the version.
     pub fn layout(&self) -> Layout {
-        self.shape.layout
+        self.format.layout
     }
 
     /// Its number of slots. It holds one event fewer.
     pub fn capacity(&self) -> u64 {
-        self.shape.capacity
+        self.format.capacity
     }
 
     /// Who writes it. NIXL's rings don't say.
     pub fn identity(&self) -> Option<&Identity> {
-        self.shape.extension.as_ref().map(|extension| &extension.identity)
+        self.format.extension.as_ref().map(|extension| &extension.identity)
     }
 
     /// Whether its writer lives, as of now.
     pub fn writer_state(&self) -> Result<WriterState, Error> {
-        match &self.shape.extension {
+        match &self.format.extension {
             Some(extension) => WriterState::of(&self.file, extension)
                 .map_err(|error| self.error(Cause::from_read(error))),
             None => Ok(WriterState::Unknown),
@@ -132,7 +132,7 @@ impl Ring {
 
     /// How its process ended, as far as the file says. NIXL's rings say nothing.
     pub fn ending(&self) -> Result<Ending, Error> {
-        let Some(extension) = &self.shape.extension else { return Ok(Ending::default()) };
+        let Some(extension) = &self.format.extension else { return Ok(Ending::default()) };
         Ending::read(&self.file, extension, self.writer_state()?)
             .map_err(|error| self.error(Cause::from_read(error)))
     }
@@ -140,7 +140,7 @@ impl Ring {
     /// When it was copied and what its writer was doing then, if [`snapshot`](Self::snapshot)
     /// made it from a ring of ours.
     pub fn snapshot_info(&self) -> Result<Option<SnapshotInfo>, Error> {
-        let Some(extension) = &self.shape.extension else { return Ok(None) };
+        let Some(extension) = &self.format.extension else { return Ok(None) };
         SnapshotInfo::read(&self.file, extension)
             .map_err(|error| self.error(Cause::from_read(error)))
     }
@@ -149,7 +149,7 @@ impl Ring {
     ///
     /// Slots that the writer overwrites before they can be copied count as lost in the copy.
     pub fn snapshot(&self, out: &File) -> Result<(), Error> {
-        let result = match (&self.shared, &self.shape.extension) {
+        let result = match (&self.shared, &self.format.extension) {
             (Some(shared), Some(extension)) => {
                 let writer = self.writer_state()?;
                 // A copy of a copy keeps what the first one saw.
@@ -157,11 +157,11 @@ impl Ring {
                 let start = Extension::offset(extension.capacity());
                 self.read_words(writer, start, extension.file_len() - start, |words| {
                     let alive = writer == WriterState::Alive;
-                    stamped::snapshot(shared, extension, words, alive, info, out)
+                    native::snapshot(shared, extension, words, alive, info, out)
                 })
                 .and_then(|written| Ok(written?))
             }
-            _ => plain::snapshot(self, out),
+            _ => nixl::snapshot(self, out),
         };
         result.map_err(|cause| self.error(cause))
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::extension::{BadExtension, Section};
 use ringtap_core::kernels::KernelTable;
-use ringtap_core::spans::{LogCursor, Shape, Spans, StoredSpans};
+use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
 use ringtap_model::spans::{Resource, SpanRecord};
 
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
@@ -86,7 +86,7 @@ impl Ring {
         read: impl FnOnce(Spans, &Identity) -> T,
     ) -> Result<Option<T>, Error> {
         let read = |words: &[AtomicU64]| {
-            let spans = Shape::of(words)?.view(words).zip(self.identity());
+            let spans = SpanLayout::of(words)?.view(words).zip(self.identity());
             Ok(spans.map(|(spans, identity)| read(spans, identity)))
         };
         self.read_section(Section::SPANS, writer, read).map(Option::flatten)
@@ -98,7 +98,7 @@ impl Ring {
         writer: WriterState,
         read: impl FnOnce(&[AtomicU64]) -> Result<T, BadExtension>,
     ) -> Result<Option<T>, Error> {
-        let section = self.shape.extension.as_ref().and_then(|extension| extension.section(kind));
+        let section = self.format.extension.as_ref().and_then(|extension| extension.section(kind));
         let Some(section) = section else { return Ok(None) };
         self.read_words(writer, section.offset, section.len, read)
             .and_then(|result| result.map(Some).map_err(Cause::Unsupported))

@@ -1,7 +1,7 @@
+use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
-use ringtap_core::remains::WriterState;
 
-use crate::{Cause, Error, Ring, plain, stamped};
+use crate::{Cause, Error, Ring, native, nixl};
 
 /// A ring's figures at one moment. For a ring of ours, `attempted` is what was delivered, plus
 /// `unread`, plus `lost`.
@@ -47,7 +47,7 @@ impl Ring {
         };
         let result: Result<Status, Cause> = match &self.shared {
             Some(shared) => self.memory.run(|_| {
-                let account = stamped::Account::of(shared, writer == WriterState::Alive);
+                let account = native::Account::of(shared, writer == WriterState::Alive);
                 Status {
                     lost: Some(account.lost),
                     attempted: Some(account.attempted),
@@ -55,8 +55,9 @@ impl Ring {
                     ..status(account.unread, account.attempted)
                 }
             }),
-            None => plain::LiveHeader::load(self)
-                .map(|header| status(header.unread(), header.write_pos)),
+            None => {
+                nixl::LiveHeader::load(self).map(|header| status(header.unread(), header.write_pos))
+            }
         };
         result.map_err(|cause| self.error(cause))
     }

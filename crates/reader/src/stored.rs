@@ -1,10 +1,10 @@
 //! The rows that a ring holds now, read without consuming them.
 
-use ringtap_core::remains::WriterState;
+use ringtap_core::liveness::WriterState;
 use ringtap_model::{Event, Mode};
 
-use crate::plain::StoredSlots;
-use crate::stamped::StampedCursor;
+use crate::native::NativeCursor;
+use crate::nixl::SlotScan;
 use crate::{Batch, Cause, Error, Gap, Remark, Ring};
 
 /// Small enough to stay in the first-level cache.
@@ -34,8 +34,8 @@ pub struct Stored<'a> {
 
 #[derive(Debug)]
 enum Source {
-    Stamped { cursor: StampedCursor, end: u64, alive: bool },
-    Plain(StoredSlots),
+    Native { cursor: NativeCursor, end: u64, alive: bool },
+    Nixl(SlotScan),
 }
 
 impl Ring {
@@ -48,30 +48,30 @@ impl Ring {
             Some(shared) => {
                 let (cursor, end) = self
                     .memory
-                    .run(|_| StampedCursor::over_stored(shared.clone(), rows))
+                    .run(|_| NativeCursor::over_stored(shared.clone(), rows))
                     .map_err(|cause| self.error(cause))?;
-                if let Some(damage) = &self.shape.damage {
+                if let Some(damage) = &self.format.damage {
                     remarks
                         .push(Remark::Salvaged { damage: damage.description.clone(), missing: 0 });
                 }
                 let expected = end.saturating_sub(cursor.position());
                 (
-                    Source::Stamped { cursor, end, alive: status.writer == WriterState::Alive },
+                    Source::Native { cursor, end, alive: status.writer == WriterState::Alive },
                     expected,
                 )
             }
             None => {
                 remarks.extend(
-                    (status.full && status.unread > 0 && self.shape.damage.is_none())
+                    (status.full && status.unread > 0 && self.format.damage.is_none())
                         .then_some(Remark::WasFull),
                 );
-                let slots = StoredSlots::plan(self, rows, &mut remarks)
-                    .map_err(|cause| self.error(cause))?;
+                let slots =
+                    SlotScan::plan(self, rows, &mut remarks).map_err(|cause| self.error(cause))?;
                 let expected = slots.remaining();
-                (Source::Plain(slots), expected)
+                (Source::Nixl(slots), expected)
             }
         };
-        let is_at_rest = matches!(source, Source::Stamped { alive: false, .. });
+        let is_at_rest = matches!(source, Source::Native { alive: false, .. });
         let owed = if is_at_rest { status.unread } else { 0 };
         Ok(Stored { ring: self, source, batch: Batch::new(), remarks, expected, owed })
     }
@@ -103,9 +103,9 @@ impl Stored<'_> {
     fn fill(&mut self) -> Result<bool, Cause> {
         let batch = &mut self.batch;
         match &mut self.source {
-            Source::Plain(slots) => slots.next(self.ring, batch),
-            Source::Stamped { cursor, end, .. } if cursor.position() >= *end => Ok(false),
-            Source::Stamped { cursor, end, alive: true } => {
+            Source::Nixl(slots) => slots.next(self.ring, batch),
+            Source::Native { cursor, end, .. } if cursor.position() >= *end => Ok(false),
+            Source::Native { cursor, end, alive: true } => {
                 // One copy takes it all, so a slow caller can't be lapped.
                 *end = 0;
                 self.ring.memory.run(|_| cursor.read_committed(batch))?;
@@ -116,7 +116,7 @@ impl Stored<'_> {
                 }
                 Ok(true)
             }
-            Source::Stamped { cursor, .. } => self.ring.memory.run(|_| {
+            Source::Native { cursor, .. } => self.ring.memory.run(|_| {
                 cursor.poll(CHUNK, true, batch);
                 cursor.commit(batch.events().len());
                 // The ring's whole loss has been remarked on already.

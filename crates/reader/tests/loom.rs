@@ -8,7 +8,7 @@
 use loom::thread::spawn;
 use ringtap_core::atomic::Ordering::{Acquire, Release};
 use ringtap_core::shared::SharedRing;
-use ringtap_reader::{Batch, Category, Event, Gap, Mode, Name, StampedCursor};
+use ringtap_reader::{Batch, Category, Event, Gap, Mode, Name, NativeCursor};
 use ringtap_writer::{MpscWriter, SpscWriter};
 
 fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
@@ -38,7 +38,7 @@ impl Seen {
         self.values.push(value);
     }
 
-    fn poll(&mut self, cursor: &mut StampedCursor) -> bool {
+    fn poll(&mut self, cursor: &mut NativeCursor) -> bool {
         let mut batch = Batch::new();
         cursor.poll(4, false, &mut batch);
         if let Some(Gap::Lost(count)) = batch.gap() {
@@ -49,7 +49,7 @@ impl Seen {
         !batch.is_empty()
     }
 
-    fn drain(&mut self, cursor: &mut StampedCursor, attempted: u64) {
+    fn drain(&mut self, cursor: &mut NativeCursor, attempted: u64) {
         while self.poll(cursor) {}
         assert_eq!(self.values.len() as u64 + self.lost, attempted);
     }
@@ -71,7 +71,7 @@ fn spsc(mode: Mode, consuming: bool) {
     model(3, move || {
         let ring = SharedRing::in_memory(2, mode);
         let mut writer = SpscWriter::over(ring.clone());
-        let (mut cursor, mut seen) = (StampedCursor::new(ring, consuming), Seen::default());
+        let (mut cursor, mut seen) = (NativeCursor::new(ring, consuming), Seen::default());
         writer.emit_batch(&[event(1)]);
         let writing = spawn(move || [2, 3].map(|value| writer.emit_batch(&[event(value)])));
         seen.poll(&mut cursor);
@@ -107,7 +107,7 @@ fn spsc_with_a_watcher_behind_a_consumer() {
     model(2, || {
         let ring = SharedRing::in_memory(2, Mode::Drop);
         let mut writer = SpscWriter::over(ring.clone());
-        let (mut watcher, mut seen) = (StampedCursor::new(ring.clone(), false), Seen::default());
+        let (mut watcher, mut seen) = (NativeCursor::new(ring.clone(), false), Seen::default());
         let lapping = spawn(move || {
             for value in 1..=3 {
                 assert!(writer.emit_batch(&[event(value)]).is_written());
@@ -146,7 +146,7 @@ fn mpsc_with_a_consumer() {
     model(2, || {
         let ring = SharedRing::in_memory(4, Mode::Drop);
         let writer = MpscWriter::over(ring.clone());
-        let (mut cursor, mut seen) = (StampedCursor::new(ring, true), Seen::default());
+        let (mut cursor, mut seen) = (NativeCursor::new(ring, true), Seen::default());
         writer.emit_batch(&[event(1)]);
         let join = race(&writer);
         seen.poll(&mut cursor);
@@ -189,7 +189,7 @@ fn mpsc_overwrites_under_a_watcher() {
     model(2, || {
         let ring = SharedRing::in_memory(2, Mode::Overwrite);
         let writer = MpscWriter::over(ring.clone());
-        let (mut watcher, mut seen) = (StampedCursor::new(ring, false), Seen::default());
+        let (mut watcher, mut seen) = (NativeCursor::new(ring, false), Seen::default());
         writer.emit_batch(&[event(1)]);
         let threads = [11, 21].map(|value| {
             let writer = writer.clone();

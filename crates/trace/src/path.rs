@@ -64,10 +64,11 @@ pub(crate) fn walk(tree: &Tree) -> Vec<(usize, u64)> {
         // The cursor only goes back, so a child that is passed over can never be taken later.
         let (mut cursor, mut own_ns) = (end, end - start);
         for (child, child_start, child_end) in children {
-            let is_skew =
-                u128::from(child_end.saturating_sub(cursor)) * 100 < u128::from(end - start);
+            // An overrun of less than 1% of the parent is put down to clock skew.
+            let overrun_ns = child_end.saturating_sub(cursor);
+            let ends_in_time = u128::from(overrun_ns) * 100 < u128::from(end - start);
             let child_end = child_end.min(cursor);
-            if is_skew && child_start < child_end {
+            if ends_in_time && child_start < child_end {
                 waiting.push((child, child_start, child_end));
                 own_ns -= child_end - child_start;
                 cursor = child_start;

@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! header, 16 words     TableWord
-//! entries, each of     32 words     Word, then the stem of its rows' names from word 29
+//! entries, each of     32 words     EntryWord, then the stem of its rows' names from word 29
 //!                      32 words     retired executions, by power of two
 //!                      976 words    executions since the last reset, by histogram bucket
 //!                      128 words    its id
@@ -40,7 +40,7 @@ const ID: usize = LIVE_BUCKETS + BUCKETS;
 const ENTRY_WORDS: usize = ID + MAX_ID_LEN / WORD as usize;
 
 static_assertions::const_assert!(LIVE_BUCKETS == 64 && ID == 1040 && ENTRY_WORDS == 1168);
-static_assertions::const_assert!((Word::RetiredAnomalies as usize) < STEM);
+static_assertions::const_assert!((EntryWord::RetiredAnomalies as usize) < STEM);
 
 /// A word of the section's header.
 #[derive(Debug, Clone, Copy)]
@@ -64,7 +64,7 @@ pub enum TableWord {
 /// A word of an entry. A `Retired` word holds what resets have taken from its twin.
 #[allow(missing_docs)]
 #[derive(Debug, Clone, Copy)]
-pub enum Word {
+pub enum EntryWord {
     /// The executions and messages whose recording has begun, and [`Entry::RESETTING`].
     Entered = 0,
     TotalNs = 1,
@@ -97,14 +97,14 @@ pub enum Word {
 }
 
 /// Each total that a reset retires, and its twin.
-pub const RETIRED: [(Word, Word); 7] = [
-    (Word::TotalNs, Word::RetiredTotalNs),
-    (Word::Failed, Word::RetiredFailed),
-    (Word::Messages, Word::RetiredMessages),
-    (Word::MessageBytes, Word::RetiredMessageBytes),
-    (Word::Allocated, Word::RetiredAllocated),
-    (Word::Freed, Word::RetiredFreed),
-    (Word::Anomalies, Word::RetiredAnomalies),
+pub const RETIRED: [(EntryWord, EntryWord); 7] = [
+    (EntryWord::TotalNs, EntryWord::RetiredTotalNs),
+    (EntryWord::Failed, EntryWord::RetiredFailed),
+    (EntryWord::Messages, EntryWord::RetiredMessages),
+    (EntryWord::MessageBytes, EntryWord::RetiredMessageBytes),
+    (EntryWord::Allocated, EntryWord::RetiredAllocated),
+    (EntryWord::Freed, EntryWord::RetiredFreed),
+    (EntryWord::Anomalies, EntryWord::RetiredAnomalies),
 ];
 
 /// The length and the first bytes of a new section.
@@ -154,7 +154,7 @@ impl Index<TableWord> for Table<'_> {
 pub struct Entry<'a>(&'a [AtomicU64; ENTRY_WORDS]);
 
 impl<'a> Entry<'a> {
-    /// The bit of [`Word::Entered`] that sends records straight to the retired totals.
+    /// The bit of [`EntryWord::Entered`] that sends records straight to the retired totals.
     pub const RESETTING: u64 = 1 << 63;
 
     /// The executions since the last reset, by [`bucket_of`](ringtap_model::histogram::bucket_of).
@@ -173,15 +173,15 @@ impl<'a> Entry<'a> {
         // Made visible by the release of `TableWord::Used`.
         store_bytes(&self.0[ID..], id.as_bytes());
         store_bytes(&self.0[STEM..RETIRED_BUCKETS], stem.as_bytes());
-        self[Word::IdLen].store(id.len() as u64, Ordering::Relaxed);
+        self[EntryWord::IdLen].store(id.len() as u64, Ordering::Relaxed);
     }
 }
 
-impl Index<Word> for Entry<'_> {
+impl Index<EntryWord> for Entry<'_> {
     type Output = AtomicU64;
 
     #[inline]
-    fn index(&self, word: Word) -> &AtomicU64 {
+    fn index(&self, word: EntryWord) -> &AtomicU64 {
         &self.0[word as usize]
     }
 }
@@ -196,7 +196,7 @@ pub(crate) fn count_in_flight(file: &File, section: Section) -> io::Result<u64> 
     let used = header[TableWord::Used as usize].min(entries_len / stride);
     // A sparse file can claim any length. One entry is for the kernels past the limit.
     let used = used.min(u64::from(MAX_KERNELS) + 1);
-    let first = section.offset + (HEADER_WORDS as u64 + Word::InFlight as u64) * WORD;
+    let first = section.offset + (HEADER_WORDS as u64 + EntryWord::InFlight as u64) * WORD;
     (0..used).try_fold(0, |sum: u64, index| {
         Ok(sum.saturating_add(read_at(file, first + index * stride)?))
     })

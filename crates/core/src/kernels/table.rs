@@ -9,7 +9,8 @@ use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals, coarse_
 use ringtap_model::{Histogram, text};
 
 use super::{
-    ENTRY_WORDS, Entry, ID, LIVE_BUCKETS, MAX_ID_LEN, RETIRED_BUCKETS, STEM, Table, TableWord, Word,
+    ENTRY_WORDS, Entry, EntryWord, ID, LIVE_BUCKETS, MAX_ID_LEN, RETIRED_BUCKETS, STEM, Table,
+    TableWord,
 };
 use crate::extension::BadExtension;
 use crate::mapping::WORD;
@@ -77,15 +78,15 @@ impl Entry<'_> {
     pub fn read(&self, now_ns: Option<u64>) -> KernelEntry {
         let mut attempts = 1..ATTEMPTS;
         loop {
-            let sequence = self[Word::ResetSequence].load(Relaxed);
+            let sequence = self[EntryWord::ResetSequence].load(Relaxed);
             // Acquire: pairs with the release of `ResetSequence` that ends a reset.
             fence(Acquire);
             let entry = self.read_unchecked(now_ns);
             // Acquire: pairs with the release fence that begins one. If the copy saw any of its
             // stores, the load below sees that it began.
             fence(Acquire);
-            let is_whole =
-                sequence.is_multiple_of(2) && sequence == self[Word::ResetSequence].load(Relaxed);
+            let is_whole = sequence.is_multiple_of(2)
+                && sequence == self[EntryWord::ResetSequence].load(Relaxed);
             if is_whole || attempts.next().is_none() {
                 return entry;
             }
@@ -99,47 +100,47 @@ impl Entry<'_> {
         // Acquire: pairs with the release of each bucket. An execution that is counted has its time.
         fence(Acquire);
         let words: [u64; LIVE_BUCKETS] = std::array::from_fn(|index| load(&self.0[index]));
-        let get = |word: Word| words[word as usize];
+        let get = |word: EntryWord| words[word as usize];
         let latency = Histogram::from_parts(
             &buckets,
-            get(Word::TotalNs).into(),
-            !get(Word::FlippedMinNs),
-            get(Word::MaxNs),
+            get(EntryWord::TotalNs).into(),
+            !get(EntryWord::FlippedMinNs),
+            get(EntryWord::MaxNs),
         );
 
         let ever = |live, retired| get(live).saturating_add(get(retired));
         let mut lifetime = LifetimeTotals::default();
         lifetime.latency.copy_from_slice(&words[RETIRED_BUCKETS..]);
-        lifetime.total_ns = ever(Word::TotalNs, Word::RetiredTotalNs);
-        lifetime.failed = ever(Word::Failed, Word::RetiredFailed);
-        lifetime.bytes_allocated = ever(Word::Allocated, Word::RetiredAllocated);
-        lifetime.bytes_freed = ever(Word::Freed, Word::RetiredFreed);
-        lifetime.messages = ever(Word::Messages, Word::RetiredMessages);
-        lifetime.message_bytes = ever(Word::MessageBytes, Word::RetiredMessageBytes);
-        lifetime.anomalies = ever(Word::Anomalies, Word::RetiredAnomalies);
+        lifetime.total_ns = ever(EntryWord::TotalNs, EntryWord::RetiredTotalNs);
+        lifetime.failed = ever(EntryWord::Failed, EntryWord::RetiredFailed);
+        lifetime.bytes_allocated = ever(EntryWord::Allocated, EntryWord::RetiredAllocated);
+        lifetime.bytes_freed = ever(EntryWord::Freed, EntryWord::RetiredFreed);
+        lifetime.messages = ever(EntryWord::Messages, EntryWord::RetiredMessages);
+        lifetime.message_bytes = ever(EntryWord::MessageBytes, EntryWord::RetiredMessageBytes);
+        lifetime.anomalies = ever(EntryWord::Anomalies, EntryWord::RetiredAnomalies);
         for (bucket, count) in latency.buckets() {
             let coarse = &mut lifetime.latency[coarse_bucket(bucket)];
             *coarse = coarse.saturating_add(count);
         }
 
-        let end_ns = now_ns.unwrap_or(get(Word::LastMessageNs));
+        let end_ns = now_ns.unwrap_or(get(EntryWord::LastMessageNs));
         let mut metrics = KernelMetrics::default();
         metrics.executions = latency.count();
-        metrics.failed = get(Word::Failed).min(metrics.executions);
+        metrics.failed = get(EntryWord::Failed).min(metrics.executions);
         metrics.succeeded = metrics.executions - metrics.failed;
-        metrics.in_flight = get(Word::InFlight);
+        metrics.in_flight = get(EntryWord::InFlight);
         metrics.latency = latency;
-        metrics.bytes_allocated = get(Word::Allocated);
-        metrics.bytes_freed = get(Word::Freed);
-        metrics.bytes_in_use = get(Word::InUse);
-        metrics.peak_bytes = get(Word::Peak).max(get(Word::InUse));
-        metrics.messages = get(Word::Messages);
-        metrics.message_bytes = get(Word::MessageBytes);
-        metrics.anomalies = get(Word::Anomalies);
-        metrics.resets = get(Word::ResetSequence) / 2;
-        metrics.window = Duration::from_nanos(end_ns.saturating_sub(get(Word::SinceNs)));
+        metrics.bytes_allocated = get(EntryWord::Allocated);
+        metrics.bytes_freed = get(EntryWord::Freed);
+        metrics.bytes_in_use = get(EntryWord::InUse);
+        metrics.peak_bytes = get(EntryWord::Peak).max(get(EntryWord::InUse));
+        metrics.messages = get(EntryWord::Messages);
+        metrics.message_bytes = get(EntryWord::MessageBytes);
+        metrics.anomalies = get(EntryWord::Anomalies);
+        metrics.resets = get(EntryWord::ResetSequence) / 2;
+        metrics.window = Duration::from_nanos(end_ns.saturating_sub(get(EntryWord::SinceNs)));
 
-        let id_len = get(Word::IdLen).min(MAX_ID_LEN as u64) as usize;
+        let id_len = get(EntryWord::IdLen).min(MAX_ID_LEN as u64) as usize;
         let id: Vec<_> = self.0[ID..][..id_len.div_ceil(WORD as usize)].iter().map(load).collect();
         let stem: &[u8] = bytemuck::cast_slice(&words[STEM..RETIRED_BUCKETS]);
         let stem = stem.split(|&byte| byte == 0).next().unwrap_or_default();

@@ -1,7 +1,7 @@
 //! The spans section: a table of the spans that are open, and a log of the newest finished ones.
 //!
 //! ```text
-//! header, 96 words     Word, then the service's name from word 64
+//! header, 96 words     SpanHeaderWord, then the service's name from word 64
 //! open slots, each of  1 word       0 free, 1 claimed, else a check above the record's length
 //!                      31 words     as much of the span's record as fits
 //! log, a ring of       1 word       the entry's position above its record's length
@@ -13,17 +13,17 @@
 //! Nothing here waits or locks. A record that is half written, or that a later lap has touched,
 //! fails its check, and a reader finds the next entry by looking for its position.
 
+mod counts;
+mod reading;
 pub mod record;
-mod stored;
-mod summary;
 
 use std::ops::Index;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, fence};
 
+pub(crate) use counts::{claimed_log, count_open, count_unforwarded};
+pub use reading::{LogCursor, StoredSpans};
 pub use ringtap_model::spans::*;
-pub use stored::{LogCursor, StoredSpans};
-pub(crate) use summary::{claimed_log, count_open, count_unforwarded};
 
 use crate::clock::Epoch;
 use crate::extension::BadExtension;
@@ -47,7 +47,7 @@ const CLAIMED: u64 = 1;
 /// A word of the section's header. The consumer stores the last two, and the writer the rest.
 #[allow(missing_docs)]
 #[derive(Debug, Clone, Copy)]
-pub enum Word {
+pub enum SpanHeaderWord {
     OpenSlots = 0,
     /// The bytes from one open slot to the next.
     SlotStride = 1,
@@ -85,24 +85,26 @@ pub fn plan(open_slots: u64, log_bytes: u64, epoch: Epoch, service: &str) -> (u6
 
 /// The sizes of a section's parts. They are a private copy, checked once.
 #[derive(Debug, Clone, Copy)]
-pub struct Shape {
+pub struct SpanLayout {
     slot_words: usize,
     open_words: usize,
     log_words: usize,
 }
 
-impl Shape {
+impl SpanLayout {
     /// Reads it from a section's header.
     pub fn of(words: &[AtomicU64]) -> Result<Self, BadExtension> {
-        let load =
-            |word: Word| words.get(word as usize).map_or(0, |word| word.load(Relaxed) as usize);
+        let load = |word: SpanHeaderWord| {
+            words.get(word as usize).map_or(0, |word| word.load(Relaxed) as usize)
+        };
         let [slots, stride, log_words] =
-            [Word::OpenSlots, Word::SlotStride, Word::LogWords].map(load);
+            [SpanHeaderWord::OpenSlots, SpanHeaderWord::SlotStride, SpanHeaderWord::LogWords]
+                .map(load);
         let slot_words = stride / WORD as usize;
-        let shape = Self { slot_words, open_words: slots.saturating_mul(slot_words), log_words };
+        let layout = Self { slot_words, open_words: slots.saturating_mul(slot_words), log_words };
         let is_sound =
-            slot_words >= SLOT_WORDS && log_words.is_power_of_two() && shape.view(words).is_some();
-        is_sound.then_some(shape).ok_or_else(|| {
+            slot_words >= SLOT_WORDS && log_words.is_power_of_two() && layout.view(words).is_some();
+        is_sound.then_some(layout).ok_or_else(|| {
             BadExtension::Damaged(format!(
                 "the span section has no room for {slots} slots of {stride} bytes and a log of {log_words} words"
             ))
@@ -130,11 +132,11 @@ pub struct Spans<'a> {
     offered: &'a [AtomicU64],
 }
 
-impl Index<Word> for Spans<'_> {
+impl Index<SpanHeaderWord> for Spans<'_> {
     type Output = AtomicU64;
 
     #[inline(always)]
-    fn index(&self, word: Word) -> &AtomicU64 {
+    fn index(&self, word: SpanHeaderWord) -> &AtomicU64 {
         &self.header[word as usize]
     }
 }
@@ -221,9 +223,10 @@ impl<'a> Spans<'a> {
     /// Adds a finished span's record, of at most [`MAX_RECORD_WORDS`], over the oldest.
     #[inline]
     pub fn append(&self, record: &[u64]) {
-        let position = self[Word::Claim].fetch_add(ENTRY_HEAD_WORDS + record.len() as u64, Relaxed);
+        let position =
+            self[SpanHeaderWord::Claim].fetch_add(ENTRY_HEAD_WORDS + record.len() as u64, Relaxed);
         // Release: pairs with a reader's acquire of `Finished`, and shows the claim.
-        self[Word::Finished].fetch_add(1, Release);
+        self[SpanHeaderWord::Finished].fetch_add(1, Release);
         for (index, word) in record.iter().enumerate() {
             self.log_word(position.wrapping_add(ENTRY_HEAD_WORDS + index as u64))
                 .store(*word, Relaxed);

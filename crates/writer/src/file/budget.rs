@@ -7,10 +7,10 @@ use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 
+use ringtap_core::dead_ring::DeadRingSummary;
 use ringtap_core::directory::{is_eviction_record, is_stranded, is_unfinished};
 use ringtap_core::evictions;
 use ringtap_core::lock::Lock;
-use ringtap_core::remains::Remains;
 use ringtap_core::sparse::PAGE;
 use rustix::fs::OFlags;
 
@@ -111,10 +111,10 @@ enum Worth {
 }
 
 impl Worth {
-    fn of(remains: &Remains) -> Self {
-        if remains.is_evidence() {
+    fn of(summary: &DeadRingSummary) -> Self {
+        if summary.shows_failure() {
             Self::Failure
-        } else if remains.loss.rows == 0 && remains.loss.spans == 0 {
+        } else if summary.loss.rows == 0 && summary.loss.spans == 0 {
             Self::Consumed
         } else {
             Self::Success
@@ -161,14 +161,16 @@ impl Survey {
                 Err(_) => continue,
             };
             let used = dead.shrink().unwrap_or(file.used);
-            match dead.remains() {
-                Ok(remains) if may_lose_data || remains.is_spent() => evictable.push(Evictable {
-                    name: file.name,
-                    ring_id: dead.extension.identity.ring_id,
-                    used,
-                    worth: Worth::of(&remains),
-                    unix_ns: remains.unix_ns,
-                }),
+            match dead.summary() {
+                Ok(summary) if may_lose_data || summary.is_fully_read_success() => {
+                    evictable.push(Evictable {
+                        name: file.name,
+                        ring_id: dead.extension.identity.ring_id,
+                        used,
+                        worth: Worth::of(&summary),
+                        unix_ns: summary.unix_ns,
+                    })
+                }
                 _ => kept.push(used),
             }
         }

@@ -7,10 +7,11 @@ use std::mem::offset_of;
 use std::os::unix::fs::{FileExt, MetadataExt};
 
 use ringtap_core::control::Control;
+use ringtap_core::dead_ring::{self, DeadRingSummary};
 use ringtap_core::evictions::Evictions;
 use ringtap_core::extension::Extension;
+use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
-use ringtap_core::remains::{self, Remains, WriterState};
 use rustix::fs::{FileType, OFlags};
 
 use super::directory::{Directory, file_type};
@@ -62,8 +63,8 @@ impl<'a> DeadRing<'a> {
         }
     }
 
-    pub(super) fn remains(&self) -> Result<Remains, Error> {
-        Remains::of(&self.file, &self.extension, self.writer)
+    pub(super) fn summary(&self) -> Result<DeadRingSummary, Error> {
+        DeadRingSummary::of(&self.file, &self.extension, self.writer)
             .during("read the old ring", self.directory.path_of(&self.name))
     }
 
@@ -74,7 +75,7 @@ impl<'a> DeadRing<'a> {
             && rustix::fs::fstatfs(&self.file)?.f_type as u32 == OVERLAYFS;
         if !may_be_live {
             // Some file systems can't do this, and then the ring keeps its size.
-            let _ = remains::free_unused_pages(&self.file, &self.extension);
+            let _ = dead_ring::free_unused_pages(&self.file, &self.extension);
         }
         Ok(super::directory::used_bytes(&rustix::fs::fstat(&self.file)?))
     }
@@ -89,7 +90,7 @@ impl<'a> DeadRing<'a> {
     pub(super) fn remove(self, reason: Reason) -> Result<(), Error> {
         // With this lock, no consumer can take rows between the count and the removal.
         let has_consumer = !Lock::Consumer.try_acquire(&self.file).unwrap_or(true);
-        let mut loss = self.remains()?.loss;
+        let mut loss = self.summary()?.loss;
         if has_consumer {
             loss.rows_left_to_consumer = loss.missed_rows();
             (loss.rows, loss.dropped_rows) = (0, 0);

@@ -8,7 +8,7 @@ use std::io;
 use std::sync::Mutex;
 
 use ringtap_core::extension::Extension;
-use ringtap_core::{lock, remains};
+use ringtap_core::{dead_ring, lock};
 
 use crate::system::Inode;
 
@@ -17,7 +17,7 @@ static SPARED: Mutex<Vec<Inode>> = Mutex::new(Vec::new());
 
 /// Returns `file` with its extension if it is a whole ring of ours.
 pub(super) fn recognize(file: File) -> io::Result<Option<(File, Extension)>> {
-    match remains::recognize(&file) {
+    match dead_ring::recognize(&file) {
         Ok(Some(extension)) => Ok(Some((file, extension))),
         other => {
             close_unless_locked(file);

@@ -5,7 +5,7 @@ mod dead;
 mod directory;
 mod foreign;
 mod record;
-mod succession;
+mod rotation;
 mod turn;
 
 use std::ffi::{OsStr, OsString};
@@ -80,7 +80,7 @@ impl RingFile {
         let mut identity = describe_this_process(options, &name);
         identity.ring_id = ring_id;
         identity.mpsc = mpsc;
-        succession::check(&directory, &name, &mut identity)?;
+        rotation::check(&directory, &name, &mut identity)?;
         let mut lengths = vec![(Section::EXCEPTION, EXCEPTION_SECTION_LEN)];
         lengths.extend(sections.iter().map(|section| (section.kind, section.len)));
         let mut extension = Extension::plan(options.capacity, identity, &lengths);
@@ -103,7 +103,7 @@ impl RingFile {
         let location =
             Location::new(&path, file, extension.clone()).during("inspect the ring", &path)?;
         let registration = Registration::new(location, mapping.clone(), ring.clone(), lock);
-        succession::take_name(&directory, &draft.name, &name)?;
+        rotation::take_name(&directory, &draft.name, &name)?;
         drop(turn);
 
         static ON_DISK: WarnOnce = WarnOnce::new();

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use ringtap_core::kernels::{Entry, Table, Word};
+use ringtap_core::kernels::{Entry, EntryWord, Table};
 use ringtap_core::mapping::Region;
 
 use super::pairing::{OpenStarts, Paired};
@@ -15,22 +15,22 @@ use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock};
 /// One kernel's handle, from [`Kernels::kernel`](crate::Kernels::kernel). Any thread may record
 /// through it, without lock, allocation or system call.
 #[derive(Debug, Clone)]
-pub struct Kernel(pub(super) Option<Arc<Recorder>>);
+pub struct Kernel(pub(super) Option<Arc<KernelState>>);
 
 impl Kernel {
     /// Records an execution that has ended, as a device timer measured it.
     #[inline]
     pub fn record(&self, duration: Duration, success: bool) {
-        if let Some(recorder) = &self.0 {
-            recorder.execution(duration.as_nanos().try_into().unwrap_or(u64::MAX), success);
+        if let Some(state) = &self.0 {
+            state.execution(duration.as_nanos().try_into().unwrap_or(u64::MAX), success);
         }
     }
 
     /// Times an execution until the guard is dropped. A panic meanwhile makes it a failure.
     #[inline]
     pub fn start(&self) -> Execution<'_> {
-        let started_ns = self.0.as_ref().map_or(0, |recorder| {
-            recorder.started();
+        let started_ns = self.0.as_ref().map_or(0, |state| {
+            state.started();
             clock::now_ns()
         });
         let kernel = self.0.as_ref().map(Cow::Borrowed);
@@ -39,21 +39,21 @@ impl Kernel {
 
     /// Records memory taken.
     pub fn record_allocation(&self, bytes: u64) {
-        self.0.as_ref().inspect(|recorder| recorder.allocation(bytes));
+        self.0.as_ref().inspect(|state| state.allocation(bytes));
     }
 
     /// Records memory given back.
     pub fn record_deallocation(&self, bytes: u64) {
-        self.0.as_ref().inspect(|recorder| recorder.deallocation(bytes));
+        self.0.as_ref().inspect(|state| state.deallocation(bytes));
     }
 
     /// Records a message of this many bytes.
     pub fn record_message(&self, bytes: u64) {
-        self.0.as_ref().inspect(|recorder| recorder.message(bytes));
+        self.0.as_ref().inspect(|state| state.message(bytes));
     }
 
     pub(crate) fn id(&self) -> &str {
-        self.0.as_ref().map_or("", |recorder| &recorder.id)
+        self.0.as_ref().map_or("", |state| &state.id)
     }
 
     pub(crate) fn record_with_memory(&self, duration: Duration, memory_bytes: u64) {
@@ -69,7 +69,7 @@ impl Kernel {
 #[derive(Debug)]
 #[must_use = "the execution ends when this is dropped"]
 pub struct Execution<'a> {
-    kernel: Option<Cow<'a, Arc<Recorder>>>,
+    kernel: Option<Cow<'a, Arc<KernelState>>>,
     started_ns: u64,
     success: bool,
     /// Work that a destructor does during another's panic has not failed.
@@ -106,13 +106,13 @@ impl Drop for Execution<'_> {
         if let Some(kernel) = &self.kernel {
             let ns = clock::now_ns().saturating_sub(self.started_ns);
             kernel.execution(ns, self.success && (self.was_panicking || !std::thread::panicking()));
-            kernel.landed();
+            kernel.decrement_in_flight();
         }
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Recorder {
+pub(super) struct KernelState {
     id: Box<str>,
     writer: MpscWriter,
     section: Region,
@@ -122,7 +122,7 @@ pub(super) struct Recorder {
     open: Mutex<OpenStarts>,
 }
 
-impl Recorder {
+impl KernelState {
     pub(super) fn new(
         id: &str,
         writer: MpscWriter,
@@ -151,17 +151,17 @@ impl Recorder {
     }
 
     fn started(&self) {
-        let in_flight = self.with_words(|_, entry| totals::add(&entry[Word::InFlight], 1));
+        let in_flight = self.with_words(|_, entry| totals::add(&entry[EntryWord::InFlight], 1));
         self.row(Category::PERFORMANCE, |rows| rows.started, in_flight.unwrap_or(0));
     }
 
     #[inline]
-    fn landed(&self) {
-        self.with_words(|_, entry| totals::take(&entry[Word::InFlight], 1));
+    fn decrement_in_flight(&self) {
+        self.with_words(|_, entry| totals::take(&entry[EntryWord::InFlight], 1));
     }
 
     fn anomaly(&self) {
-        self.with_words(|_, entry| totals::add(&entry[Word::Anomalies], 1));
+        self.with_words(|_, entry| totals::add(&entry[EntryWord::Anomalies], 1));
     }
 
     fn execution(&self, ns: u64, success: bool) {
@@ -185,13 +185,13 @@ impl Recorder {
         match open.end(ns) {
             Paired::Lasted(ns) => self.execution(ns, success),
             Paired::Overcounted(ns) => {
-                self.with_words(|_, entry| totals::take(&entry[Word::TotalNs], ns));
+                self.with_words(|_, entry| totals::take(&entry[EntryWord::TotalNs], ns));
                 self.execution(0, success);
             }
             Paired::BeforeItsStart => self.anomaly(),
             Paired::NoStart => return self.anomaly(),
         }
-        self.landed();
+        self.decrement_in_flight();
     }
 
     pub(super) fn allocation(&self, bytes: u64) {

@@ -11,10 +11,12 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 pub use handle::{Execution, Kernel};
 use ringtap_core::extension::Section;
-use ringtap_core::kernels::{self, KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord, Word};
+use ringtap_core::kernels::{
+    self, EntryWord, KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord,
+};
 use ringtap_core::mapping::Region;
 
-use self::handle::Recorder;
+use self::handle::KernelState;
 use self::rows::{RowNames, Stems};
 use crate::file::NewSection;
 use crate::process::Generation;
@@ -84,7 +86,7 @@ struct Shared {
 
 #[derive(Debug, Default)]
 struct Known {
-    by_id: HashMap<Box<str>, Arc<Recorder>>,
+    by_id: HashMap<Box<str>, Arc<KernelState>>,
     stems: Stems,
 }
 
@@ -143,7 +145,7 @@ impl Kernels {
     ///
     /// An id of over 1,024 bytes, or one past [`Options::max_kernels`], is summed under `(other)`.
     pub fn kernel(&self, kernel_id: &str) -> Kernel {
-        Kernel(self.with_recorder(kernel_id, Arc::clone))
+        Kernel(self.with_state(kernel_id, Arc::clone))
     }
 
     /// Nothing in a forked child, where another thread may have held the lock.
@@ -152,12 +154,12 @@ impl Kernels {
         Some((shared, shared.known.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
-    fn with_recorder<T>(&self, id: &str, work: impl FnOnce(&Arc<Recorder>) -> T) -> Option<T> {
+    fn with_state<T>(&self, id: &str, work: impl FnOnce(&Arc<KernelState>) -> T) -> Option<T> {
         let (shared, known) = self.known()?;
-        if let Some(recorder) =
+        if let Some(state) =
             known.by_id.get(id).or_else(|| known.by_id.get(shared.admit(&known, id)))
         {
-            return Some(work(recorder));
+            return Some(work(state));
         }
         drop(known);
         shared.register(id).as_ref().map(work)
@@ -172,55 +174,55 @@ impl Shared {
     }
 
     #[cold]
-    fn register(&self, id: &str) -> Option<Arc<Recorder>> {
+    fn register(&self, id: &str) -> Option<Arc<KernelState>> {
         let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
         let admitted = self.admit(&known, id);
-        if let Some(recorder) = known.by_id.get(id).or(known.by_id.get(admitted)) {
-            return Some(recorder.clone());
+        if let Some(state) = known.by_id.get(id).or(known.by_id.get(admitted)) {
+            return Some(state.clone());
         }
         let (table, index) = (Table::new(self.section.words())?, known.by_id.len());
         let (entry, stem) = (table.entry(index)?, known.stems.for_id(admitted));
         entry.set_names(admitted, &stem);
-        entry[Word::SinceNs].store(clock::now_ns(), Ordering::Relaxed);
+        entry[EntryWord::SinceNs].store(clock::now_ns(), Ordering::Relaxed);
         // Release: pairs with a reader's acquire of `Used`, and shows the entry's names.
         table[TableWord::Used].store(index as u64 + 1, Ordering::Release);
         let rows = RowNames::new(&stem).filter(|_| self.emits_rows);
-        let recorder = Arc::new(Recorder::new(
+        let state = Arc::new(KernelState::new(
             admitted,
             self.writer.clone(),
             self.section.clone(),
             index,
             rows,
         ));
-        known.by_id.insert(admitted.into(), recorder.clone());
-        Some(recorder)
+        known.by_id.insert(admitted.into(), state.clone());
+        Some(state)
     }
 }
 
 impl KernelProvider for Kernels {
     fn record_execution_start(&self, kernel_id: &str, timestamp_ns: u64) {
-        self.with_recorder(kernel_id, |kernel| kernel.start_at(timestamp_ns));
+        self.with_state(kernel_id, |kernel| kernel.start_at(timestamp_ns));
     }
 
     fn record_execution_end(&self, kernel_id: &str, timestamp_ns: u64, success: bool) {
-        self.with_recorder(kernel_id, |kernel| kernel.end_at(timestamp_ns, success));
+        self.with_state(kernel_id, |kernel| kernel.end_at(timestamp_ns, success));
     }
 
     fn record_memory_allocation(&self, kernel_id: &str, bytes: u64) {
-        self.with_recorder(kernel_id, |kernel| kernel.allocation(bytes));
+        self.with_state(kernel_id, |kernel| kernel.allocation(bytes));
     }
 
     fn record_memory_deallocation(&self, kernel_id: &str, bytes: u64) {
-        self.with_recorder(kernel_id, |kernel| kernel.deallocation(bytes));
+        self.with_state(kernel_id, |kernel| kernel.deallocation(bytes));
     }
 
     fn record_message_processed(&self, kernel_id: &str, message_size: u64) {
-        self.with_recorder(kernel_id, |kernel| kernel.message(message_size));
+        self.with_state(kernel_id, |kernel| kernel.message(message_size));
     }
 
     fn metrics(&self, kernel_id: &str) -> KernelMetrics {
-        let recorder = self.known().and_then(|(_, known)| known.by_id.get(kernel_id).cloned());
-        recorder.and_then(|recorder| recorder.metrics()).unwrap_or_default()
+        let state = self.known().and_then(|(_, known)| known.by_id.get(kernel_id).cloned());
+        state.and_then(|state| state.metrics()).unwrap_or_default()
     }
 
     fn aggregated_metrics(&self) -> KernelMetrics {
@@ -231,15 +233,15 @@ impl KernelProvider for Kernels {
     }
 
     fn reset_metrics(&self, kernel_id: &str) {
-        let recorder = self.known().and_then(|(_, known)| known.by_id.get(kernel_id).cloned());
-        recorder.inspect(|recorder| recorder.reset());
+        let state = self.known().and_then(|(_, known)| known.by_id.get(kernel_id).cloned());
+        state.inspect(|state| state.reset());
     }
 
     fn reset_all_metrics(&self) {
         let Some((shared, known)) = self.known() else { return };
-        let recorders = Vec::from_iter(known.by_id.values().cloned());
+        let states = Vec::from_iter(known.by_id.values().cloned());
         drop(known);
-        recorders.iter().for_each(|recorder| recorder.reset());
+        states.iter().for_each(|state| state.reset());
         if let Some(table) = Table::new(shared.section.words()) {
             totals::lower_peak(&table[TableWord::Peak], &table[TableWord::InUse]);
         }

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
-use ringtap_core::kernels::{Entry, RETIRED, Table, TableWord, Word};
+use ringtap_core::kernels::{Entry, EntryWord, RETIRED, Table, TableWord};
 use ringtap_model::histogram::bucket_of;
 
 /// A record that is still unfinished after this long is stopped, or the file was scribbled on.
@@ -43,7 +43,7 @@ fn raise(word: &AtomicU64, value: u64) {
 #[inline(always)]
 fn enter(entry: Entry) -> bool {
     // Acquire: pairs with the release that ends `reset`, so its zeroes come before our changes.
-    entry[Word::Entered].fetch_add(1, Acquire) & Entry::RESETTING == 0
+    entry[EntryWord::Entered].fetch_add(1, Acquire) & Entry::RESETTING == 0
 }
 
 #[inline(always)]
@@ -51,11 +51,11 @@ pub(super) fn execution(entry: Entry, ns: u64, success: bool) {
     if !enter(entry) {
         return retired_execution(entry, ns, success);
     }
-    add(&entry[Word::TotalNs], ns);
-    raise(&entry[Word::FlippedMinNs], !ns);
-    raise(&entry[Word::MaxNs], ns);
+    add(&entry[EntryWord::TotalNs], ns);
+    raise(&entry[EntryWord::FlippedMinNs], !ns);
+    raise(&entry[EntryWord::MaxNs], ns);
     if !success {
-        entry[Word::Failed].fetch_add(1, Relaxed);
+        entry[EntryWord::Failed].fetch_add(1, Relaxed);
     }
     // Release: pairs with the acquire of the counts in `reset` and in a reader.
     entry.buckets()[bucket_of(ns)].fetch_add(1, Release);
@@ -63,17 +63,17 @@ pub(super) fn execution(entry: Entry, ns: u64, success: bool) {
 
 #[cold]
 fn retired_execution(entry: Entry, ns: u64, success: bool) {
-    add(&entry[Word::RetiredTotalNs], ns);
-    add(&entry[Word::RetiredFailed], u64::from(!success));
+    add(&entry[EntryWord::RetiredTotalNs], ns);
+    add(&entry[EntryWord::RetiredFailed], u64::from(!success));
     add(entry.retired_bucket(bucket_of(ns)), 1);
 }
 
 #[inline]
 pub(super) fn message(entry: Entry, bytes: u64, now_ns: u64) {
-    entry[Word::LastMessageNs].store(now_ns, Relaxed);
+    entry[EntryWord::LastMessageNs].store(now_ns, Relaxed);
     let (total, count) = match enter(entry) {
-        true => (Word::MessageBytes, Word::Messages),
-        false => (Word::RetiredMessageBytes, Word::RetiredMessages),
+        true => (EntryWord::MessageBytes, EntryWord::Messages),
+        false => (EntryWord::RetiredMessageBytes, EntryWord::RetiredMessages),
     };
     add(&entry[total], bytes);
     // Release: pairs with the acquire of the counts in `reset`.
@@ -81,20 +81,20 @@ pub(super) fn message(entry: Entry, bytes: u64, now_ns: u64) {
 }
 
 pub(super) fn allocation(table: Table, entry: Entry, bytes: u64) {
-    add(&entry[Word::Allocated], bytes);
+    add(&entry[EntryWord::Allocated], bytes);
     // The table rises first and falls last, so it never holds less than its kernels do.
     raise_peak(&table[TableWord::Peak], add(&table[TableWord::InUse], bytes));
-    raise_peak(&entry[Word::Peak], add(&entry[Word::InUse], bytes));
+    raise_peak(&entry[EntryWord::Peak], add(&entry[EntryWord::InUse], bytes));
 }
 
 pub(super) fn deallocation(table: Table, entry: Entry, bytes: u64) {
-    let held = take(&entry[Word::InUse], bytes);
+    let held = take(&entry[EntryWord::InUse], bytes);
     // Acquire: pairs with the fence in `raise_peak`. The table has risen by what was just taken.
     fence(Acquire);
     take(&table[TableWord::InUse], held);
-    add(&entry[Word::Freed], held);
+    add(&entry[EntryWord::Freed], held);
     if held < bytes {
-        add(&entry[Word::Anomalies], 1);
+        add(&entry[EntryWord::Anomalies], 1);
     }
 }
 
@@ -113,8 +113,8 @@ pub(super) fn lower_peak(peak: &AtomicU64, in_use: &AtomicU64) {
 
 /// Retires the totals. Only one thread at a time may reset a kernel.
 pub(super) fn reset(entry: Entry, now_ns: u64) {
-    let entered = entry[Word::Entered].swap(Entry::RESETTING, Relaxed) & !Entry::RESETTING;
-    let counts = || entry.buckets().iter().chain([&entry[Word::Messages]]);
+    let entered = entry[EntryWord::Entered].swap(Entry::RESETTING, Relaxed) & !Entry::RESETTING;
+    let counts = || entry.buckets().iter().chain([&entry[EntryWord::Messages]]);
     let deadline = Instant::now() + RESET_PATIENCE;
     // Acquire: pairs with the release of each count, and shows the rest of that record.
     while counts().fold(0, |sum: u64, count| sum.saturating_add(count.load(Acquire))) < entered
@@ -123,8 +123,8 @@ pub(super) fn reset(entry: Entry, now_ns: u64) {
         std::thread::yield_now();
     }
 
-    let sequence = entry[Word::ResetSequence].load(Relaxed) | 1;
-    entry[Word::ResetSequence].store(sequence, Relaxed);
+    let sequence = entry[EntryWord::ResetSequence].load(Relaxed) | 1;
+    entry[EntryWord::ResetSequence].store(sequence, Relaxed);
     // Release: pairs with a reader's acquire fence after its copy.
     fence(Release);
     for (live, retired) in RETIRED {
@@ -135,12 +135,12 @@ pub(super) fn reset(entry: Entry, now_ns: u64) {
     {
         add(entry.retired_bucket(bucket), count.swap(0, Relaxed));
     }
-    entry[Word::FlippedMinNs].store(0, Relaxed);
-    entry[Word::MaxNs].store(0, Relaxed);
-    entry[Word::SinceNs].store(now_ns, Relaxed);
-    lower_peak(&entry[Word::Peak], &entry[Word::InUse]);
+    entry[EntryWord::FlippedMinNs].store(0, Relaxed);
+    entry[EntryWord::MaxNs].store(0, Relaxed);
+    entry[EntryWord::SinceNs].store(now_ns, Relaxed);
+    lower_peak(&entry[EntryWord::Peak], &entry[EntryWord::InUse]);
     // Release: pairs with a reader's acquire fence before its copy.
-    entry[Word::ResetSequence].store(sequence.wrapping_add(1), Release);
+    entry[EntryWord::ResetSequence].store(sequence.wrapping_add(1), Release);
     // Release: pairs with the acquire in `enter`.
-    entry[Word::Entered].store(0, Release);
+    entry[EntryWord::Entered].store(0, Release);
 }

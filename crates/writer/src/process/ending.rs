@@ -14,10 +14,10 @@ use std::sync::atomic::{Ordering, fence};
 use std::time::SystemTime;
 
 use ringtap_core::control::Control;
+use ringtap_core::dead_ring;
 use ringtap_core::ending::MAX_EXCEPTION_LEN;
 use ringtap_core::extension::{Extension, Section, read_at};
 use ringtap_core::mapping::{Mapping, WORD, store_bytes};
-use ringtap_core::remains;
 use ringtap_model::time::unix_ns;
 use rustix::fs::{Mode, OFlags};
 
@@ -60,7 +60,7 @@ impl Location {
 
     pub(super) fn free_unused_pages(&self) {
         if let Some(file) = self.open() {
-            let _ = remains::free_unused_pages(&file, &self.extension);
+            let _ = dead_ring::free_unused_pages(&file, &self.extension);
         }
     }
 

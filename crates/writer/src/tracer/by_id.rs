@@ -3,11 +3,11 @@
 use std::sync::{Arc, MutexGuard};
 use std::time::Duration;
 
-use ringtap_core::spans::Word;
+use ringtap_core::spans::SpanHeaderWord;
 use ringtap_model::spans::TraceStore;
 
 use super::sink::Sink;
-use super::span::Origin;
+use super::span::Parentage;
 use super::store::Store;
 use super::{Span, Tracer};
 use crate::random;
@@ -45,7 +45,7 @@ impl Tracer {
         }
         let parent = parent.filter(SpanContext::is_valid);
         let sink = self.sink().filter(|_| state.is_some());
-        let mut span = Span::start(sink, Origin::of(parent, correlation_id), operation, "");
+        let mut span = Span::start(sink, Parentage::of(parent, correlation_id), operation, "");
         let root = span.context();
         let correlation_id = match (correlation_id, parent) {
             (Some(id), _) => id.into(),
@@ -64,7 +64,7 @@ impl Tracer {
                 store.oldest().filter(|_| store.live_traces() >= sink.options.max_live_traces)
             {
                 store.finish_trace(oldest, SpanStatus::Unfinished, &sink.options);
-                sink.count_cut(Word::CutTraces);
+                sink.count_cut(SpanHeaderWord::CutTraces);
             }
             store.add_trace(&correlation_id, span.into_owned());
         }
@@ -169,10 +169,10 @@ impl Tracer {
         let (sink, mut store) = self.state()?;
         let (number, mut parent) = find_parent(&mut store)?;
         if store.span_count(number) >= sink.options.max_spans_per_trace {
-            sink.count_cut(Word::CutSpans);
+            sink.count_cut(SpanHeaderWord::CutSpans);
             parent.sampled = false;
         }
-        let mut span = Span::start(self.sink(), Origin::Parent(parent), name, device_id);
+        let mut span = Span::start(self.sink(), Parentage::Parent(parent), name, device_id);
         span.set_kind(kind);
         set_attributes(&mut span, attributes);
         let context = span.context();

@@ -12,12 +12,12 @@ use std::time::SystemTime;
 pub use by_id::TraceContext;
 use ringtap_core::clock::Epoch;
 use ringtap_core::extension::Section;
-use ringtap_core::spans::{self, Shape};
+use ringtap_core::spans::{self, SpanLayout};
 use ringtap_model::time::unix_ns;
 pub use span::Span;
 
 use self::sink::Sink;
-use self::span::Origin;
+use self::span::Parentage;
 use self::store::Store;
 use crate::file::NewSection;
 use crate::process::Generation;
@@ -90,7 +90,7 @@ impl Tracer {
     /// Starts a span under `parent`, or a new trace. `device_id` is empty for work on no device.
     #[inline]
     pub fn span(&self, name: &str, device_id: &str, parent: Option<SpanContext>) -> Span<'_> {
-        Span::start(self.sink(), Origin::of(parent, None), name, device_id)
+        Span::start(self.sink(), Parentage::of(parent, None), name, device_id)
     }
 
     /// Starts a span in the trace of every process that has this correlation id. See
@@ -108,8 +108,8 @@ impl Tracer {
         name: &str,
         device_id: &str,
     ) -> Span<'_> {
-        let origin = Origin::of(parent, Some(correlation_id));
-        let mut span = Span::start(self.sink(), origin, name, device_id);
+        let parentage = Parentage::of(parent, Some(correlation_id));
+        let mut span = Span::start(self.sink(), parentage, name, device_id);
         span.set_correlation_id(correlation_id);
         span
     }
@@ -146,15 +146,15 @@ impl Shared {
     fn over(kernels: Kernels, options: &TraceOptions, epoch: Epoch) -> Option<Self> {
         let file = kernels.writer().file()?;
         let section = file.section(Section::SPANS)?;
-        let shape = Shape::of(section.words()).ok()?;
-        let resource = shape.view(section.words())?.resource(file.identity());
+        let layout = SpanLayout::of(section.words()).ok()?;
+        let resource = layout.view(section.words())?.resource(file.identity());
         let sink = Sink {
             kernels,
             options: options.clone(),
             resource,
             epoch_offset_ns: epoch.offset_ns,
             section,
-            shape,
+            layout,
         };
         Some(Self {
             sink: Arc::new(sink),

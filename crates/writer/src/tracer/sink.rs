@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ringtap_core::mapping::Region;
-use ringtap_core::spans::{Shape, Spans, Word};
+use ringtap_core::spans::{SpanHeaderWord, SpanLayout, Spans};
 use ringtap_model::spans::{Resource, TraceId};
 
 use crate::{Kernels, TraceOptions, clock, random};
@@ -22,13 +22,13 @@ pub(super) struct Sink {
     pub(super) resource: Arc<Resource>,
     pub(super) epoch_offset_ns: u64,
     pub(super) section: Region,
-    pub(super) shape: Shape,
+    pub(super) layout: SpanLayout,
 }
 
 impl Sink {
     #[inline(always)]
     pub(super) fn spans(&self) -> Option<Spans<'_>> {
-        self.shape.view(self.section.words())
+        self.layout.view(self.section.words())
     }
 
     #[inline(always)]
@@ -42,7 +42,7 @@ impl Sink {
     }
 
     #[cold]
-    pub(super) fn count_cut(&self, what: Word) {
+    pub(super) fn count_cut(&self, what: SpanHeaderWord) {
         // The count guards no other data.
         self.spans().map(|spans| spans[what].fetch_add(1, Ordering::Relaxed));
     }
@@ -54,7 +54,7 @@ impl Sink {
         let Some(slot) =
             spans.claim_slot(SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize))
         else {
-            self.count_cut(Word::Unlisted);
+            self.count_cut(SpanHeaderWord::Unlisted);
             return None;
         };
         SLOT_HINT.set(Some(slot + 1));

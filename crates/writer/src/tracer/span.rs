@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringtap_core::spans::record::{self, END, Offered, START, SUMMARY, Tag};
-use ringtap_core::spans::{MAX_RECORD_WORDS, SHOWN_WORDS, Word};
+use ringtap_core::spans::{MAX_RECORD_WORDS, SHOWN_WORDS, SpanHeaderWord};
 use ringtap_model::spans::{SpanId, SpanRecord, TraceId, keys};
 use smallvec::SmallVec;
 
@@ -48,13 +48,13 @@ struct State {
 }
 
 /// Where a new span belongs.
-pub(super) enum Origin {
+pub(super) enum Parentage {
     Parent(SpanContext),
     Correlated(TraceId),
     NewTrace,
 }
 
-impl Origin {
+impl Parentage {
     /// A valid parent comes before a correlation id.
     #[inline(always)]
     pub(super) fn of(parent: Option<SpanContext>, correlation_id: Option<&str>) -> Self {
@@ -70,14 +70,14 @@ impl<'a> Span<'a> {
     #[inline(always)]
     pub(super) fn start(
         sink: Option<Cow<'a, Arc<Sink>>>,
-        origin: Origin,
+        parentage: Parentage,
         name: &str,
         device_id: &str,
     ) -> Self {
-        let (trace_id, parent_id, sampled) = match (origin, &sink) {
-            (Origin::Parent(parent), _) => (parent.trace_id, parent.span_id.0, parent.sampled),
-            (Origin::Correlated(trace), Some(sink)) => (trace, 0, sink.samples(trace)),
-            (Origin::NewTrace, Some(sink)) => {
+        let (trace_id, parent_id, sampled) = match (parentage, &sink) {
+            (Parentage::Parent(parent), _) => (parent.trace_id, parent.span_id.0, parent.sampled),
+            (Parentage::Correlated(trace), Some(sink)) => (trace, 0, sink.samples(trace)),
+            (Parentage::NewTrace, Some(sink)) => {
                 let trace = TraceId(u128::from(next_id()) << 64 | u128::from(next_id()));
                 (trace, 0, sink.samples(trace))
             }
@@ -114,7 +114,7 @@ impl<'a> Span<'a> {
     /// Starts a span within this one. `device_id` is empty for work on no device.
     #[inline]
     pub fn child(&self, name: &str, device_id: &str) -> Span<'a> {
-        Span::start(self.sink.clone(), Origin::Parent(self.context), name, device_id)
+        Span::start(self.sink.clone(), Parentage::Parent(self.context), name, device_id)
     }
 
     /// What another thread or process needs to continue the trace.
@@ -264,7 +264,7 @@ impl<'a> Span<'a> {
         let Some(sink) = &self.sink else { return };
         if self.state.events >= sink.options.max_events || self.words.len() > FULL_WORDS {
             self.state.cut_events = self.state.cut_events.saturating_add(1);
-            return sink.count_cut(Word::CutEvents);
+            return sink.count_cut(SpanHeaderWord::CutEvents);
         }
         let now = sink.now_unix_ns();
         self.state.events += 1;
@@ -280,7 +280,7 @@ impl<'a> Span<'a> {
         self.state.offered_attributes = self.state.offered_attributes.saturating_add(1);
         if before >= sink.options.max_attributes.into() || self.words.len() > FULL_WORDS {
             self.state.cut_attributes = self.state.cut_attributes.saturating_add(1);
-            return sink.count_cut(Word::CutAttributes);
+            return sink.count_cut(SpanHeaderWord::CutAttributes);
         }
         self.push_text(tag, key);
         let (tag, word) = match value {
@@ -297,7 +297,7 @@ impl<'a> Span<'a> {
     fn push_text(&mut self, tag: Tag, mut text: &str) {
         if text.len() > MAX_TEXT_LEN {
             text = &text[..text.floor_char_boundary(MAX_TEXT_LEN)];
-            self.sink.as_ref().inspect(|sink| sink.count_cut(Word::CutTexts));
+            self.sink.as_ref().inspect(|sink| sink.count_cut(SpanHeaderWord::CutTexts));
         }
         self.words.push(tag.head(text.len()));
         let (whole, rest) = text.as_bytes().as_chunks();

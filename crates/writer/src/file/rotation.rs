@@ -8,8 +8,9 @@ use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
 use std::time::Duration;
 
+use ringtap_core::dead_ring::DeadRingSummary;
 use ringtap_core::directory::{FIRST_SUFFIX, PREVIOUS_SUFFIX};
-use ringtap_core::remains::{Remains, WriterState};
+use ringtap_core::liveness::WriterState;
 use ringtap_model::identity::Identity;
 
 use super::dead::{DeadRing, Reason};
@@ -28,15 +29,15 @@ pub(super) fn check(directory: &Directory, name: &OsStr, new: &mut Identity) -> 
     if old.writer == WriterState::Crashed {
         new.crashes_before = crashes_before.saturating_add(1);
     }
-    if has_failed(&old.remains()?) {
+    if has_failed(&old.summary()?) {
         new.failures_before = failures_before.saturating_add(1);
     }
     Ok(())
 }
 
 /// A copy is kept as evidence too, but it was not a run under this name.
-fn has_failed(remains: &Remains) -> bool {
-    remains.is_evidence() && remains.writer.is_gone()
+fn has_failed(summary: &DeadRingSummary) -> bool {
+    summary.shows_failure() && summary.writer.is_gone()
 }
 
 /// Renames `draft` to `name`, first moving aside whatever ring of ours is there.
@@ -44,7 +45,7 @@ pub(super) fn take_name(directory: &Directory, draft: &OsStr, name: &OsStr) -> R
     let previous = suffixed(name, PREVIOUS_SUFFIX);
     let first = suffixed(name, FIRST_SUFFIX);
     let places: [Place; 3] = [
-        (name, |old, _| !old.is_spent()),
+        (name, |old, _| !old.is_fully_read_success()),
         (&previous, |old, identity| has_failed(old) && identity.failures_before == 0),
         (&first, |_, _| false),
     ];
@@ -58,7 +59,7 @@ pub(super) fn take_name(directory: &Directory, draft: &OsStr, name: &OsStr) -> R
 }
 
 /// A name, and whether a ring found there deserves the next one.
-type Place<'a> = (&'a OsStr, fn(&Remains, &Identity) -> bool);
+type Place<'a> = (&'a OsStr, fn(&DeadRingSummary, &Identity) -> bool);
 
 /// Frees the first of these names. Returns false if someone else is at the same work.
 fn vacate(directory: &Directory, places: &[Place]) -> Result<bool, Error> {
@@ -68,7 +69,7 @@ fn vacate(directory: &Directory, places: &[Place]) -> Result<bool, Error> {
         return Ok(false);
     }
     match older.first() {
-        Some((next, _)) if deserves_next(&old.remains()?, &old.extension.identity) => {
+        Some((next, _)) if deserves_next(&old.summary()?, &old.extension.identity) => {
             Ok(vacate(directory, older)? && rename(directory, name, next)?)
         }
         _ => old.remove(Reason::Restart).map(|()| true),

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use super::{CLAIMED, HEADER_WORDS, SERVICE, SLOT_WORDS, Word};
+use super::{CLAIMED, HEADER_WORDS, SERVICE, SLOT_WORDS, SpanHeaderWord};
 use crate::extension::{Section, read_at};
 use crate::mapping::WORD;
 use crate::sparse;
@@ -20,14 +20,16 @@ impl Counters {
         }
     }
 
-    fn get(&self, word: Word) -> u64 {
+    fn get(&self, word: SpanHeaderWord) -> u64 {
         self.0[word as usize]
     }
 
     /// Where the open slots lie in the file. The log follows them.
     fn slots(&self, section: Section) -> Range<u64> {
         let start = section.offset + section.len.min(HEADER_WORDS as u64 * WORD);
-        let len = self.get(Word::OpenSlots).saturating_mul(self.get(Word::SlotStride));
+        let len = self
+            .get(SpanHeaderWord::OpenSlots)
+            .saturating_mul(self.get(SpanHeaderWord::SlotStride));
         start..start.saturating_add(len).min(section.offset + section.len)
     }
 }
@@ -36,7 +38,7 @@ impl Counters {
 pub(crate) fn count_open(file: &File, section: Section) -> io::Result<u64> {
     let counters = Counters::read(file, section)?;
     let slots = counters.slots(section);
-    let stride = counters.get(Word::SlotStride).max(SLOT_WORDS as u64 * WORD);
+    let stride = counters.get(SpanHeaderWord::SlotStride).max(SLOT_WORDS as u64 * WORD);
     let mut open = 0;
     sparse::read_data(file, slots.clone(), |offset, bytes| {
         let to_first_head = (stride - (offset - slots.start) % stride) % stride;
@@ -50,13 +52,18 @@ pub(crate) fn count_open(file: &File, section: Section) -> io::Result<u64> {
 /// Counts the finished spans that no consumer has forwarded or reported as lost.
 pub(crate) fn count_unforwarded(file: &File, section: Section) -> io::Result<u64> {
     let counters = Counters::read(file, section)?;
-    Ok(counters.get(Word::Finished).saturating_sub(counters.get(Word::Accounted)))
+    Ok(counters
+        .get(SpanHeaderWord::Finished)
+        .saturating_sub(counters.get(SpanHeaderWord::Accounted)))
 }
 
 /// The part of the file that the log has handed out, which a consumer reads through its mapping.
 pub(crate) fn claimed_log(file: &File, section: Section) -> io::Result<Range<u64>> {
     let counters = Counters::read(file, section)?;
     let start = counters.slots(section).end;
-    let len = counters.get(Word::Claim).min(counters.get(Word::LogWords)).saturating_mul(WORD);
+    let len = counters
+        .get(SpanHeaderWord::Claim)
+        .min(counters.get(SpanHeaderWord::LogWords))
+        .saturating_mul(WORD);
     Ok(start..start.saturating_add(len).min(section.offset + section.len))
 }

@@ -1,6 +1,8 @@
-//! Whether a ring's writer lives, and what removing its file would lose.
+//! Inspecting and shrinking a ring whose writer is gone.
+//!
+//! Nothing here maps the file, so a file that is truncated meanwhile can't raise SIGBUS in the
+//! workload.
 
-use std::fmt;
 use std::fs::File;
 use std::io;
 use std::mem::offset_of;
@@ -12,69 +14,11 @@ use crate::control::{Control, unmask_before};
 use crate::ending::Ending;
 use crate::evictions::Evictions;
 use crate::extension::{BadExtension, Extension, Section, read_at};
-use crate::file_id;
 use crate::header::{HEADER_LEN, Header};
-use crate::lock::Lock;
+use crate::liveness::WriterState;
 use crate::{Layout, TELEMETRY_VERSION, spans, sparse};
 
-/// What became of a ring's writer.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum WriterState {
-    /// It holds its lock. It may be stopped, or hung.
-    Alive,
-    /// It closed the ring, or its process exited with any exit code.
-    Exited,
-    /// It lost its lock without ending cleanly.
-    Crashed,
-    /// The file is NIXL's, or a copy of a ring that had not ended.
-    Unknown,
-}
-
-impl WriterState {
-    /// Judges the writer of one of our rings.
-    pub fn of(file: &File, extension: &Extension) -> io::Result<Self> {
-        let word = |offset| extension.read_control_word(file, offset);
-        // The lock comes first: a writer marks its end before it lets go. A closed ring's lock can
-        // linger in a child that was spawned while the ring was made, until that calls `exec`.
-        let is_locked = Lock::Writer.is_held(file)?;
-        Ok(if is_locked && word(offset_of!(Control, closed))? != Control::CLOSED {
-            Self::Alive
-        } else if word(offset_of!(Control, ended))? != 0 {
-            Self::Exited
-        } else if extension.identity.file.is_same_file(&file_id(&file.metadata()?)) {
-            Self::Crashed
-        } else {
-            Self::Unknown
-        })
-    }
-
-    /// Whether it is certain that nothing more will be written.
-    pub fn is_gone(self) -> bool {
-        matches!(self, Self::Exited | Self::Crashed)
-    }
-
-    /// The word that `info` prints.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Alive => "alive",
-            Self::Exited => "exited",
-            Self::Crashed => "crashed",
-            Self::Unknown => "unknown",
-        }
-    }
-}
-
-impl fmt::Display for WriterState {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
-
 /// Reads the extension of a whole ring of ours, and returns `None` for any other file.
-///
-/// Nothing in this module maps the file, so one that is cut meanwhile can't raise SIGBUS in the
-/// workload.
 pub fn recognize(file: &File) -> io::Result<Option<Extension>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.len() < HEADER_LEN {
@@ -109,9 +53,35 @@ pub fn free_unused_pages(file: &File, extension: &Extension) -> io::Result<()> {
     if has_freed { file.set_modified(modified) } else { Ok(()) }
 }
 
+/// Why a dead ring may help to explain a failure, and so is kept longer than others.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Failure {
+    /// Its writer died without ending cleanly.
+    Crashed,
+    /// It is a copy that was taken before its writer ended, so the outcome is not known.
+    Unknown,
+    /// Its process exited with an error or an exception.
+    Error,
+    /// Its process left this many spans or executions open.
+    LeftOpen(u64),
+}
+
+impl Failure {
+    /// Judges a ring whose writer is not alive. Returns `None` if its run succeeded.
+    pub fn of(writer: WriterState, ending: &Ending) -> Option<Self> {
+        match writer {
+            WriterState::Crashed => Some(Self::Crashed),
+            WriterState::Alive | WriterState::Unknown => Some(Self::Unknown),
+            WriterState::Exited if ending.is_failure() => Some(Self::Error),
+            WriterState::Exited if ending.left_open > 0 => Some(Self::LeftOpen(ending.left_open)),
+            WriterState::Exited => None,
+        }
+    }
+}
+
 /// What removing a ring with no live writer would lose.
 #[derive(Debug, Clone)]
-pub struct Remains {
+pub struct DeadRingSummary {
     /// Its writer.
     pub writer: WriterState,
     /// When its run ended or, if the file does not say, when it began.
@@ -120,7 +90,7 @@ pub struct Remains {
     pub loss: Evictions,
 }
 
-impl Remains {
+impl DeadRingSummary {
     /// Inspects a ring whose writer is in the state `writer`.
     pub fn of(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
         let word = |offset| extension.read_control_word(file, offset);
@@ -144,11 +114,9 @@ impl Remains {
                 spans = spans.saturating_add(spans::count_open(file, section)?);
             }
         }
-        let is_evidence =
-            writer != WriterState::Exited || ending.is_failure() || ending.left_open > 0;
         let loss = Evictions {
             rings: 1,
-            failures: is_evidence.into(),
+            failures: Failure::of(writer, &ending).is_some().into(),
             rows: unconsumed - overwritten,
             dropped_rows: dropped.saturating_add(overwritten),
             spans,
@@ -159,12 +127,12 @@ impl Remains {
     }
 
     /// Whether its run crashed, failed, or left spans or executions open.
-    pub fn is_evidence(&self) -> bool {
+    pub fn shows_failure(&self) -> bool {
         self.loss.failures > 0
     }
 
     /// Whether its run succeeded and every row was read.
-    pub fn is_spent(&self) -> bool {
-        !self.is_evidence() && self.loss.rows == 0
+    pub fn is_fully_read_success(&self) -> bool {
+        !self.shows_failure() && self.loss.rows == 0
     }
 }

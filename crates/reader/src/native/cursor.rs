@@ -15,7 +15,7 @@ const MAX_PENDING_DROPS: usize = 256;
 
 /// The reading half of the protocol. It is public for the models and tests that drive it.
 #[derive(Debug)]
-pub struct StampedCursor {
+pub struct NativeCursor {
     ring: SharedRing,
     consuming: bool,
     progress: Progress,
@@ -29,7 +29,7 @@ pub struct StampedCursor {
     offered_events: usize,
 }
 
-impl StampedCursor {
+impl NativeCursor {
     /// Starts at the oldest unread event. A consumer must hold the consumer's lock.
     pub fn new(ring: SharedRing, consuming: bool) -> Self {
         let progress = Progress::load(&ring);

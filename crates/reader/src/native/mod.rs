@@ -3,7 +3,7 @@
 mod cursor;
 mod snapshot;
 
-pub use cursor::StampedCursor;
+pub use cursor::NativeCursor;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
 use ringtap_core::shared::{SharedRing, SlotCopy};

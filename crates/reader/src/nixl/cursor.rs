@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use ringtap_core::control::{unmask_after, unmask_before};
 
-use super::{LiveHeader, check_shape, decode, move_read_pos, read_slots};
+use super::{LiveHeader, check_format, decode, move_read_pos, read_slots};
 use crate::{Batch, Cause, Gap, Remark, Ring};
 
 /// How many slots past `head` a watcher remembers, to tell a restart from a wrap.
@@ -13,7 +13,7 @@ const WITNESS_SLOTS: u64 = 32;
 const TELLING_SLOTS: u64 = 8;
 
 #[derive(Debug)]
-pub(crate) struct PlainCursor {
+pub(crate) struct NixlCursor {
     consuming: bool,
     mask: u64,
     position: u64,
@@ -32,7 +32,7 @@ pub(crate) struct PlainCursor {
     witness: Vec<u8>,
 }
 
-impl PlainCursor {
+impl NixlCursor {
     pub(crate) fn new(ring: &Ring, consuming: bool) -> Result<Self, Cause> {
         let header = LiveHeader::load(ring)?;
         // One lap in, so that the slot before always has a position.
@@ -67,7 +67,7 @@ impl PlainCursor {
             if let Some(remark) = self.look(ring)? {
                 return self.start_over(ring, remark, batch);
             }
-            check_shape(ring)?;
+            check_format(ring)?;
             let overwritten = (self.head - self.mask).clamp(start, end) - start;
             decode(ring, batch, overwritten);
             start += overwritten;
@@ -126,7 +126,7 @@ impl PlainCursor {
         }
         let mut first = Vec::new();
         read_slots(ring, 0..1, &mut first)?;
-        check_shape(ring)?;
+        check_format(ring)?;
         Ok(first == self.first_offered
             && LiveHeader::load(ring)?.write_pos >= self.head & self.mask)
     }
@@ -203,7 +203,7 @@ impl PlainCursor {
 
     /// Goes on from `read_pos`, since only the unread slots are surely this run's.
     fn start_over(&mut self, ring: &Ring, remark: Remark, batch: &mut Batch) -> Result<(), Cause> {
-        check_shape(ring)?;
+        check_format(ring)?;
         let missed_some =
             remark != Remark::Restarted || self.head > self.offered.1 || self.has_unreported_gap();
         *self = Self::new(ring, self.consuming)?;

@@ -4,22 +4,22 @@ use std::ops::Range;
 
 use ringtap_core::control::unmask_after;
 
-use super::{CHUNK, LiveHeader, check_shape, decode, read_slots};
+use super::{CHUNK, LiveHeader, check_format, decode, read_slots};
 use crate::{Batch, Cause, Remark, Ring, Rows};
 
 #[derive(Debug)]
-pub(crate) struct StoredSlots {
+pub(crate) struct SlotScan {
     /// What is left to read: before the wrap, and after it.
     runs: [Range<u64>; 2],
     head: u64,
 }
 
-impl StoredSlots {
+impl SlotScan {
     pub(crate) fn plan(ring: &Ring, rows: Rows, remarks: &mut Vec<Remark>) -> Result<Self, Cause> {
         let (header, capacity) = (LiveHeader::load(ring)?, ring.capacity());
         // Positions before `capacity` are the lap before the writer's present one.
         let head = capacity + header.write_pos;
-        let whole_slots = ring.shape.damage.as_ref().map_or(capacity, |damage| damage.whole_slots);
+        let whole_slots = ring.format.damage.as_ref().map_or(capacity, |damage| damage.whole_slots);
         let start = match rows {
             Rows::Unread => head - header.unread(),
             Rows::History if header.read_pos > header.write_pos => head - header.mask,
@@ -31,7 +31,7 @@ impl StoredSlots {
             runs: [clip(start..capacity, 0), clip(start.max(capacity)..head, capacity)],
             head,
         };
-        if let Some(damage) = &ring.shape.damage {
+        if let Some(damage) = &ring.format.damage {
             let missing = head - start - slots.remaining();
             remarks.push(Remark::Salvaged { damage: damage.description.clone(), missing });
         }
@@ -49,7 +49,7 @@ impl StoredSlots {
         run.start = end;
         read_slots(ring, start..end, &mut batch.bytes)?;
         let header = LiveHeader::load(ring)?;
-        check_shape(ring)?;
+        check_format(ring)?;
         self.head = unmask_after(header.write_pos, self.head, header.mask);
         let overwritten = (self.head - header.mask).clamp(start, end) - start;
         batch.remark = (overwritten > 0).then_some(Remark::Missed(overwritten));

@@ -10,7 +10,7 @@ use ringtap_model::identity::Identity;
 use ringtap_model::spans::{Cuts, Resource, SpanRecord, SpanStatus};
 use ringtap_model::text;
 
-use super::{ENTRY_HEAD_WORDS, SERVICE, Spans, Word, record};
+use super::{ENTRY_HEAD_WORDS, SERVICE, SpanHeaderWord, Spans, record};
 use crate::clock::Epoch;
 
 /// An entry that is unfinished for this long has a stopped thread, or was damaged.
@@ -43,20 +43,20 @@ impl Spans<'_> {
     /// What the times in it go by.
     pub fn epoch(&self) -> Epoch {
         Epoch {
-            domain: self[Word::EpochDomain].load(Relaxed),
-            offset_ns: self[Word::EpochOffsetNs].load(Relaxed),
+            domain: self[SpanHeaderWord::EpochDomain].load(Relaxed),
+            offset_ns: self[SpanHeaderWord::EpochOffsetNs].load(Relaxed),
         }
     }
 
     /// What the tracer's limits have cut.
     pub fn cuts(&self) -> Cuts {
         let mut cuts = Cuts::default();
-        cuts.attributes = self[Word::CutAttributes].load(Relaxed);
-        cuts.events = self[Word::CutEvents].load(Relaxed);
-        cuts.texts = self[Word::CutTexts].load(Relaxed);
-        cuts.spans = self[Word::CutSpans].load(Relaxed);
-        cuts.traces = self[Word::CutTraces].load(Relaxed);
-        cuts.unlisted = self[Word::Unlisted].load(Relaxed);
+        cuts.attributes = self[SpanHeaderWord::CutAttributes].load(Relaxed);
+        cuts.events = self[SpanHeaderWord::CutEvents].load(Relaxed);
+        cuts.texts = self[SpanHeaderWord::CutTexts].load(Relaxed);
+        cuts.spans = self[SpanHeaderWord::CutSpans].load(Relaxed);
+        cuts.traces = self[SpanHeaderWord::CutTraces].load(Relaxed);
+        cuts.unlisted = self[SpanHeaderWord::Unlisted].load(Relaxed);
         cuts
     }
 
@@ -99,21 +99,21 @@ impl Spans<'_> {
 impl LogCursor {
     /// Where the last consumer left off.
     pub fn load(spans: Spans) -> Self {
-        let [position, accounted] =
-            [Word::Forwarded, Word::Accounted].map(|word| spans[word].load(Relaxed));
+        let [position, accounted] = [SpanHeaderWord::Forwarded, SpanHeaderWord::Accounted]
+            .map(|word| spans[word].load(Relaxed));
         Self { position, accounted, waiting_since: None }
     }
 
     /// Leaves it for the next consumer, whom the consumer's lock orders after this one.
     pub fn store(&self, spans: Spans) {
-        spans[Word::Forwarded].store(self.position, Relaxed);
-        spans[Word::Accounted].store(self.accounted, Relaxed);
+        spans[SpanHeaderWord::Forwarded].store(self.position, Relaxed);
+        spans[SpanHeaderWord::Accounted].store(self.accounted, Relaxed);
     }
 
     /// Whether there is nothing to read.
     pub fn is_at_end(&self, spans: Spans) -> bool {
-        self.position >= spans[Word::Claim].load(Relaxed)
-            && self.accounted >= spans[Word::Finished].load(Relaxed)
+        self.position >= spans[SpanHeaderWord::Claim].load(Relaxed)
+            && self.accounted >= spans[SpanHeaderWord::Finished].load(Relaxed)
     }
 
     /// Appends up to `max` finished spans, and gives how many more it now knows to be lost. With
@@ -126,10 +126,10 @@ impl LogCursor {
         max: usize,
         found: &mut Vec<SpanRecord>,
     ) -> u64 {
-        let finished = spans[Word::Finished].load(Relaxed);
+        let finished = spans[SpanHeaderWord::Finished].load(Relaxed);
         // Acquire: pairs with the release of `Finished`. Each entry that it counts lies before `end`.
         fence(Acquire);
-        let end = spans[Word::Claim].load(Relaxed);
+        let end = spans[SpanHeaderWord::Claim].load(Relaxed);
         let oldest = end.saturating_sub(spans.log.len() as u64);
         let mut is_at_an_entry = self.position >= oldest;
         self.position = self.position.max(oldest);

@@ -4,7 +4,7 @@
 //! a short read. Positions here are the reader's own count, and start at the slot's index.
 
 mod cursor;
-mod stored;
+mod slot_scan;
 
 use std::fs::File;
 use std::ops::Range;
@@ -12,9 +12,9 @@ use std::os::unix::fs::FileExt;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::fence;
 
-pub(crate) use cursor::PlainCursor;
+pub(crate) use cursor::NixlCursor;
 use ringtap_core::header::Header;
-pub(crate) use stored::StoredSlots;
+pub(crate) use slot_scan::SlotScan;
 
 use crate::detect::detect;
 use crate::{Batch, Cause, Ring};
@@ -84,10 +84,10 @@ fn read_slots(ring: &Ring, positions: Range<u64>, bytes: &mut Vec<u8>) -> Result
 }
 
 /// A restart can change the layout and leave the header the same, so this follows each copy.
-fn check_shape(ring: &Ring) -> Result<(), Cause> {
+fn check_format(ring: &Ring) -> Result<(), Cause> {
     match detect(&ring.file, &ring.options) {
-        Ok(shape)
-            if (shape.layout, shape.capacity, &shape.extension)
+        Ok(format)
+            if (format.layout, format.capacity, &format.extension)
                 == (ring.layout(), ring.capacity(), &None) =>
         {
             Ok(())
@@ -114,7 +114,7 @@ pub(crate) fn snapshot(ring: &Ring, out: &File) -> Result<(), Cause> {
         }
         let written =
             LiveHeader::load(ring)?.write_pos.wrapping_sub(before.write_pos) & before.mask;
-        check_shape(ring)?;
+        check_format(ring)?;
         if before.unread() + written > before.mask {
             continue;
         }

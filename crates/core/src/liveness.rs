@@ -1,0 +1,65 @@
+//! Whether a ring's writer is alive.
+
+use std::fmt;
+use std::fs::File;
+use std::io;
+use std::mem::offset_of;
+
+use crate::control::Control;
+use crate::extension::Extension;
+use crate::file_id;
+use crate::lock::Lock;
+
+/// What became of a ring's writer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WriterState {
+    /// It holds its lock. It may be stopped, or hung.
+    Alive,
+    /// It closed the ring, or its process exited with any exit code.
+    Exited,
+    /// It lost its lock without ending cleanly.
+    Crashed,
+    /// The file is NIXL's, or a copy of a ring that had not ended.
+    Unknown,
+}
+
+impl WriterState {
+    /// Judges the writer of one of our rings.
+    pub fn of(file: &File, extension: &Extension) -> io::Result<Self> {
+        let word = |offset| extension.read_control_word(file, offset);
+        // The lock comes first: a writer marks its end before it lets go. A closed ring's lock can
+        // linger in a child that was spawned while the ring was made, until that calls `exec`.
+        let is_locked = Lock::Writer.is_held(file)?;
+        Ok(if is_locked && word(offset_of!(Control, closed))? != Control::CLOSED {
+            Self::Alive
+        } else if word(offset_of!(Control, ended))? != 0 {
+            Self::Exited
+        } else if extension.identity.file.is_same_file(&file_id(&file.metadata()?)) {
+            Self::Crashed
+        } else {
+            Self::Unknown
+        })
+    }
+
+    /// Whether it is certain that nothing more will be written.
+    pub fn is_gone(self) -> bool {
+        matches!(self, Self::Exited | Self::Crashed)
+    }
+
+    /// The word that `info` prints.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Alive => "alive",
+            Self::Exited => "exited",
+            Self::Crashed => "crashed",
+            Self::Unknown => "unknown",
+        }
+    }
+}
+
+impl fmt::Display for WriterState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
