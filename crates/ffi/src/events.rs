@@ -3,9 +3,7 @@
 use std::ffi::{OsStr, c_char, c_int};
 use std::os::unix::ffi::OsStrExt;
 
-use ::ringtap_writer::{
-    Category, Error, Event, Kernels, MpscWriter, Name, Options, SpscWriter, Tracer,
-};
+use ::ringtap_writer::{Category, Error, Event, Name, Options, RingBuilder, SpscWriter, Writers};
 
 use crate::boundary::*;
 
@@ -71,11 +69,7 @@ pub struct ringtap_setting {
 }
 
 /// A ring that threads share.
-pub struct ringtap_writer {
-    writer: MpscWriter,
-    pub(crate) kernels: Kernels,
-    pub(crate) tracer: Tracer,
-}
+pub struct ringtap_writer(pub(crate) Writers);
 
 /// A ring with one writer, which is the fastest.
 pub struct ringtap_spsc(SpscWriter);
@@ -132,12 +126,10 @@ pub unsafe extern "C" fn ringtap_open(
     count: usize,
 ) -> ringtap_status {
     let create = |options: &Options| {
-        let tracer =
-            if contents == RINGTAP_SPANS { Tracer::create(options)? } else { Tracer::disabled() };
-        let (writer, kernels) = match contents {
-            RINGTAP_EVENTS => (MpscWriter::create(options)?, Kernels::disabled()),
-            RINGTAP_KERNELS => Kernels::create(options).map(|it| (it.writer().clone(), it))?,
-            RINGTAP_SPANS => (tracer.kernels().writer().clone(), tracer.kernels().clone()),
+        let builder = match contents {
+            RINGTAP_EVENTS => RingBuilder::new(),
+            RINGTAP_KERNELS => RingBuilder::new().kernels(true),
+            RINGTAP_SPANS => RingBuilder::new().spans(true),
             other => {
                 return Err(Error::Setting {
                     setting: "contents",
@@ -145,7 +137,7 @@ pub unsafe extern "C" fn ringtap_open(
                 });
             }
         };
-        Ok(ringtap_writer { writer, kernels, tracer })
+        builder.create(options).map(ringtap_writer)
     };
     // SAFETY: the caller promises `count` settings.
     open(out, unsafe { array(settings, count) }, create)
@@ -167,7 +159,7 @@ pub extern "C" fn ringtap_emit(
 ) -> ringtap_status {
     guarded(|| match (writer, name) {
         (Some(it), Some(name)) => {
-            it.writer.emit(Category::from_number(category), name.get(), value).into()
+            it.0.events.emit(Category::from_number(category), name.get(), value).into()
         }
         (None, _) => RINGTAP_DISABLED,
         (_, None) => fail(RINGTAP_ERROR_INVALID, "the name is null"),
@@ -183,13 +175,13 @@ pub unsafe extern "C" fn ringtap_emit_batch(
 ) -> ringtap_status {
     // SAFETY: the caller promises `count` events, which are laid out as `Event`s. Any bytes will do.
     let events = unsafe { array(events.cast::<Event>(), count) };
-    guarded(|| writer.map_or(RINGTAP_DISABLED, |it| it.writer.emit_batch(events).into()))
+    guarded(|| writer.map_or(RINGTAP_DISABLED, |it| it.0.events.emit_batch(events).into()))
 }
 
 /// How many events have been dropped.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_dropped(writer: Option<&ringtap_writer>) -> u64 {
-    writer.map_or(0, |it| it.writer.dropped())
+    writer.map_or(0, |it| it.0.events.dropped())
 }
 
 /// As ringtap_open, for a ring of events with one writer.

@@ -87,7 +87,7 @@ impl From<KernelMetrics> for ringtap_metrics {
 }
 
 fn provide<T: Default>(writer: Option<&ringtap_writer>, work: impl FnOnce(&Kernels) -> T) -> T {
-    guarded(|| work(writer.map_or(&Kernels::disabled(), |it| &it.kernels)))
+    guarded(|| work(writer.map_or(&Kernels::disabled(), |it| &it.0.kernels)))
 }
 
 #[inline(always)]
@@ -174,7 +174,7 @@ pub extern "C" fn ringtap_kernel_open(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
 ) -> Option<Box<ringtap_kernel>> {
-    guarded(|| writer.map(|it| Box::new(ringtap_kernel(it.kernels.kernel(&kernel_id.get())))))
+    guarded(|| writer.map(|it| Box::new(ringtap_kernel(it.0.kernels.kernel(&kernel_id.get())))))
 }
 
 #[unsafe(no_mangle)]

@@ -113,7 +113,7 @@ pub struct ringtap_performance {
 }
 
 fn trace<T: Default>(writer: Option<&ringtap_writer>, work: impl FnOnce(&Tracer) -> T) -> T {
-    guarded(|| work(writer.map_or(&Tracer::disabled(), |it| &it.tracer)))
+    guarded(|| work(writer.map_or(&Tracer::disabled(), |it| &it.0.tracer)))
 }
 
 fn boxed(span: Span) -> Option<Box<ringtap_span>> {

@@ -10,9 +10,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use ringtap_writer::kernel::Figure;
-use ringtap_writer::{
-    Category, Error, Event, KernelProvider, Kernels, MpscWriter, Name, Options, Tracer,
-};
+use ringtap_writer::{Category, Error, Event, KernelProvider, Name, Options, RingBuilder, Writers};
 
 use crate::arguments::{Nanoseconds, Text};
 use crate::{failed, invalid};
@@ -23,60 +21,27 @@ pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-#[derive(Clone)]
-pub(crate) struct Parts {
-    writer: MpscWriter,
-    kernels: Kernels,
-    pub(crate) tracer: Tracer,
-}
-
-impl Parts {
-    const DISABLED: Self = Self {
-        writer: MpscWriter::disabled(),
-        kernels: Kernels::disabled(),
-        tracer: Tracer::disabled(),
-    };
-
-    fn open(options: &Options, contents: &str) -> Result<Self, Error> {
-        let tracer =
-            if contents == "spans" { Tracer::create(options)? } else { Tracer::disabled() };
-        let kernels = if contents == "kernels" {
-            Kernels::create(options)?
-        } else {
-            tracer.kernels().clone()
-        };
-        let writer = if contents == "events" {
-            MpscWriter::create(options)?
-        } else {
-            kernels.writer().clone()
-        };
-        Ok(Self { writer, kernels, tracer })
-    }
-
-    /// Opens `NAME-PID`. A process can both inherit a writer and be passed it, so if that name is
-    /// taken too, it goes on to `NAME-PID.2` and so on.
-    fn open_for_this_process(options: &Options, contents: &str) -> Result<Self, Error> {
-        let mut opened = Self::open(&options.clone().for_this_process(), contents);
-        let Err(Error::InUse { path: taken }) = &opened else { return opened };
-        let taken = taken.clone();
-        for number in 2..=MOST_OF_ONE_NAME {
-            opened = Self::open(
-                &options.clone().path(taken.with_added_extension(number.to_string())),
-                contents,
-            );
-            if !matches!(opened, Err(Error::InUse { .. })) {
-                break;
-            }
+/// Opens `NAME-PID`. A process can both inherit a writer and be passed it, so if that name is
+/// taken too, it goes on to `NAME-PID.2` and so on.
+fn open_for_this_process(builder: RingBuilder, options: &Options) -> Result<Writers, Error> {
+    let mut opened = builder.create(&options.clone().for_this_process());
+    let Err(Error::InUse { path: taken }) = &opened else { return opened };
+    let taken = taken.clone();
+    for number in 2..=MOST_OF_ONE_NAME {
+        let path = taken.with_added_extension(number.to_string());
+        opened = builder.create(&options.clone().path(path));
+        if !matches!(opened, Err(Error::InUse { .. })) {
+            break;
         }
-        opened
     }
+    opened
 }
 
 #[pyclass(frozen, subclass, module = "ringtap._native")]
 pub struct Handle {
-    /// The options and the contents.
-    recipe: Mutex<(Options, String)>,
-    parts: Mutex<Parts>,
+    /// How the ring was created, so that a forked child can create one like it.
+    recipe: Mutex<(RingBuilder, Options)>,
+    writers: Mutex<Writers>,
 }
 
 fn event(category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<Event> {
@@ -89,23 +54,23 @@ fn event(category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<Event> {
 
 impl Handle {
     /// `work` must run no Python code.
-    pub(crate) fn with<T>(&self, py: Python, work: impl FnOnce(&Parts) -> T) -> PyResult<T> {
-        let parts = lock(&self.parts);
-        if !parts.writer.is_inherited() {
-            return Ok(work(&parts));
+    pub(crate) fn with<T>(&self, py: Python, work: impl FnOnce(&Writers) -> T) -> PyResult<T> {
+        let writers = lock(&self.writers);
+        if !writers.events.is_inherited() {
+            return Ok(work(&writers));
         }
-        drop(parts);
+        drop(writers);
         self.reopen(py)?;
-        Ok(work(&lock(&self.parts)))
+        Ok(work(&lock(&self.writers)))
     }
 
     /// A workload must not fail for want of telemetry, so a failure here is a warning.
     #[cold]
     fn reopen(&self, py: Python) -> PyResult<()> {
-        let (options, contents) = lock(&self.recipe).clone();
-        let opened = Parts::open_for_this_process(&options, &contents);
+        let (builder, options) = lock(&self.recipe).clone();
+        let opened = open_for_this_process(builder, &options);
         let problem = opened.as_ref().err().map(Error::to_string);
-        *lock(&self.parts) = opened.unwrap_or(Parts::DISABLED);
+        *lock(&self.writers) = opened.unwrap_or(Writers::disabled());
         py.import("ringtap._process")?.call_method1("note_opening", (problem,)).map(drop)
     }
 }
@@ -115,32 +80,31 @@ impl Handle {
     #[new]
     #[pyo3(signature = (*_args, **_options))]
     fn new(_args: &Bound<PyAny>, _options: Option<&Bound<PyAny>>) -> Self {
-        Self { recipe: Mutex::default(), parts: Mutex::new(Parts::DISABLED) }
+        Self { recipe: Mutex::default(), writers: Mutex::new(Writers::disabled()) }
     }
 
     /// `adds_pid` says when the name gets `-PID`: "never", "if taken" or "always".
     fn _open(
         &self,
-        contents: String,
+        contents: &str,
         settings: Vec<(String, OsString)>,
         labels: Vec<(String, String)>,
         adds_pid: &str,
     ) -> PyResult<()> {
+        let builder = RingBuilder::new().kernels(contents == "kernels").spans(contents == "spans");
         let open = || {
             let options = settings
                 .iter()
                 .try_fold(Options::from_env()?, |options, (key, value)| options.set(key, value))?;
             let options =
                 labels.into_iter().fold(options, |options, (key, value)| options.label(key, value));
-            let under_own_name = (adds_pid != "always").then(|| Parts::open(&options, &contents));
-            *lock(&self.parts) = match under_own_name {
+            let under_own_name = (adds_pid != "always").then(|| builder.create(&options));
+            *lock(&self.writers) = match under_own_name {
                 Some(opened) if adds_pid == "never" => opened,
-                None | Some(Err(Error::InUse { .. })) => {
-                    Parts::open_for_this_process(&options, &contents)
-                }
+                None | Some(Err(Error::InUse { .. })) => open_for_this_process(builder, &options),
                 Some(opened) => opened,
             }?;
-            *lock(&self.recipe) = (options, contents);
+            *lock(&self.recipe) = (builder, options);
             Ok(())
         };
         open().map_err(|error| {
@@ -150,9 +114,9 @@ impl Handle {
 
     /// Writes to `other`'s ring, which stays open until both are closed.
     fn _share(&self, py: Python, other: &Self) -> PyResult<()> {
-        let parts = other.with(py, Parts::clone)?;
+        let writers = other.with(py, Writers::clone)?;
         let recipe = lock(&other.recipe).clone();
-        *lock(&self.parts) = parts;
+        *lock(&self.writers) = writers;
         *lock(&self.recipe) = recipe;
         Ok(())
     }
@@ -160,7 +124,7 @@ impl Handle {
     /// Writes one event, and tells whether it is in the ring.
     fn emit(&self, py: Python, category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<bool> {
         let Event { category, name, value, .. } = event(category, name, value)?;
-        self.with(py, |it| it.writer.emit(category, name, value).is_written())
+        self.with(py, |it| it.events.emit(category, name, value).is_written())
     }
 
     /// Writes (category, name, value) events that arrive together or not at all.
@@ -170,24 +134,24 @@ impl Handle {
             event(&category, &name, value)
         };
         let events = events.try_iter()?.map(convert).collect::<PyResult<Vec<_>>>()?;
-        self.with(py, |it| it.writer.emit_batch(&events).is_written())
+        self.with(py, |it| it.events.emit_batch(&events).is_written())
     }
 
     /// Where its ring is, or None if it is disabled or closed.
     #[getter]
     fn path(&self, py: Python) -> PyResult<Option<PathBuf>> {
-        self.with(py, |it| it.writer.path().map(PathBuf::from))
+        self.with(py, |it| it.events.path().map(PathBuf::from))
     }
 
     /// How many events have been dropped.
     #[getter]
     fn dropped(&self, py: Python) -> PyResult<u64> {
-        self.with(py, |it| it.writer.dropped())
+        self.with(py, |it| it.events.dropped())
     }
 
     /// Finishes what is open and ends the ring. Later calls do nothing.
     fn close(&self) {
-        *lock(&self.parts) = Parts::DISABLED;
+        *lock(&self.writers) = Writers::disabled();
     }
 
     fn _execution_start(

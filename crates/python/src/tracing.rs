@@ -78,7 +78,7 @@ pub struct Tracing(Tracer);
 impl Tracing {
     #[new]
     fn new(py: Python, handle: &Handle) -> PyResult<Self> {
-        handle.with(py, |parts| Self(parts.tracer.clone()))
+        handle.with(py, |writers| Self(writers.tracer.clone()))
     }
 
     fn now_unix_ns(&self) -> u64 {

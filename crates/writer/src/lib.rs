@@ -29,6 +29,7 @@ macro_rules! step {
 
 #[cfg(any(feature = "metrics", feature = "tracing"))]
 pub mod adapters;
+mod builder;
 mod clock;
 mod env;
 mod error;
@@ -50,6 +51,7 @@ mod trace_options;
 mod tracer;
 mod warning;
 
+pub use builder::{RingBuilder, Writers};
 pub use error::Error;
 pub use kernels::{KernelProvider, Kernels};
 pub use mpsc::MpscWriter;

@@ -13,7 +13,7 @@ use ringtap_core::control::Control;
 use ringtap_core::shared::SharedRing;
 use ringtap_core::stamp::Stamp;
 
-use crate::file::{NewSection, RingFile};
+use crate::file::RingFile;
 use crate::publish::{flush, help, publish};
 use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, env, protocol};
 
@@ -40,19 +40,8 @@ struct Shared {
 }
 
 impl MpscWriter {
-    /// Creates a ring.
-    pub fn create(options: &Options) -> Result<Self, Error> {
-        Self::with_sections(options, &[])
-    }
-
-    pub(crate) fn with_sections(options: &Options, sections: &[NewSection]) -> Result<Self, Error> {
-        if !options.enabled {
-            return Ok(Self::disabled());
-        }
-        crate::uninterrupted(|| {
-            let file = RingFile::create(options, true, sections)?;
-            Ok(Self::new(file.ring().clone(), Some(file)))
-        })
+    pub(crate) fn with_file(file: RingFile) -> Self {
+        Self::new(file.ring().clone(), Some(file))
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.

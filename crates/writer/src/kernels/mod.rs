@@ -11,16 +11,13 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 pub use handle::{Execution, Kernel};
 use ringtap_core::extension::Section;
-use ringtap_core::kernels::{
-    self, EntryWord, KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord,
-};
+use ringtap_core::kernels::{EntryWord, KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord};
 use ringtap_core::mapping::Region;
 
 use self::handle::KernelState;
 use self::rows::{RowNames, Stems};
-use crate::file::NewSection;
 use crate::process::Generation;
-use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env, uninterrupted};
+use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env};
 
 /// Kernel telemetry by string id, from any thread. [`Kernels`] implements it.
 ///
@@ -91,32 +88,19 @@ struct Known {
 }
 
 impl Kernels {
-    /// Creates a ring with a kernel table.
-    pub fn create(options: &Options) -> Result<Self, Error> {
-        match options.enabled {
-            true => uninterrupted(|| Self::with_section(options, None)),
-            false => Ok(Self::disabled()),
-        }
-    }
-
-    pub(crate) fn with_section(
-        options: &Options,
-        other: Option<NewSection>,
-    ) -> Result<Self, Error> {
-        let (len, start) = kernels::plan(u64::from(options.max_kernels) + 1);
-        let table = NewSection { kind: Section::KERNELS, len, start };
-        let writer =
-            MpscWriter::with_sections(options, &Vec::from_iter([table].into_iter().chain(other)))?;
-        Ok(Self(writer.file().and_then(|file| file.section(Section::KERNELS)).map(|section| {
-            clock::prepare();
-            Arc::new(Shared {
-                writer,
-                section,
-                max_kernels: options.max_kernels as usize,
-                emits_rows: options.kernel_rows,
-                generation: Generation::current(),
-                known: RwLock::default(),
-            })
+    /// Records into the kernel table of `writer`'s ring. It is disabled if the ring has none.
+    pub(crate) fn attach(writer: &MpscWriter, options: &Options) -> Self {
+        let Some(section) = writer.file().and_then(|file| file.section(Section::KERNELS)) else {
+            return Self::disabled();
+        };
+        clock::prepare();
+        Self(Some(Arc::new(Shared {
+            writer: writer.clone(),
+            section,
+            max_kernels: options.max_kernels as usize,
+            emits_rows: options.kernel_rows,
+            generation: Generation::current(),
+            known: RwLock::default(),
         })))
     }
 

@@ -10,19 +10,17 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 pub use by_id::TraceContext;
-use ringtap_core::clock::Epoch;
 use ringtap_core::extension::Section;
-use ringtap_core::spans::{self, SpanLayout};
+use ringtap_core::spans::SpanLayout;
 use ringtap_model::time::unix_ns;
 pub use span::Span;
 
 use self::sink::Sink;
 use self::span::Parentage;
 use self::store::Store;
-use crate::file::NewSection;
 use crate::process::Generation;
 use crate::trace::{Cuts, SpanContext, SpanStatus};
-use crate::{Error, Kernels, Options, TraceOptions, env, uninterrupted};
+use crate::{Error, Kernels, Options, TraceOptions, env};
 
 /// A ring with kernel totals and spans, or the disabled tracer. Clones share the ring.
 ///
@@ -47,22 +45,9 @@ struct Shared {
 }
 
 impl Tracer {
-    /// Creates a ring with a kernel table and a span section.
-    pub fn create(options: &Options) -> Result<Self, Error> {
-        match options.enabled {
-            true => uninterrupted(|| Self::with_ring(options)),
-            false => Ok(Self::disabled()),
-        }
-    }
-
-    fn with_ring(options: &Options) -> Result<Self, Error> {
-        options.validate()?;
-        let (tracing, epoch) = (&options.tracing, Epoch::current());
-        let (len, start) =
-            spans::plan(tracing.max_open_spans.into(), tracing.log_bytes, epoch, &tracing.service);
-        let kernels =
-            Kernels::with_section(options, Some(NewSection { kind: Section::SPANS, len, start }))?;
-        Ok(Self(Shared::over(kernels, tracing, epoch).map(Arc::new)))
+    /// Records into the span section of `kernels`' ring. It is disabled if the ring has none.
+    pub(crate) fn attach(kernels: &Kernels, options: &TraceOptions) -> Self {
+        Self(Shared::over(kernels, options).map(Arc::new))
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.
@@ -143,16 +128,16 @@ impl Tracer {
 }
 
 impl Shared {
-    fn over(kernels: Kernels, options: &TraceOptions, epoch: Epoch) -> Option<Self> {
+    fn over(kernels: &Kernels, options: &TraceOptions) -> Option<Self> {
         let file = kernels.writer().file()?;
         let section = file.section(Section::SPANS)?;
         let layout = SpanLayout::of(section.words()).ok()?;
-        let resource = layout.view(section.words())?.resource(file.identity());
+        let spans = layout.view(section.words())?;
         let sink = Sink {
-            kernels,
+            kernels: kernels.clone(),
             options: options.clone(),
-            resource,
-            epoch_offset_ns: epoch.offset_ns,
+            resource: spans.resource(file.identity()),
+            epoch_offset_ns: spans.epoch().offset_ns,
             section,
             layout,
         };
