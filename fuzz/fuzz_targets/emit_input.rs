@@ -3,7 +3,7 @@
 
 use std::io::Read;
 
-use ringtap_cli::input::{Row, RowReader};
+use ringtap_export::rows::{Row, RowReader};
 
 libfuzzer_sys::fuzz_target!(|data: &[u8]| {
     assert_eq!(rows(data), rows(Trickle(data)));

@@ -16,6 +16,7 @@ mod http;
 pub mod metrics;
 pub mod otlp;
 pub mod prometheus;
+pub mod rows;
 mod span_fields;
 mod traces;
 

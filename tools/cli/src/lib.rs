@@ -4,8 +4,6 @@ mod collector;
 mod commands;
 mod exit;
 mod filter;
-#[doc(hidden)]
-pub mod input;
 mod kind;
 mod live;
 mod output;

@@ -4,11 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ringtap_export::rows::RowReader;
 use ringtap_model::text::printable_path;
 use ringtap_writer::{Event, Mode, MpscWriter, Options, SpscWriter};
 
 use crate::exit::Failures;
-use crate::input::RowReader;
 use crate::sources::is_standard_stream;
 
 #[derive(clap::Args)]

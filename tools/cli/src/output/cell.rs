@@ -1,29 +1,9 @@
-//! Other people's text as one cell of CSV, JSON or a table.
+//! Other people's text as one cell of JSON or a table.
 
 use std::fmt::Write;
 
 use ringtap_model::text::{printable, steers_terminal};
 use unicode_width::UnicodeWidthStr;
-
-/// Whether a spreadsheet would run `text`, or would once its apostrophes were taken off.
-fn is_formula(text: &str) -> bool {
-    text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r'])
-}
-
-pub fn csv(text: &str) -> String {
-    let guarded = if is_formula(text) { format!("'{text}") } else { text.to_owned() };
-    // Quotes also keep outer spaces from being trimmed, and `;` from splitting the cell in Europe.
-    if guarded.contains([',', '"', '\n', '\r', ';', '\t']) || guarded.trim() != guarded {
-        format!("\"{}\"", guarded.replace('"', "\"\""))
-    } else {
-        guarded
-    }
-}
-
-/// Takes off the apostrophe that [`csv`] puts before a formula.
-pub fn unguard(text: &str) -> &str {
-    text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text)
-}
 
 pub fn json(text: &str) -> String {
     inert_json(&serde_json::Value::from(text).to_string())
@@ -50,16 +30,6 @@ pub fn padded(text: &str, width: usize) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn formulas_are_guarded_reversibly() {
-        for (text, cell) in
-            [("=1+1", "'=1+1"), ("'=x", "''=x"), ("'tis", "'tis"), ("-", "'-"), ("a-b", "a-b")]
-        {
-            assert_eq!(csv(text), cell);
-            assert_eq!(unguard(cell), text);
-        }
-    }
 
     #[test]
     fn json_keeps_its_meaning_without_raw_controls() {

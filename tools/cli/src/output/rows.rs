@@ -6,6 +6,7 @@
 use std::io::{IsTerminal, stdout};
 use std::time::SystemTime;
 
+use ringtap_export::rows::csv_field;
 use ringtap_model::text::printable;
 use ringtap_reader::{Event, Gap, Name};
 
@@ -166,7 +167,7 @@ impl RowFormatter {
     }
 
     fn csv_cell(&self, text: &str) -> String {
-        if self.on_terminal { cell::csv(&printable(text)) } else { cell::csv(text) }
+        if self.on_terminal { csv_field(&printable(text)) } else { csv_field(text) }
     }
 }
 

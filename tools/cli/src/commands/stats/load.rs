@@ -5,11 +5,11 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use ringtap_export::rows::RowReader;
 use ringtap_model::text::printable_path;
 use ringtap_reader::{Gap, ReadOptions, Ring, Rows};
 
 use crate::commands::dump::read_stored;
-use crate::input::RowReader;
 use crate::output::notice;
 use crate::sniff::{self, Opened};
 use crate::sources::{self, Paths};

@@ -1,17 +1,19 @@
 //! Rows from text: what `dump` and `tail` print, and CSV as spreadsheets save it.
 
 mod columns;
+mod escape;
 mod fields;
 mod lines;
 
 use std::io::Read;
 
-use ringtap_reader::{Event, Name};
+use ringtap_model::{Event, Name};
 
 use self::columns::Columns;
+pub use self::escape::csv_field;
+use self::escape::unguard;
 use self::fields::Splitter;
 use self::lines::Lines;
-use crate::output::cell;
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const MAX_TITLE_LINES: u32 = 20;
@@ -27,6 +29,7 @@ pub struct BadRow {
 
 /// One row of input.
 #[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Row {
     /// Its event.
     pub event: Event,
@@ -145,8 +148,8 @@ fn json_row(text: &[u8]) -> Result<Row, String> {
 }
 
 fn csv_row(category: &str, name: &str, value: &str, source: Option<&str>) -> Result<Row, String> {
-    let event = event(category.trim(), cell::unguard(name), whole_number(value.trim())?)?;
-    Ok(Row { event, source: source.map(|source| cell::unguard(source).into()) })
+    let event = event(category.trim(), unguard(name), whole_number(value.trim())?)?;
+    Ok(Row { event, source: source.map(|source| unguard(source).into()) })
 }
 
 fn event(category: &str, name: &str, value: u64) -> Result<Event, String> {

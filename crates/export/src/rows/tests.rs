@@ -69,7 +69,7 @@ fn every_cell_that_we_print_reads_back() {
         "a;b",
         "value",
     ] {
-        let text = format!("category,event_name,value\nUNKNOWN_9,{},1\n", cell::csv(name));
+        let text = format!("category,event_name,value\nUNKNOWN_9,{},1\n", csv_field(name));
         assert_eq!(read(text), Ok(vec![format!("UNKNOWN_9 [{name}] 1")]));
     }
 }

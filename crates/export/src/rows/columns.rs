@@ -1,4 +1,4 @@
-use ringtap_reader::Category;
+use ringtap_model::Category;
 
 use super::{Row, csv_row};
 
