@@ -92,6 +92,9 @@ pub enum Cause {
     )]
     BadPacking { format: &'static str, unpacked: u64, cause: io::Error },
 
+    #[error("{0}")]
+    BadText(String),
+
     #[error("it unpacks to more than the limit of {limit} bytes")]
     TooLarge { limit: u64 },
 
@@ -124,7 +127,9 @@ impl Cause {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Io(_) => "unreadable",
-            Self::NotAFile(_) | Self::NoHeader { .. } | Self::Packed(_) => "not_a_ring",
+            Self::NotAFile(_) | Self::NoHeader { .. } | Self::Packed(_) | Self::BadText(_) => {
+                "not_a_ring"
+            }
             Self::NotReady(_) => "not_ready",
             Self::UnknownVersion { .. } | Self::Unsupported(_) => "unknown_version",
             Self::UnexpectedVersion { .. } | Self::UnexpectedLayout { .. } => "unexpected_version",

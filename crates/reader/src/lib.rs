@@ -36,9 +36,9 @@ mod options;
 mod reader;
 mod ring;
 mod sections;
+mod source;
 mod status;
 mod stored;
-mod unpack;
 
 pub use batch::{Batch, Gap};
 pub use error::{Cause, Error};
@@ -61,5 +61,6 @@ pub use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals};
 pub use ringtap_model::spans::SpanRecord;
 pub use ringtap_model::{Category, Event, Histogram, Mode, Name, name};
 pub use sections::SpanFeed;
+pub use source::{Source, Text};
 pub use status::Status;
 pub use stored::{Rows, Stored};

@@ -11,7 +11,8 @@ use rustix::fs::OFlags;
 
 use crate::native::NativeCursor;
 use crate::nixl::NixlCursor;
-use crate::ring::{open_file, packing};
+use crate::ring::open_file;
+use crate::source::compression_of;
 use crate::{Batch, Cause, Error, ReadOptions, Remark, Ring};
 
 /// Whether a reader moves the ring's cursor.
@@ -78,8 +79,8 @@ impl Reader {
                 result => (result?, Role::Standby),
             },
         };
-        if let Some(packing) = packing(&file)? {
-            return Err(Cause::Packed(packing.name()));
+        if let Some(compression) = compression_of(&file)? {
+            return Err(Cause::Packed(compression.name()));
         }
         let ring = Ring::from_file(path, file, options, role == Role::Standby)?;
         if role == Role::Standby && Lock::Consumer.try_acquire(&ring.file)? {

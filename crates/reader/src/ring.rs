@@ -1,8 +1,8 @@
 //! One open, validated file.
 
 use std::fs::{File, FileType};
-use std::io::{self, Read};
-use std::os::unix::fs::{FileExt, FileTypeExt};
+use std::io;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -17,9 +17,8 @@ use ringtap_core::shared::SharedRing;
 use ringtap_model::identity::Identity;
 use rustix::fs::{Mode, OFlags};
 
-use crate::detect::{Damage, FileFormat, detect};
+use crate::detect::{FileFormat, detect};
 use crate::guard::Guarded;
-use crate::unpack::{Packing, unpack};
 use crate::{Cause, Error, ReadOptions, native, nixl};
 
 /// A ring or a copy of one, recognised and checked. Nothing here changes the file.
@@ -36,47 +35,6 @@ pub struct Ring {
 }
 
 impl Ring {
-    /// Opens a ring, a gzip or zstd copy of one, or a pipe that carries either.
-    pub fn open(path: impl AsRef<Path>, options: &ReadOptions) -> Result<Self, Error> {
-        Self::open_with_progress(path, options, &mut |_| {})
-    }
-
-    /// As [`open`](Self::open), and tells `progress` how many bytes have been unpacked so far.
-    pub fn open_with_progress(
-        path: impl AsRef<Path>,
-        options: &ReadOptions,
-        progress: &mut dyn FnMut(u64),
-    ) -> Result<Self, Error> {
-        let path = path.as_ref();
-        let file =
-            open_file(path, OFlags::RDONLY, true).map_err(|cause| Error::new(path, cause))?;
-        if packing(&file).is_ok_and(|packing| packing.is_none()) {
-            Self::from_file(path, file, options, false).map_err(|cause| Error::new(path, cause))
-        } else {
-            Self::from_stream(path, file, options, progress)
-        }
-    }
-
-    /// Reads a copy from `input`, compressed or not, into a temporary file. `name` is for messages.
-    pub fn from_stream(
-        name: impl AsRef<Path>,
-        input: impl Read,
-        options: &ReadOptions,
-        progress: &mut dyn FnMut(u64),
-    ) -> Result<Self, Error> {
-        let name = name.as_ref();
-        let (file, problem) =
-            unpack(input, options, progress).map_err(|cause| Error::new(name, cause))?;
-        let mut ring =
-            Self::from_file(name, file, options, false).map_err(|cause| Error::new(name, cause))?;
-        if let Some(description) = problem {
-            let whole_slots =
-                ring.format.damage.as_ref().map_or(ring.capacity(), |damage| damage.whole_slots);
-            ring.format.damage = Some(Damage { description, whole_slots });
-        }
-        Ok(ring)
-    }
-
     pub(crate) fn from_file(
         path: &Path,
         file: File,
@@ -210,11 +168,4 @@ pub(crate) fn describe(kind: FileType) -> &'static str {
         _ if kind.is_symlink() => "a link",
         _ => "a device",
     }
-}
-
-/// How a regular file is compressed. A pipe gives an error.
-pub(crate) fn packing(file: &File) -> io::Result<Option<Packing>> {
-    let mut start = [0; HEADER_LEN as usize];
-    let len = file.read_at(&mut start, 0)?;
-    Ok(Packing::of(&start[..len]))
 }

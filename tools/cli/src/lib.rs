@@ -8,7 +8,6 @@ mod kind;
 mod live;
 mod output;
 mod signals;
-mod sniff;
 mod sources;
 mod summary;
 

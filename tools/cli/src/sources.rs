@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use ringtap_model::text;
-use ringtap_reader::{Layout, Notice, ReadOptions, Ring, directory};
+use ringtap_reader::{Layout, Notice, ReadOptions, Ring, Source, directory};
 
 use crate::exit::Failures;
 use crate::output::{Progress, notice};
@@ -131,5 +131,15 @@ pub fn open(path: &Path, options: &ReadOptions) -> Result<Ring, ringtap_reader::
     match is_standard_stream(path) {
         true => Ring::from_stream(path, std::io::stdin().lock(), options, report),
         false => Ring::open_with_progress(path, options, report),
+    }
+}
+
+/// Opens a ring or text; `-` is standard input.
+pub fn open_any(path: &Path, options: &ReadOptions) -> Result<Source, ringtap_reader::Error> {
+    let mut progress = Progress::of_bytes(path);
+    let report = &mut |bytes| progress.set(bytes);
+    match is_standard_stream(path) {
+        true => Source::from_stream(path, std::io::stdin(), options, report),
+        false => Source::open(path, options, report),
     }
 }

@@ -7,11 +7,11 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use ringtap_export::rows::RowReader;
 use ringtap_model::text::printable_path;
+use ringtap_reader::Source;
 use ringtap_reader::{Gap, ReadOptions, Ring, Rows};
 
 use crate::commands::dump::read_stored;
 use crate::output::notice;
-use crate::sniff::{self, Opened};
 use crate::sources::{self, Paths};
 use crate::summary::Summary;
 
@@ -27,9 +27,9 @@ pub fn each(
         if !named.iter().any(|named| named == path) {
             return take(of_ring(&sources::open(path, options)?, label(path), rows)?);
         }
-        match sniff::open(path, options)? {
-            Opened::Text(text) => of_recording(text, path, label(path))?.try_for_each(&mut take),
-            Opened::Ring(ring) => take(of_ring(&ring, label(path), rows)?),
+        match crate::sources::open_any(path, options)? {
+            Source::Text(text) => of_recording(text, path, label(path))?.try_for_each(&mut take),
+            Source::Ring(ring) => take(of_ring(&ring, label(path), rows)?),
         }
     })
 }

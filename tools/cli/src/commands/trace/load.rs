@@ -7,12 +7,12 @@ use anyhow::{Result, bail};
 use ringtap_core::clock::Alignment;
 use ringtap_export::otlp::read_json;
 use ringtap_model::text::printable_path;
+use ringtap_reader::Source;
 use ringtap_reader::{Ring, SpanRecord};
 use ringtap_trace::{Trace, TraceId};
 
 use crate::exit::{Failures, Refused};
 use crate::output::{notice, units};
-use crate::sniff::{self, Opened};
 use crate::sources::{Expectations, Paths};
 
 #[derive(clap::Args)]
@@ -67,9 +67,9 @@ impl Selection {
     fn read(&self, spans: &mut Vec<SpanRecord>, failures: &mut Failures) -> Result<()> {
         let (named, mut alignment) = (self.paths.to_vec(), Alignment::now());
         self.paths.for_each_file(|path| {
-            let text = match sniff::open(path, &self.expect.options())? {
-                Opened::Ring(ring) => return read_ring(&ring, &mut alignment, spans),
-                Opened::Text(text) => text,
+            let text = match crate::sources::open_any(path, &self.expect.options())? {
+                Source::Ring(ring) => return read_ring(&ring, &mut alignment, spans),
+                Source::Text(text) => text,
             };
             match read_json(BufReader::new(text), spans)
                 .map_err(|error| format!("{}: {error}", printable_path(path)))
