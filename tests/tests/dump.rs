@@ -220,3 +220,15 @@ fn filters_choose_by_category_and_name() {
     assert_eq!(dump(&path, &["--event=agent_*"]), csv([1]) + "ERROR,agent_err,2\n");
     assert_eq!(dump(&path, &["--event=*_bytes", "--last=1"]), csv([1]));
 }
+
+#[test]
+fn the_command_adds_the_advice_that_names_its_flags() {
+    let scratch = Scratch::new();
+    let path = save(&scratch, &ours(&scratch)[..200]);
+    let error = ringtap_reader::Ring::open(&path, &Default::default()).unwrap_err().to_string();
+    assert!(error.contains("cut short") && !error.contains("--"), "{error}");
+
+    let advised = format!("{error}; `dump --salvage`");
+    assert!(run(ringtap().arg("info").arg(&path)).failure(3).contains(&advised));
+    assert!(run(ringtap().arg("info").arg(scratch.dir())).stderr.contains(&advised));
+}

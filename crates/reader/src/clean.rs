@@ -63,21 +63,21 @@ impl Policy {
 pub enum Kept {
     #[error("its writer is alive")]
     Alive,
-    #[error("its writer crashed; --force removes it")]
+    #[error("its writer crashed")]
     Crashed,
-    #[error("it has {0} unread events; --force removes it")]
+    #[error("it has {0} unread events")]
     Unread(u64),
-    #[error("nothing proves its writer gone; --force removes it if its cursors stand still")]
+    #[error("nothing proves its writer gone")]
     Unproven,
     #[error("it is too recent")]
     Recent,
     #[error("it is in use")]
     InUse,
-    #[error("its process failed; --force removes it")]
+    #[error("its process failed")]
     Failed,
-    #[error("its process left {0} spans or executions open; --force removes it")]
+    #[error("its process left {0} spans or executions open")]
     LeftOpen(u64),
-    #[error("it counts the rings that were evicted; --force removes it")]
+    #[error("it counts the rings that were evicted")]
     EvictionRecord,
 }
 

@@ -61,35 +61,31 @@ pub enum Cause {
     #[error("found version {found}, expected version {expected}")]
     UnexpectedVersion { found: u32, expected: u32 },
 
-    #[error("found {found}, expected layout {expected} as --layout says")]
+    #[error("found {found}, expected layout {expected}")]
     UnexpectedLayout { found: String, expected: Layout },
 
     #[error(transparent)]
     Impossible(#[from] ImpossibleHeader),
 
-    #[error(
-        "cut short: {found} bytes, expected {expected} for {what}; `dump --salvage` prints what is there"
-    )]
+    #[error("cut short: {found} bytes, expected {expected} for {what}")]
     Cut { found: u64, expected: u64, what: String },
 
     #[error(
         "{found} bytes, expected {named} for layout v2 or {coded} for v2-coded, and the content \
-         does not tell which; say so with --layout"
+         could be either"
     )]
     Ambiguous { found: u64, named: u64, coded: u64 },
 
-    #[error("damaged: {0}; `dump --salvage` prints what is there")]
+    #[error("damaged: {0}")]
     Damaged(String),
 
     #[error(transparent)]
     Unsupported(BadExtension),
 
-    #[error("found {0} data, expected a live ring; `dump` and `info` read compressed copies")]
+    #[error("found {0} data, expected a live ring")]
     Packed(&'static str),
 
-    #[error(
-        "damaged or cut {format} data after {unpacked} unpacked bytes: {cause}; `dump --salvage` prints what is there"
-    )]
+    #[error("damaged or cut {format} data after {unpacked} unpacked bytes: {cause}")]
     BadPacking { format: &'static str, unpacked: u64, cause: io::Error },
 
     #[error("{0}")]
@@ -101,12 +97,10 @@ pub enum Cause {
     #[error("it was cut short or made anew while it was being read")]
     Changed,
 
-    #[error("the directory has more than the limit of {limit} files; see `ringtap clean`")]
+    #[error("the directory has more than the limit of {limit} files")]
     TooManyFiles { limit: usize },
 
-    #[error(
-        "{limit} rings are open already, which is the limit; see `ulimit -n` and `ringtap clean`"
-    )]
+    #[error("{limit} rings are open already, which is the limit")]
     TooManyRings { limit: usize },
 }
 

@@ -1,5 +1,6 @@
 //! The one place that decides the exit status.
 
+use crate::advice;
 use crate::output::{ClosedPipe, notice};
 
 const FAILED: u8 = 1;
@@ -44,9 +45,10 @@ pub fn status(result: anyhow::Result<()>) -> u8 {
     if let Some(Failures(status)) = error.downcast_ref() {
         return *status;
     }
-    notice(format_args!("{error:#}"));
-    if error.is::<Refused>() || error.downcast_ref().is_some_and(ringtap_reader::Error::is_refusal)
-    {
+    let read_error = error.downcast_ref::<ringtap_reader::Error>();
+    let advice = read_error.map_or("", |error| advice::for_cause(error.cause()));
+    notice(format_args!("{error:#}{advice}"));
+    if error.is::<Refused>() || read_error.is_some_and(ringtap_reader::Error::is_refusal) {
         REFUSED
     } else if error.is::<Usage>()
         || matches!(error.downcast_ref(), Some(ringtap_writer::Error::Setting { .. }))

@@ -1,5 +1,6 @@
 //! The `ringtap` command as a function, for programs that embed it.
 
+mod advice;
 mod collector;
 mod commands;
 mod exit;

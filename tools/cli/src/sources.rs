@@ -109,7 +109,7 @@ impl Paths {
             for entry in entries {
                 match entry.into_file().map_or_else(|error| Ok(Err(error)), |file| visit(&file))? {
                     Ok(()) => rings += 1,
-                    Err(error) => notice(Notice::Skipped(error)),
+                    Err(error) => crate::output::report(Notice::Skipped(error)),
                 }
             }
             if rings == 0 {

@@ -6,6 +6,7 @@ use ringtap_model::text::printable_path;
 use ringtap_reader::clean::{Candidate, Kept, Policy};
 use ringtap_reader::{Notice, directory};
 
+use crate::advice;
 use crate::exit::Failures;
 use crate::live::duration;
 use crate::output::{self, notice};
@@ -43,7 +44,7 @@ pub fn run(args: Args) -> Result<()> {
             match Candidate::inspect(&file, policy.named(!is_directory)) {
                 Ok(Ok(candidate)) => candidates.push(candidate),
                 Ok(Err(kept)) => tell_kept(&file, kept),
-                Err(error) if is_directory => notice(Notice::Skipped(error)),
+                Err(error) if is_directory => crate::output::report(Notice::Skipped(error)),
                 Err(error) => failures.report(error),
             }
         }
@@ -64,5 +65,5 @@ pub fn run(args: Args) -> Result<()> {
 }
 
 fn tell_kept(path: &Path, kept: Kept) {
-    notice(format_args!("keeping {}: {kept}", printable_path(path)));
+    notice(format_args!("keeping {}: {kept}{}", printable_path(path), advice::for_kept(kept)));
 }

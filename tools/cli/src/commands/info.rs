@@ -75,7 +75,7 @@ fn read_evictions(paths: &Paths) -> BTreeMap<PathBuf, Option<Evictions>> {
         let path = if path.is_dir() { path } else { directory::parent(path) };
         found.entry(path.into()).or_insert_with(|| {
             directory::evictions(path).unwrap_or_else(|error| {
-                notice(Notice::Skipped(error));
+                crate::output::report(Notice::Skipped(error));
                 None
             })
         });

@@ -5,7 +5,7 @@ use ringtap_reader::{Batch, Update};
 
 use crate::filter::Filter;
 use crate::live::{LiveArgs, tell_unreported_gaps};
-use crate::output::{self, Columns, Format, RowFormatter, notice};
+use crate::output::{self, Columns, Format, RowFormatter};
 use crate::sources::{Expectations, Paths};
 
 #[derive(clap::Args)]
@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
                     rows.gap(gap);
                     rows.flush()?;
                 }
-                notice(message);
+                crate::output::report(message);
             }
             Update::RoundEnded(_) if allowance == 0 || stop.is_due() => break,
             Update::RoundEnded(pause) => {

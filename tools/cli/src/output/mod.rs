@@ -14,6 +14,7 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 pub(crate) use progress::Progress;
 use ringtap_model::text::printable;
+use ringtap_reader::Notice;
 pub use rows::{Columns, Format, RowFormatter};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
@@ -27,6 +28,11 @@ pub(crate) struct ClosedPipe;
 pub(crate) fn notice(message: impl Display) {
     let line = format!("ringtap: {}\n", printable(&message.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
+}
+
+/// Prints one of the reader's notices, with advice on what to try.
+pub(crate) fn report(message: Notice) {
+    notice(crate::advice::describe(&message));
 }
 
 /// Writes to standard output with no buffer: once this returns, the bytes are handed on.

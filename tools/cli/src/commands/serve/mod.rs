@@ -204,7 +204,7 @@ impl Server {
                     {
                         self.registry.count_evictions(new);
                     }
-                    notice(message);
+                    crate::output::report(message);
                 }
                 Update::RoundEnded(pause) => break pause,
                 _ => {}

@@ -14,7 +14,6 @@ use super::kernels::Counters;
 use super::names::*;
 use super::source::{HEALTH_SERIES, OVERFLOW, Source};
 use super::{Limits, labels, nixl};
-use crate::output::notice;
 
 pub struct Registry {
     limits: Limits,
@@ -221,7 +220,7 @@ impl Registry {
             .map(|named| &mut named.source);
         let table = ring.kernels().unwrap_or_else(|error| {
             if !std::mem::replace(&mut open.has_bad_kernels, true) {
-                notice(Notice::Skipped(error));
+                crate::output::report(Notice::Skipped(error));
             }
             None
         });

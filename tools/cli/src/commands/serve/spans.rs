@@ -57,7 +57,7 @@ impl SpanForwarder {
     pub fn open(&mut self, followed: &Followed) {
         match SpanFeed::open(followed.ring()) {
             Ok(feed) => self.feeds.extend(feed.map(|feed| (followed.id(), feed))),
-            Err(error) => notice(Notice::Skipped(error)),
+            Err(error) => crate::output::report(Notice::Skipped(error)),
         }
     }
 

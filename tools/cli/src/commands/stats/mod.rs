@@ -17,7 +17,7 @@ use crate::exit::Usage;
 use crate::filter::Filter;
 use crate::live::{LiveArgs, interval};
 use crate::output::units::Unit;
-use crate::output::{self, notice};
+use crate::output::{self};
 use crate::sources::{Expectations, Paths};
 use crate::summary::{EventSummary, Intervals, Summary};
 
@@ -138,12 +138,12 @@ fn go_on_live(args: &Args, every: Duration) -> Result<()> {
     let (mut stop, mut printer) = (args.live.start(Duration::from_secs(2))?, Printer::new(args));
     let mut started = Instant::now();
     loop {
-        let pause = intervals.round(&mut stop, notice)?;
+        let pause = intervals.round(&mut stop, output::report)?;
         let is_last = stop.is_due();
         if is_last || started.elapsed() >= every {
             let length = std::mem::replace(&mut started, Instant::now()).elapsed();
             let interval = Some((SystemTime::now(), length));
-            for (_, summary) in intervals.take(notice) {
+            for (_, summary) in intervals.take(output::report) {
                 printer.add(summary, interval)?;
             }
             printer.end(interval)?;

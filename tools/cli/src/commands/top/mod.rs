@@ -59,11 +59,15 @@ pub fn run(args: Args) -> Result<()> {
     let (mut board, mut view) = (Board::new(args.filter), View::new());
     let mut updated: Option<Instant> = None;
     loop {
-        let pause = intervals.round(&mut stop, |notice| view.notice = notice.to_string())?;
+        let pause =
+            intervals.round(&mut stop, |notice| view.notice = crate::advice::describe(&notice))?;
         let mut is_stale = updated.is_none_or(|at| at.elapsed() >= args.every);
         if is_stale {
             let length = updated.replace(Instant::now()).map_or(args.every, |at| at.elapsed());
-            board.update(intervals.take(|notice| view.notice = notice.to_string()), length);
+            board.update(
+                intervals.take(|notice| view.notice = crate::advice::describe(&notice)),
+                length,
+            );
         }
         if event::poll(pause)? {
             if matches!(event::read()?, Event::Key(key) if !press(&mut view, key)) {
