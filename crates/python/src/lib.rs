@@ -4,6 +4,7 @@
 mod arguments;
 mod handle;
 mod reading;
+mod tail;
 mod tracing;
 
 use std::cell::Cell;
@@ -25,6 +26,12 @@ fn failed(error: impl ToString) -> PyErr {
 
 fn invalid(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
+}
+
+/// Passes a notice to the `ringtap` logger.
+fn log(py: Python, level: &str, notice: &ringtap_reader::Notice) -> PyResult<()> {
+    let logger = py.import("logging")?.call_method1("getLogger", ("ringtap",))?;
+    logger.call_method1(level, ("%s", notice.to_string())).map(drop)
 }
 
 /// Runs the `ringtap` command. `python` can start it again.
@@ -65,7 +72,9 @@ mod _native {
     #[pymodule_export]
     use super::handle::{Execution, Handle};
     #[pymodule_export]
-    use super::reading::{Tail, is_alive, read_columns};
+    use super::reading::{is_alive, read_columns};
+#[pymodule_export]
+use super::tail::Tail;
     #[pymodule_export]
     use super::tracing::{Export, Span, Trace, Tracing};
     #[pymodule_export]

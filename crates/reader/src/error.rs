@@ -89,7 +89,7 @@ pub enum Cause {
     BadPacking { format: &'static str, unpacked: u64, cause: io::Error },
 
     #[error("{0}")]
-    BadText(String),
+    Refused(String),
 
     #[error("it unpacks to more than the limit of {limit} bytes")]
     TooLarge { limit: u64 },
@@ -121,7 +121,7 @@ impl Cause {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Io(_) => "unreadable",
-            Self::NotAFile(_) | Self::NoHeader { .. } | Self::Packed(_) | Self::BadText(_) => {
+            Self::NotAFile(_) | Self::NoHeader { .. } | Self::Packed(_) | Self::Refused(_) => {
                 "not_a_ring"
             }
             Self::NotReady(_) => "not_ready",

@@ -3,6 +3,7 @@ use std::path::{Path, PathBuf};
 
 use ringtap_core::evictions::Evictions;
 use ringtap_core::liveness::WriterState;
+use ringtap_model::spans::Cuts;
 use ringtap_model::text::printable_path;
 
 use crate::{Error, Gap};
@@ -104,4 +105,14 @@ pub enum Remark {
     Evicted(Evictions),
     #[error("earlier runs were evicted: {0} (evicted data is lost)")]
     EvictedEarlier(Evictions),
+    #[error("no rings: the directory does not exist")]
+    NoDirectory,
+    #[error("no rings in this directory")]
+    EmptyDirectory,
+    #[error("{0} older spans have been overwritten; RINGTAP_SPAN_LOG keeps more")]
+    SpansOverwritten(u64),
+    #[error("the tracer's limits cut: {0}")]
+    SpansCut(Cuts),
+    #[error("the last line is cut short, and is left out: {0}")]
+    LastLineCut(String),
 }

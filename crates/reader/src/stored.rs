@@ -5,10 +5,12 @@ use ringtap_model::{Event, Mode};
 
 use crate::native::NativeCursor;
 use crate::nixl::SlotScan;
-use crate::{Batch, Cause, Error, Gap, Remark, Ring};
+use crate::{Batch, Cause, Error, Gap, Notice, Observer, Progress, Remark, Ring};
 
 /// Small enough to stay in the first-level cache.
 const CHUNK: usize = 256;
+/// A live ring is copied whole, and progress must still show while its rows are visited.
+const ROWS_A_VISIT: usize = 2048;
 
 /// Which of a ring's rows to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -39,6 +41,36 @@ enum Source {
 }
 
 impl Ring {
+    /// Passes the rows that are stored now to `visit`, a few at a time and oldest first.
+    ///
+    /// Returns notices about any rows that are lost, missing or in doubt. `observer` is told only
+    /// of the progress.
+    pub fn visit_stored<E: From<Error>>(
+        &self,
+        rows: Rows,
+        observer: &mut dyn Observer,
+        mut visit: impl FnMut(&[Event]) -> Result<(), E>,
+    ) -> Result<Vec<Notice>, E> {
+        let mut stored = self.stored(rows)?;
+        let total = stored.expected();
+        let mut done = 0;
+        let mut visit_all = || {
+            while let Some(events) = stored.next_events()? {
+                for events in events.chunks(ROWS_A_VISIT) {
+                    visit(events)?;
+                    done += events.len() as u64;
+                    observer.progress(self.path(), Progress::Rows { done, total });
+                }
+            }
+            Ok::<(), E>(())
+        };
+        let outcome = visit_all();
+        observer.progress(self.path(), Progress::Finished);
+        outcome?;
+        let remarks = stored.remarks.into_iter();
+        Ok(remarks.map(|remark| Notice::Remark(self.path().into(), remark)).collect())
+    }
+
     /// Starts a pass over the rows that are stored now.
     pub fn stored(&self, rows: Rows) -> Result<Stored<'_>, Error> {
         let status = self.status()?;

@@ -3,6 +3,7 @@
 mod finder;
 mod pace;
 mod resting;
+mod run;
 mod target;
 
 use std::collections::VecDeque;
@@ -16,6 +17,7 @@ use ringtap_model::identity::FileId;
 use self::finder::{Finder, Found};
 use self::pace::Pace;
 use self::resting::Resting;
+pub use self::run::{Sink, Until};
 use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, SigbusHandler};
 
 /// The most events that one ring gives before the others have their turn.

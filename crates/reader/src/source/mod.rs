@@ -20,6 +20,7 @@ use crate::{Cause, Error, ReadOptions, Ring};
 
 /// What a file or a stream turned out to hold. Its content decides that, and not its name.
 #[derive(Debug)]
+#[non_exhaustive]
 pub enum Source {
     /// A ring, or a copy of one.
     Ring(Box<Ring>),
@@ -41,7 +42,7 @@ impl Text {
 
     /// Returns the error with which a parser refuses this text.
     pub fn refuse(&self, problem: impl fmt::Display) -> Error {
-        Error::new(&self.path, Cause::BadText(problem.to_string()))
+        Error::new(&self.path, Cause::Refused(problem.to_string()))
     }
 }
 
@@ -58,6 +59,14 @@ impl fmt::Debug for Text {
 }
 
 impl Source {
+    /// Returns the error with which a caller refuses a kind of source that it has no use for.
+    pub fn refuse(&self, problem: impl fmt::Display) -> Error {
+        match self {
+            Self::Ring(ring) => ring.error(Cause::Refused(problem.to_string())),
+            Self::Text(text) => text.refuse(problem),
+        }
+    }
+
     /// Opens a file or a pipe that holds a ring or text, either of which may be gzip or zstd.
     ///
     /// While a ring is copied out of a stream, `progress` is told how many bytes have been copied.
