@@ -1,18 +1,26 @@
 #!/usr/bin/env python3
-"""Print the events of a version 2 ring, knowing only NIXL 1.1.0's table of bytes.
+"""Print what a version 2 ring holds, knowing only the tables of bytes.
 
-    decoder.py RING          the unread events, changing nothing
-    decoder.py RING COUNT    consume that many, waiting for them
+    decoder.py RING              the unread events, changing nothing
+    decoder.py RING COUNT        consume that many, waiting for them
+    decoder.py --kernels RING    each kernel's totals and then those of all kernels, as JSON Lines
+    decoder.py --spans RING      each span and then a summary of what was lost, as JSON Lines
 
-It shares no code with ringtap and goes by write_pos and read_pos alone, as NIXL's readers do.
+It shares no code with ringtap. For events it knows only NIXL 1.1.0's table, and goes by write_pos
+and read_pos alone, as NIXL's readers do. For kernels and spans it knows only docs/format.md.
 """
 
 import csv
+import json
 import mmap
 import struct
 import sys
 import time
 from collections.abc import Iterator
+
+from decoder_file import CONTROL, KERNELS, SPANS, find_sections, read_identity, writer_is_alive
+from decoder_kernels import read_kernels
+from decoder_spans import read_spans
 
 HEADER = struct.Struct("<QQIIQQ")  # write_pos, read_pos, version, expected_version, capacity, mask
 SLOT = struct.Struct("<I32s4xQ")  # category, name, padding, value
@@ -43,7 +51,23 @@ def events(ring: mmap.mmap, count: int | None) -> Iterator[tuple[str, str, int]]
             count -= 1
 
 
+def section_lines(option: str, path: str) -> Iterator[dict[str, object]]:
+    """Gives nothing for a ring that lacks the section."""
+    with open(path, "rb") as file:
+        sections = find_sections(file)
+        alive = writer_is_alive(sections[CONTROL])
+        if option == "--kernels" and KERNELS in sections:
+            yield from read_kernels(sections[KERNELS], alive)
+        if option == "--spans" and SPANS in sections:
+            yield from read_spans(sections[SPANS], read_identity(sections[CONTROL]), alive)
+
+
 def main() -> None:
+    if sys.argv[1] in ("--kernels", "--spans"):
+        for line in section_lines(sys.argv[1], sys.argv[2]):
+            # JSON has no NaN and no infinities, so those floats are printed as text.
+            print(json.dumps(json.loads(json.dumps(line), parse_constant=str)))
+        return
     count = int(sys.argv[2]) if len(sys.argv) > 2 else None
     with open(sys.argv[1], "rb" if count is None else "r+b") as file:
         access = mmap.ACCESS_READ if count is None else mmap.ACCESS_WRITE
