@@ -73,8 +73,8 @@ mod _native {
     use super::handle::{Execution, Handle};
     #[pymodule_export]
     use super::reading::{is_alive, read_columns};
-#[pymodule_export]
-use super::tail::Tail;
+    #[pymodule_export]
+    use super::tail::Tail;
     #[pymodule_export]
     use super::tracing::{Export, Span, Trace, Tracing};
     #[pymodule_export]

@@ -1,15 +1,12 @@
 //! A ring's stored rows as columns.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::hash::Hash;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringtap_reader::{
-    Access, Event, Follower, Gap, Notice, ReadOptions, Ring, Rows, Update, WriterState, directory,
-};
+use ringtap_reader::{Notice, ReadOptions, Ring, Rows, WriterState};
 
 use crate::{failed, log};
 

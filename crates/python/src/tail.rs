@@ -6,7 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use ringtap_reader::{Access, Delivery, Event, Follower, Gap, Notice, ReadOptions, Sink, Sources, Until};
+use ringtap_reader::{
+    Access, Delivery, Event, Follower, Gap, Notice, ReadOptions, Sink, Sources, Until,
+};
 
 use crate::{failed, log};
 

@@ -109,7 +109,7 @@ pub enum Remark {
     NoDirectory,
     #[error("no rings in this directory")]
     EmptyDirectory,
-    #[error("{0} older spans have been overwritten; RINGTAP_SPAN_LOG keeps more")]
+    #[error("{0} older spans have been overwritten")]
     SpansOverwritten(u64),
     #[error("the tracer's limits cut: {0}")]
     SpansCut(Cuts),

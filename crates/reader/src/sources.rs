@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use ringtap_model::text;
 
 use crate::directory::{self, Entry};
-use crate::{Access, Error, Follower, Notice, Observer, Progress, ReadOptions, Remark, Ring, Source};
+use crate::{
+    Access, Error, Follower, Notice, Observer, Progress, ReadOptions, Remark, Ring, Source,
+};
 
 /// The paths to read, each of which is a ring, a copy of one, or a directory of them.
 ///
@@ -102,7 +104,9 @@ impl Sources {
         observer: &mut dyn Observer,
         mut read: impl FnMut(Ring, &mut dyn Observer) -> Result<T, Error>,
     ) -> impl Iterator<Item = Result<T, Error>> {
-        self.walk(observer, move |path, _, observer| read(self.open_ring(path, observer)?, observer))
+        self.walk(observer, move |path, _, observer| {
+            read(self.open_ring(path, observer)?, observer)
+        })
     }
 
     /// Does what [`read_rings`](Self::read_rings) does, but also opens text files.

@@ -1,7 +1,10 @@
 //! What to try next. The libraries say what is wrong, and only the command knows its own flags.
 
+use ringtap_model::text::printable_path;
 use ringtap_reader::clean::Kept;
-use ringtap_reader::{Cause, Notice};
+use ringtap_reader::{Cause, Notice, Remark};
+
+use crate::output::units;
 
 /// Returns the end of a message about a file that could not be read.
 pub fn for_cause(cause: &Cause) -> &'static str {
@@ -33,6 +36,11 @@ pub fn for_kept(kept: Kept) -> &'static str {
 pub fn describe(notice: &Notice) -> String {
     match notice {
         Notice::Skipped(error) => format!("{notice}{}", for_cause(error.cause())),
+        Notice::Remark(path, Remark::SpansOverwritten(spans)) => format!(
+            "{}: {} older spans have been overwritten; raise RINGTAP_SPAN_LOG to keep more",
+            printable_path(path),
+            units::count(*spans)
+        ),
         _ => notice.to_string(),
     }
 }

@@ -12,11 +12,6 @@ const REFUSED: u8 = 3;
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// A file that is not a ring, and whose content is at fault.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Refused(pub String);
-
 /// Failures that were told as they happened, so that a command could go on with its other paths.
 #[derive(Debug, Default, thiserror::Error)]
 #[error("already reported")]
@@ -48,7 +43,7 @@ pub fn status(result: anyhow::Result<()>) -> u8 {
     let read_error = error.downcast_ref::<ringtap_reader::Error>();
     let advice = read_error.map_or("", |error| advice::for_cause(error.cause()));
     notice(format_args!("{error:#}{advice}"));
-    if error.is::<Refused>() || read_error.is_some_and(ringtap_reader::Error::is_refusal) {
+    if read_error.is_some_and(ringtap_reader::Error::is_refusal) {
         REFUSED
     } else if error.is::<Usage>()
         || matches!(error.downcast_ref(), Some(ringtap_writer::Error::Setting { .. }))

@@ -5,12 +5,10 @@ mod collector;
 mod commands;
 mod exit;
 mod filter;
-mod kind;
 mod live;
 mod output;
 mod signals;
 mod sources;
-mod summary;
 
 use std::ffi::OsString;
 use std::process::Command;

@@ -1,15 +1,12 @@
 //! What the live commands share: following paths, and knowing when to stop.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
-use ringtap_reader::{Access, Follower, Notice, ReadOptions, Remark};
+use ringtap_reader::{Access, Follower, Sources, Until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::exit::Usage;
-use crate::output::notice;
-use crate::signals::Interrupt;
-use crate::sources::{Paths, is_standard_stream};
 
 #[derive(clap::Args)]
 pub struct LiveArgs {
@@ -43,9 +40,8 @@ pub fn interval(text: &str) -> Result<Duration, String> {
         .ok_or_else(|| "it must be from 10ms to 7 days".into())
 }
 
-pub fn follow(paths: &Paths, options: &ReadOptions, access: Access) -> Result<Follower> {
-    let paths = paths.to_vec();
-    if paths.iter().any(|path| is_standard_stream(path)) {
+pub fn follow(sources: &Sources, access: Access) -> Result<Follower> {
+    if sources.paths().iter().any(|path| sources.is_stdin(path)) {
         bail!(Usage(
             "standard input can't be followed live; `ringtap dump -` reads a copy from it".into()
         ));
@@ -53,7 +49,7 @@ pub fn follow(paths: &Paths, options: &ReadOptions, access: Access) -> Result<Fo
     // Each ring takes a descriptor, and the soft limit is often far below the hard one.
     let limit = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
-    Ok(Follower::new(paths, options, access))
+    Ok(sources.follow(access))
 }
 
 impl LiveArgs {
@@ -61,63 +57,11 @@ impl LiveArgs {
         self.peek || self.run_for.is_some() || self.idle_exit.is_some()
     }
 
-    pub fn follow(&self, paths: &Paths, options: &ReadOptions) -> Result<Follower> {
-        follow(paths, options, if self.peek { Access::Watch } else { Access::Consume })
+    pub fn follow(&self, sources: &Sources) -> Result<Follower> {
+        follow(sources, if self.peek { Access::Watch } else { Access::Consume })
     }
 
-    /// Starts the clocks. `grace` is how long the command may take to end after a signal.
-    pub fn start(&self, grace: Duration) -> Result<Stop> {
-        let now = Instant::now();
-        let Self { run_for, idle_exit, .. } = *self;
-        Ok(Stop {
-            interrupt: Interrupt::listen(grace)?,
-            run_for,
-            idle_exit,
-            started: now,
-            active_at: now,
-            active: false,
-        })
-    }
-}
-
-/// Says when a live command is done.
-pub struct Stop {
-    interrupt: Interrupt,
-    run_for: Option<Duration>,
-    idle_exit: Option<Duration>,
-    started: Instant,
-    active_at: Instant,
-    active: bool,
-}
-
-impl Stop {
-    /// Stops at these signals too.
-    pub fn also_at(&self, signals: &[i32]) -> std::io::Result<()> {
-        signals.iter().try_for_each(|&signal| self.interrupt.also_at(signal))
-    }
-
-    pub fn note_activity(&mut self) {
-        self.active = true;
-    }
-
-    /// Ask at the end of each round.
-    pub fn is_due(&mut self) -> bool {
-        let now = Instant::now();
-        let was_active = std::mem::take(&mut self.active);
-        if was_active {
-            self.active_at = now;
-        }
-        self.interrupt.is_requested()
-            || self.run_for.is_some_and(|limit| now - self.started >= limit)
-            || self.idle_exit.is_some_and(|limit| !was_active && now - self.active_at >= limit)
-    }
-}
-
-/// Tells of gaps in NIXL's rings that lie past the last row read, which no later reader can know of.
-pub fn tell_unreported_gaps(follower: &Follower) {
-    for followed in
-        follower.rings().iter().filter(|followed| followed.reader().has_unreported_gap())
-    {
-        notice(Notice::Remark(followed.ring().path().into(), Remark::WasFull));
+    pub fn until(&self) -> Until {
+        Until::new().elapsed(self.run_for).idle(self.idle_exit)
     }
 }

@@ -4,11 +4,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use ringtap_model::text;
-use ringtap_reader::{Layout, Notice, ReadOptions, Ring, Source, directory};
+use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources};
 
 use crate::exit::Failures;
-use crate::output::{Progress, notice};
+use crate::output::Console;
 
 /// What a file must be.
 #[derive(clap::Args, Default)]
@@ -40,8 +39,8 @@ impl Paths {
         Self { given: vec![path.into()] }
     }
 
-    pub fn to_vec(&self) -> Vec<PathBuf> {
-        if self.given.is_empty() { directory::defaults() } else { self.given.clone() }
+    pub fn sources(&self, options: &ReadOptions) -> Sources {
+        Sources::new(&self.given, options).dash_is_stdin(true)
     }
 
     /// Whether rows may come from more than one file, and so need a `source` column.
@@ -51,95 +50,32 @@ impl Paths {
             _ => true,
         }
     }
-
-    /// What names each ring: its file's name under a single path, and otherwise its whole path.
-    pub fn labeler(&self) -> fn(&Path) -> String {
-        fn whole(path: &Path) -> String {
-            text::decode(path.as_os_str().as_bytes()).into_owned()
-        }
-        match self.to_vec().len() {
-            1 => |path| whole(path.file_name().map_or(path, Path::new)),
-            _ => whole,
-        }
-    }
-
-    /// The paths to read now. A default directory that nobody has made yet is no error.
-    pub fn existing(&self) -> Vec<PathBuf> {
-        let mut paths = self.to_vec();
-        paths.retain(|path| {
-            let is_there = !self.given.is_empty() || path.exists();
-            if !is_there {
-                notice(format_args!(
-                    "{}: no rings: the directory does not exist",
-                    text::printable_path(path)
-                ));
-            }
-            is_there
-        });
-        paths
-    }
-
-    /// Visits each ring once. Trouble with a file found in a directory is a notice; trouble with
-    /// a given path fails the command, once the others are done.
-    pub fn for_each_ring(
-        &self,
-        options: &ReadOptions,
-        mut visit: impl FnMut(&Ring) -> Result<()>,
-    ) -> Result<()> {
-        self.for_each_file(|path| visit(&open(path, options)?))
-    }
-
-    /// As [`for_each_ring`](Self::for_each_ring), for a visitor that opens the file itself.
-    pub fn for_each_file(&self, mut visit: impl FnMut(&Path) -> Result<()>) -> Result<()> {
-        let mut failures = Failures::default();
-        // Only an error about the file lets the others go on.
-        let mut visit = |path: &Path| match visit(path) {
-            Ok(()) => Ok(Ok(())),
-            Err(error) => error.downcast::<ringtap_reader::Error>().map(Err),
-        };
-        for path in self.existing() {
-            if !path.is_dir() {
-                visit(&path)?.unwrap_or_else(|error| failures.report(error));
-                continue;
-            }
-            let Ok(entries) = directory::list(&path).map_err(|error| failures.report(error)) else {
-                continue;
-            };
-            let mut rings = 0;
-            for entry in entries {
-                match entry.into_file().map_or_else(|error| Ok(Err(error)), |file| visit(&file))? {
-                    Ok(()) => rings += 1,
-                    Err(error) => crate::output::report(Notice::Skipped(error)),
-                }
-            }
-            if rings == 0 {
-                notice(format_args!("{}: no rings in this directory", text::printable_path(&path)));
-            }
-        }
-        failures.into_result()
-    }
 }
 
 pub fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// Opens a ring or a copy of one; `-` is standard input.
-pub fn open(path: &Path, options: &ReadOptions) -> Result<Ring, ringtap_reader::Error> {
-    let mut progress = Progress::of_bytes(path);
-    let report = &mut |bytes| progress.set(bytes);
-    match is_standard_stream(path) {
-        true => Ring::from_stream(path, std::io::stdin().lock(), options, report),
-        false => Ring::open_with_progress(path, options, report),
+/// Visits each ring once. A named path that can't be read fails the command, after the others have
+/// been visited. Any other error, such as a closed pipe, ends the visits at once.
+pub fn for_each_ring(
+    sources: &Sources,
+    console: &mut Console,
+    mut visit: impl FnMut(&Ring, &mut dyn Observer) -> Result<()>,
+) -> Result<()> {
+    let read = |ring, observer: &mut dyn Observer| match visit(&ring, observer) {
+        Ok(()) => Ok(Ok(())),
+        Err(error) => match error.downcast::<ringtap_reader::Error>() {
+            Ok(about_the_file) => Err(about_the_file),
+            Err(other) => Ok(Err(other)),
+        },
+    };
+    let mut failures = Failures::default();
+    for outcome in sources.read_rings(console, read) {
+        match outcome {
+            Ok(visited) => visited?,
+            Err(error) => failures.report(error),
+        }
     }
-}
-
-/// Opens a ring or text; `-` is standard input.
-pub fn open_any(path: &Path, options: &ReadOptions) -> Result<Source, ringtap_reader::Error> {
-    let mut progress = Progress::of_bytes(path);
-    let report = &mut |bytes| progress.set(bytes);
-    match is_standard_stream(path) {
-        true => Source::from_stream(path, std::io::stdin(), options, report),
-        false => Source::open(path, options, report),
-    }
+    failures.into_result()
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use anyhow::Result;
 use ringtap_model::text::printable_path;
 use ringtap_reader::clean::{Candidate, Kept, Policy};
-use ringtap_reader::{Notice, directory};
+use ringtap_reader::{Notice, ReadOptions, directory};
 
 use crate::advice;
 use crate::exit::Failures;
@@ -37,14 +37,14 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let policy = Policy::new().force(args.force).older_than(args.older_than.unwrap_or_default());
     let (mut failures, mut candidates) = (Failures::default(), Vec::new());
-    for path in args.paths.existing() {
+    for path in args.paths.sources(&ReadOptions::new()).existing(&mut output::report) {
         let is_directory = path.is_dir();
         let files = if is_directory { directory::all_paths(&path) } else { Ok(vec![path]) };
         for file in files.map_err(|error| failures.report(error)).unwrap_or_default() {
             match Candidate::inspect(&file, policy.named(!is_directory)) {
                 Ok(Ok(candidate)) => candidates.push(candidate),
                 Ok(Err(kept)) => tell_kept(&file, kept),
-                Err(error) if is_directory => crate::output::report(Notice::Skipped(error)),
+                Err(error) if is_directory => output::report(Notice::Skipped(error)),
                 Err(error) => failures.report(error),
             }
         }

@@ -1,11 +1,11 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
-use ringtap_reader::{Event, Notice, Ring, Rows};
+use ringtap_reader::{Event, Rows};
 
 use crate::filter::Filter;
-use crate::output::{Columns, Format, Progress, RowFormatter, notice};
-use crate::sources::{Expectations, Paths};
+use crate::output::{Columns, Console, Format, RowFormatter, report};
+use crate::sources::{Expectations, Paths, for_each_ring};
 
 #[derive(clap::Args)]
 #[command(after_help = "A PATH may be gzip or zstd, and - is standard input.")]
@@ -41,50 +41,24 @@ pub fn run(args: Args) -> Result<()> {
     let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
     // It is written with the first ring's rows, so a refused file prints nothing.
     rows.header();
-    let label = args.paths.labeler();
-    args.paths.for_each_ring(&args.expect.options().salvage(args.salvage), |ring| {
-        rows.set_origin(&label(ring.path()), None);
+    let sources = args.paths.sources(&args.expect.options().salvage(args.salvage));
+    let which = if args.history || args.last.is_some() { Rows::History } else { Rows::Unread };
+    let mut console = if args.last.is_some() { Console::default() } else { Console::beside_rows() };
+    for_each_ring(&sources, &mut console, |ring, observer| {
+        rows.set_source(&sources.label(ring.path()), None);
         let mut newest = VecDeque::new();
-        let which = if args.history || args.last.is_some() { Rows::History } else { Rows::Unread };
-        let remarks = read_stored(ring, which, args.last.is_none(), |events| match args.last {
-            Some(count) => {
-                newest.extend(
-                    events.iter().filter(|event| args.filter.allows(event.category, &event.name)),
-                );
-                newest.drain(..newest.len().saturating_sub(count));
-                Ok(())
-            }
-            None => print(&mut rows, events),
+        let notices = ring.visit_stored(which, observer, |events| {
+            let Some(count) = args.last else { return print(&mut rows, events) };
+            newest.extend(events.iter().filter(|it| args.filter.allows(it.category, &it.name)));
+            newest.drain(..newest.len().saturating_sub(count));
+            Ok(())
         })?;
         print(&mut rows, newest.make_contiguous())?;
         rows.flush()?;
-        remarks.into_iter().for_each(notice);
+        notices.into_iter().for_each(report);
         Ok(())
     })?;
     rows.flush()
-}
-
-/// Hands a ring's stored events to `visit`, and gives what is lost or in doubt.
-pub fn read_stored(
-    ring: &Ring,
-    which: Rows,
-    printing: bool,
-    mut visit: impl FnMut(&[Event]) -> Result<()>,
-) -> Result<Vec<Notice>> {
-    let mut stored = ring.stored(which)?;
-    let (mut progress, mut done) = (Progress::of_rows(ring.path(), stored.expected(), printing), 0);
-    while let Some(events) = stored.next_events()? {
-        for events in events.chunks(2048) {
-            visit(events)?;
-            done += events.len() as u64;
-            progress.set(done);
-        }
-    }
-    Ok(stored
-        .remarks()
-        .iter()
-        .map(|remark| Notice::Remark(ring.path().into(), remark.clone()))
-        .collect())
 }
 
 fn print(rows: &mut RowFormatter, events: &[Event]) -> Result<()> {

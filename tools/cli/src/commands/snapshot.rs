@@ -7,8 +7,8 @@ use ringtap_model::text::printable_path;
 use ringtap_reader::{ReadOptions, Ring, WriterState, directory};
 
 use crate::exit::Usage;
-use crate::output;
-use crate::sources::{self, Expectations, is_standard_stream};
+use crate::output::{self, Console};
+use crate::sources::{Expectations, Paths, is_standard_stream};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,7 +27,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let ring = sources::open(&args.ring, &args.expect.options())?;
+    let ring = Paths::one(&args.ring)
+        .sources(&args.expect.options())
+        .open_ring(&args.ring, &mut Console::default())?;
     if is_standard_stream(&args.out) {
         return to_standard_output(&ring);
     }

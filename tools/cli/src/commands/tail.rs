@@ -1,11 +1,13 @@
+use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
-use ringtap_reader::{Batch, Update};
+use ringtap_reader::{Batch, Delivery, Followed, Notice, Sink, Sources};
 
 use crate::filter::Filter;
-use crate::live::{LiveArgs, tell_unreported_gaps};
+use crate::live::LiveArgs;
 use crate::output::{self, Columns, Format, RowFormatter};
+use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 
 #[derive(clap::Args)]
@@ -36,56 +38,82 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let mut follower = args.live.follow(&args.paths, &args.expect.options())?;
-    let mut stop = args.live.start(Duration::from_secs(1))?;
-    let label = args.paths.labeler();
-    let mut allowance = args.count.unwrap_or(u64::MAX);
-    // The columns wait until the path exists, since it may turn out to be a directory.
-    let mut rows = None;
-    let start_rows = || {
-        let columns = Columns { observed_at: args.time, source: args.paths.are_many() };
-        let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
-        rows.header();
-        rows
-    };
+    let sources = args.paths.sources(&args.expect.options());
+    let mut follower = args.live.follow(&sources)?;
+    let interrupt = Interrupt::listen(Duration::from_secs(1))?;
+    let allowance = args.count.unwrap_or(u64::MAX);
+    let mut printer = Printer { args: &args, sources: &sources, rows: None, allowance };
     let mut is_first_round = true;
-    loop {
-        match follower.poll()? {
-            Update::Rows(delivery) if allowance > 0 => {
-                stop.note_activity();
-                let rows = rows.get_or_insert_with(start_rows);
-                let ring = delivery.from().ring();
-                let taken =
-                    format_batch(rows, &label(ring.path()), delivery.batch(), &mut allowance);
-                // The cursor moves only past rows that have been written out.
-                rows.flush()?;
-                delivery.commit(taken);
-            }
-            Update::Opened(_) => rows.get_or_insert_with(start_rows).flush()?,
-            Update::Notice(message) => {
-                if let Some((path, gap)) = message.gap() {
-                    let rows = rows.get_or_insert_with(start_rows);
-                    rows.set_origin(&label(path), Some(SystemTime::now()));
-                    rows.gap(gap);
-                    rows.flush()?;
-                }
-                crate::output::report(message);
-            }
-            Update::RoundEnded(_) if allowance == 0 || stop.is_due() => break,
-            Update::RoundEnded(pause) => {
-                if std::mem::take(&mut is_first_round) && args.paths.are_many() {
-                    rows.get_or_insert_with(start_rows).flush()?;
-                }
-                output::pause(pause)?;
-            }
-            _ => {}
+    follower.run(&mut printer, args.live.until(), |printer, _, pause| {
+        if printer.allowance == 0 || interrupt.is_requested() {
+            return Ok(ControlFlow::Break(()));
         }
-    }
-    tell_unreported_gaps(&follower);
-    rows.get_or_insert_with(start_rows).flush()
+        if std::mem::take(&mut is_first_round) && args.paths.are_many() {
+            printer.formatter().flush()?;
+        }
+        output::pause(pause).map(ControlFlow::Continue)
+    })?;
+    follower.unreported_gaps().for_each(output::report);
+    printer.formatter().flush()
 }
 
-/// Gives how many of the batch's events it went through.
+struct Printer<'a> {
+    args: &'a Args,
+    sources: &'a Sources,
+    /// The columns are chosen only once the path exists, since it may turn out to be a directory.
+    rows: Option<RowFormatter>,
+    /// How many more rows may be printed.
+    allowance: u64,
+}
+
+impl Printer<'_> {
+    fn formatter(&mut self) -> &mut RowFormatter {
+        let args = self.args;
+        self.rows.get_or_insert_with(|| {
+            let columns = Columns { observed_at: args.time, source: args.paths.are_many() };
+            let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
+            rows.header();
+            rows
+        })
+    }
+}
+
+impl Sink for Printer<'_> {
+    type Error = anyhow::Error;
+
+    fn rows(&mut self, delivery: Delivery) -> Result<()> {
+        let mut allowance = self.allowance;
+        if allowance == 0 {
+            return Ok(());
+        }
+        let source = self.sources.label(delivery.from().ring().path());
+        let rows = self.formatter();
+        let taken = format_batch(rows, &source, delivery.batch(), &mut allowance);
+        // The cursor moves only past rows that have been written out.
+        rows.flush()?;
+        delivery.commit(taken);
+        self.allowance = allowance;
+        Ok(())
+    }
+
+    fn notice(&mut self, notice: Notice) -> Result<()> {
+        if let Some((path, gap)) = notice.gap() {
+            let source = self.sources.label(path);
+            let rows = self.formatter();
+            rows.set_source(&source, Some(SystemTime::now()));
+            rows.gap(gap);
+            rows.flush()?;
+        }
+        output::report(notice);
+        Ok(())
+    }
+
+    fn opened(&mut self, _: &Followed) -> Result<()> {
+        self.formatter().flush()
+    }
+}
+
+/// Returns how many of the batch's events it went through.
 fn format_batch(
     rows: &mut RowFormatter,
     source: &str,
@@ -94,13 +122,13 @@ fn format_batch(
 ) -> usize {
     let now = Some(SystemTime::now());
     let (backlog, fresh) = batch.events().split_at(batch.backlog());
-    rows.set_origin(source, now.filter(|_| backlog.is_empty()));
+    rows.set_source(source, now.filter(|_| backlog.is_empty()));
     if let Some(gap) = batch.gap() {
         rows.gap(gap);
     }
     let taken = rows.events(backlog, allowance);
     if !backlog.is_empty() {
-        rows.set_origin(source, now);
+        rows.set_source(source, now);
     }
     taken + rows.events(fresh, allowance)
 }

@@ -1,8 +1,8 @@
 //! Data goes to standard output, and notices to standard error.
 
 pub(crate) mod cell;
+mod console;
 mod decimal;
-mod progress;
 mod rows;
 pub(crate) mod table;
 pub(crate) mod units;
@@ -12,7 +12,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-pub(crate) use progress::Progress;
+pub(crate) use console::Console;
 use ringtap_model::text::printable;
 use ringtap_reader::Notice;
 pub use rows::{Columns, Format, RowFormatter};
@@ -51,6 +51,20 @@ pub(crate) fn write(bytes: impl AsRef<[u8]>) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Writes blocks of text with an empty line between them.
+#[derive(Default)]
+pub(crate) struct Paragraphs {
+    has_written: bool,
+}
+
+impl Paragraphs {
+    pub(crate) fn write(&mut self, paragraph: &str) -> Result<()> {
+        let separator = if self.has_written { "\n" } else { "" };
+        self.has_written = true;
+        write(format!("{separator}{paragraph}"))
+    }
 }
 
 /// One JSON object on a line of its own.

@@ -8,14 +8,14 @@ use std::time::SystemTime;
 
 use ringtap_export::rows::csv_field;
 use ringtap_model::text::printable;
+use ringtap_reader::EventMap;
 use ringtap_reader::{Event, Gap, Name};
 
 use super::{cell, decimal};
 use crate::filter::Filter;
-use crate::kind::KindMap;
 
 /// Past this many kinds the cache starts again, so a hostile ring can't grow it.
-const MAX_KINDS: usize = 1 << 16;
+const MAX_EVENT_KEYS: usize = 1 << 16;
 const CATEGORY_WIDTH: usize = 11;
 const VALUE_WIDTH: usize = 14;
 const TIME_WIDTH: usize = 27;
@@ -47,7 +47,7 @@ pub struct RowFormatter {
     filter: Filter,
     on_terminal: bool,
     /// What precedes the value, or nothing for a kind that is filtered out.
-    prefixes: KindMap<Option<Prefix>>,
+    prefixes: EventMap<Option<Prefix>>,
     /// What follows it.
     suffix: Vec<u8>,
     buffer: Vec<u8>,
@@ -86,7 +86,7 @@ impl RowFormatter {
     }
 
     /// Says where the rows that follow are from, and when they were seen.
-    pub fn set_origin(&mut self, source: &str, observed_at: Option<SystemTime>) {
+    pub fn set_source(&mut self, source: &str, observed_at: Option<SystemTime>) {
         let time = observed_at.map(|time| humantime::format_rfc3339_micros(time).to_string());
         let mut suffix = String::new();
         if self.columns.observed_at {
@@ -147,8 +147,8 @@ impl RowFormatter {
 
     #[cold]
     fn learn(&mut self, event: &Event) {
-        if self.prefixes.len() == MAX_KINDS {
-            self.prefixes = KindMap::default();
+        if self.prefixes.len() == MAX_EVENT_KEYS {
+            self.prefixes = EventMap::default();
         }
         let prefix = self.filter.allows(event.category, &event.name).then(|| self.prefix(event));
         self.prefixes.get_or_insert(event, || prefix);

@@ -1,64 +1,28 @@
 //! Numbers for people, in the unit that their event's name implies.
 
-/// `1234567` as `1,234,567`.
+use ringtap_analysis::{Loss, Unit};
+
+/// Formats `1234567` as `1,234,567`.
 pub fn count(count: impl Into<u128>) -> String {
     let digits = count.into().to_string();
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
 }
 
-/// What an event's values measure.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Unit {
-    Nanoseconds,
-    Microseconds,
-    Milliseconds,
-    Bytes,
-    Number,
+/// Formats a value in its unit.
+pub trait Show {
+    /// Rounds to three digits, in at most seven columns: `41.2µs`, `1.50MiB`, `12.3k`.
+    fn short(self, value: f64) -> String;
+
+    /// Does what [`short`](Self::short) does, but a plain number keeps every digit.
+    fn full(self, value: u128) -> String;
+
+    /// Does what [`full`](Self::full) does, for a value that may have a fraction.
+    fn mean(self, value: f64) -> String;
 }
 
-impl Unit {
-    /// By the last word of the name, or by what NIXL is known to write.
-    pub fn of(event_name: &str) -> Self {
-        match (event_name, event_name.rsplit(['_', '.']).next()) {
-            (_, Some("ns")) => Self::Nanoseconds,
-            ("agent_xfer_time" | "agent_xfer_post_time", _) | (_, Some("us")) => Self::Microseconds,
-            (_, Some("ms")) => Self::Milliseconds,
-            ("agent_memory_registered" | "agent_memory_deregistered", _) | (_, Some("bytes")) => {
-                Self::Bytes
-            }
-            _ => Self::Number,
-        }
-    }
-
-    /// Its name in JSON.
-    pub fn symbol(self) -> Option<&'static str> {
-        match self {
-            Self::Nanoseconds => Some("ns"),
-            Self::Microseconds => Some("us"),
-            Self::Milliseconds => Some("ms"),
-            Self::Bytes => Some("bytes"),
-            Self::Number => None,
-        }
-    }
-
-    /// How many nanoseconds it is, if it is a time.
-    pub fn nanoseconds(self) -> Option<f64> {
-        match self {
-            Self::Nanoseconds => Some(1.0),
-            Self::Microseconds => Some(1e3),
-            Self::Milliseconds => Some(1e6),
-            Self::Bytes | Self::Number => None,
-        }
-    }
-
-    /// `value` on the scale by which it is sorted among other units.
-    pub fn comparable(self, value: f64) -> f64 {
-        value * self.nanoseconds().unwrap_or(1.0)
-    }
-
-    /// To three digits, in at most seven columns: `41.2µs`, `1.50MiB`, `12.3k`.
-    pub fn short(self, value: f64) -> String {
+impl Show for Unit {
+    fn short(self, value: f64) -> String {
         let (steps, last): (&[(&str, f64)], _) = match self {
             Self::Bytes => {
                 (&["B", "KiB", "MiB", "GiB", "TiB", "PiB"].map(|name| (name, 1024.0)), "EiB")
@@ -80,14 +44,28 @@ impl Unit {
         if value < 1e6 { three_digits(value) + last } else { format!("{value:.0e}{last}") }
     }
 
-    /// As [`short`](Self::short), but a plain number keeps every digit.
-    pub fn full(self, value: u128) -> String {
+    fn full(self, value: u128) -> String {
         if self == Self::Number { count(value) } else { self.short(value as f64) }
     }
 
-    /// As [`full`](Self::full), for a value that may have a fraction.
-    pub fn mean(self, value: f64) -> String {
+    fn mean(self, value: f64) -> String {
         if value < 100.0 { self.short(value) } else { self.full(value.round() as u128) }
+    }
+}
+
+/// Describes a loss in words, beside the `rows` that did arrive.
+pub fn loss(loss: &Loss, rows: u64) -> String {
+    let counted = count(loss.counted);
+    match (loss.counted, loss.unknown) {
+        (0, true) => "an unknown number lost".into(),
+        (0, false) if loss.uncounted => "no loss seen".into(),
+        (0, false) => "0 lost".into(),
+        (_, true) => format!("at least {counted} lost"),
+        (lost, false) => match 100.0 * lost as f64 / (lost as f64 + rows as f64) {
+            ..0.1 => format!("{counted} lost (under 0.1%)"),
+            share if rows > 0 => format!("{counted} lost ({:.1}%)", share.min(99.9)),
+            _ => format!("{counted} lost"),
+        },
     }
 }
 
@@ -99,21 +77,6 @@ fn three_digits(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_name_ends_in_its_unit() {
-        for (name, unit) in [
-            ("matmul.time_ns", Unit::Nanoseconds),
-            ("agent_xfer_time", Unit::Microseconds),
-            ("wait.ms", Unit::Milliseconds),
-            ("agent_tx_bytes", Unit::Bytes),
-            ("tokens", Unit::Number),
-            ("status", Unit::Number),
-            ("bytes_num", Unit::Number),
-        ] {
-            assert_eq!(Unit::of(name), unit, "{name}");
-        }
-    }
 
     #[test]
     fn rounding_carries_into_the_next_unit() {

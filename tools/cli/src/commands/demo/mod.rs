@@ -134,7 +134,7 @@ fn stream(
 ) -> Result<(u64, u64)> {
     let mut rows = RowFormatter::new(Some(Format::Table), Columns::default(), Filter::default());
     rows.header();
-    rows.set_origin("", None);
+    rows.set_source("", None);
     let (mut batch, mut show_at) = (Batch::new(), Instant::now());
     let (mut delivered, mut lost) = (0, 0);
     let mut crash_at = crash.then(|| Instant::now() + CRASH_AFTER);

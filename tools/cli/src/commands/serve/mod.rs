@@ -125,7 +125,7 @@ pub fn run(args: Args) -> Result<()> {
     let timeouts = metrics.iter().chain(&traces).map(|client| client.endpoint.request_timeout());
     let last_push = timeouts.max().unwrap_or_default() + Duration::from_secs(1);
 
-    let follower = live::follow(&args.paths, &args.expect.options(), Access::Consume)?;
+    let follower = live::follow(&args.paths.sources(&args.expect.options()), Access::Consume)?;
     let interrupt = Interrupt::listen(LAST_DRAIN + last_push + Duration::from_secs(10))?;
     let (asking, requests) = mpsc::channel();
     let snapshots = Snapshots(asking);

@@ -6,19 +6,19 @@ use std::time::{Instant, SystemTime};
 
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::time::unix_ns;
+use ringtap_reader::EventMap;
 use ringtap_reader::{Category, Event, Gap, Identity, Status, WriterState, name};
 
 use super::kernels::{self, KernelTotals};
 use super::labels;
 use super::names::*;
 use super::nixl::{self, AgentTotals};
-use crate::kind::KindMap;
 
 pub const OVERFLOW: &str = "(other)";
 pub const HEALTH_SERIES: usize = 7 + STATES.len();
 const EVENT_SERIES: usize = 3;
 /// So that one ring can't take every series.
-const MAX_KINDS: usize = 1000;
+const MAX_EVENT_KEYS: usize = 1000;
 const STATES: [WriterState; 4] =
     [WriterState::Alive, WriterState::Exited, WriterState::Crashed, WriterState::Unknown];
 
@@ -29,7 +29,7 @@ pub struct Source {
     /// How many series it has taken from the budget.
     pub series: usize,
     agent: Option<Box<AgentTotals>>,
-    kinds: KindMap<Destination>,
+    kinds: EventMap<Destination>,
     kernels: BTreeMap<Arc<str>, KernelTotals>,
 }
 
@@ -74,7 +74,7 @@ impl Source {
             health,
             series: 0,
             agent: None,
-            kinds: KindMap::default(),
+            kinds: EventMap::default(),
             kernels: BTreeMap::new(),
         }
     }
@@ -147,7 +147,7 @@ impl Source {
     #[cold]
     fn learn(&mut self, event: &Event, budget: &mut usize) -> bool {
         let destination = match nixl::code_of(&event.name) {
-            _ if self.kinds.len() >= MAX_KINDS => return false,
+            _ if self.kinds.len() >= MAX_EVENT_KEYS => return false,
             Some(code) if self.become_agent(budget) => Destination::Agent(code),
             None if self.spend(EVENT_SERIES, budget) => {
                 let category: Arc<str> = event.category.to_string().into();

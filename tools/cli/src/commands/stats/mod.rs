@@ -2,24 +2,25 @@
 
 mod compare;
 mod json;
-mod load;
 mod text;
 
 use std::cmp::Ordering;
-use std::path::PathBuf;
+use std::ops::ControlFlow;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
+use ringtap_analysis::{EventSummary, Intervals, Summary, Unit, summarize};
 use ringtap_reader::{Histogram, KernelEntry, Rows};
 
 pub use self::text::kernel_tables;
-use crate::exit::Usage;
+use crate::exit::{Failures, Usage};
 use crate::filter::Filter;
 use crate::live::{LiveArgs, interval};
-use crate::output::units::Unit;
-use crate::output::{self};
+use crate::output::units::Show;
+use crate::output::{self, Console, Paragraphs};
+use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
-use crate::summary::{EventSummary, Intervals, Summary};
 
 #[derive(clap::Args)]
 #[command(after_help = "A PATH may also be a CSV or JSON Lines recording that `tail` made.")]
@@ -102,29 +103,41 @@ struct Report<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     if let Some(every) = args.every {
-        return go_on_live(&args, every);
+        return print_intervals(&args, every);
     }
     if args.live.is_given() {
         bail!(Usage("--peek, --for and --idle-exit need --every".into()));
     }
     if let [before, after] = &args.compare[..] {
-        let [before, after] = [before, after].map(|path| args.merged(&Paths::one(path)));
-        return compare::print(&before?, &after?, &args.filter, args.json);
+        return compare_runs(&args, before, after);
     }
     let mut printer = Printer::new(&args);
-    let loaded = args.load(&args.paths, |summary| printer.add(summary, None));
+    let loaded = args.for_each_summary(&args.paths, |summary| printer.add(summary, None));
     printer.end(None).and(loaded)
 }
 
 impl Args {
-    fn load(&self, paths: &Paths, take: impl FnMut(Summary) -> Result<()>) -> Result<()> {
+    /// A named ring that can't be read fails the command after the other paths have been read.
+    fn for_each_summary(
+        &self,
+        paths: &Paths,
+        mut take: impl FnMut(Summary) -> Result<()>,
+    ) -> Result<()> {
         let rows = if self.history { Rows::History } else { Rows::Unread };
-        load::each(paths, &self.expect.options(), rows, take)
+        let sources = paths.sources(&self.expect.options());
+        let mut failures = Failures::default();
+        for outcome in summarize(&sources, rows, &mut Console::default()) {
+            match outcome {
+                Err(ringtap_analysis::Error::Source(error)) => failures.report(error),
+                outcome => take(outcome?)?,
+            }
+        }
+        failures.into_result()
     }
 
-    fn merged(&self, paths: &Paths) -> Result<Summary> {
-        let mut all = Summary::default();
-        self.load(paths, |summary| {
+    fn merged(&self, path: &Path) -> Result<Summary> {
+        let mut all = Summary::of_all();
+        self.for_each_summary(&Paths::one(path), |summary| {
             all.merge(summary);
             Ok(())
         })?;
@@ -132,47 +145,68 @@ impl Args {
     }
 }
 
-fn go_on_live(args: &Args, every: Duration) -> Result<()> {
-    let follower = args.live.follow(&args.paths, &args.expect.options())?;
-    let mut intervals = Intervals::new(follower, args.paths.labeler());
-    let (mut stop, mut printer) = (args.live.start(Duration::from_secs(2))?, Printer::new(args));
-    let mut started = Instant::now();
-    loop {
-        let pause = intervals.round(&mut stop, output::report)?;
-        let is_last = stop.is_due();
-        if is_last || started.elapsed() >= every {
-            let length = std::mem::replace(&mut started, Instant::now()).elapsed();
-            let interval = Some((SystemTime::now(), length));
-            for (_, summary) in intervals.take(output::report) {
-                printer.add(summary, interval)?;
-            }
-            printer.end(interval)?;
-        }
-        if is_last {
-            intervals.finish();
-            return Ok(());
-        }
-        output::pause(pause.min(every.saturating_sub(started.elapsed())))?;
+fn compare_runs(args: &Args, before: &Path, after: &Path) -> Result<()> {
+    // Both are read before either can fail, so that the problems of both are reported.
+    let [before, after] = [before, after].map(|path| args.merged(path));
+    let before = before?;
+    let after = after?;
+    let keep = |event: &EventSummary| args.filter.allows(event.category, &event.name);
+    let changes = ringtap_analysis::compare(&before, &after, keep);
+    if args.json {
+        changes.iter().try_for_each(output::write_json)
+    } else {
+        output::write(compare::render(&before, &after, &changes))
     }
+}
+
+fn print_intervals(args: &Args, every: Duration) -> Result<()> {
+    let sources = args.paths.sources(&args.expect.options());
+    let mut follower = args.live.follow(&sources)?;
+    let interrupt = Interrupt::listen(Duration::from_secs(2))?;
+    let mut intervals = Intervals::new(&sources, output::report);
+    let mut printer = Printer::new(args);
+    let mut started = Instant::now();
+    follower.run(&mut intervals, args.live.until(), |intervals, follower, pause| {
+        if interrupt.is_requested() {
+            return Ok(ControlFlow::Break(()));
+        }
+        if started.elapsed() >= every {
+            let length = std::mem::replace(&mut started, Instant::now()).elapsed();
+            printer.print_interval(length, intervals.take(follower))?;
+        }
+        output::pause(pause.min(every.saturating_sub(started.elapsed()))).map(ControlFlow::Continue)
+    })?;
+    printer.print_interval(started.elapsed(), intervals.take(&follower))?;
+    follower.unreported_gaps().for_each(output::report);
+    Ok(())
 }
 
 /// Prints each summary as it comes, or with `--merge`, all as one at the end.
 struct Printer<'a> {
     args: &'a Args,
     merged: Option<Summary>,
-    separator: &'static str,
+    paragraphs: Paragraphs,
 }
 
 impl<'a> Printer<'a> {
     fn new(args: &'a Args) -> Self {
-        Self { args, merged: None, separator: "" }
+        Self { args, merged: None, paragraphs: Paragraphs::default() }
+    }
+
+    /// Prints the summaries of an interval that has just ended.
+    fn print_interval(&mut self, length: Duration, summaries: Vec<(u64, Summary)>) -> Result<()> {
+        let interval = Some((SystemTime::now(), length));
+        for (_, summary) in summaries {
+            self.add(summary, interval)?;
+        }
+        self.end(interval)
     }
 
     fn add(&mut self, summary: Summary, interval: Option<(SystemTime, Duration)>) -> Result<()> {
         if !self.args.merge {
             return self.print(&summary, interval);
         }
-        self.merged.get_or_insert_with(|| Summary::of("(all)".into())).merge(summary);
+        self.merged.get_or_insert_with(Summary::of_all).merge(summary);
         Ok(())
     }
 
@@ -195,11 +229,10 @@ impl<'a> Printer<'a> {
             sort.order(ours, theirs).then(one.id.cmp(&other.id))
         });
         let report = Report { summary, events, kernels, interval };
-        match self.args.json {
-            true => json::print(&report),
-            false => output::write(
-                std::mem::replace(&mut self.separator, "\n").to_owned() + &text::render(&report),
-            ),
+        if self.args.json {
+            json::print(&report)
+        } else {
+            self.paragraphs.write(&text::render(&report))
         }
     }
 }

@@ -1,11 +1,12 @@
 //! A report as tables.
 
+use ringtap_analysis::Unit;
 use ringtap_model::text::printable;
 use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
 
 use super::Report;
 use crate::output::table::{self, Column};
-use crate::output::units::{Unit, count};
+use crate::output::units::{self, Show, count};
 
 pub fn render(report: &Report) -> String {
     let [min, mean, p50, p90, p99, p999, max] = spread_columns();
@@ -38,7 +39,7 @@ fn heading(report: &Report) -> String {
         "{}: {} rows, {}",
         printable(&summary.source),
         count(rows),
-        summary.loss.describe(rows)
+        units::loss(&summary.loss, rows)
     );
     if let Some((end, length)) = report.interval {
         let length = Unit::Nanoseconds.short(length.as_nanos() as f64);

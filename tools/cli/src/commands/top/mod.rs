@@ -1,23 +1,26 @@
 //! `ringtap top`: the terminal, the keys and the clock.
 
-mod board;
 mod view;
 
+use std::cell::RefCell;
 use std::io::IsTerminal;
+use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
+use ringtap_analysis::{EventSummary, Intervals, RollingWindow};
+use ringtap_reader::Notice;
 use signal_hook::consts::{SIGHUP, SIGQUIT};
 
-use self::board::Board;
 use self::view::View;
 use crate::exit::Usage;
 use crate::filter::Filter;
 use crate::live::{LiveArgs, interval};
+use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
-use crate::summary::Intervals;
+use crate::{advice, output};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -51,43 +54,46 @@ pub fn run(args: Args) -> Result<()> {
     if !std::io::stdout().is_terminal() {
         bail!(Usage("top needs a terminal; `ringtap stats --every 1s` prints to a pipe".into()));
     }
-    let follower = args.live.follow(&args.paths, &args.expect.options())?;
-    let mut intervals = Intervals::new(follower, args.paths.labeler());
-    let mut stop = args.live.start(Duration::from_secs(2))?;
-    stop.also_at(&[SIGHUP, SIGQUIT])?;
+    let sources = args.paths.sources(&args.expect.options());
+    let mut follower = args.live.follow(&sources)?;
+    let interrupt = Interrupt::listen(Duration::from_secs(2))?;
+    interrupt.also_at(SIGHUP)?;
+    interrupt.also_at(SIGQUIT)?;
     let mut screen = Screen(ratatui::try_init().context("can't set up the terminal")?);
-    let (mut board, mut view) = (Board::new(args.filter), View::new());
+    let last_notice = RefCell::new(String::new());
+    let keep_notice = |notice: Notice| *last_notice.borrow_mut() = advice::describe(&notice);
+    let mut intervals = Intervals::new(&sources, keep_notice);
+    let mut window = RollingWindow::new();
+    let mut view = View::new();
     let mut updated: Option<Instant> = None;
-    loop {
-        let pause =
-            intervals.round(&mut stop, |notice| view.notice = crate::advice::describe(&notice))?;
-        let mut is_stale = updated.is_none_or(|at| at.elapsed() >= args.every);
-        if is_stale {
+    follower.run(&mut intervals, args.live.until(), |intervals, follower, pause| {
+        let mut needs_drawing = updated.is_none_or(|at| at.elapsed() >= args.every);
+        if needs_drawing {
             let length = updated.replace(Instant::now()).map_or(args.every, |at| at.elapsed());
-            board.update(
-                intervals.take(|notice| view.notice = crate::advice::describe(&notice)),
-                length,
-            );
+            let keep = |event: &EventSummary| args.filter.allows(event.category, &event.name);
+            window.update(&intervals.take(follower), length, keep);
         }
         if event::poll(pause)? {
             if matches!(event::read()?, Event::Key(key) if !press(&mut view, key)) {
-                break;
+                return Ok(ControlFlow::Break(()));
             }
-            is_stale = true;
+            needs_drawing = true;
         }
-        if stop.is_due() {
-            break;
+        if interrupt.is_requested() {
+            return Ok(ControlFlow::Break(()));
         }
-        if is_stale {
-            // A pause holds the picture still, and the rings go on being drained.
+        if needs_drawing {
+            // A pause freezes the figures, but the rings are still drained.
             if !view.is_paused {
-                view.picture = board.picture();
+                view.overview = window.overview();
             }
+            view.notice.clone_from(&last_notice.borrow());
             screen.0.draw(|frame| view.draw(frame))?;
         }
-    }
+        anyhow::Ok(ControlFlow::Continue(()))
+    })?;
     drop(screen);
-    intervals.finish();
+    follower.unreported_gaps().for_each(output::report);
     Ok(())
 }
 

@@ -6,12 +6,15 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Table};
+use ringtap_analysis::{
+    Overview, RingActivity, RollingWindow, STRAGGLER_RATIO, SeriesActivity, Unit,
+};
 use ringtap_model::text::printable;
 use ringtap_reader::WriterState;
 
-use super::board::{Picture, RingRow, STRAGGLING, SeriesRow, WINDOW};
-use crate::output::units::Unit;
+use crate::output::units::Show;
 
+const TREND_WIDTH: usize = RollingWindow::INTERVALS;
 const KEYS: &str = "q quit  s sort  / filter  p pause  ↑↓ scroll  ? help";
 const HELP: &str = "
  q, Ctrl-C     quit
@@ -44,9 +47,9 @@ impl Sort {
     }
 
     /// The highest comes first.
-    fn key(self, row: &SeriesRow) -> f64 {
+    fn key(self, row: &SeriesActivity) -> f64 {
         let figure = match self {
-            Self::Straggling => row.versus_peers.filter(|&times| times >= STRAGGLING),
+            Self::Straggling => row.versus_peers.filter(|&times| times >= STRAGGLER_RATIO),
             Self::Name => None,
             Self::Rate => row.rates.last().copied(),
             Self::P50 => row.p50.map(|value| row.unit.comparable(value)),
@@ -57,7 +60,7 @@ impl Sort {
 }
 
 pub struct View {
-    pub picture: Picture,
+    pub overview: Overview,
     pub sort: Sort,
     pub filter: String,
     pub is_typing: bool,
@@ -72,7 +75,7 @@ impl View {
     pub fn new() -> Self {
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Self {
-            picture: Picture::default(),
+            overview: Overview::default(),
             sort: Sort::Straggling,
             filter: String::new(),
             is_typing: false,
@@ -98,7 +101,7 @@ impl View {
         if self.shows_help {
             return frame.render_widget(Paragraph::new(HELP), body);
         }
-        let ring_lines = (self.picture.rings.len() + 1).min(usize::from(body.height) / 2) as u16;
+        let ring_lines = (self.overview.rings.len() + 1).min(usize::from(body.height) / 2) as u16;
         let [rings, series] =
             Layout::vertical([Length(ring_lines), Fill(1)]).spacing(1).areas(body);
         self.draw_rings(frame, rings);
@@ -106,7 +109,7 @@ impl View {
     }
 
     fn title(&self) -> String {
-        let rings = &self.picture.rings;
+        let rings = &self.overview.rings;
         let rate = Unit::Number.short(rings.iter().fold(0.0, |sum, ring| sum + ring.rate));
         let sort = format!("{:?}", self.sort).to_lowercase();
         let mut title =
@@ -123,14 +126,12 @@ impl View {
 
     /// Rings in trouble come first, so that they are in sight among any number.
     fn draw_rings(&self, frame: &mut Frame, area: Rect) {
-        let mut rings: Vec<_> = self.picture.rings.iter().collect();
+        let mut rings: Vec<_> = self.overview.rings.iter().collect();
         rings.sort_by_key(|ring| (!self.matches(&ring.source), !is_in_trouble(ring), &ring.source));
         let rows = rings.into_iter().map(|ring| {
             let lost = ring.loss.known().map_or("?".into(), |lost| Unit::Number.short(lost as f64));
-            let straggles = ring
-                .straggles
-                .as_ref()
-                .map(|(name, times)| format!("◀ {times:.1}x slower: {name}"));
+            let straggler =
+                ring.straggler.as_ref().map(|it| format!("◀ {:.1}x slower: {}", it.ratio, it.name));
             let cells = [
                 left(&ring.source),
                 left(ring.status.map_or("gone", |status| status.writer.name())),
@@ -139,7 +140,7 @@ impl View {
                 ),
                 right(Unit::Number.short(ring.rate)),
                 right(lost + if ring.loss.unknown { "+" } else { "" }),
-                left(&straggles.unwrap_or_default()),
+                left(&straggler.unwrap_or_default()),
             ];
             Row::new(cells).style(if is_in_trouble(ring) { self.alarm } else { Style::new() })
         });
@@ -156,7 +157,7 @@ impl View {
     }
 
     fn draw_series(&mut self, frame: &mut Frame, area: Rect) {
-        let mut series: Vec<_> = self.picture.series.iter().collect();
+        let mut series: Vec<_> = self.overview.series.iter().collect();
         series.retain(|row| self.matches(&row.name) || self.matches(&row.source));
         series.sort_by(|one, other| {
             let by_name = (&one.name, &one.source).cmp(&(&other.name, &other.source));
@@ -181,7 +182,7 @@ impl View {
                 of_kernel(row.failed),
                 left(&sparkline(&row.rates)),
             ];
-            Row::new(cells).style(if row.versus_peers >= Some(STRAGGLING) {
+            Row::new(cells).style(if row.versus_peers >= Some(STRAGGLER_RATIO) {
                 self.alarm
             } else {
                 Style::new()
@@ -209,15 +210,15 @@ impl View {
             Length(5),
             Length(3),
             Length(5),
-            Length(WINDOW as u16),
+            Length(TREND_WIDTH as u16),
         ];
         frame.render_widget(Table::new(rows, widths).header(heading(header)), area);
     }
 }
 
-fn is_in_trouble(ring: &RingRow) -> bool {
+fn is_in_trouble(ring: &RingActivity) -> bool {
     let has_crashed = ring.status.is_some_and(|status| status.writer == WriterState::Crashed);
-    has_crashed || ring.straggles.is_some() || ring.loss.is_seen()
+    has_crashed || ring.straggler.is_some() || ring.loss.is_seen()
 }
 
 fn heading<const N: usize>(cells: [Line<'static>; N]) -> Row<'static> {
@@ -237,5 +238,5 @@ fn sparkline(rates: &[f64]) -> String {
     let highest = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
     let bars: String =
         rates.iter().map(|rate| BARS[((rate / highest * 8.0).ceil() as usize).min(8)]).collect();
-    format!("{bars:>WINDOW$}")
+    format!("{bars:>TREND_WIDTH$}")
 }

@@ -1,11 +1,12 @@
 //! An analysis as text.
 
+use ringtap_analysis::Unit;
 use ringtap_model::text::printable;
 use ringtap_trace::{Analysis, MemoryUse, Trace, analyze};
 
 use super::{problems, time, title};
 use crate::output::table::{self, Column};
-use crate::output::units::{Unit, count};
+use crate::output::units::{Show, count};
 
 /// The JSON has them all.
 const SHOWN_BOTTLENECKS: usize = 10;

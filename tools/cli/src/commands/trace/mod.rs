@@ -3,16 +3,18 @@
 mod analysis;
 mod export;
 mod list;
-mod load;
+mod selection;
 mod waterfall;
 
 use anyhow::Result;
+use ringtap_analysis::Unit;
 use ringtap_trace::{Trace, analyze};
 
 pub use self::analysis::render as render_analysis;
-pub use self::load::Selection;
+pub use self::selection::Selection;
 pub use self::waterfall::render as render_waterfall;
-use crate::output::{self, write_json};
+use crate::output::units::Show;
+use crate::output::{Paragraphs, write_json};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,15 +56,12 @@ pub fn run(command: Command) -> Result<()> {
 }
 
 fn print_each(traces: &[Trace], render: fn(&Trace) -> String) -> Result<()> {
-    let separators = std::iter::once("").chain(std::iter::repeat("\n"));
-    traces
-        .iter()
-        .zip(separators)
-        .try_for_each(|(trace, separator)| output::write(separator.to_owned() + &render(trace)))
+    let mut paragraphs = Paragraphs::default();
+    traces.iter().try_for_each(|trace| paragraphs.write(&render(trace)))
 }
 
 fn time(ns: u64) -> String {
-    output::units::Unit::Nanoseconds.short(ns as f64)
+    Unit::Nanoseconds.short(ns as f64)
 }
 
 /// The first line of a trace's waterfall or analysis.

@@ -1,0 +1,205 @@
+//! The state of a ring, of its writer, and of its directory.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use ringtap_model::text;
+use ringtap_reader::{
+    Ending, Error, Evictions, Identity, Layout, Mode, Notice, Observer, Ring, SnapshotInfo,
+    Sources, Status, WriterState, directory,
+};
+use serde::{Serialize, Serializer};
+use serde_json::{Map, json};
+
+/// What writers have evicted from each directory that is named, or that holds a named ring.
+#[derive(Debug, Clone, Default)]
+pub struct DirectoryEvictions(BTreeMap<PathBuf, Option<Evictions>>);
+
+impl DirectoryEvictions {
+    /// Reads the directories' eviction records. One that can't be read is a notice.
+    pub fn read(sources: &Sources, observer: &mut dyn Observer) -> Self {
+        let mut found = BTreeMap::new();
+        for path in sources.paths().iter().filter(|path| !sources.is_stdin(path) && path.exists()) {
+            let path = if path.is_dir() { path } else { directory::parent(path) };
+            found.entry(path.into()).or_insert_with(|| {
+                directory::evictions(path).unwrap_or_else(|error| {
+                    observer.notice(Notice::Skipped(error));
+                    None
+                })
+            });
+        }
+        Self(found)
+    }
+
+    /// Returns each directory from which anything was evicted.
+    pub fn iter(&self) -> impl Iterator<Item = (&Path, Evictions)> {
+        self.0.iter().filter_map(|(path, evictions)| Some((&**path, (*evictions)?)))
+    }
+}
+
+/// All that a ring says about itself. It serializes as `ringtap info --json` prints it.
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct RingInfo {
+    /// The path that the ring was opened by.
+    pub path: PathBuf,
+    /// How its slots are laid out.
+    pub layout: Layout,
+    /// Its number of slots.
+    pub capacity: u64,
+    /// Who writes it. It is `None` for one of NIXL's rings.
+    pub identity: Option<Identity>,
+    /// Its counts of rows, and its writer's state.
+    pub status: Status,
+    /// How its process ended.
+    pub ending: Ending,
+    /// When it was copied, if it is a snapshot.
+    pub snapshot: Option<SnapshotInfo>,
+    /// What writers have evicted from its directory, if anything.
+    pub evictions: Option<Evictions>,
+}
+
+impl RingInfo {
+    /// Reads the state of `ring`, and looks its directory up in `evictions`.
+    pub fn of(ring: &Ring, evictions: &DirectoryEvictions) -> Result<Self, Error> {
+        Ok(Self {
+            path: ring.path().into(),
+            layout: ring.layout(),
+            capacity: ring.capacity(),
+            identity: ring.identity().cloned(),
+            status: ring.status()?,
+            ending: ring.ending()?,
+            snapshot: ring.snapshot_info()?,
+            evictions: evictions.0.get(directory::parent(ring.path())).copied().flatten(),
+        })
+    }
+
+    /// Returns what the ring does when it is full. NIXL's rings always drop.
+    pub fn mode(&self) -> Mode {
+        self.identity.as_ref().map_or(Mode::Drop, |identity| identity.mode)
+    }
+
+    /// Returns when the ring was created. NIXL's rings don't record that.
+    pub fn started_at(&self) -> Option<SystemTime> {
+        Some(UNIX_EPOCH + Duration::from_nanos(self.identity.as_ref()?.started_unix_ns))
+    }
+
+    /// Returns sentences for a person: why no rows are arriving, and what to look at next.
+    pub fn notes(&self) -> Vec<String> {
+        let mut notes: Vec<String> = self.notes_on_rows().map(String::from).collect();
+        if let Some(identity) = &self.identity {
+            let (count, verb) = if identity.failures_before > identity.crashes_before {
+                (identity.failures_before, "failed")
+            } else {
+                (identity.crashes_before, "crashed")
+            };
+            if count > 0 {
+                notes.push(format!(
+                    "{count} run(s) in a row {verb} under this name before; see its .prev and .first files"
+                ));
+            }
+        }
+        let count = self.ending.left_open;
+        if count > 0 && self.status.writer == WriterState::Exited {
+            notes.push(format!(
+                "it left {count} span(s) or execution(s) open; see `ringtap trace show` and `ringtap stats`"
+            ));
+        }
+        notes
+    }
+
+    fn notes_on_rows(&self) -> impl Iterator<Item = &'static str> {
+        let status = &self.status;
+        let is_native = self.identity.is_some();
+        let may_write = status.writer == WriterState::Alive || !is_native;
+        let is_full = status.full && may_write && self.capacity > 1;
+        let notes = [
+            (
+                status.writer == WriterState::Exited,
+                "the writer has ended, so nothing more will arrive",
+            ),
+            (
+                status.writer == WriterState::Crashed,
+                "the writer died; `ringtap dump --last 20` shows its last stored events",
+            ),
+            (
+                status.writer == WriterState::Unknown && is_native,
+                "this is a copy, taken before the writer had ended cleanly",
+            ),
+            (!is_native, "NIXL's files don't say whether the writer lives, and count no drops"),
+            (self.capacity == 1, "one slot holds nothing; raise NIXL_TELEMETRY_BUFFER_SIZE"),
+            (
+                is_full && self.mode() == Mode::Drop,
+                "the ring is full, so new events are dropped until it is consumed, as by `ringtap tail`",
+            ),
+            (
+                is_full && self.mode() == Mode::Overwrite,
+                "the ring is full, so each new event evicts the oldest unread one",
+            ),
+            (
+                status.unfinished,
+                "a thread is in the middle of writing the next event, and later ones wait for it",
+            ),
+            (may_write && status.attempted == Some(0), "the writer has emitted nothing yet"),
+            (
+                may_write && status.has_consumer,
+                "another reader takes the rows as they come; `ringtap tail --peek` watches beside it",
+            ),
+            (
+                may_write
+                    && status.unread == 0
+                    && status.attempted != Some(0)
+                    && !status.has_consumer,
+                "nothing is unread: the writer is idle, or a reader that takes no lock is consuming",
+            ),
+        ];
+        notes.into_iter().filter(|(applies, _)| *applies).map(|(_, note)| note)
+    }
+}
+
+impl Serialize for RingInfo {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let Self { status, ending, snapshot, evictions, .. } = self;
+        let identity = self.identity.as_ref();
+        let labels = identity.iter().flat_map(|identity| &identity.labels);
+        let utc = |time| humantime::format_rfc3339_seconds(time).to_string();
+        json!({
+            "path": text::decode(self.path.as_os_str().as_encoded_bytes()),
+            "layout": self.layout.name(),
+            "version": self.layout.version(),
+            "capacity": self.capacity,
+            "mode": self.mode().to_string(),
+            "unread": status.unread,
+            "lost": status.lost,
+            "attempted": status.attempted,
+            "full": status.full,
+            "writer": status.writer.name(),
+            "consumer": status.has_consumer,
+            "name": identity.map(|identity| &identity.name),
+            "program": identity.map(|identity| &identity.program),
+            "host": identity.map(|identity| &identity.host),
+            "pid": identity.map(|identity| identity.pid),
+            "started_at": self.started_at().map(utc),
+            "mpsc": identity.map(|identity| identity.mpsc),
+            "crashes_before": identity.map(|identity| identity.crashes_before),
+            "labels": labels.map(|(key, value)| (key.clone(), json!(value))).collect::<Map<_, _>>(),
+            "notes": self.notes(),
+            "exit_code": ending.exit_code,
+            "exception": ending.exception,
+            "ended_at": ending.ended_at.map(utc),
+            "left_open": identity.filter(|_| status.writer != WriterState::Alive).map(|_| ending.left_open),
+            "snapshot_at": snapshot.map(|snapshot| utc(snapshot.taken_at)),
+            "snapshot_writer": snapshot.map(|snapshot| snapshot.writer.name()),
+            "evicted_from_directory": evictions.map(|evicted| json!({
+                "rings": evicted.rings,
+                "failures": evicted.failures,
+                "rows": evicted.rows,
+                "dropped_rows": evicted.dropped_rows,
+                "spans": evicted.spans,
+                "rows_left_to_consumer": evicted.rows_left_to_consumer,
+            })),
+        })
+        .serialize(serializer)
+    }
+}

@@ -1,0 +1,106 @@
+//! The JSON form of each result, which the command prints and Python reads. The keys are promised.
+//!
+//! A sum can pass 64 bits, which `serde_json::Value` can't hold, so these serialize directly.
+
+use ringtap_model::kernels::{Figure, KernelEntry, KernelMetrics};
+use serde::ser::SerializeMap;
+use serde::{Serialize, Serializer};
+
+use crate::{Change, EventSummary, Loss, Side};
+
+/// Serializes a kernel's id, the stem of its rows' names, and its figures, as one object.
+#[derive(Debug, Clone, Copy)]
+pub struct KernelJson<'a>(pub &'a KernelEntry);
+
+/// Serializes [`KernelMetrics::figures`] as one object.
+#[derive(Debug, Clone, Copy)]
+pub struct MetricsJson<'a>(pub &'a KernelMetrics);
+
+impl Serialize for KernelJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("kernel_id", &self.0.id)?;
+        map.serialize_entry("row_name", &self.0.row_name)?;
+        add_figures(&mut map, &self.0.metrics)?;
+        map.end()
+    }
+}
+
+impl Serialize for MetricsJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        add_figures(&mut map, self.0)?;
+        map.end()
+    }
+}
+
+fn add_figures<M: SerializeMap>(map: &mut M, metrics: &KernelMetrics) -> Result<(), M::Error> {
+    for (name, figure) in metrics.figures() {
+        match figure {
+            Figure::Whole(whole) => map.serialize_entry(name, &whole)?,
+            Figure::Real(real) => map.serialize_entry(name, &real)?,
+        }
+    }
+    Ok(())
+}
+
+impl Serialize for Loss {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("lost", &self.known())?;
+        map.serialize_entry("loss_unknown", &self.unknown)?;
+        map.end()
+    }
+}
+
+impl Serialize for EventSummary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let values = &self.values;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("category", &self.category.to_string())?;
+        map.serialize_entry("event_name", &self.name.to_text())?;
+        map.serialize_entry("unit", &self.unit().symbol())?;
+        map.serialize_entry("count", &values.count())?;
+        map.serialize_entry("sum", &values.sum())?;
+        map.serialize_entry("min", &values.min())?;
+        map.serialize_entry("mean", &values.mean())?;
+        map.serialize_entry("max", &values.max())?;
+        for (key, percent) in [("p50", 50.0), ("p90", 90.0), ("p99", 99.0), ("p999", 99.9)] {
+            map.serialize_entry(key, &values.percentile(percent))?;
+        }
+        map.end()
+    }
+}
+
+impl Serialize for Change<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        if let Some(category) = self.category {
+            map.serialize_entry("type", "event")?;
+            map.serialize_entry("category", &category.to_string())?;
+            map.serialize_entry("event_name", &self.name)?;
+        } else {
+            map.serialize_entry("type", "kernel")?;
+            map.serialize_entry("kernel_id", &self.name)?;
+        }
+        map.serialize_entry("verdict", self.verdict().name())?;
+        map.serialize_entry("mean_ratio", &self.ratio())?;
+        map.serialize_entry("before", &self.before)?;
+        map.serialize_entry("after", &self.after)?;
+        map.end()
+    }
+}
+
+impl Serialize for Side<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let lost = self.loss.known().map(|lost| u64::try_from(lost).unwrap_or(u64::MAX));
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("count", &self.values.count())?;
+        map.serialize_entry("mean", &self.values.mean())?;
+        map.serialize_entry("p50", &self.values.percentile(50.0))?;
+        map.serialize_entry("p99", &self.values.percentile(99.0))?;
+        map.serialize_entry("lost", &lost)?;
+        map.serialize_entry("loss_unknown", &self.loss.unknown)?;
+        map.end()
+    }
+}

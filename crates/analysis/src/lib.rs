@@ -1,0 +1,51 @@
+//! Figures for a whole job, from its rings, copies of them, and recordings.
+//!
+//! | to find out | use | the command that prints it |
+//! | --- | --- | --- |
+//! | the state of a ring and of its writer | [`RingInfo`] | `ringtap info` |
+//! | the figures of each event and kernel | [`summarize`] | `ringtap stats` |
+//! | the same for each interval, live | [`Intervals`] | `ringtap stats --every` |
+//! | what got slower between two runs | [`compare`] | `ringtap stats --compare` |
+//! | which rank lags behind its peers | [`find_stragglers`], [`RollingWindow`] | `ringtap top` |
+//! | the traces that cross several processes | [`read_traces`] | `ringtap trace` |
+//!
+//! A kernel is any named, timed piece of work, on a CPU or a device.
+//!
+//! ```no_run
+//! use ringtap_analysis::{find_stragglers, summarize};
+//! use ringtap_reader::{Notice, ReadOptions, Rows, Sources};
+//!
+//! let sources = Sources::new(["/dev/shm/job7"], &ReadOptions::new());
+//! let mut observer = |notice: Notice| eprintln!("{notice}");
+//! let summaries: Vec<_> = summarize(&sources, Rows::Unread, &mut observer).collect::<Result<_, _>>()?;
+//! for straggler in find_stragglers(&summaries) {
+//!     println!("{} is {:.1}x slower in {}", straggler.source, straggler.ratio, straggler.name);
+//! }
+//! # Ok::<(), ringtap_analysis::Error>(())
+//! ```
+
+mod compare;
+mod error;
+mod info;
+mod intervals;
+mod json;
+mod load;
+mod loss;
+mod stragglers;
+mod summary;
+mod traces;
+mod unit;
+mod window;
+
+pub use compare::{Change, Side, Verdict, compare};
+pub use error::Error;
+pub use info::{DirectoryEvictions, RingInfo};
+pub use intervals::Intervals;
+pub use json::{KernelJson, MetricsJson};
+pub use load::summarize;
+pub use loss::Loss;
+pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers};
+pub use summary::{EventSummary, Summary};
+pub use traces::{JoinedTraces, read_traces, select_traces};
+pub use unit::Unit;
+pub use window::{Overview, RingActivity, RollingWindow, SeriesActivity};

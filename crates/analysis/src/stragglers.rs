@@ -1,0 +1,80 @@
+//! Which rings take much longer than their peers over the same kernel or event.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+
+use crate::{Summary, Unit};
+
+/// A ring is a straggler if a median time of its own is at least this many times its peers'.
+pub const STRAGGLER_RATIO: f64 = 1.5;
+
+/// A ring that lags behind its peers, and the kernel or event in which it lags furthest.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Straggler {
+    /// The ring's name.
+    pub source: String,
+    /// The stem of the kernel's rows' names, or the event's name.
+    pub name: String,
+    /// The ring's median time, divided by the median of all rings' medians.
+    pub ratio: f64,
+}
+
+/// Returns the stragglers among `summaries`, the slowest first.
+///
+/// It compares every kernel, and every event whose name ends in a unit of time. It does not know
+/// why a rank is slow: time that a rank spends waiting for another counts like any other time.
+pub fn find_stragglers(summaries: &[Summary]) -> Vec<Straggler> {
+    let mut medians = Vec::new();
+    for (ring, summary) in summaries.iter().enumerate() {
+        for series in summary.series(|_| true).filter(|series| series.values.count() > 0) {
+            let p50 = series.values.percentile(50.0) as f64;
+            medians.push((ring, series.name, series.unit, p50));
+        }
+    }
+    let peers = Peers::of(medians.iter().map(|(_, name, unit, p50)| (&**name, *unit, *p50)));
+    let mut worst = vec![None; summaries.len()];
+    for (ring, name, _, p50) in &medians {
+        if let Some(ratio) = peers.ratio(name, *p50) {
+            keep_worst(&mut worst[*ring], &summaries[*ring].source, name, ratio);
+        }
+    }
+    let mut stragglers: Vec<Straggler> = worst.into_iter().flatten().collect();
+    stragglers.sort_by(|one, other| other.ratio.total_cmp(&one.ratio));
+    stragglers
+}
+
+/// The usual median time of each name that at least two rings have.
+pub(crate) struct Peers(BTreeMap<String, f64>);
+
+impl Peers {
+    /// Takes each ring's median of each name. Those that are not times are ignored.
+    pub(crate) fn of<'a>(medians: impl Iterator<Item = (&'a str, Unit, f64)>) -> Self {
+        let mut by_name = BTreeMap::<&str, Vec<f64>>::new();
+        for (name, _, median) in medians.filter(|(_, unit, _)| unit.nanoseconds().is_some()) {
+            by_name.entry(name).or_default().push(median);
+        }
+        let mut usual = BTreeMap::new();
+        for (name, mut medians) in by_name {
+            medians.sort_by(f64::total_cmp);
+            // The lower of two middle values, so that of two rings the slower one stands out.
+            let middle = medians[(medians.len() - 1) / 2];
+            if medians.len() > 1 && middle > 0.0 {
+                usual.insert(name.to_owned(), middle);
+            }
+        }
+        Self(usual)
+    }
+
+    pub(crate) fn ratio(&self, name: &str, median: f64) -> Option<f64> {
+        self.0.get(name).map(|usual| median / usual)
+    }
+}
+
+/// Replaces `worst` if `ratio` makes a straggler, and is no lower than the one in `worst`.
+pub(crate) fn keep_worst(worst: &mut Option<Straggler>, source: &str, name: &str, ratio: f64) {
+    if ratio >= worst.as_ref().map_or(STRAGGLER_RATIO, |worst| worst.ratio) {
+        *worst = Some(Straggler { source: source.into(), name: name.into(), ratio });
+    }
+}

@@ -1,0 +1,156 @@
+//! One source's rows and kernel totals, summed up.
+
+use foldhash::HashMap;
+use ringtap_model::kernels::{KernelEntry, KernelMetrics};
+use ringtap_model::{Category, Event, Histogram, Name, name};
+use ringtap_reader::{EventMap, KernelTable, Status};
+
+use crate::{Loss, Unit};
+
+/// Past this many distinct events in one source, the rest are summed as `(other)`.
+const MAX_EVENT_KEYS: usize = 1 << 16;
+
+/// The values of all the events that have one category and name.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct EventSummary {
+    /// Their category.
+    pub category: Category,
+    /// Their name.
+    pub name: Name,
+    /// Their count, sum, extremes and percentiles.
+    pub values: Histogram,
+}
+
+impl EventSummary {
+    /// Returns the unit that the name implies.
+    pub fn unit(&self) -> Unit {
+        Unit::of(&self.name.to_text())
+    }
+}
+
+/// A kernel or an event, in the form that the two share.
+pub(crate) struct Series<'a> {
+    pub(crate) name: String,
+    pub(crate) category: Option<Category>,
+    pub(crate) unit: Unit,
+    pub(crate) values: &'a Histogram,
+    pub(crate) kernel: Option<&'a KernelMetrics>,
+}
+
+/// The figures of one ring or recording, of several that were merged, or of one interval.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Summary {
+    /// The name of the ring or the recording.
+    pub source: String,
+    /// The ring's state. It is `None` for a recording, and for a merged summary.
+    pub status: Option<Status>,
+    /// The rows that are missing from the events' figures. Kernel totals are exact regardless.
+    pub loss: Loss,
+    /// Each kernel's totals. A recording has none.
+    pub kernels: Vec<KernelEntry>,
+    /// The totals of all kernels together.
+    pub all_kernels: KernelMetrics,
+    events: EventMap<EventSummary>,
+}
+
+impl Summary {
+    /// Creates an empty summary.
+    pub fn new(source: impl Into<String>) -> Self {
+        Self { source: source.into(), ..Self::default() }
+    }
+
+    /// Creates an empty summary named `(all)`, into which others are to be merged.
+    pub fn of_all() -> Self {
+        Self::new("(all)")
+    }
+
+    /// Counts rows. A row that only marks a gap counts as loss, and not as an event.
+    pub fn add_rows(&mut self, events: &[Event]) {
+        for event in events {
+            if !self.loss.add_row(event) {
+                match self.events.get_mut(event) {
+                    Some(known) => known.values.record(event.value),
+                    None => self.values_of(event.category, event.name).record(event.value),
+                }
+            }
+        }
+    }
+
+    /// Replaces the kernel totals.
+    pub fn set_kernels(&mut self, table: KernelTable) {
+        self.all_kernels = table.aggregate();
+        self.kernels = table.kernels;
+    }
+
+    /// Returns the figures of each category and name, in the order of their first rows.
+    pub fn events(&self) -> impl Iterator<Item = &EventSummary> {
+        self.events.values()
+    }
+
+    /// Returns how many events it has counted.
+    pub fn rows(&self) -> u64 {
+        self.events().map(|event| event.values.count()).sum()
+    }
+
+    /// Adds `other`. Events are joined by category and name, and kernels by id.
+    pub fn merge(&mut self, other: Self) {
+        self.loss.merge(&other.loss);
+        self.all_kernels.merge(&other.all_kernels);
+        for event in other.events() {
+            self.values_of(event.category, event.name).merge(&event.values);
+        }
+        let places: HashMap<String, usize> =
+            self.kernels.iter().map(|kernel| kernel.id.clone()).zip(0..).collect();
+        for kernel in other.kernels {
+            match places.get(&kernel.id) {
+                Some(&place) => self.kernels[place].metrics.merge(&kernel.metrics),
+                None => self.kernels.push(kernel),
+            }
+        }
+    }
+
+    /// Returns its kernels, and then the events that `keep` accepts and that repeat no kernel.
+    pub(crate) fn series(
+        &self,
+        keep: impl Fn(&EventSummary) -> bool,
+    ) -> impl Iterator<Item = Series<'_>> {
+        let kernels = self.kernels.iter().map(|kernel| Series {
+            name: kernel.row_name.clone(),
+            category: None,
+            unit: Unit::Nanoseconds,
+            values: &kernel.metrics.latency,
+            kernel: Some(&kernel.metrics),
+        });
+        let events = self.events().filter(move |event| keep(event) && !self.is_kernel_row(event));
+        kernels.chain(events.map(|event| Series {
+            name: event.name.to_text().into(),
+            category: Some(event.category),
+            unit: event.unit(),
+            values: &event.values,
+            kernel: None,
+        }))
+    }
+
+    /// Returns whether `event` repeats the executions of one of the kernels, whose totals are
+    /// more exact.
+    pub(crate) fn is_kernel_row(&self, event: &EventSummary) -> bool {
+        let name = event.name.to_text();
+        let endings = ["started", "time_ns", "failed"];
+        name.rsplit_once('.').is_some_and(|(stem, ending)| {
+            endings.contains(&ending) && self.kernels.iter().any(|kernel| kernel.row_name == stem)
+        })
+    }
+
+    #[cold]
+    fn values_of(&mut self, category: Category, name: Name) -> &mut Histogram {
+        let mut key = Event::new(category, name, 0);
+        if self.events.len() >= MAX_EVENT_KEYS && self.events.get_mut(&key).is_none() {
+            key = Event::new(Category::CUSTOM, name!("(other)"), 0);
+        }
+        let new =
+            || EventSummary { category: key.category, name: key.name, values: Histogram::new() };
+        &mut self.events.get_or_insert(&key, new).values
+    }
+}

@@ -1,0 +1,90 @@
+//! Spans from several rings and OTLP/JSON files, joined into traces.
+
+use std::io::BufReader;
+
+use ringtap_export::otlp::read_json;
+use ringtap_model::spans::{Cuts, SpanRecord, Trace, TraceId};
+use ringtap_reader::{Alignment, Notice, Observer, Remark, Ring, Source, Sources, TextFiles};
+
+use crate::Error;
+
+/// An id selects the traces whose ids start with it only if it has this many digits.
+const SHORTEST_ID_PREFIX: usize = 4;
+
+/// What [`read_traces`] found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct JoinedTraces {
+    /// The traces, oldest first.
+    pub traces: Vec<Trace>,
+    /// One error for each named path that could not be read. If there are any, traces may lack spans.
+    pub errors: Vec<ringtap_reader::Error>,
+}
+
+/// Reads the finished and the open spans of every ring and OTLP/JSON file, and joins them by trace
+/// id. It changes nothing.
+///
+/// The spans of processes on one host are put on one clock, even if the wall clock was stepped
+/// between the processes' starts.
+pub fn read_traces(sources: &Sources, observer: &mut dyn Observer) -> JoinedTraces {
+    let mut spans = Vec::new();
+    let mut alignment = Alignment::now();
+    let read = |source, observer: &mut dyn Observer| match source {
+        Source::Ring(ring) => read_ring(&ring, &mut alignment, &mut spans, observer),
+        Source::Text(mut text) => {
+            read_json(BufReader::new(&mut text), &mut spans).map_err(|error| text.refuse(error))
+        }
+        other => Err(other.refuse("it has no spans")),
+    };
+    let errors =
+        sources.read_each(TextFiles::All, observer, read).filter_map(Result::err).collect();
+    JoinedTraces { traces: Trace::group(spans), errors }
+}
+
+fn read_ring(
+    ring: &Ring,
+    alignment: &mut Alignment,
+    spans: &mut Vec<SpanRecord>,
+    observer: &mut dyn Observer,
+) -> Result<(), ringtap_reader::Error> {
+    let Some(stored) = ring.spans()? else { return Ok(()) };
+    let mut tell = |remark| observer.notice(Notice::Remark(ring.path().into(), remark));
+    if stored.lost > 0 {
+        tell(Remark::SpansOverwritten(stored.lost));
+    }
+    if stored.cuts != Cuts::default() {
+        tell(Remark::SpansCut(stored.cuts));
+    }
+    let shift = alignment.shift_ns(stored.epoch);
+    for mut span in stored.spans {
+        span.shift(shift);
+        spans.push(span);
+    }
+    Ok(())
+}
+
+/// Keeps the traces that match any of `ids`, or all if there are no ids, and then the `last` few.
+///
+/// An id is a correlation id, or at least the first four digits of a trace id. An id that matches
+/// no trace is an error.
+pub fn select_traces(
+    mut traces: Vec<Trace>,
+    ids: &[String],
+    last: Option<usize>,
+) -> Result<Vec<Trace>, Error> {
+    if let Some(id) = ids.iter().find(|id| !traces.iter().any(|trace| matches(trace, id))) {
+        return Err(Error::UnknownTrace(id.clone()));
+    }
+    traces.retain(|trace| ids.is_empty() || ids.iter().any(|id| matches(trace, id)));
+    if let Some(last) = last {
+        traces.drain(..traces.len().saturating_sub(last));
+    }
+    Ok(traces)
+}
+
+fn matches(trace: &Trace, id: &str) -> bool {
+    let is_prefix = || trace.trace_id.to_string().starts_with(&id.to_ascii_lowercase());
+    trace.trace_id == TraceId::of_correlation(id)
+        || trace.spans.iter().any(|span| !id.is_empty() && span.correlation_id == id)
+        || (id.len() >= SHORTEST_ID_PREFIX && is_prefix())
+}

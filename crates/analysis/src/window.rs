@@ -1,0 +1,224 @@
+//! The last few intervals of each live ring, for a dashboard.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::time::Duration;
+
+use ringtap_model::{Category, Histogram};
+use ringtap_reader::Status;
+
+use crate::stragglers::{Peers, keep_worst};
+use crate::{EventSummary, Loss, Straggler, Summary, Unit};
+
+const MAX_ENDED_RINGS: usize = 64;
+/// Past this many kernels and events in one ring, the events that have gone quiet are forgotten.
+const MAX_SERIES: usize = 4096;
+
+/// Remembers the last few [intervals](crate::Intervals) of each ring.
+///
+/// A ring that has ended keeps its last figures, until a new ring takes its name or 64 later rings
+/// have ended.
+#[derive(Debug, Default)]
+pub struct RollingWindow {
+    /// The key is the follower's id for the ring.
+    rings: BTreeMap<u64, RingHistory>,
+}
+
+#[derive(Debug, Default)]
+struct RingHistory {
+    activity: RingActivity,
+    /// The key is the name and the category. A kernel has no category.
+    series: BTreeMap<(String, Option<Category>), SeriesHistory>,
+}
+
+#[derive(Debug)]
+struct SeriesHistory {
+    unit: Unit,
+    /// Each interval's values and their rate, oldest first.
+    recent: VecDeque<(Histogram, f64)>,
+    in_flight: Option<u64>,
+    failed: u64,
+}
+
+/// What every ring in a [`RollingWindow`] has been doing.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Overview {
+    /// The rings, oldest first.
+    pub rings: Vec<RingActivity>,
+    /// Each ring's kernels and events.
+    pub series: Vec<SeriesActivity>,
+}
+
+/// One ring in an [`Overview`].
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct RingActivity {
+    /// The ring's name.
+    pub source: String,
+    /// Its state at the last update, if it could be read.
+    pub status: Option<Status>,
+    /// The rows lost since it was first seen.
+    pub loss: Loss,
+    /// Its rows a second in the last interval.
+    pub rate: f64,
+    /// The kernel or event in which it lags furthest behind its peers, if it is a straggler.
+    pub straggler: Option<Straggler>,
+}
+
+/// One kernel or event of one ring in an [`Overview`].
+#[derive(Debug, Clone)]
+#[non_exhaustive]
+pub struct SeriesActivity {
+    /// The index of its ring in [`Overview::rings`].
+    pub ring: usize,
+    /// The ring's name.
+    pub source: String,
+    /// The stem of the kernel's rows' names, or the event's name.
+    pub name: String,
+    /// The unit of its percentiles.
+    pub unit: Unit,
+    /// Its executions or events a second in each interval, oldest first.
+    pub rates: Vec<f64>,
+    /// Its median over the window, if it had any values.
+    pub p50: Option<f64>,
+    /// Its 99th percentile over the window, if it had any values.
+    pub p99: Option<f64>,
+    /// A kernel's executions in flight. It is `None` for an event.
+    pub in_flight: Option<u64>,
+    /// A kernel's failures since it was first seen.
+    pub failed: u64,
+    /// Its median time divided by its peers', if another ring has the same name.
+    pub versus_peers: Option<f64>,
+}
+
+impl RollingWindow {
+    /// The number of intervals that rates and percentiles are kept for.
+    pub const INTERVALS: usize = 10;
+
+    /// Creates an empty window.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds what [`Intervals::take`](crate::Intervals::take) returned for an interval of this
+    /// `length`. It keeps every kernel, and the events for which `keep` returns true.
+    pub fn update(
+        &mut self,
+        summaries: &[(u64, Summary)],
+        length: Duration,
+        keep: impl Fn(&EventSummary) -> bool,
+    ) {
+        let is_open = |id: &u64| summaries.binary_search_by_key(id, |(id, _)| *id).is_ok();
+        let is_replaced =
+            |old: &RingHistory| summaries.iter().any(|(_, new)| new.source == old.activity.source);
+        self.rings.retain(|id, old| is_open(id) || !is_replaced(old));
+        let ended: Vec<u64> = self.rings.keys().copied().filter(|id| !is_open(id)).collect();
+        for (age, id) in ended.iter().rev().enumerate() {
+            if age >= MAX_ENDED_RINGS {
+                self.rings.remove(id);
+            } else if let Some(ring) = self.rings.get_mut(id) {
+                ring.zero_rates();
+            }
+        }
+        for (id, summary) in summaries {
+            // The rows that a ring held when it was found were written at no known rate.
+            let is_known = self.rings.contains_key(id);
+            let per_second = if is_known { length.as_secs_f64().recip() } else { 0.0 };
+            self.rings.entry(*id).or_default().update(summary, per_second, &keep);
+        }
+    }
+
+    /// Returns each ring's figures over the window, with the stragglers marked.
+    pub fn overview(&self) -> Overview {
+        let mut overview = Overview::default();
+        for (index, ring) in self.rings.values().enumerate() {
+            overview.rings.push(ring.activity.clone());
+            for ((name, _), series) in &ring.series {
+                overview.series.push(series.activity(index, &ring.activity.source, name));
+            }
+        }
+        overview.mark_stragglers();
+        overview
+    }
+}
+
+impl RingHistory {
+    fn update(&mut self, summary: &Summary, per_second: f64, keep: impl Fn(&EventSummary) -> bool) {
+        self.activity.source.clone_from(&summary.source);
+        self.activity.status = summary.status;
+        self.activity.rate = summary.rows() as f64 * per_second;
+        self.activity.loss.merge(&summary.loss);
+        // Every series gets an empty interval, which those in the summary then replace.
+        for history in self.series.values_mut() {
+            let excess = history.recent.len().saturating_sub(RollingWindow::INTERVALS - 1);
+            history.recent.drain(..excess);
+            history.recent.push_back(Default::default());
+        }
+        for series in summary.series(keep) {
+            let new = || SeriesHistory {
+                unit: series.unit,
+                recent: VecDeque::new(),
+                in_flight: None,
+                failed: 0,
+            };
+            let history = self.series.entry((series.name, series.category)).or_insert_with(new);
+            let rate = series.values.count() as f64 * per_second;
+            history.recent.pop_back();
+            history.recent.push_back((series.values.clone(), rate));
+            if let Some(kernel) = series.kernel {
+                history.in_flight = Some(kernel.in_flight);
+                history.failed = history.failed.saturating_add(kernel.failed);
+            }
+        }
+        if self.series.len() > MAX_SERIES {
+            self.series.retain(|_, history| {
+                let is_kernel = history.in_flight.is_some();
+                is_kernel || history.recent.iter().any(|(values, _)| values.count() > 0)
+            });
+        }
+    }
+
+    /// A ring that has ended keeps its last percentiles.
+    fn zero_rates(&mut self) {
+        self.activity.rate = 0.0;
+        for (_, rate) in self.series.values_mut().flat_map(|history| &mut history.recent) {
+            *rate = 0.0;
+        }
+    }
+}
+
+impl SeriesHistory {
+    fn activity(&self, ring: usize, source: &str, name: &str) -> SeriesActivity {
+        let mut values = Histogram::new();
+        for (interval, _) in &self.recent {
+            values.merge(interval);
+        }
+        let percentile = |at| (values.count() > 0).then(|| values.percentile(at) as f64);
+        SeriesActivity {
+            ring,
+            source: source.into(),
+            name: name.into(),
+            unit: self.unit,
+            rates: self.recent.iter().map(|(_, rate)| *rate).collect(),
+            p50: percentile(50.0),
+            p99: percentile(99.0),
+            in_flight: self.in_flight,
+            failed: self.failed,
+            versus_peers: None,
+        }
+    }
+}
+
+impl Overview {
+    fn mark_stragglers(&mut self) {
+        let medians = self.series.iter().filter_map(|it| Some((&*it.name, it.unit, it.p50?)));
+        let peers = Peers::of(medians);
+        for series in &mut self.series {
+            series.versus_peers = series.p50.and_then(|p50| peers.ratio(&series.name, p50));
+            if let Some(ratio) = series.versus_peers {
+                let worst = &mut self.rings[series.ring].straggler;
+                keep_worst(worst, &series.source, &series.name, ratio);
+            }
+        }
+    }
+}

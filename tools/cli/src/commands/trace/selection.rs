@@ -1,0 +1,60 @@
+//! The flags that choose traces.
+
+use std::path::Path;
+
+use anyhow::{Result, anyhow};
+use ringtap_analysis::{read_traces, select_traces};
+use ringtap_trace::Trace;
+
+use crate::exit::Failures;
+use crate::output::{Console, notice};
+use crate::sources::{Expectations, Paths};
+
+#[derive(clap::Args)]
+#[command(after_help = "A PATH may also be an OTLP/JSON file: one document, or one a line.")]
+pub struct Selection {
+    #[command(flatten)]
+    paths: Paths,
+
+    /// Only the trace with this correlation id, or whose id starts so; repeat it for several
+    #[arg(long = "trace", value_name = "ID")]
+    ids: Vec<String>,
+
+    /// Only the newest N traces
+    #[arg(long, value_name = "N")]
+    last: Option<usize>,
+
+    #[command(flatten)]
+    expect: Expectations,
+}
+
+impl Selection {
+    pub fn all_in(path: &Path) -> Self {
+        Self {
+            paths: Paths::one(path),
+            ids: Vec::new(),
+            last: None,
+            expect: Expectations::default(),
+        }
+    }
+
+    /// Hands on what could be read, and then fails if a named path could not.
+    pub fn with_traces(&self, take: impl FnOnce(Vec<Trace>) -> Result<()>) -> Result<()> {
+        let sources = self.paths.sources(&self.expect.options());
+        let joined = read_traces(&sources, &mut Console::default());
+        let mut failures = Failures::default();
+        for error in joined.errors {
+            failures.report(error);
+        }
+        if joined.traces.is_empty() && failures.is_failure() {
+            return failures.into_result();
+        }
+        let traces = select_traces(joined.traces, &self.ids, self.last)
+            .map_err(|error| anyhow!("{error}; `ringtap trace list` shows those that there are"))?;
+        if traces.is_empty() {
+            notice("no traces found");
+        }
+        take(traces)?;
+        failures.into_result()
+    }
+}
