@@ -1,11 +1,11 @@
 //! The `ringtap` command as a function, for programs that embed it.
 
 mod advice;
-mod collector;
 mod commands;
 mod exit;
 mod filter;
 mod live;
+mod otlp;
 mod output;
 mod signals;
 mod sources;

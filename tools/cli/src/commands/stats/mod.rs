@@ -17,7 +17,6 @@ pub use self::text::kernel_tables;
 use crate::exit::{Failures, Usage};
 use crate::filter::Filter;
 use crate::live::{LiveArgs, interval};
-use crate::output::units::Show;
 use crate::output::{self, Console, Paragraphs};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};

@@ -8,8 +8,8 @@ use ringtap_export::{Cancellation, Export, Format};
 use ringtap_reader::{ReadOptions, Ring};
 
 use super::Selection;
-use crate::collector::CollectorArgs;
 use crate::exit::Usage;
+use crate::otlp::OtlpArgs;
 use crate::output::{self, notice};
 use crate::sources::is_standard_stream;
 
@@ -31,7 +31,7 @@ pub struct Args {
     endpoint: Option<String>,
 
     #[command(flatten)]
-    collector: CollectorArgs,
+    otlp: OtlpArgs,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     } else {
         Format::OtlpJson
     });
-    let settings = args.collector.settings()?;
+    let settings = args.otlp.settings()?;
     let endpoint = args
         .endpoint
         .map(|url| settings.endpoint(Signal::Traces, &with_path(url, format)))

@@ -10,13 +10,15 @@ use ringtap_model::text;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{Batch, Cause, Evictions, Followed, Follower, Notice, WriterState};
 
-use super::kernels::Counters;
-use super::names::*;
-use super::source::{HEALTH_SERIES, OVERFLOW, Source};
-use super::{Limits, labels, nixl};
+use crate::kernels::Counters;
+use crate::log::Log;
+use crate::names::*;
+use crate::series::{HEALTH_SERIES, OVERFLOW, RingSeries};
+use crate::{Limits, labels, nixl};
 
 pub struct Registry {
     limits: Limits,
+    log: Log,
     host: String,
     origin: Arc<Origin>,
     /// The series that are left.
@@ -24,7 +26,7 @@ pub struct Registry {
     /// By their `ring` label.
     named: BTreeMap<Arc<str>, Named>,
     names: HashMap<PathBuf, Arc<str>>,
-    overflow: Source,
+    overflow: RingSeries,
     /// By the follower's id.
     open: HashMap<u64, OpenRing>,
     /// Files that have no series to linger.
@@ -33,7 +35,7 @@ pub struct Registry {
 }
 
 struct Named {
-    source: Source,
+    source: RingSeries,
     path: PathBuf,
     open_rings: usize,
     closed_at: Instant,
@@ -52,16 +54,16 @@ struct OpenRing {
 }
 
 impl Registry {
-    pub fn new(limits: Limits) -> Self {
+    pub fn new(limits: Limits, hostname: Option<String>, log: Log) -> Self {
         let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let host = limits.hostname.clone().unwrap_or_else(own_host);
-        let mut overflow = Source::new();
+        let host = hostname.unwrap_or_else(own_host);
+        let mut overflow = RingSeries::new();
         overflow.describe(OVERFLOW, &host, None);
         let labels = vec![("hostname".into(), host.clone())];
         let origin = Arc::new(Origin { labels, start_unix_ns: unix_ns(SystemTime::now()) });
         let (named, names, open, left, evictions) = Default::default();
         let budget = limits.max_series;
-        Self { budget, limits, host, origin, named, names, overflow, open, left, evictions }
+        Self { budget, limits, log, host, origin, named, names, overflow, open, left, evictions }
     }
 
     /// That of the server's own series.
@@ -98,7 +100,7 @@ impl Registry {
 
     /// A file's name is its label. If another directory has taken that, its whole path is.
     fn add_name(&mut self, path: &Path, is_agent: bool) -> Option<Arc<str>> {
-        let mut source = Source::new();
+        let mut source = RingSeries::new();
         if self.budget < HEALTH_SERIES + if is_agent { nixl::SERIES } else { 0 } {
             return None;
         }
@@ -117,7 +119,7 @@ impl Registry {
         Some(name)
     }
 
-    pub fn fold(&mut self, id: u64, batch: &Batch) {
+    pub fn add_batch(&mut self, id: u64, batch: &Batch) {
         let Some(open) = self.open.get_mut(&id) else { return };
         (open.moved_at, open.is_resting) = (Instant::now(), false);
         open.has_moved |= batch.events().len() > batch.backlog();
@@ -159,7 +161,7 @@ impl Registry {
     }
 
     /// The rings that have stood still for too long.
-    pub fn standing_still(&mut self) -> Vec<u64> {
+    pub fn take_idle_rings(&mut self) -> Vec<u64> {
         let (Limits { linger, idle, .. }, now) = (&self.limits, Instant::now());
         let is_due = |open: &OpenRing| {
             now - open.moved_at >= if open.has_moved { *idle } else { *idle.min(linger) }
@@ -220,7 +222,7 @@ impl Registry {
             .map(|named| &mut named.source);
         let table = ring.kernels().unwrap_or_else(|error| {
             if !std::mem::replace(&mut open.has_bad_kernels, true) {
-                crate::output::report(Notice::Skipped(error));
+                self.log.notice(Notice::Skipped(error));
             }
             None
         });
@@ -232,7 +234,7 @@ impl Registry {
             let totals = own.or_else(|| self.overflow.kernel(OVERFLOW, &mut { usize::MAX }));
             has_moved |= totals.is_some_and(|totals| totals.catch_up(entry, seen));
         }
-        if let Some(Source { health, .. }) = source {
+        if let Some(RingSeries { health, .. }) = source {
             health.status = ring.status().ok().or(health.status);
             health.is_consuming = followed.reader().is_consuming();
             if has_moved {

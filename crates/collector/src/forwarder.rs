@@ -4,15 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ringtap_core::clock::Alignment;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_export::otlp::Client;
 use ringtap_export::{Cancellation, Error};
-use ringtap_reader::{Followed, Notice, SpanFeed, SpanRecord};
+use ringtap_reader::{Alignment, Followed, Notice, SpanFeed, SpanRecord};
 
-use super::names::{SPANS_FORWARDED, SPANS_LOST, SPANS_QUEUED};
-use super::push::{Trouble, lock};
-use crate::output::notice;
+use crate::Message;
+use crate::log::{Log, OutageLog};
+use crate::names::{SPANS_FORWARDED, SPANS_LOST, SPANS_QUEUED};
+use crate::shared::{lock, retry_after};
 
 const MAX_QUEUED: usize = 16_384;
 const AT_ONCE: usize = 512;
@@ -35,29 +35,32 @@ pub struct SpanForwarder {
     held: VecDeque<Box<Followed>>,
     alignment: (Alignment, Instant),
     first_turn: usize,
+    log: Log,
 }
 
 impl SpanForwarder {
-    pub fn start(client: Client) -> std::io::Result<Self> {
-        notice(format_args!("forwarding spans to {}", client.endpoint));
+    pub fn start(client: Client, log: Log) -> std::io::Result<Self> {
+        log.text(format_args!("forwarding spans to {}", client.endpoint));
         let queue = Arc::<Mutex<Queue>>::default();
         let shared = queue.clone();
+        let outages = OutageLog::new(log.clone(), "forwarding spans");
         std::thread::Builder::new()
             .name("spans".into())
-            .spawn(move || send_for_ever(&client, &shared))?;
+            .spawn(move || send_for_ever(&client, &shared, outages))?;
         Ok(Self {
             queue,
             feeds: HashMap::new(),
             held: VecDeque::new(),
             alignment: (Alignment::now(), Instant::now()),
             first_turn: 0,
+            log,
         })
     }
 
     pub fn open(&mut self, followed: &Followed) {
         match SpanFeed::open(followed.ring()) {
             Ok(feed) => self.feeds.extend(feed.map(|feed| (followed.id(), feed))),
-            Err(error) => crate::output::report(Notice::Skipped(error)),
+            Err(error) => self.log.notice(Notice::Skipped(error)),
         }
     }
 
@@ -134,9 +137,7 @@ impl SpanForwarder {
             std::thread::sleep(Duration::from_millis(5));
         }
         if let unsent @ 1.. = lock(&self.queue).len() {
-            notice(format_args!(
-                "{unsent} spans were not forwarded; `ringtap trace export` sends those that their files still hold"
-            ));
+            self.log.send(Message::UnsentSpans(unsent));
         }
     }
 }
@@ -151,8 +152,8 @@ impl Queue {
     }
 }
 
-fn send_for_ever(client: &Client, queue: &Mutex<Queue>) {
-    let (mut trouble, never) = (Trouble::default(), Cancellation::new());
+fn send_for_ever(client: &Client, queue: &Mutex<Queue>, mut outages: OutageLog) {
+    let never = Cancellation::new();
     loop {
         let mut locked = lock(queue);
         let count = locked.waiting.len().min(AT_ONCE);
@@ -161,12 +162,13 @@ fn send_for_ever(client: &Client, queue: &Mutex<Queue>) {
         drop(locked);
         let refused = loop {
             let outcome = client.send_spans(&spans, &never);
-            let asked =
-                if count > 0 { trouble.note("forwarding spans", &outcome) } else { Duration::ZERO };
+            if count > 0 {
+                outages.record(&outcome);
+            }
             match outcome {
                 Ok(()) => break 0,
                 Err(Error::Unavailable { .. }) => {
-                    std::thread::sleep(asked.max(Duration::from_secs(1)))
+                    std::thread::sleep(retry_after(&outcome).max(Duration::from_secs(1)))
                 }
                 Err(Error::Partial { rejected, .. }) => break rejected.min(count as u64),
                 Err(_) => break count as u64,

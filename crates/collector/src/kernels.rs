@@ -6,7 +6,7 @@ use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::kernels::COARSE_BUCKETS;
 use ringtap_reader::{KernelEntry, LifetimeTotals};
 
-use super::names::*;
+use crate::names::*;
 
 /// The lines that one kernel has on the page.
 pub const SERIES: usize = 10 + COARSE_BUCKETS + 2;

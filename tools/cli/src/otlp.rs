@@ -10,7 +10,7 @@ use crate::exit::Usage;
 use crate::live::interval;
 
 #[derive(clap::Args)]
-pub struct CollectorArgs {
+pub struct OtlpArgs {
     /// A header for each request; repeat it for several. Other users can see a command line, so
     /// give secrets in OTEL_EXPORTER_OTLP_HEADERS
     #[arg(long = "otlp-header", value_name = "KEY=VALUE")]
@@ -25,7 +25,7 @@ pub struct CollectorArgs {
     certificate: Option<PathBuf>,
 }
 
-impl CollectorArgs {
+impl OtlpArgs {
     /// The `OTEL_*` variables, overridden by the flags.
     pub fn settings(&self) -> Result<Settings> {
         if self.headers.iter().any(|header| !header.contains('=')) {

@@ -9,10 +9,10 @@ use ringtap_model::time::unix_ns;
 use ringtap_reader::EventMap;
 use ringtap_reader::{Category, Event, Gap, Identity, Status, WriterState, name};
 
-use super::kernels::{self, KernelTotals};
-use super::labels;
-use super::names::*;
-use super::nixl::{self, AgentTotals};
+use crate::kernels::{self, KernelTotals};
+use crate::labels;
+use crate::names::*;
+use crate::nixl::{self, AgentTotals};
 
 pub const OVERFLOW: &str = "(other)";
 pub const HEALTH_SERIES: usize = 7 + STATES.len();
@@ -22,7 +22,7 @@ const MAX_EVENT_KEYS: usize = 1000;
 const STATES: [WriterState; 4] =
     [WriterState::Alive, WriterState::Exited, WriterState::Crashed, WriterState::Unknown];
 
-pub struct Source {
+pub struct RingSeries {
     origin: Arc<Origin>,
     agent_origin: Arc<Origin>,
     pub health: Health,
@@ -55,7 +55,7 @@ struct EventTotals {
     latest: u64,
 }
 
-impl Source {
+impl RingSeries {
     pub fn new() -> Self {
         let origin =
             Arc::new(Origin { labels: Vec::new(), start_unix_ns: unix_ns(SystemTime::now()) });

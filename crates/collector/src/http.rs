@@ -5,7 +5,6 @@ use std::convert::Infallible;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
@@ -17,8 +16,7 @@ use ringtap_export::prometheus;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use super::Snapshots;
-use crate::output::notice;
+use crate::shared::Snapshots;
 
 /// Past this the oldest is closed, so that idle clients can't keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
@@ -32,9 +30,9 @@ const STALLED: Duration = Duration::from_secs(30);
 
 /// When the draining thread last ended a round, unless it has yet to start or is stopping.
 #[derive(Default)]
-pub struct Pulse(Mutex<Option<Instant>>);
+pub struct Heartbeat(Mutex<Option<Instant>>);
 
-impl Pulse {
+impl Heartbeat {
     pub fn beat(&self) {
         self.set(Some(Instant::now()));
     }
@@ -53,29 +51,28 @@ impl Pulse {
 }
 
 struct Site {
-    pulse: Arc<Pulse>,
+    heartbeat: Arc<Heartbeat>,
     snapshots: Snapshots,
     /// And until when it is good.
     page: Mutex<Option<(Bytes, Instant)>>,
 }
 
-pub fn start(address: &str, snapshots: Snapshots) -> Result<Arc<Pulse>> {
-    let listener = std::net::TcpListener::bind(address).with_context(|| {
-        format!("can't listen on {address} (choose another HOST:PORT with --listen)")
-    })?;
-    notice(format_args!("serving http://{}/metrics", listener.local_addr()?));
+pub fn start(
+    listener: std::net::TcpListener,
+    snapshots: Snapshots,
+) -> std::io::Result<Arc<Heartbeat>> {
     listener.set_nonblocking(true)?;
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .max_blocking_threads(1)
         .build()?;
     let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
-    let pulse = Arc::<Pulse>::default();
-    let site = Arc::new(Site { pulse: pulse.clone(), snapshots, page: Mutex::default() });
+    let heartbeat = Arc::<Heartbeat>::default();
+    let site = Arc::new(Site { heartbeat: heartbeat.clone(), snapshots, page: Mutex::default() });
     std::thread::Builder::new()
         .name("http".into())
         .spawn(move || runtime.block_on(accept(listener, site)))?;
-    Ok(pulse)
+    Ok(heartbeat)
 }
 
 async fn accept(listener: TcpListener, site: Arc<Site>) {
@@ -113,7 +110,7 @@ async fn answer(
     request: Request<Incoming>,
     site: Arc<Site>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (age, unavailable) = (site.pulse.age(), StatusCode::SERVICE_UNAVAILABLE);
+    let (age, unavailable) = (site.heartbeat.age(), StatusCode::SERVICE_UNAVAILABLE);
     let (status, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".into())

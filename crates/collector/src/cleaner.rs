@@ -6,29 +6,30 @@ use ringtap_model::text::printable_path;
 use ringtap_reader::Cause;
 use ringtap_reader::clean::{Candidate, Policy};
 
-use crate::output::notice;
+use crate::log::Log;
 
-pub struct Sweeper {
+pub struct Cleaner {
     policy: Policy,
+    log: Log,
     /// Those whose cursors are still being watched.
     waiting: Vec<Candidate>,
 }
 
-impl Sweeper {
-    pub fn new(force: bool) -> Self {
-        Self { policy: Policy::new().force(force), waiting: Vec::new() }
+impl Cleaner {
+    pub fn new(policy: Policy, log: Log) -> Self {
+        Self { policy, log, waiting: Vec::new() }
     }
 
-    pub fn sweep(&mut self, left: &[PathBuf]) {
+    pub fn remove(&mut self, left: &[PathBuf]) {
         self.waiting.extend(
             left.iter().filter_map(|path| Candidate::inspect(path, self.policy).ok()?.ok()),
         );
         for candidate in self.waiting.extract_if(.., |candidate| candidate.wait().is_zero()) {
             let path = printable_path(candidate.path());
             match candidate.remove(false) {
-                Ok(Ok(())) => notice(format_args!("removed {path}")),
+                Ok(Ok(())) => self.log.text(format_args!("removed {path}")),
                 Err(error) if matches!(error.cause(), Cause::Io(_)) => {
-                    notice(format_args!("can't remove {error}"))
+                    self.log.text(format_args!("can't remove {error}"))
                 }
                 _ => {}
             }

@@ -1,0 +1,51 @@
+use std::time::Duration;
+
+use ringtap_export::otlp::Client;
+use ringtap_reader::clean::Policy;
+
+/// A writer that keeps up with the last drain can't prolong it past this.
+pub(crate) const LAST_DRAIN: Duration = Duration::from_secs(2);
+
+/// What a [`Server`](crate::Server) does.
+#[derive(Debug, Clone)]
+pub struct Config {
+    /// The `HOST:PORT` at which to serve `/metrics`, `/healthz` and `/readyz`.
+    pub listen: String,
+    /// How many series there may be, and how long they stay.
+    pub limits: Limits,
+    /// The `hostname` label of rings that record none. By default it is this host's name.
+    pub hostname: Option<String>,
+    /// Where to push metrics, if anywhere.
+    pub metrics: Option<Client>,
+    /// How often to push metrics.
+    pub push_interval: Duration,
+    /// Where to forward spans, if anywhere.
+    pub spans: Option<Client>,
+    /// Which files to remove when their series expire. With `None`, no file is removed.
+    pub clean: Option<Policy>,
+}
+
+/// How many series a server keeps, and for how long.
+#[derive(Debug, Clone, Copy)]
+pub struct Limits {
+    /// How long a ring's series stay after its writer has ended or its file has gone.
+    pub linger: Duration,
+    /// How long one of NIXL's rings may have no new rows before its series expire. A ring that has
+    /// never been seen to move expires after `linger`, if that is shorter.
+    pub idle: Duration,
+    /// Past this many series, new rings, events and kernels are summed under `ring="(other)"`.
+    pub max_series: usize,
+}
+
+impl Config {
+    /// Returns how long a server may take to drain and push for the last time, once told to stop.
+    pub fn longest_shutdown(&self) -> Duration {
+        LAST_DRAIN + self.last_push_time()
+    }
+
+    pub(crate) fn last_push_time(&self) -> Duration {
+        let clients = self.metrics.iter().chain(&self.spans);
+        let timeout = clients.map(|client| client.endpoint.request_timeout()).max();
+        timeout.unwrap_or_default() + Duration::from_secs(1)
+    }
+}

@@ -1,0 +1,26 @@
+//! The long-running consumer behind `ringtap serve`.
+//!
+//! A [`Server`] drains rings on one thread, which owns their totals. The threads that answer
+//! Prometheus and push over OTLP ask that thread for snapshots, so a slow client never holds up
+//! the draining.
+//!
+//! This crate's API is not promised. The metric names and the routes are.
+
+mod cleaner;
+mod config;
+mod forwarder;
+mod http;
+mod kernels;
+mod labels;
+mod log;
+mod names;
+mod nixl;
+mod push;
+mod registry;
+mod series;
+mod server;
+mod shared;
+
+pub use config::{Config, Limits};
+pub use log::Message;
+pub use server::{Error, Server};
