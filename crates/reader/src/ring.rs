@@ -34,6 +34,22 @@ pub struct Ring {
     pub(crate) shared: Option<SharedRing>,
 }
 
+/// How a part of the file is read.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Via {
+    /// In place, which shows a live writer's stores and allows our own.
+    Mapping,
+    /// From a private copy, which leaves the file's holes alone.
+    Copy,
+}
+
+impl Via {
+    /// A dead ring may have holes, which loads through the mapping would fill.
+    pub(crate) fn suiting(writer: WriterState) -> Self {
+        if writer == WriterState::Alive { Self::Mapping } else { Self::Copy }
+    }
+}
+
 impl Ring {
     pub(crate) fn from_file(
         path: &Path,
@@ -113,10 +129,15 @@ impl Ring {
                 // A copy of a copy keeps what the first one saw.
                 let info = self.snapshot_info()?.unwrap_or_else(|| SnapshotInfo::now(writer));
                 let start = Extension::offset(extension.capacity());
-                self.read_words(writer, start, extension.file_len() - start, |words| {
-                    let alive = writer == WriterState::Alive;
-                    native::snapshot(shared, extension, words, alive, info, out)
-                })
+                self.read_words(
+                    Via::suiting(writer),
+                    start,
+                    extension.file_len() - start,
+                    |words| {
+                        let alive = writer == WriterState::Alive;
+                        native::snapshot(shared, extension, words, alive, info, out)
+                    },
+                )
                 .and_then(|written| Ok(written?))
             }
             _ => nixl::snapshot(self, out),
@@ -125,16 +146,14 @@ impl Ring {
     }
 
     /// Passes `len` bytes at `offset` to `read`, which may also touch the ring's claimed slots.
-    ///
-    /// A dead ring may have holes, which loads through the mapping would fill, so it is copied.
     pub(crate) fn read_words<T>(
         &self,
-        writer: WriterState,
+        via: Via,
         offset: u64,
         len: u64,
         read: impl FnOnce(&[AtomicU64]) -> T,
     ) -> Result<T, Cause> {
-        if writer == WriterState::Alive {
+        if via == Via::Mapping {
             return self.memory.run(|all| read(all.words_at(offset, len).unwrap_or_default()));
         }
         let copy = Mapping::copy_of(&self.file, offset, len).map_err(Cause::from_read)?;

@@ -9,6 +9,7 @@ use ringtap_core::kernels::KernelTable;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
 use ringtap_model::spans::{Resource, SpanRecord};
 
+use crate::ring::Via;
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
 
 /// Streams one ring's finished spans, from where the last consumer left off.
@@ -64,43 +65,45 @@ impl Ring {
     pub fn kernels(&self) -> Result<Option<KernelTable>, Error> {
         let writer = self.writer_state()?;
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
-        self.read_section(Section::KERNELS, writer, |words| KernelTable::read(words, now_ns))
+        self.read_section(Section::KERNELS, Via::suiting(writer), |words| {
+            KernelTable::read(words, now_ns)
+        })
     }
 
     /// Its newest finished spans and its open ones, if it has a span section.
     pub fn spans(&self) -> Result<Option<StoredSpans>, Error> {
         let writer = self.writer_state()?;
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
-        self.read_spans(writer, |spans, identity| spans.read(identity, now_ns))
+        self.read_spans(Via::suiting(writer), |spans, identity| spans.read(identity, now_ns))
     }
 
     /// Uses the mapping whatever became of the writer, so `read` may store the log's cursor. It
     /// must keep to the header and the claimed part of the log, which are never holes.
     fn with_spans<T>(&self, read: impl FnOnce(Spans, &Identity) -> T) -> Result<Option<T>, Error> {
-        self.read_spans(WriterState::Alive, read)
+        self.read_spans(Via::Mapping, read)
     }
 
     fn read_spans<T>(
         &self,
-        writer: WriterState,
+        via: Via,
         read: impl FnOnce(Spans, &Identity) -> T,
     ) -> Result<Option<T>, Error> {
         let read = |words: &[AtomicU64]| {
             let spans = SpanLayout::of(words)?.view(words).zip(self.identity());
             Ok(spans.map(|(spans, identity)| read(spans, identity)))
         };
-        self.read_section(Section::SPANS, writer, read).map(Option::flatten)
+        self.read_section(Section::SPANS, via, read).map(Option::flatten)
     }
 
     fn read_section<T>(
         &self,
         kind: u32,
-        writer: WriterState,
+        via: Via,
         read: impl FnOnce(&[AtomicU64]) -> Result<T, BadExtension>,
     ) -> Result<Option<T>, Error> {
         let section = self.format.extension.as_ref().and_then(|extension| extension.section(kind));
         let Some(section) = section else { return Ok(None) };
-        self.read_words(writer, section.offset, section.len, read)
+        self.read_words(via, section.offset, section.len, read)
             .and_then(|result| result.map(Some).map_err(Cause::Unsupported))
             .map_err(|cause| self.error(cause))
     }

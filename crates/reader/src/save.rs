@@ -1,0 +1,61 @@
+//! Saving a snapshot under a name, without ever replacing a ring that is in use.
+
+use std::io;
+use std::path::Path;
+
+use ringtap_core::directory::UNFINISHED_PREFIX;
+use ringtap_core::lock::Lock;
+
+use crate::{Error, ReadOptions, Ring, WriterState, directory};
+
+/// Why [`Ring::save_snapshot`] saved nothing. The messages are about the path of the copy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum SaveError {
+    /// A file has that path, and replacing it was not allowed.
+    #[error("it exists")]
+    Exists,
+    /// A directory, a link or a device has that path.
+    #[error("it exists and is not a regular file")]
+    NotAFile,
+    /// The path is that of the ring itself, or of a ring whose writer is alive.
+    #[error("it is a ring in use, not a copy")]
+    InUse,
+    /// The ring could not be copied.
+    #[error(transparent)]
+    Copy(Error),
+    /// The copy could not be created or named.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Ring {
+    /// Writes a [`snapshot`](Self::snapshot) to `path`, where it appears only once it is complete.
+    ///
+    /// With `replace`, it replaces a regular file, unless that is this ring or a live one.
+    pub fn save_snapshot(&self, path: &Path, replace: bool) -> Result<(), SaveError> {
+        if let Ok(existing) = path.symlink_metadata() {
+            if !existing.is_file() {
+                return Err(SaveError::NotAFile);
+            }
+            if !replace {
+                return Err(SaveError::Exists);
+            }
+            let writer = Ring::open(path, &ReadOptions::new()).and_then(|old| old.writer_state());
+            let is_this_ring = path.canonicalize().ok() == self.path.canonicalize().ok();
+            if is_this_ring || matches!(writer, Ok(WriterState::Alive)) {
+                return Err(SaveError::InUse);
+            }
+        }
+        let copy = tempfile::Builder::new()
+            .prefix(UNFINISHED_PREFIX)
+            .tempfile_in(directory::parent(path))?;
+        // Without the lock, cleaning would take the file for one whose creator has died.
+        Lock::Writer.try_acquire(copy.as_file())?;
+        self.snapshot(copy.as_file()).map_err(SaveError::Copy)?;
+        copy.as_file().sync_all()?;
+        Lock::Writer.release(copy.as_file())?;
+        let named = if replace { copy.persist(path) } else { copy.persist_noclobber(path) };
+        named.map(drop).map_err(|failure| failure.error.into())
+    }
+}
