@@ -8,7 +8,7 @@ from pathlib import Path
 
 from support import ROOT, run
 
-CRATES = ["ringtap-writer", "ringtap-reader", "ringtap-trace", "ringtap-export"]
+CRATES = [f"ringtap-{name}" for name in ("writer", "reader", "trace", "export", "analysis")]
 
 
 def _text(markup: str) -> str:

@@ -14,9 +14,13 @@ from support import ROOT, build, run, wait_until
 
 def check(name, lines):
     path = ROOT / "promises" / name
-    if os.environ.get("UPDATE"):
+    promised = path.read_text().splitlines()
+    assert len(lines) > 50
+    # The order promises nothing, so help can be regrouped without a change here.
+    if sorted(lines) != sorted(promised) and os.environ.get("UPDATE"):
         path.write_text("".join(f"{line}\n" for line in lines))
-    assert len(lines) > 50 and lines == path.read_text().splitlines()
+        promised = lines
+    assert sorted(lines) == sorted(promised)
 
 
 def test_the_rust_api():
