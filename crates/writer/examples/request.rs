@@ -1,5 +1,7 @@
-//! Records one request on two devices, for `ringtap trace show`. If `TRACEPARENT` is set it
-//! continues that trace. It prints the header that would hand its own on.
+//! Records one request on two devices, for `ringtap trace show` to display.
+//!
+//! If `TRACEPARENT` is set, the request continues that trace. The program prints the `traceparent`
+//! header that another process would need to continue the trace.
 
 use std::time::Duration;
 
@@ -9,8 +11,8 @@ use ringtap_writer::{Error, Options, Tracer};
 fn main() -> Result<(), Error> {
     let options = Options::from_env()?.tracing(|tracing| tracing.service = "inference".into());
     let tracer = Tracer::create(&options)?;
-    let parent =
-        std::env::var("TRACEPARENT").ok().and_then(|it| SpanContext::from_traceparent(&it));
+    let traceparent = std::env::var("TRACEPARENT").ok();
+    let parent = traceparent.and_then(|header| SpanContext::from_traceparent(&header));
 
     let mut request = tracer.span("request", "", parent);
     request.set_kind(SpanKind::Server);
@@ -20,7 +22,7 @@ fn main() -> Result<(), Error> {
     request.set_attribute("cached", false);
     let pause = || std::thread::sleep(Duration::from_millis(2));
 
-    // These two overlap on one device.
+    // The spans `copy` and `prefill` overlap on one device.
     let mut copy = request.child("copy", "gpu0");
     copy.record_event("pinned", &[("pages", 16.into())]);
     pause();

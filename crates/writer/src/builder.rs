@@ -68,7 +68,7 @@ impl RingBuilder {
         Self { spans, ..self }
     }
 
-    /// Creates the ring. If `options` are disabled, it returns disabled writers and creates no file.
+    /// Creates the ring. If `options` are disabled, returns disabled writers and creates no file.
     pub fn create(self, options: &Options) -> Result<Writers, Error> {
         if !options.enabled {
             return Ok(Writers::disabled());
@@ -86,7 +86,7 @@ impl RingBuilder {
     fn plan_sections(self, options: &Options) -> Vec<NewSection> {
         let mut sections = Vec::new();
         if self.kernels || self.spans {
-            // The extra entry sums the kernels that are past the limit.
+            // The extra entry is `(other)`, which sums the kernels beyond the limit.
             let (len, start) = kernels::plan(u64::from(options.max_kernels) + 1);
             sections.push(NewSection { kind: Section::KERNELS, len, start });
         }

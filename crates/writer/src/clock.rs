@@ -1,7 +1,7 @@
-//! `CLOCK_BOOTTIME` at the price of a cycle counter.
+//! Reads `CLOCK_BOOTTIME` for about the cost of reading the CPU's cycle counter.
 //!
-//! Each thread reads the real clock every ten milliseconds and counts cycles in between, so errors
-//! never add up, and there is no lock, thread or pause to calibrate.
+//! Each thread reads the real clock every ten milliseconds, and counts cycles in between. So errors
+//! never accumulate, and calibration needs no lock, background thread or pause.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -9,26 +9,33 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ringtap_core::clock::boot_ns;
 
+/// How long a thread counts cycles before it reads the real clock again.
 const WINDOW_NS: u64 = 10_000_000;
-/// A rate is measured over no less than this, so that a reading's error is a few parts in 100,000.
+/// The shortest time over which the counter's rate is measured. This limits the error from one
+/// reading to a few parts in 100,000.
 const BASELINE_NS: u64 = 2_000_000;
-/// The most that a window can run ahead. More means that the counter itself has jumped.
+/// The furthest that counted time can run ahead of the real clock in one window. A larger
+/// difference means that the counter itself has jumped.
 const MAX_ERROR_NS: u64 = 10_000;
-/// A reading that took more cycles than this was interrupted, and anchors nothing.
+/// A reading of the real clock that took more cycles than this was interrupted, so it is not used
+/// as an anchor.
 const UNDISTURBED_CYCLES: u64 = 1000;
 
-/// It guards no other data.
+/// Whether the cycle counter can be used as a clock. The flag guards no other data.
 static COUNTER_IS_INVARIANT: AtomicBool = AtomicBool::new(false);
 
+/// A reading of the real clock and of the cycle counter at one moment. Later times are extrapolated
+/// from it.
 #[derive(Clone, Copy, Default)]
 struct Anchor {
     cycles: u64,
     ns: u64,
-    /// Nanoseconds a cycle, times 2^32.
+    /// Nanoseconds per cycle, multiplied by 2^32.
     rate: u64,
-    /// For how many cycles it may be used: none until two rates in a row have agreed.
+    /// For how many cycles the anchor may be used. This is 0 until two consecutive rates agree.
     valid_for: u64,
-    /// The latest time that the anchor before could give, so that a thread's time never goes back.
+    /// The latest time that the previous anchor could have returned. No earlier time is returned,
+    /// so that a thread's time never goes backwards.
     floor: u64,
 }
 
@@ -36,7 +43,8 @@ thread_local! {
     static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { cycles: 0, ns: 0, rate: 0, valid_for: 0, floor: 0 }) };
 }
 
-/// Turns the counter on if the kernel keeps time by it, having found it steady and alike on all cores.
+/// Enables the cycle counter if Linux itself keeps time with it. Linux does so only if it has found
+/// the counter to be steady, and the same on all cores.
 pub(crate) fn prepare() {
     let source =
         std::fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource");
@@ -45,7 +53,7 @@ pub(crate) fn prepare() {
     COUNTER_IS_INVARIANT.store(is_invariant, Ordering::Relaxed);
 }
 
-/// Nanoseconds since the host started.
+/// Returns the nanoseconds since the host booted.
 #[inline]
 pub(crate) fn now_ns() -> u64 {
     if !COUNTER_IS_INVARIANT.load(Ordering::Relaxed) {
@@ -55,9 +63,12 @@ pub(crate) fn now_ns() -> u64 {
     ANCHOR.get().time_at(cycles).unwrap_or_else(|| read_and_anchor(cycles))
 }
 
+/// Reads the real clock, and moves this thread's anchor to that reading. `before` is the cycle
+/// count just before the call.
 #[cold]
 fn read_and_anchor(before: u64) -> u64 {
-    let (ns, took) = (boot_ns(), cycles().wrapping_sub(before));
+    let ns = boot_ns();
+    let took = cycles().wrapping_sub(before);
     let anchor = ANCHOR.get();
     if took <= UNDISTURBED_CYCLES {
         ANCHOR.set(anchor.moved_to(before.wrapping_add(took / 2), ns));
@@ -66,6 +77,7 @@ fn read_and_anchor(before: u64) -> u64 {
 }
 
 impl Anchor {
+    /// Returns the time at a cycle count, or `None` if the anchor is not valid for that count.
     #[inline]
     fn time_at(&self, cycles: u64) -> Option<u64> {
         let elapsed = cycles.wrapping_sub(self.cycles);
@@ -73,12 +85,14 @@ impl Anchor {
             .then(|| (self.ns + ((elapsed * self.rate) >> 32)).max(self.floor))
     }
 
-    /// `ns`, or the latest time that this anchor could give if that is a little later.
+    /// Returns `ns`, raised to the latest time that this anchor could have returned. It is raised
+    /// by at most [`MAX_ERROR_NS`].
     fn not_before_latest(&self, ns: u64) -> u64 {
         let latest = (self.ns + ((self.valid_for * self.rate) >> 32)).max(self.floor);
         latest.clamp(ns, ns + MAX_ERROR_NS)
     }
 
+    /// Returns the anchor for a new reading, or `self` if it is too soon to measure a rate.
     fn moved_to(self, cycles: u64, ns: u64) -> Self {
         let elapsed_ns = ns.saturating_sub(self.ns);
         if elapsed_ns < BASELINE_NS {
@@ -86,7 +100,7 @@ impl Anchor {
         }
         let elapsed_cycles = u128::from(cycles.wrapping_sub(self.cycles).max(1));
         let rate = u64::try_from((u128::from(elapsed_ns) << 32) / elapsed_cycles).unwrap_or(0);
-        // A suspend or a migration spoils one rate, which then differs from the last.
+        // A suspend or a migration spoils one rate, which then differs from the previous rate.
         let agrees = rate.abs_diff(self.rate) < rate / 4096;
         let valid_for = if agrees { (WINDOW_NS << 32) / rate } else { 0 };
         Self { cycles, ns, rate, valid_for, floor: self.not_before_latest(ns) }
@@ -115,10 +129,13 @@ fn cycles() -> u64 {
 mod tests {
     use super::*;
 
-    /// A 2.5 GHz counter whose rate the kernel bends by 100 parts in a million each hour.
+    /// Simulates a 2.5 GHz counter, whose rate Linux adjusts by 100 parts per million each hour.
     #[test]
     fn it_follows_the_real_clock_for_days_and_through_a_suspend() {
-        let (mut anchor, mut cycles, mut ns, mut counted) = (Anchor::default(), 77, 1e12, 0);
+        let mut anchor = Anchor::default();
+        let mut cycles = 77;
+        let mut ns = 1e12;
+        let mut counted = 0;
         for step in 0..2_000_000u64 {
             let pause: u64 = if step % 100 == 0 { 40_000_000_000 } else { 3_000_000 };
             cycles += pause;
@@ -138,9 +155,12 @@ mod tests {
     #[test]
     fn it_keeps_to_the_real_clock_and_never_goes_back() {
         prepare();
-        let (start, mut last) = (boot_ns(), 0);
+        let start = boot_ns();
+        let mut last = 0;
         while last < start + 5 * WINDOW_NS {
-            let (before, now, after) = (boot_ns(), now_ns(), boot_ns());
+            let before = boot_ns();
+            let now = now_ns();
+            let after = boot_ns();
             assert!(now >= last && (before - 20_000..after + 20_000).contains(&now));
             last = now;
         }

@@ -1,4 +1,4 @@
-//! Options from environment variables.
+//! Reads options from environment variables.
 
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
@@ -6,54 +6,67 @@ use std::time::Duration;
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
 
+/// Applies a variable's text to the options. An error says what is wrong with the text.
 type Apply = fn(Options, &str) -> Result<Options, String>;
 
+/// The variables whose values must be UTF-8. The directory and the name may be any bytes, so they
+/// are handled separately.
 const TEXT_VARIABLES: &[(&str, Apply)] = &[
-    ("RINGTAP_ENABLE", |options, text| Ok(options.enabled(switch(text)?))),
-    ("RINGTAP_CAPACITY", |options, text| Ok(options.capacity(number(text)?))),
+    ("RINGTAP_ENABLE", |options, text| Ok(options.enabled(parse_switch(text)?))),
+    ("RINGTAP_CAPACITY", |options, text| Ok(options.capacity(parse_number(text)?))),
     ("RINGTAP_MODE", |options, text| {
         Ok(options.mode(text.parse().map_err(|error| format!("{error}"))?))
     }),
-    ("RINGTAP_BUDGET", |options, text| Ok(options.budget(size(text)?))),
-    ("RINGTAP_EVICT", |options, text| Ok(options.evict(switch(text)?))),
-    ("RINGTAP_PERMISSIONS", |options, text| Ok(options.permissions(octal(text)?))),
-    ("RINGTAP_LABELS", labels),
-    ("RINGTAP_MAX_KERNELS", |options, text| Ok(options.max_kernels(number(text)?))),
-    ("RINGTAP_KERNEL_ROWS", |options, text| Ok(options.kernel_rows(switch(text)?))),
-    ("RINGTAP_SERVICE", |options, text| Ok(options.tracing(|it| it.service = text.into()))),
+    ("RINGTAP_BUDGET", |options, text| Ok(options.budget(parse_size(text)?))),
+    ("RINGTAP_EVICT", |options, text| Ok(options.evict(parse_switch(text)?))),
+    ("RINGTAP_PERMISSIONS", |options, text| Ok(options.permissions(parse_octal(text)?))),
+    ("RINGTAP_LABELS", add_labels),
+    ("RINGTAP_MAX_KERNELS", |options, text| Ok(options.max_kernels(parse_number(text)?))),
+    ("RINGTAP_KERNEL_ROWS", |options, text| Ok(options.kernel_rows(parse_switch(text)?))),
+    ("RINGTAP_SERVICE", |options, text| {
+        Ok(options.tracing(|tracing| tracing.service = text.into()))
+    }),
     ("RINGTAP_SAMPLE_RATIO", |options, text| {
         let ratio = text.parse().map_err(|_| format!("{text:?} is not a number"))?;
-        Ok(options.tracing(|it| it.sample_ratio = ratio))
+        Ok(options.tracing(|tracing| tracing.sample_ratio = ratio))
     }),
     ("RINGTAP_SPAN_LOG", |options, text| {
-        size(text).map(|bytes| options.tracing(|it| it.log_bytes = bytes))
+        let bytes = parse_size(text)?;
+        Ok(options.tracing(|tracing| tracing.log_bytes = bytes))
     }),
     ("RINGTAP_MAX_OPEN_SPANS", |options, text| {
-        number(text).map(|count| options.tracing(|it| it.max_open_spans = count))
+        let count = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.max_open_spans = count))
     }),
     ("RINGTAP_MAX_ATTRIBUTES", |options, text| {
-        number(text).map(|count| options.tracing(|it| it.max_attributes = count))
+        let count = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.max_attributes = count))
     }),
     ("RINGTAP_MAX_EVENTS", |options, text| {
-        number(text).map(|count| options.tracing(|it| it.max_events = count))
+        let count = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.max_events = count))
     }),
     ("RINGTAP_MAX_LIVE_TRACES", |options, text| {
-        number(text).map(|count| options.tracing(|it| it.max_live_traces = count))
+        let count = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.max_live_traces = count))
     }),
     ("RINGTAP_MAX_SPANS_PER_TRACE", |options, text| {
-        number(text).map(|count| options.tracing(|it| it.max_spans_per_trace = count))
+        let count = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.max_spans_per_trace = count))
     }),
     ("RINGTAP_RETENTION_SECONDS", |options, text| {
-        number(text)
-            .map(|seconds| options.tracing(|it| it.retention = Duration::from_secs(seconds)))
+        let seconds = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.retention = Duration::from_secs(seconds)))
     }),
     ("RINGTAP_RETAINED_SPANS", |options, text| {
-        number(text).map(|count| options.tracing(|it| it.retained_spans = count))
+        let count = parse_number(text)?;
+        Ok(options.tracing(|tracing| tracing.retained_spans = count))
     }),
 ];
 
 impl Options {
-    /// The defaults, changed by whichever of these variables are set and not empty.
+    /// Returns the default options, overridden by each of these variables that is set and not
+    /// empty.
     ///
     /// | variable | sets | example |
     /// | --- | --- | --- |
@@ -77,8 +90,10 @@ impl Options {
         from_lookup(|variable| std::env::var_os(variable))
     }
 
-    /// Sets one option from text, as its variable would. `key` is that variable's name without
-    /// `RINGTAP_`, in any case: `capacity`, `dir`. There is also `path`.
+    /// Sets one option from text, in the same way as its environment variable.
+    ///
+    /// `key` is the variable's name without `RINGTAP_`, in upper or lower case, such as `capacity`
+    /// or `dir`. The key `path` has no variable, and sets [`path`](Self::path).
     pub fn set(self, key: &str, value: impl AsRef<OsStr>) -> Result<Self, Error> {
         let value = value.as_ref();
         let is_key =
@@ -106,26 +121,28 @@ fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Options, Err
         options =
             apply(options, text.trim()).map_err(|problem| Error::setting(variable, problem))?;
         if !options.enabled {
-            // The off switch must work however wrong the other variables are.
+            // Disabling the writer must work even if the other variables are invalid.
             return Ok(options);
         }
-        blame(variable, &options)?;
+        validate_variable(variable, &options)?;
     }
     options.directory = lookup("RINGTAP_DIR").map(Into::into);
     options.name = lookup("RINGTAP_NAME");
-    blame("RINGTAP_NAME", &options)?;
+    validate_variable("RINGTAP_NAME", &options)?;
     Ok(options)
 }
 
-/// Validates `options`, in which only `variable` has changed since they were last valid.
-fn blame(variable: &'static str, options: &Options) -> Result<(), Error> {
+/// Validates `options`, and names `variable` in any error. Only that variable may have been applied
+/// since the options were last valid.
+fn validate_variable(variable: &'static str, options: &Options) -> Result<(), Error> {
     options.validate().map_err(|error| match error {
         Error::Setting { problem, .. } => Error::setting(variable, problem),
         other => other,
     })
 }
 
-/// Says once why telemetry is off, and goes on without it.
+/// Returns the writer, or a disabled writer if creating it failed. Only the first failure in a
+/// process causes a warning.
 pub(crate) fn or_disabled<W>(writer: Result<W, Error>, disabled: fn() -> W) -> W {
     static FELL_BACK: WarnOnce = WarnOnce::new();
     writer.unwrap_or_else(|error| {
@@ -134,39 +151,40 @@ pub(crate) fn or_disabled<W>(writer: Result<W, Error>, disabled: fn() -> W) -> W
     })
 }
 
-fn switch(text: &str) -> Result<bool, String> {
+fn parse_switch(text: &str) -> Result<bool, String> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "y" | "yes" | "true" | "on" => Ok(true),
         "0" | "n" | "no" | "false" | "off" => Ok(false),
-        _ => Err(format!("{text:?} is none of 1, yes, true, on, 0, no, false and off")),
+        _ => Err(format!("{text:?} is not one of 1, yes, true, on, 0, no, false or off")),
     }
 }
 
-fn number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
+fn parse_number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
     text.parse().map_err(|_| format!("{text:?} is not a whole number"))
 }
 
-fn octal(text: &str) -> Result<u32, String> {
-    u32::from_str_radix(text, 8).map_err(|_| format!("{text:?} is not octal, as 660 is"))
+fn parse_octal(text: &str) -> Result<u32, String> {
+    u32::from_str_radix(text, 8).map_err(|_| format!("{text:?} is not an octal number such as 660"))
 }
 
-fn size(text: &str) -> Result<u64, String> {
-    let (digits, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len()));
+/// Parses a number of bytes with an optional unit. Every unit is a power of 1,024.
+fn parse_size(text: &str) -> Result<u64, String> {
+    let unit_start = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
+    let (digits, unit) = text.split_at(unit_start);
     let unit = unit.trim().to_ascii_uppercase();
-    let power = ["", "K", "M", "G", "T"]
-        .iter()
-        .position(|prefix| *prefix == unit.trim_end_matches('B').trim_end_matches('I'));
+    let prefix = unit.trim_end_matches('B').trim_end_matches('I');
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix);
     power
         .and_then(|power| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)))
-        .ok_or_else(|| format!("{text:?} is not a size, as 65536, 512M and 2GiB are"))
+        .ok_or_else(|| format!("{text:?} is not a size such as 65536, 512M or 2GiB"))
 }
 
-fn labels(options: Options, text: &str) -> Result<Options, String> {
-    text.split(',').filter(|pair| !pair.trim().is_empty()).try_fold(options, |options, pair| {
+fn add_labels(mut options: Options, text: &str) -> Result<Options, String> {
+    for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
         let (key, value) = pair.split_once('=').ok_or(format!("{pair:?} is not KEY=VALUE"))?;
-        Ok(options.label(key.trim(), value.trim()))
-    })
+        options = options.label(key.trim(), value.trim());
+    }
+    Ok(options)
 }
 
 #[cfg(test)]

@@ -7,17 +7,29 @@
 //! writer.emit(Category::TRANSFER, name!("tx_bytes"), 4096);
 //! ```
 //!
-//! Threads share an [`MpscWriter`]; a hot thread takes an [`SpscWriter`], and so a ring, of its
-//! own. Emitting never blocks, allocates, reads a clock, makes a system call or panics. There is
-//! nothing to flush: an event is readable when `emit` returns, and survives `kill -9`.
+//! A *ring* is a file with a fixed number of slots, each of which holds one event. Emitting an
+//! event never blocks, allocates, reads a clock, makes a system call or panics. There is nothing to
+//! flush: an event is readable when `emit` returns, and it survives `kill -9`.
 //!
-//! [`Kernels`] is a writer with exact totals for each kernel, and a [`Tracer`] adds spans to that.
+//! # Choosing a type
 //!
-//! After `fork`, the child's inherited writers discard what they are given, whatever [`Outcome`]
-//! they report. The child can create rings of its own.
+//! - [`MpscWriter`] writes events from any number of threads.
+//! - [`SpscWriter`] writes events from one thread at a time, and is faster. Give a busy thread one
+//!   of these, and so a ring of its own.
+//! - [`Kernels`] also keeps exact totals for each kernel. A *kernel* is any named, timed piece of
+//!   work, on a CPU or on a device.
+//! - [`Tracer`] records spans as well as events and kernel totals.
 //!
-//! A ring records how its process ended: the exit code, the time, and any panic that ended it.
-//! For that, the first ring wraps the panic hook, so set a hook of your own before creating one.
+//! Use [`RingBuilder`] to choose at run time whether a ring has kernel totals and spans.
+//!
+//! # Forking and exiting
+//!
+//! After `fork`, the writers that the child inherited discard everything, whatever [`Outcome`] they
+//! return. The child can create rings of its own.
+//!
+//! A ring records how its process ended: the exit code, the time, and any panic that ended the
+//! process. To record panics, creating the first ring wraps the panic hook. If you have a panic
+//! hook of your own, install it before that.
 
 /// Marks a point between two stores, where a test may stop the thread and kill the process.
 macro_rules! step {
@@ -65,7 +77,7 @@ pub use tracer::Tracer;
 use self::kernel::{Kernel, KernelMetrics};
 use self::trace::TraceOptions;
 
-/// What [`Kernels`] gives: handles, guards and snapshots.
+/// The types that [`Kernels`] returns: kernel handles, guards and snapshots of totals.
 pub mod kernel {
     pub use ringtap_model::Histogram;
     pub use ringtap_model::kernels::{Figure, KernelMetrics};
@@ -73,7 +85,7 @@ pub mod kernel {
     pub use crate::kernels::{Execution, Kernel};
 }
 
-/// What a [`Tracer`] takes and gives.
+/// The types that a [`Tracer`]'s methods take and return.
 pub mod trace {
     pub use ringtap_model::spans::{
         Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind,
@@ -84,19 +96,19 @@ pub mod trace {
     pub use crate::tracer::{Span, TraceContext};
 }
 
-/// What became of an event or a batch.
+/// The result of emitting an event or a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Outcome {
-    /// It is in the ring.
+    /// The event or batch is in the ring.
     Written,
-    /// There was no room. The ring counts it as lost.
+    /// The ring had no room. It counts the events as lost.
     Dropped,
-    /// The writer has no ring.
+    /// The writer is disabled, so it has no ring.
     Disabled,
 }
 
 impl Outcome {
-    /// Whether it is in the ring.
+    /// Returns whether the event or batch is in the ring.
     #[inline]
     pub fn is_written(self) -> bool {
         self == Self::Written

@@ -1,8 +1,11 @@
-//! The writer that threads share, at one read-modify-write for an event or a batch.
+//! The multi-producer writer. An event or a batch normally costs one atomic read-modify-write.
 //!
-//! A thread claims positions, writes their slots, and commits them with a stamp. Our readers need
-//! no more. For NIXL's, `write_pos` must follow in order: the thread at `published` moves it, and
-//! any other leaves its slot to a helper instead of waiting.
+//! A thread claims positions, writes their slots, and commits them with a stamp. That is all that
+//! ringtap's readers need.
+//!
+//! NIXL's readers look only at `write_pos`, which must advance in order. The thread whose claim
+//! starts at `published` advances it. Any other thread stamps its slot as LEFT instead of waiting,
+//! and whichever thread next calls [`help`] publishes that slot.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,12 +20,15 @@ use crate::file::RingFile;
 use crate::publish::{flush, help, publish};
 use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, env, protocol};
 
-/// How far an emit helps with a backlog that it did not cause.
+/// How many slots an emit publishes from a backlog that other threads caused.
 const HELP_SLOTS: u64 = 64;
-/// The pauses after a lost race. Each change of writer moves three cache lines, so the winner is
-/// left to write a run of events; crossbeam's backoff starts too short for that. They double.
-const FIRST_PAUSES: u32 = 128;
-const MOST_PAUSES: u32 = 512;
+/// How many times a thread spins after it first loses the race for a claim. The number doubles with
+/// each further loss, up to [`MAX_BACKOFF_SPINS`].
+///
+/// Each change of writing thread moves three cache lines, so the loser waits long enough for the
+/// winner to write several events. crossbeam's backoff starts too short for that.
+const FIRST_BACKOFF_SPINS: u32 = 128;
+const MAX_BACKOFF_SPINS: u32 = 512;
 
 /// A lock-free writer that any number of threads share. Clones write to the same ring.
 ///
@@ -34,7 +40,8 @@ pub struct MpscWriter(Option<Arc<Shared>>);
 #[derive(Debug)]
 struct Shared {
     ring: SharedRing,
-    /// Claims may end here or before. Racing refreshes can only leave it too low.
+    /// The highest position at which a claim may end. Threads that race to refresh this limit can
+    /// leave it too low, but never too high.
     limit: CachePadded<AtomicU64>,
     file: Option<RingFile>,
 }
@@ -44,22 +51,23 @@ impl MpscWriter {
         Self::new(file.ring().clone(), Some(file))
     }
 
-    /// Creates a ring as [`Options::from_env`] describes it.
+    /// Creates a ring with the options from [`Options::from_env`].
     pub fn from_env() -> Result<Self, Error> {
         Self::create(&Options::from_env()?)
     }
 
-    /// As [`from_env`](Self::from_env), but a failure gives a disabled writer and one warning.
+    /// Creates a ring like [`from_env`](Self::from_env), but returns a disabled writer if that
+    /// fails. The first such failure in a process causes a warning.
     pub fn from_env_or_disabled() -> Self {
         env::or_disabled(Self::from_env(), Self::disabled)
     }
 
-    /// A writer that discards everything.
+    /// Returns a writer that discards everything.
     pub const fn disabled() -> Self {
         Self(None)
     }
 
-    /// A writer over a new ring that has no file, for models and tests.
+    /// Returns a writer for a new ring that has no file. This is for loom models and tests.
     #[doc(hidden)]
     pub fn over(ring: SharedRing) -> Self {
         Self::new(ring, None)
@@ -79,8 +87,10 @@ impl MpscWriter {
         }
     }
 
-    /// Writes events that arrive together or not at all, with no other thread's between them.
-    /// More than `capacity - 1` never fit.
+    /// Writes a batch of events. Readers see the whole batch or none of it, with no other thread's
+    /// events in between.
+    ///
+    /// A batch of more than `capacity - 1` events never fits, so it is always dropped.
     #[inline]
     pub fn emit_batch(&self, events: &[Event]) -> Outcome {
         match (&self.0, events.split_first()) {
@@ -90,8 +100,10 @@ impl MpscWriter {
         }
     }
 
-    /// Creates a ring for one hot thread, which then contends with no other. It has this ring's
-    /// options, and its name followed by `.t1`, `.t2` and so on. A disabled writer gives another.
+    /// Creates a separate ring for one busy thread, so that it never contends with other threads.
+    ///
+    /// The new ring has this ring's options. Its name is this ring's name followed by `.t1`, `.t2`
+    /// and so on. If this writer is disabled, the returned writer is disabled too.
     pub fn for_this_thread(&self) -> Result<SpscWriter, Error> {
         match self.file() {
             Some(file) => SpscWriter::create(&file.options_for_a_thread()),
@@ -99,15 +111,18 @@ impl MpscWriter {
         }
     }
 
-    /// Brings `write_pos` up to date for NIXL's readers. After a race between threads it can lag
-    /// until the next emit or the close. ringtap's readers never need this.
+    /// Brings `write_pos` up to date for NIXL's readers. ringtap's readers never need this.
+    ///
+    /// After a race between threads, `write_pos` can lag until the next emit, or until the ring is
+    /// closed.
     pub fn flush(&self) {
         if let Some(shared) = &self.0 {
             flush(&shared.ring);
         }
     }
 
-    /// How many events could be written now without a drop, if no other thread wrote first.
+    /// Returns how many events could be written now without dropping any, provided that no other
+    /// thread writes first.
     pub fn room(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| {
             flush(&shared.ring);
@@ -116,24 +131,26 @@ impl MpscWriter {
         })
     }
 
-    /// How many events have been dropped. Evictions in overwrite mode are counted by readers.
+    /// Returns how many events have been dropped. This excludes the events that were overwritten in
+    /// overwrite mode, which readers count.
     pub fn dropped(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| shared.ring.control().dropped.load(Ordering::Relaxed))
     }
 
-    /// Whether it has a ring.
+    /// Returns whether the writer has a ring. A disabled writer has none.
     #[inline]
     pub fn is_enabled(&self) -> bool {
         self.0.is_some()
     }
 
-    /// Whether this process is a forked child of the one that made it, and so writes to nothing.
+    /// Returns whether this process inherited the writer through `fork`. An inherited writer
+    /// discards everything.
     #[inline]
     pub fn is_inherited(&self) -> bool {
         self.file().is_some_and(RingFile::is_inherited)
     }
 
-    /// Where its ring was made.
+    /// Returns the path at which the ring was created, or `None` if the writer is disabled.
     pub fn path(&self) -> Option<&Path> {
         self.file().map(RingFile::path)
     }
@@ -150,6 +167,7 @@ impl MpscWriter {
 }
 
 impl Shared {
+    /// Writes a batch that consists of `first` and then `later`.
     #[inline(always)]
     fn push(&self, first: &Event, later: &[Event]) -> Outcome {
         let count = 1 + later.len() as u64;
@@ -165,14 +183,15 @@ impl Shared {
         };
         let ring = &self.ring;
         let slot = protocol::write_uncommitted(ring, start, first, later);
-        // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order.
-        // Until the slot is stamped no helper can pass it, so if it is next, it is ours alone.
+        // Acquire: pairs with the release in `publish`, so that `write_pos` is stored in order. No
+        // helper can pass a slot before it is stamped. So if this slot is the next to be published,
+        // only this thread can publish it.
         if ring.control().published.load(Ordering::Acquire) == start {
             slot.seal(first, Stamp::first(start));
             step!(Committed);
             let end = start.wrapping_add(count);
             publish(ring, end);
-            // If this thread was held up, all that the others wrote meanwhile is waiting on it.
+            // If later events were committed while this thread was delayed, publish them too.
             let behind = ring.control().claim.load(Ordering::Relaxed).wrapping_sub(end);
             if behind != 0 {
                 help(ring, behind);
@@ -187,32 +206,41 @@ impl Shared {
 
     #[inline(always)]
     fn load_claim(&self) -> u64 {
-        // Acquire: pairs with the release in `try_claim`. The cursor that allowed this claim, or
-        // a later one, is what `refresh_limit` then sees.
+        // Acquire: pairs with the release in `try_claim`. `refresh_limit` then sees the cursor
+        // value that allowed this claim, or a later value.
         self.ring.control().claim.load(Ordering::Acquire)
     }
 
     #[inline(always)]
     fn cached_limit(&self) -> u64 {
-        // Acquire: pairs with the release in `refresh_limit`, which passes on that slots are free.
+        // Acquire: pairs with the release in `refresh_limit`. The thread that stored the limit saw
+        // that the slots before it are free, and now this thread sees that too.
         self.limit.load(Ordering::Acquire)
     }
 
     #[inline(always)]
     fn try_claim(&self, start: u64, count: u64) -> bool {
-        let (claim, end) = (&self.ring.control().claim, start.wrapping_add(count));
+        let claim = &self.ring.control().claim;
+        let end = start.wrapping_add(count);
         // Release: pairs with the acquire in `load_claim`, and with a reader's acquire of `claim`.
         claim.compare_exchange(start, end, Ordering::Release, Ordering::Relaxed).is_ok()
     }
 
-    /// Claims after a lost race or at the limit, or counts the events as dropped.
+    /// Claims `count` positions after the fast path has lost a race or reached the limit.
+    ///
+    /// Returns the first position. If the ring is full, counts the events as dropped and returns
+    /// `None`.
     #[cold]
     fn claim_slowly(&self, count: u64, mut lost_race: bool) -> Option<u64> {
-        let (mut helped, mut pauses) = (false, FIRST_PAUSES);
+        let mut helped = false;
+        let mut spins = FIRST_BACKOFF_SPINS;
         loop {
-            if std::mem::take(&mut lost_race) {
-                (0..pauses).for_each(|_| std::hint::spin_loop());
-                pauses = (2 * pauses).min(MOST_PAUSES);
+            if lost_race {
+                lost_race = false;
+                for _ in 0..spins {
+                    std::hint::spin_loop();
+                }
+                spins = (2 * spins).min(MAX_BACKOFF_SPINS);
             }
             let start = self.load_claim();
             let end = start.wrapping_add(count);
@@ -222,29 +250,33 @@ impl Shared {
                 }
                 lost_race = true;
             } else if !helped {
-                // Room may be waiting on slots that were left, and no later emit would get in.
+                // The ring may be full only because LEFT slots have not been published. No later
+                // emit could claim a slot and then help, so help now.
                 help(&self.ring, HELP_SLOTS);
                 helped = true;
             } else if self.load_claim() == start {
                 let control = self.ring.control();
                 control.dropped_at.store(start, Ordering::Relaxed);
-                // Release: pairs with a reader's acquire of `dropped`, and shows `dropped_at`.
+                // Release: pairs with a reader's acquire of `dropped`, and makes `dropped_at`
+                // visible.
                 control.dropped.fetch_add(count, Ordering::Release);
                 return None;
             }
         }
     }
 
+    /// Recomputes the limit from the ring's cursors, caches it, and returns it.
     fn refresh_limit(&self, claim: u64) -> u64 {
         let limit = match self.ring.mode() {
-            // Acquire: pairs with the release in `publish`. Only finished slots are lapped.
+            // Acquire: pairs with the release in `publish`. Only finished slots are overwritten.
             Mode::Overwrite => {
                 let published = self.ring.control().published.load(Ordering::Acquire);
                 (published & !Control::BUSY) + self.ring.mask()
             }
             _ => protocol::consumer_limit(&self.ring, claim),
         };
-        // A full ring gives the same limit each time; a store would only contend for the line.
+        // While the ring is full the limit doesn't change, and storing it again would only cause
+        // contention for its cache line.
         if limit != self.limit.load(Ordering::Relaxed) {
             // Release: pairs with the acquire in `cached_limit`.
             self.limit.store(limit, Ordering::Release);

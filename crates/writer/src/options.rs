@@ -7,12 +7,13 @@ use ringtap_core::kernels::MAX_KERNELS;
 
 use crate::{Error, Mode, TraceOptions};
 
-/// A file name holds 255 bytes, and a restart may add `.first`.
+/// A file name may have 255 bytes, and a restart may append `.first` to a ring's name.
 const MAX_NAME_LEN: usize = 249;
 const MAX_LABELS: usize = 16;
 const MAX_LABEL_BYTES: usize = 2048;
 
-/// Where a ring goes and how it behaves. Values are checked when the ring is made.
+/// The settings of a ring: where it is created, and how it behaves. The values are checked when the
+/// ring is created.
 ///
 /// ```no_run
 /// use ringtap_writer::{Mode, Options, SpscWriter};
@@ -58,33 +59,39 @@ impl Default for Options {
 }
 
 impl Options {
-    /// The defaults, whatever the environment says. See also [`Options::from_env`].
+    /// Returns the default options, ignoring the environment. See also [`Options::from_env`].
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// With `false`, creating a writer gives a disabled one and touches no file.
+    /// Sets whether the writer is enabled, as it is by default. With `false`, creating a writer
+    /// returns a disabled writer and touches no file.
     pub fn enabled(self, enabled: bool) -> Self {
         Self { enabled, ..self }
     }
 
-    /// The ring's directory, made if it is missing. By default `/dev/shm/ringtap-<uid>`.
+    /// Sets the ring's directory, which is created if it is missing. The default is
+    /// `/dev/shm/ringtap-<uid>`.
     pub fn directory(self, directory: impl Into<PathBuf>) -> Self {
         Self { directory: Some(directory.into()), ..self }
     }
 
-    /// The ring's file name, of up to 249 bytes. By default `<program>-<pid>-<random>`.
+    /// Sets the ring's file name, which may have up to 249 bytes. The default is
+    /// `<program>-<pid>-<random>`.
     pub fn name(self, name: impl Into<OsString>) -> Self {
         Self { name: Some(name.into()), ..self }
     }
 
-    /// Adds `-<pid>` to the name, if one is set, so that each of several processes gets its own.
+    /// Appends `-<pid>` to the name, if one is set, so that processes with the same options get
+    /// different names.
     pub fn for_this_process(mut self) -> Self {
-        self.name.iter_mut().for_each(|name| name.push(format!("-{}", std::process::id())));
+        if let Some(name) = &mut self.name {
+            name.push(format!("-{}", std::process::id()));
+        }
         self
     }
 
-    /// The directory and the name at once.
+    /// Sets both the directory and the name, from the path of the ring's file.
     pub fn path(self, path: impl AsRef<Path>) -> Self {
         let path = path.as_ref();
         let names_directory = path.as_os_str().as_encoded_bytes().ends_with(b"/");
@@ -92,40 +99,45 @@ impl Options {
             (Some(directory), Some(name)) if !names_directory => {
                 self.directory(directory).name(name)
             }
+            // The path has no file name. Validation will reject it as a name.
             _ => self.name(path),
         }
     }
 
-    /// The number of slots: a power of two from 2 to 2^28, and 32,768 by default. The ring holds
-    /// one event fewer, and a slot takes 48 bytes.
+    /// Sets the number of slots, which must be a power of two from 2 to 2^28. The default is
+    /// 32,768.
+    ///
+    /// Each slot takes 48 bytes. The ring holds `capacity - 1` events.
     pub fn capacity(self, capacity: u64) -> Self {
         Self { capacity, ..self }
     }
 
-    /// What a full ring does. By default it drops the new events.
+    /// Sets what happens when the ring is full. By default, new events are dropped.
     pub fn mode(self, mode: Mode) -> Self {
         Self { mode, ..self }
     }
 
-    /// The file's permissions, whatever the umask; `0o600` by default. Watching a ring needs read
-    /// permission, and consuming it needs write permission too.
+    /// Sets the file's permissions, regardless of the umask. The default is `0o600`.
+    ///
+    /// Watching a ring needs read permission, and consuming it needs write permission too.
     pub fn permissions(self, permissions: u32) -> Self {
         Self { permissions, ..self }
     }
 
-    /// The bytes that the directory's rings may take in all. By default half of its file system.
+    /// Sets how many bytes all the rings in the directory may use together. The default is half of
+    /// the directory's file system.
     pub fn budget(self, bytes: u64) -> Self {
         Self { budget: Some(bytes), ..self }
     }
 
-    /// Whether dead rings with unread data or a failure may be evicted to make room for this one,
-    /// as they are by default. With `false`, creating the ring fails instead.
+    /// Sets whether dead rings that have unread rows, or whose runs failed, may be evicted to make
+    /// room for this ring. By default they may. With `false`, creating the ring fails instead.
     pub fn evict(self, evict: bool) -> Self {
         Self { evict, ..self }
     }
 
-    /// Describes the writer to its readers, replacing any label with this key. There may be 16
-    /// labels, of 2,048 bytes in all.
+    /// Adds a label that describes the writer to its readers, replacing any label with the same
+    /// key. There may be up to 16 labels, with 2,048 bytes in total.
     pub fn label(mut self, key: impl Into<String>, value: impl Into<String>) -> Self {
         let key = key.into();
         self.labels.retain(|(other, _)| *other != key);
@@ -133,13 +145,15 @@ impl Options {
         self
     }
 
-    /// How many kernels get totals of their own: up to 16,384, and 128 by default. The rest are
-    /// summed under `(other)`. Each takes 9,344 bytes of the file.
+    /// Sets how many kernels get totals of their own, up to 16,384. The default is 128.
+    ///
+    /// Each of these kernels takes 9,344 bytes of the file. Further kernels are summed under
+    /// `(other)`.
     pub fn max_kernels(self, max_kernels: u32) -> Self {
         Self { max_kernels, ..self }
     }
 
-    /// Whether each record of a kernel also emits a row, as it does by default.
+    /// Sets whether recording a kernel also emits rows, as it does by default.
     pub fn kernel_rows(self, kernel_rows: bool) -> Self {
         Self { kernel_rows, ..self }
     }
@@ -150,7 +164,7 @@ impl Options {
         self
     }
 
-    /// Checks every value, as creating a writer does.
+    /// Checks every value. Creating a writer makes the same checks.
     pub fn validate(&self) -> Result<(), Error> {
         let Self { capacity, permissions, .. } = *self;
         if !capacity.is_power_of_two() || !(2..=MAX_CAPACITY).contains(&capacity) {
@@ -182,7 +196,7 @@ impl Options {
             } else if bytes.len() > MAX_NAME_LEN {
                 format!("has {} bytes, and the limit is {MAX_NAME_LEN}", bytes.len())
             } else if is_unfinished(name) {
-                "starts as the names of unfinished rings do".into()
+                "starts with the prefix that is reserved for unfinished rings".into()
             } else if is_eviction_record(name) {
                 "is the name of the eviction record".into()
             } else {
@@ -196,7 +210,7 @@ impl Options {
         let bytes: usize = self.labels.iter().map(|(key, value)| key.len() + value.len()).sum();
         if count > MAX_LABELS || bytes > MAX_LABEL_BYTES {
             let problem = format!(
-                "{count} labels of {bytes} bytes, and the limit is {MAX_LABELS} of {MAX_LABEL_BYTES}"
+                "{count} labels have {bytes} bytes, and the limits are {MAX_LABELS} labels and {MAX_LABEL_BYTES} bytes"
             );
             Err(Error::setting("labels", problem))
         } else if self.labels.iter().any(|(key, _)| key.is_empty()) {

@@ -1,4 +1,4 @@
-//! The steps that both writers share. `docs/format.md` gives the whole protocol.
+//! The steps that both writers share. `docs/format.md` describes the whole protocol.
 
 use ringtap_core::atomic::{Ordering, fence};
 use ringtap_core::control::unmask_after;
@@ -7,12 +7,15 @@ use ringtap_core::stamp::Stamp;
 
 use crate::Event;
 
-/// In drop mode, the position at which the consumer leaves no more room.
+/// Returns the highest position at which a batch may end without overwriting events that have not
+/// been consumed. This applies in drop mode.
 ///
-/// `read_pos` is masked, so `claim` picks the lap. A stale `claim` only makes the result too low.
+/// `read_pos` is a slot index and not a position, so `claim` decides which lap it is in. A stale
+/// `claim` can only make the result too low.
 #[inline]
 pub(crate) fn consumer_limit(ring: &SharedRing, claim: u64) -> u64 {
-    // Acquire: pairs with the consumer's release of `read_pos`. It has finished with those slots.
+    // Acquire: pairs with the consumer's release of `read_pos`, which means that the consumer has
+    // finished with the slots before it.
     let read_pos = ring.cursors().read_pos.load(Ordering::Acquire);
     unmask_after(read_pos.wrapping_sub(1), claim, ring.mask())
 }
@@ -21,13 +24,15 @@ pub(crate) fn consumer_limit(ring: &SharedRing, claim: u64) -> u64 {
 #[inline(always)]
 pub(crate) fn evict_for(ring: &SharedRing, end: u64) {
     if end > ring.mask() {
-        // Shown by the release of `write_pos` that follows.
+        // The release store of `write_pos` that follows makes this store visible.
         ring.cursors().read_pos.store(end.wrapping_add(1) & ring.mask(), Ordering::Relaxed);
         step!(Evicted);
     }
 }
 
-/// Writes a claimed batch, but for the stamp of its first slot. It gives that slot, to commit it.
+/// Writes a claimed batch, except for the stamp of its first slot.
+///
+/// Returns the first slot. The caller commits the batch by stamping that slot.
 #[inline(always)]
 pub(crate) fn write_uncommitted<'a>(
     ring: &'a SharedRing,
@@ -53,10 +58,11 @@ pub(crate) fn write_uncommitted<'a>(
     slot
 }
 
-/// Shows everything before `end` to readers that go by the header alone.
+/// Makes every event before `end` visible to readers that use only the header, such as NIXL's.
 #[inline(always)]
 pub(crate) fn store_write_pos(ring: &SharedRing, end: u64) {
-    // Release: pairs with their acquire of `write_pos`, and shows the slots before it.
+    // Release: pairs with those readers' acquire of `write_pos`, and makes the slots before it
+    // visible.
     ring.cursors().write_pos.store(end & ring.mask(), Ordering::Release);
     step!(StoredWritePos);
 }

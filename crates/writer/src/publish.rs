@@ -1,4 +1,4 @@
-//! Moving `write_pos` in order when several threads write, for readers that use only the header.
+//! Advances `write_pos` in order when several threads write, for readers that use only the header.
 
 use ringtap_core::atomic::Ordering;
 use ringtap_core::control::Control;
@@ -8,20 +8,26 @@ use ringtap_model::Mode;
 
 use crate::protocol;
 
-/// Moves the header's cursors to `end`. The caller is next in order, or holds the busy bit.
+/// Moves the header's cursors to `end`.
+///
+/// The caller must have the right to publish: either its batch starts at `published`, or it has set
+/// the busy bit.
 #[inline(always)]
 pub(crate) fn publish(ring: &SharedRing, end: u64) {
     if ring.mode() == Mode::Overwrite {
         protocol::evict_for(ring, end);
     }
     protocol::store_write_pos(ring, end);
-    // Release: pairs with each acquire of `published`. It hands on the right to publish, and
-    // shows the slots before `end`.
+    // Release: pairs with each acquire of `published`. It passes the right to publish to the next
+    // thread, and makes the slots before `end` visible.
     ring.control().published.store(end, Ordering::Release);
     step!(Published);
 }
 
-/// Tries once to publish batches that were left, up to the first that starts `slots` on.
+/// Publishes the consecutive batches that were committed out of order, and so stamped LEFT.
+///
+/// It stops at the first batch that starts `slots` or more slots ahead. It tries only once, and
+/// does nothing if another thread is publishing.
 #[cold]
 pub(crate) fn help(ring: &SharedRing, slots: u64) {
     let published = &ring.control().published;
@@ -50,7 +56,8 @@ pub(crate) fn help(ring: &SharedRing, slots: u64) {
     publish(ring, start + passed);
 }
 
-/// Publishes what is committed, up to a lap of it: other threads may still be writing.
+/// Publishes the committed batches. It stops after one lap of the ring, because other threads may
+/// still be writing.
 pub(crate) fn flush(ring: &SharedRing) {
     help(ring, ring.mask());
 }

@@ -5,7 +5,8 @@ use ringtap_model::text::stable_hash;
 const DIGITS: &[u8; 36] = b"0123456789abcdefghijklmnopqrstuvwxyz";
 const HASH_DIGITS: u32 = 6;
 
-/// The start of `text`, `~` and a hash of all of it, in at most `max_len` bytes.
+/// Returns a prefix of `text`, then `~`, then a hash of the whole text. The result has at most
+/// `max_len` bytes.
 pub(crate) fn shortened(text: &str, max_len: usize, salt: u64) -> String {
     let start = &text[..text.floor_char_boundary(max_len - 1 - HASH_DIGITS as usize)];
     let hash = (stable_hash(text.as_bytes()) as u64).wrapping_add(salt);

@@ -1,3 +1,5 @@
+//! The single-producer writer.
+
 use std::path::Path;
 
 use ringtap_core::atomic::Ordering;
@@ -7,7 +9,8 @@ use ringtap_core::stamp::Stamp;
 use crate::file::RingFile;
 use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol, uninterrupted};
 
-/// The only writer of its ring, and the fastest: it needs no atomic read-modify-write.
+/// A single-producer writer. It is the fastest writer, because it needs no atomic
+/// read-modify-write.
 ///
 /// It can move between threads, but can't be cloned or used through a shared reference.
 ///
@@ -19,16 +22,17 @@ use crate::{Category, Error, Event, Mode, Name, Options, Outcome, env, protocol,
 /// ```
 #[derive(Debug)]
 pub struct SpscWriter {
-    /// A ring with no room, if the writer is disabled. That spares each emit a check.
+    /// A disabled writer has a ring with no room, so that an emit needs no separate check.
     ring: SharedRing,
-    /// Events may end here or before with no look at the consumer, and nothing to evict.
+    /// The highest position at which a batch may end without checking the consumer's cursor or
+    /// overwriting old events.
     limit: u64,
     dropped: u64,
     file: Option<Box<RingFile>>,
 }
 
 impl SpscWriter {
-    /// Creates a ring.
+    /// Creates a ring that holds only events.
     pub fn create(options: &Options) -> Result<Self, Error> {
         if !options.enabled {
             return Ok(Self::disabled());
@@ -41,22 +45,23 @@ impl SpscWriter {
         })
     }
 
-    /// Creates a ring as [`Options::from_env`] describes it.
+    /// Creates a ring with the options from [`Options::from_env`].
     pub fn from_env() -> Result<Self, Error> {
         Self::create(&Options::from_env()?)
     }
 
-    /// As [`from_env`](Self::from_env), but a failure gives a disabled writer and one warning.
+    /// Creates a ring like [`from_env`](Self::from_env), but returns a disabled writer if that
+    /// fails. The first such failure in a process causes a warning.
     pub fn from_env_or_disabled() -> Self {
         env::or_disabled(Self::from_env(), Self::disabled)
     }
 
-    /// A writer that discards everything.
+    /// Returns a writer that discards everything.
     pub fn disabled() -> Self {
         Self::over(SharedRing::in_memory(1, Mode::Drop))
     }
 
-    /// A writer over a new ring that has no file, for models and tests.
+    /// Returns a writer for a new ring that has no file. This is for loom models and tests.
     #[doc(hidden)]
     pub fn over(ring: SharedRing) -> Self {
         Self { limit: ring.mask(), ring, dropped: 0, file: None }
@@ -68,7 +73,9 @@ impl SpscWriter {
         self.push(&Event::new(category, name, value), &[])
     }
 
-    /// Writes events that arrive together or not at all. More than `capacity - 1` never fit.
+    /// Writes a batch of events. Readers see the whole batch or none of it.
+    ///
+    /// A batch of more than `capacity - 1` events never fits, so it is always dropped.
     #[inline]
     pub fn emit_batch(&mut self, events: &[Event]) -> Outcome {
         match events.split_first() {
@@ -78,42 +85,45 @@ impl SpscWriter {
         }
     }
 
-    /// How many events could be written now without a drop.
+    /// Returns how many events could be written now without dropping any.
     pub fn room(&self) -> u64 {
         match self.ring.mode() {
             Mode::Overwrite => self.ring.mask(),
             _ => {
-                let next = self.next();
+                let next = self.next_position();
                 protocol::consumer_limit(&self.ring, next) - next
             }
         }
     }
 
-    /// How many events have been dropped. Evictions in overwrite mode are counted by readers.
+    /// Returns how many events have been dropped. This excludes the events that were overwritten in
+    /// overwrite mode, which readers count.
     pub fn dropped(&self) -> u64 {
         self.dropped
     }
 
-    /// Whether it has a ring.
+    /// Returns whether the writer has a ring. A disabled writer has none.
     #[inline(always)]
     pub fn is_enabled(&self) -> bool {
         self.ring.mask() != 0
     }
 
-    /// Where its ring was made.
+    /// Returns the path at which the ring was created, or `None` if the writer is disabled.
     pub fn path(&self) -> Option<&Path> {
         self.file.as_deref().map(RingFile::path)
     }
 
-    /// Only this writer stores it. A private copy would cost each push one more store.
+    /// Returns the next position to write. It is read from `claim`, which only this writer stores.
+    /// Keeping a private copy would cost each push one more store.
     #[inline(always)]
-    fn next(&self) -> u64 {
+    fn next_position(&self) -> u64 {
         self.ring.control().claim.load(Ordering::Relaxed)
     }
 
+    /// Writes a batch that consists of `first` and then `later`.
     #[inline(always)]
     fn push(&mut self, first: &Event, later: &[Event]) -> Outcome {
-        let start = self.next();
+        let start = self.next_position();
         let end = start.wrapping_add(1 + later.len() as u64);
         if end > self.limit {
             if !self.is_enabled() {
@@ -126,7 +136,8 @@ impl SpscWriter {
             }
         }
         let ring = &self.ring;
-        // Release: pairs with a reader's acquire of `claim`, and shows the slots committed before.
+        // Release: pairs with a reader's acquire of `claim`, and makes the slots that were
+        // committed earlier visible.
         ring.control().claim.store(end, Ordering::Release);
         let slot = protocol::write_uncommitted(ring, start, first, later);
         slot.seal(first, Stamp::first(start));
@@ -136,7 +147,8 @@ impl SpscWriter {
         Outcome::Written
     }
 
-    /// Moves the limit past `end`, or counts the events before it as dropped.
+    /// Raises the limit to at least `end`, and returns `true`. If the ring has no room, counts the
+    /// events from `start` to `end` as dropped, and returns `false`.
     #[cold]
     fn find_room(&mut self, start: u64, end: u64) -> bool {
         let count = end.wrapping_sub(start);
@@ -145,7 +157,7 @@ impl SpscWriter {
             self.dropped = self.dropped.wrapping_add(count);
             let control = self.ring.control();
             control.dropped_at.store(start, Ordering::Relaxed);
-            // Release: pairs with a reader's acquire of `dropped`, and shows `dropped_at`.
+            // Release: pairs with a reader's acquire of `dropped`, and makes `dropped_at` visible.
             control.dropped.store(self.dropped, Ordering::Release);
             return false;
         }

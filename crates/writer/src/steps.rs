@@ -1,8 +1,8 @@
-//! Hooks for tests that kill a writer in mid-protocol. A release build never calls them.
+//! Hooks for tests that kill a writer partway through an emit. A release build never calls them.
 
 use std::cell::Cell;
 
-/// The store that has just been made.
+/// A step of the writing protocol that has just been completed.
 #[allow(missing_docs)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Step {
@@ -20,7 +20,7 @@ thread_local! {
     static HOOK: Cell<Option<fn(Step)>> = const { Cell::new(None) };
 }
 
-/// Has this thread call `hook` after each step.
+/// Makes this thread call `hook` after each step.
 pub fn set_hook(hook: fn(Step)) {
     HOOK.set(Some(hook));
 }

@@ -1,4 +1,4 @@
-//! Questions for the operating system that are safe to ask in a signal handler.
+//! Queries of the operating system that are safe to make in a signal handler.
 
 use std::io;
 use std::os::fd::AsFd;
@@ -6,7 +6,7 @@ use std::os::fd::AsFd;
 use rustix::fs::{self, Stat};
 use rustix::process::{Resource, getrlimit};
 
-/// A file's device and inode number. Finding them is async-signal-safe.
+/// A file's device and inode number. Looking them up is async-signal-safe.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Inode(u64, u64);
 
@@ -20,7 +20,8 @@ impl Inode {
     }
 }
 
-/// Past this limit, a write makes the kernel end the whole process with SIGXFSZ.
+/// Returns whether a file of `len` bytes is within `RLIMIT_FSIZE`. A write beyond that limit makes
+/// Linux end the whole process with SIGXFSZ.
 pub(crate) fn fits_file_size_limit(len: u64) -> bool {
     getrlimit(Resource::Fsize).current.is_none_or(|limit| len <= limit)
 }

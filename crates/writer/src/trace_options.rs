@@ -4,10 +4,11 @@ use ringtap_core::spans::MAX_SERVICE_LEN;
 
 use crate::Error;
 
-/// A [`Tracer`](crate::Tracer)'s service, sampling and limits. Change them with [`Options::tracing`](crate::Options::tracing).
+/// A [`Tracer`](crate::Tracer)'s service name, sampling ratio and limits. Change them with
+/// [`Options::tracing`](crate::Options::tracing).
 ///
-/// Whatever a limit cuts is counted in the file. Besides these, a name or a text value holds
-/// 1,024 bytes, and a whole span about 30 KiB.
+/// The file counts everything that a limit removes. There are also two fixed limits: a name or a
+/// text value may have 1,024 bytes, and a whole span about 30 KiB.
 ///
 /// ```
 /// let options = ringtap_writer::Options::new().tracing(|tracing| {
@@ -18,29 +19,32 @@ use crate::Error;
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct TraceOptions {
-    /// Its `service.name`, of up to 255 bytes. Empty, the default, stands for the program's name.
+    /// The `service.name` of the spans, up to 255 bytes. If it is empty, as it is by default, the
+    /// program's name is used.
     pub service: String,
-    /// The share of new traces to record, from 0 to 1; all by default. It goes by the trace id, so
-    /// processes with one ratio agree. A parent's decision is always honoured.
+    /// The fraction of new traces to record, from 0 to 1. The default is 1.
+    ///
+    /// The decision is made from the trace id, so processes with the same ratio agree. A span with
+    /// a parent always follows the parent's decision.
     pub sample_ratio: f64,
-    /// The bytes of the file that keep the newest finished spans: a power of two from 64 KiB to
-    /// 1 GiB, and 512 KiB by default. A plain span takes about 100.
+    /// The size in bytes of the span log, which holds the newest finished spans. It must be a power
+    /// of two from 64 KiB to 1 GiB. The default is 512 KiB. A plain span takes about 100 bytes.
     pub log_bytes: u64,
-    /// How many open spans the file can show: up to 2^20, and 2,048 by default, at 256 bytes each.
-    /// Those past it are still recorded when they finish.
+    /// How many open spans the file can show, up to 2^20. The default is 2,048, and each takes 256
+    /// bytes. Further spans are still recorded when they finish.
     pub max_open_spans: u32,
-    /// The attributes of one span or event; 64 by default.
+    /// The most attributes in one span or event. The default is 64.
     pub max_attributes: u16,
-    /// The events of one span; 128 by default.
+    /// The most events in one span. The default is 128.
     pub max_events: u16,
-    /// The traces that [`start_trace`](crate::Tracer::start_trace) keeps live; 10,000 by default.
-    /// Past it the oldest is finished as unfinished.
+    /// The most traces from [`start_trace`](crate::Tracer::start_trace) that can be open at once.
+    /// The default is 10,000. Starting one more ends the oldest, with the status `unfinished`.
     pub max_live_traces: usize,
-    /// The spans of one such trace; 10,000 by default.
+    /// The most spans in one trace from `start_trace`. The default is 10,000.
     pub max_spans_per_trace: usize,
-    /// How long the process keeps a completed trace, for export; an hour by default.
+    /// How long the process keeps a completed trace in memory for export. The default is an hour.
     pub retention: Duration,
-    /// The spans of completed traces that it keeps; 20,000 by default.
+    /// How many spans of completed traces the process keeps in memory. The default is 20,000.
     pub retained_spans: usize,
 }
 

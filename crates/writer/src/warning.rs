@@ -5,7 +5,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::process::original_stderr;
 
-/// A warning that a process gives once: to its logger, or to standard error if it has none.
+/// A warning that is issued at most once in a process. It goes to the logger, or to standard error
+/// if there is no logger.
 pub(crate) struct WarnOnce(AtomicBool);
 
 impl WarnOnce {
@@ -26,10 +27,14 @@ impl WarnOnce {
     }
 }
 
-/// Not `eprintln!`: it panics on a closed pipe, and takes a lock that a fork may strand.
+/// Writes a line to standard error, if that can't harm the host program.
+///
+/// `eprintln!` won't do. It panics on a closed pipe, and it takes a lock that a fork may leave held
+/// forever.
 fn write_to_stderr(line: &str) {
     let Some(stderr) = original_stderr() else { return };
-    // A full pipe would block the host, and one with no reader would kill it with SIGPIPE.
+    // Writing to a full pipe would block the host. Writing to a pipe with no reader would kill the
+    // host with SIGPIPE.
     let mut polled = [PollFd::new(&stderr, PollFlags::OUT)];
     let _ = poll(&mut polled, Some(&Timespec::default()));
     if polled[0].revents() == PollFlags::OUT {

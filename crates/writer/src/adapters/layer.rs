@@ -19,29 +19,36 @@ use crate::{Category, Tracer};
 /// tracing_subscriber::registry().with(Layer::new(Tracer::from_env_or_disabled())).init();
 /// ```
 ///
-/// - A span becomes a span, and its fields attributes. `device_id` names its device, and on a root,
-///   `traceparent` or `correlation_id` its trace. An error event within it makes it an error.
-/// - An event becomes an event of its span, or else a span of its own. Each field that is a whole
-///   number from 0 to 2^64 - 1 also becomes a row, named after the field.
-/// - Nothing is rounded: other values make no row, and keep their types as attributes.
+/// - A `tracing` span becomes a ringtap span, and its fields become attributes. The field
+///   `device_id` names the span's device. On a root span, the field `traceparent` or
+///   `correlation_id` chooses the trace.
+/// - A `tracing` event becomes an event of its span. Outside any span, it becomes a span of its
+///   own. An event at the `ERROR` level gives its span the status `error`.
+/// - Each field of an event that is an integer from 0 to 2^64 - 1 also becomes a row, which is
+///   named after the field.
+/// - Nothing is rounded. Other values emit no row, and keep their types as attributes.
 #[derive(Debug)]
 pub struct Layer(Tracer);
 
 impl Layer {
-    /// Records through `tracer`.
+    /// Returns a layer that records through `tracer`.
     pub fn new(tracer: Tracer) -> Self {
         Self(tracer)
     }
 }
 
+/// The ringtap span that is stored in a `tracing` span's extensions.
 struct Recording {
     span: Span<'static>,
+    /// The message of the first error event in the span.
     error: Option<String>,
 }
 
+/// The fields of a `tracing` span or event.
 #[derive(Default)]
 struct Fields {
     attributes: Vec<Attribute<'static>>,
+    /// The fields that fit in a row's value. They are in `attributes` too.
     whole_numbers: Vec<(&'static str, u64)>,
 }
 
@@ -52,18 +59,24 @@ impl Fields {
         fields
     }
 
+    /// Removes an attribute, and returns its value as text.
     fn take(&mut self, key: &str) -> Option<String> {
-        let place = self.attributes.iter().position(|(known, _)| *known == key)?;
-        Some(self.attributes.remove(place).1.to_string())
+        let index = self.attributes.iter().position(|(known, _)| *known == key)?;
+        let (_, value) = self.attributes.remove(index);
+        Some(value.to_string())
     }
 
     fn set_on(self, span: &mut Span) {
-        self.attributes.into_iter().for_each(|(key, value)| span.set_attribute(key, value));
+        for (key, value) in self.attributes {
+            span.set_attribute(key, value);
+        }
     }
 
     fn add(&mut self, field: &Field, value: impl Into<Value<'static>>, whole: Option<u64>) {
         self.attributes.push((field.name(), value.into()));
-        self.whole_numbers.extend(whole.map(|whole| (field.name(), whole)));
+        if let Some(whole) = whole {
+            self.whole_numbers.push((field.name(), whole));
+        }
     }
 }
 
@@ -104,12 +117,15 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
     fn on_new_span(&self, attributes: &Attributes, id: &Id, context: Context<S>) {
         let Some(new) = context.span(id) else { return };
         let mut fields = Fields::of(|fields| attributes.record(fields));
-        let local = new
+        let local_parent = new
             .parent()
             .and_then(|parent| Some(parent.extensions().get::<Recording>()?.span.context()));
-        let parent = local.or_else(|| SpanContext::from_traceparent(&fields.take("traceparent")?));
-        let (name, device) = (new.name(), fields.take("device_id").unwrap_or_default());
-        let mut span = match parent.is_none().then(|| fields.take("correlation_id")).flatten() {
+        let parent =
+            local_parent.or_else(|| SpanContext::from_traceparent(&fields.take("traceparent")?));
+        let name = new.name();
+        let device = fields.take("device_id").unwrap_or_default();
+        let correlation_id = if parent.is_none() { fields.take("correlation_id") } else { None };
+        let mut span = match correlation_id {
             Some(correlation_id) => self.0.span_for(&correlation_id, name, &device),
             None => self.0.span(name, &device, parent),
         };
@@ -138,7 +154,9 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> tracing_subscriber::Layer<S> for La
             && let Some(recording) = span.extensions_mut().get_mut::<Recording>()
         {
             recording.span.record_event(&name, &fields.attributes);
-            recording.error = recording.error.take().or(is_error.then_some(name));
+            if is_error && recording.error.is_none() {
+                recording.error = Some(name);
+            }
         } else {
             let mut span = self.0.span(&name, "", None);
             fields.set_on(&mut span);

@@ -1,6 +1,8 @@
-//! A ring for code that is already instrumented. Each is behind the feature of its crate's name.
+//! Adapters for code that is already instrumented with the `tracing` or `metrics` crate. Each
+//! adapter needs the feature that is named after its crate.
 //!
-//! A row's name holds 31 bytes, so a longer one becomes its start, `~` and a hash of all of it.
+//! A row's name may have 31 bytes. A longer name is shortened to a prefix, `~` and a hash of the
+//! whole name.
 
 #[cfg(feature = "tracing")]
 mod layer;

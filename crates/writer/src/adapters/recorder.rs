@@ -22,16 +22,18 @@ const MAX_KEYS: usize = 10_000;
 /// metrics::set_global_recorder(Recorder::new(MpscWriter::from_env_or_disabled())).unwrap();
 /// ```
 ///
-/// - A row is named `name` or `name{key=value}`. A counter's has the increment, a gauge's its new
-///   level, and a histogram's the sample. Past 10,000 keys, the rest are `(other)`.
-/// - A gauge or a histogram whose name ends in `_seconds` is written as `_ns`, to the nearest
-///   nanosecond. That is the only rounding.
-/// - Any other value that is not a whole number from 0 to 2^64 - 1 is refused: it makes the row
-///   `SYSTEM,ringtap.not_u64,1`, and the first gets a warning.
+/// - A row is named `name`, or `name{key=value}` if the metric has labels. Beyond 10,000 keys,
+///   further metrics are named `(other)`.
+/// - The row's value is a counter's increment, a gauge's new level, or a histogram's sample.
+/// - A gauge or a histogram whose name ends in `_seconds` is written as `_ns`, rounded to the
+///   nearest nanosecond. No other value is rounded.
+/// - Any other value must be a whole number from 0 to 2^64 - 1. If it is not, the recorder emits
+///   the row `SYSTEM,ringtap.not_u64,1` instead. The first such value also causes a warning.
 #[derive(Debug)]
 pub struct Recorder {
     writer: MpscWriter,
-    /// By key, and by whether its values are real numbers.
+    /// The series of each key. The first map is for counters, whose values are integers. The second
+    /// is for gauges and histograms, whose values are floats.
     series: RwLock<[HashMap<Key, Arc<Series>>; 2]>,
 }
 
@@ -40,35 +42,37 @@ struct Series {
     writer: MpscWriter,
     name: Name,
     is_seconds: bool,
-    /// A counter's total, or a gauge's bits. It guards no other data.
+    /// A counter's total, or the bits of a gauge's `f64` level. It guards no other data.
     level: AtomicU64,
 }
 
 impl Recorder {
-    /// Writes through `writer`.
+    /// Returns a recorder that writes through `writer`.
     pub fn new(writer: MpscWriter) -> Self {
         Self { writer, series: RwLock::default() }
     }
 
-    /// Nothing in a forked child, where another thread may have held the lock.
-    fn series(&self, key: &Key, is_real: bool) -> Option<Arc<Series>> {
+    /// Returns the series for `key`, and adds it if it is new.
+    ///
+    /// Returns `None` in a forked child, because another thread may have held the lock at the fork.
+    fn series(&self, key: &Key, is_float: bool) -> Option<Arc<Series>> {
         if self.writer.is_inherited() {
             return None;
         }
-        let known = self.series.read().unwrap_or_else(PoisonError::into_inner)
-            [usize::from(is_real)]
-        .get(key)
-        .cloned();
-        Some(known.unwrap_or_else(|| self.add(key, is_real)))
+        let maps = self.series.read().unwrap_or_else(PoisonError::into_inner);
+        let known = maps[usize::from(is_float)].get(key).cloned();
+        // `add` takes the write lock.
+        drop(maps);
+        Some(known.unwrap_or_else(|| self.add(key, is_float)))
     }
 
     #[cold]
     #[allow(clippy::mutable_key_type, reason = "a key only caches its hash")]
-    fn add(&self, key: &Key, is_real: bool) -> Arc<Series> {
-        let all =
-            &mut self.series.write().unwrap_or_else(PoisonError::into_inner)[usize::from(is_real)];
+    fn add(&self, key: &Key, is_float: bool) -> Arc<Series> {
+        let mut maps = self.series.write().unwrap_or_else(PoisonError::into_inner);
+        let all = &mut maps[usize::from(is_float)];
         let key = if all.len() < MAX_KEYS { key.clone() } else { Key::from_static_name("(other)") };
-        let stem = key.name().strip_suffix("_seconds").filter(|_| is_real);
+        let stem = key.name().strip_suffix("_seconds").filter(|_| is_float);
         let mut text = stem.map_or(key.name().into(), |stem| format!("{stem}_ns"));
         let labels: Vec<_> =
             key.labels().map(|label| format!("{}={}", label.key(), label.value())).collect();
@@ -120,7 +124,9 @@ impl CounterFn for Series {
     }
 
     fn absolute(&self, value: u64) {
-        if let rise @ 1.. = value.saturating_sub(self.level.fetch_max(value, Relaxed)) {
+        let previous = self.level.fetch_max(value, Relaxed);
+        let rise = value.saturating_sub(previous);
+        if rise > 0 {
             self.writer.emit(Category::CUSTOM, self.name, rise);
         }
     }
@@ -150,7 +156,7 @@ impl HistogramFn for Series {
         } else if self.writer.is_enabled() {
             self.writer.emit(Category::SYSTEM, name!("ringtap.not_u64"), 1);
             REFUSED.warn(format_args!(
-                "{}: {value} is no u64; such values are counted as ringtap.not_u64",
+                "{}: {value} is not a u64; such values are counted as ringtap.not_u64",
                 self.name
             ));
         }

@@ -1,7 +1,7 @@
 //! Keeps a directory's rings within their budget, and makes room for a new one.
 //!
-//! Dead rings first give back the pages that they never used. If that is not enough, they are
-//! evicted in the order of [`Worth`].
+//! First, dead rings release the pages that they never used. If that is not enough, they are
+//! evicted in the order of [`RetentionPriority`].
 
 use std::cmp::Reverse;
 use std::ffi::{OsStr, OsString};
@@ -14,17 +14,19 @@ use ringtap_core::lock::Lock;
 use ringtap_core::sparse::PAGE;
 use rustix::fs::OFlags;
 
-use super::dead::{DeadRing, Reason};
-use super::directory::{Directory, Listed};
-use super::foreign;
-use crate::error::During;
+use super::dead::{DeadRing, RemovalReason};
+use super::directory::{Directory, ListedFile};
+use super::posix_locks;
+use crate::error::IoContext;
 use crate::{Error, Options};
 
-/// Dead rings are small, so without this a large budget would let them slow every listing.
+/// The most dead rings that a directory keeps. Dead rings are small, so a large budget alone would
+/// allow enough of them to slow down every listing.
 const MAX_DEAD_RINGS: usize = 10_000;
-/// How many of the newest files at full size each new ring tries to shrink.
-const SHRUNK_AT_ONCE: usize = 64;
-/// Choosing means opening every ring, so an eviction takes at least one dead ring in this many.
+/// The most files that a writer tries to shrink before it checks the budget.
+const MAX_SHRUNK_AT_ONCE: usize = 64;
+/// An eviction removes at least one in this many of the dead rings. Choosing what to evict means
+/// opening every ring, so this lets the next few writers skip that work.
 const BATCH_DIVISOR: usize = 256;
 
 /// Makes room for a new ring of `needed` bytes.
@@ -35,23 +37,26 @@ pub(super) fn make_room(
 ) -> Result<(), Error> {
     let path = directory.path();
     let mut files = match directory.files() {
-        // A drop box, which we may add to but not list, is bounded by its file system alone.
+        // This user may add files to the directory, but may not list it. Only the file system's
+        // size limits such a directory.
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
-        result => result.during("list the directory", path)?,
+        result => result.io_context("list the directory", path)?,
     };
     files.retain(|file| !(is_unfinished(&file.name) && remove_if_stranded(directory, &file.name)));
-    // Every ring and draft of ours is a whole number of pages.
+    // The length of a ringtap ring, finished or not, is a whole number of pages.
     files.retain(|file| file.len > 0 && file.len.is_multiple_of(PAGE));
-    files.retain(|file| !is_eviction_record(&file.name) && !foreign::is_spared(file.inode));
+    files.retain(|file| !is_eviction_record(&file.name) && !posix_locks::is_kept_open(file.inode));
     shrink_newest(directory, &mut files, options.permissions);
 
-    let space = || directory.space().during("inspect the file system", path);
-    let budget = options.budget.or(space()?.map(|space| space.total / 2)).unwrap_or(u64::MAX);
-    let lacks_space = || Ok(space()?.map_or(0, |space| needed.saturating_sub(space.available)));
-    let past_budget = |used: u64| used.saturating_add(needed).saturating_sub(budget);
-    // Opening each file is worth it only if there is too little room when all of them are counted.
-    if past_budget(total(files.iter().map(cost))) == 0
-        && lacks_space()? == 0
+    let space = || directory.space().io_context("inspect the file system", path);
+    let default_budget = space()?.map(|space| space.total / 2);
+    let budget = options.budget.or(default_budget).unwrap_or(u64::MAX);
+    let missing_space = || Ok(space()?.map_or(0, |space| needed.saturating_sub(space.available)));
+    let over_budget = |used: u64| used.saturating_add(needed).saturating_sub(budget);
+    // Opening each file is slow. Skip that if there is room even when every file is counted as a
+    // ring.
+    if over_budget(total(files.iter().map(budgeted_bytes))) == 0
+        && missing_space()? == 0
         && files.len() <= MAX_DEAD_RINGS
     {
         return Ok(());
@@ -61,23 +66,26 @@ pub(super) fn make_room(
     let refusal = |used| Error::OverBudget { path: path.into(), needed, used, budget };
     let freeable = total(evictable.iter().map(|ring| ring.used));
     let mut used = kept.saturating_add(freeable);
-    if past_budget(kept) > 0 {
+    if over_budget(kept) > 0 {
         return Err(refusal(kept));
     }
-    // If evicting everything would still leave the file system too full, nothing goes for its sake.
-    // The eviction record may need some room too.
-    let for_space = Some(lacks_space()?).filter(|bytes| (1..=freeable).contains(bytes));
-    let shortage = past_budget(used).max(for_space.map_or(0, |bytes| bytes + evictions::MAX_LEN));
+    // If the file system would be too full even after evicting everything, evict nothing to free
+    // its space. Otherwise free a little extra, because the eviction record may need some.
+    let missing = missing_space()?;
+    let to_free_space =
+        if (1..=freeable).contains(&missing) { missing + evictions::MAX_LEN } else { 0 };
+    let shortage = over_budget(used).max(to_free_space);
     let surplus = evictable.len().saturating_sub(MAX_DEAD_RINGS);
     if shortage > 0 || surplus > 0 {
         let at_least = surplus + evictable.len() / BATCH_DIVISOR;
         used -= evict(directory, &evictable, shortage, at_least);
     }
-    if past_budget(used) > 0 { Err(refusal(used)) } else { Ok(()) }
+    if over_budget(used) > 0 { Err(refusal(used)) } else { Ok(()) }
 }
 
-/// A draft is about to reserve its whole length.
-fn cost(file: &Listed) -> u64 {
+/// Returns the bytes that a file counts for in the budget. An unfinished ring counts for its whole
+/// length, because its writer is about to reserve that much.
+fn budgeted_bytes(file: &ListedFile) -> u64 {
     if is_unfinished(&file.name) { file.len } else { file.used }
 }
 
@@ -87,30 +95,36 @@ fn total(sizes: impl Iterator<Item = u64>) -> u64 {
 
 /// Shrinks the rings of the latest runs that crashed, or that exited without closing them.
 ///
-/// Files with other permissions than ours are probably not rings, and stay unopened for now.
-fn shrink_newest(directory: &Directory, files: &mut [Listed], permissions: u32) {
-    let is_likely = |it: &Listed| it.permissions == permissions && !is_unfinished(&it.name);
+/// A file whose permissions differ from the new ring's is probably not a ring, so this does not
+/// open it.
+fn shrink_newest(directory: &Directory, files: &mut [ListedFile], permissions: u32) {
+    let is_likely_ring =
+        |file: &ListedFile| file.permissions == permissions && !is_unfinished(&file.name);
     let mut at_full_size: Vec<_> =
-        files.iter_mut().filter(|it| it.used >= it.len && is_likely(it)).collect();
+        files.iter_mut().filter(|file| file.used >= file.len && is_likely_ring(file)).collect();
     at_full_size.sort_unstable_by_key(|file| Reverse(file.modified));
-    for file in at_full_size.into_iter().take(SHRUNK_AT_ONCE) {
+    for file in at_full_size.into_iter().take(MAX_SHRUNK_AT_ONCE) {
         if let Ok(Some(dead)) = DeadRing::find(directory, &file.name) {
             file.used = dead.shrink().unwrap_or(file.used);
         }
     }
 }
 
-/// What a dead ring is worth keeping for. The least goes first, and among equals the oldest.
+/// How important it is to keep a dead ring. The lowest priority is evicted first. Within one
+/// priority, the oldest ring is evicted first.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Worth {
+enum RetentionPriority {
+    /// A successful run whose rows have all been consumed, and whose spans have all been forwarded.
     Consumed,
+    /// Any other successful run.
     Success,
+    /// A failed run.
     Failure,
-    /// Later failures are often its consequences.
+    /// The oldest failed run. It is often the cause of the later failures.
     FirstFailure,
 }
 
-impl Worth {
+impl RetentionPriority {
     fn of(summary: &DeadRingSummary) -> Self {
         if summary.shows_failure() {
             Self::Failure
@@ -122,30 +136,31 @@ impl Worth {
     }
 }
 
-struct Evictable {
+struct EvictableRing {
     name: OsString,
     ring_id: u64,
     used: u64,
-    worth: Worth,
+    priority: RetentionPriority,
     unix_ns: u64,
 }
 
 /// A directory's rings, once every dead one has been shrunk.
 struct Survey {
-    /// The bytes of those that we can't or may not remove.
+    /// The bytes used by the rings that this writer can't or may not remove.
     kept: u64,
-    /// The others, in the order in which they go.
-    evictable: Vec<Evictable>,
+    /// The other rings, in the order of their eviction.
+    evictable: Vec<EvictableRing>,
 }
 
 impl Survey {
-    /// Unless `may_lose_data`, only rings of successful runs with no unread rows are evictable.
-    fn of(directory: &Directory, files: Vec<Listed>, may_lose_data: bool) -> Self {
+    /// Opens each file, and shrinks it if it is a dead ring. If `may_lose_data` is false, only the
+    /// rings of successful runs with no unread rows are evictable.
+    fn of(directory: &Directory, files: Vec<ListedFile>, may_lose_data: bool) -> Self {
         let mut kept = Vec::new();
         let mut evictable = Vec::new();
         for file in files {
             if is_unfinished(&file.name) {
-                kept.push(cost(&file));
+                kept.push(budgeted_bytes(&file));
                 continue;
             }
             let dead = match DeadRing::find(directory, &file.name) {
@@ -153,7 +168,7 @@ impl Survey {
                 Ok(None) | Err(Error::NotOurs { .. }) => continue,
                 Err(error)
                     if matches!(error, Error::InUse { .. })
-                        || is_our_ring(directory, &file.name) =>
+                        || is_ringtap_ring(directory, &file.name) =>
                 {
                     kept.push(file.used);
                     continue;
@@ -163,28 +178,30 @@ impl Survey {
             let used = dead.shrink().unwrap_or(file.used);
             match dead.summary() {
                 Ok(summary) if may_lose_data || summary.is_fully_read_success() => {
-                    evictable.push(Evictable {
+                    evictable.push(EvictableRing {
                         name: file.name,
                         ring_id: dead.extension.identity.ring_id,
                         used,
-                        worth: Worth::of(&summary),
+                        priority: RetentionPriority::of(&summary),
                         unix_ns: summary.unix_ns,
                     })
                 }
                 _ => kept.push(used),
             }
         }
-        let failures = evictable.iter_mut().filter(|ring| ring.worth == Worth::Failure);
+        let failures =
+            evictable.iter_mut().filter(|ring| ring.priority == RetentionPriority::Failure);
         if let Some(first) = failures.min_by_key(|ring| ring.unix_ns) {
-            first.worth = Worth::FirstFailure;
+            first.priority = RetentionPriority::FirstFailure;
         }
-        evictable.sort_unstable_by_key(|ring| (ring.worth, ring.unix_ns));
+        evictable.sort_unstable_by_key(|ring| (ring.priority, ring.unix_ns));
         Self { kept: total(kept.into_iter()), evictable }
     }
 }
 
-/// Evicts in order until both `bytes` and `rings` have gone, and returns the bytes that did.
-fn evict(directory: &Directory, order: &[Evictable], bytes: u64, rings: usize) -> u64 {
+/// Evicts rings in order, until at least `bytes` are freed and at least `rings` are removed.
+/// Returns the bytes that were freed.
+fn evict(directory: &Directory, order: &[EvictableRing], bytes: u64, rings: usize) -> u64 {
     let mut freed = 0;
     let mut count = 0;
     for ring in order {
@@ -195,7 +212,7 @@ fn evict(directory: &Directory, order: &[Evictable], bytes: u64, rings: usize) -
             Ok(Some(dead))
                 if dead.extension.identity.ring_id == ring.ring_id && dead.lock_for_disposal() =>
             {
-                dead.remove(Reason::Budget).is_ok()
+                dead.remove(RemovalReason::Budget).is_ok()
             }
             // Someone else has removed it, or is doing so.
             Ok(_) => true,
@@ -209,11 +226,13 @@ fn evict(directory: &Directory, order: &[Evictable], bytes: u64, rings: usize) -
     freed
 }
 
-fn is_our_ring(directory: &Directory, name: &OsStr) -> bool {
+fn is_ringtap_ring(directory: &Directory, name: &OsStr) -> bool {
     let file = directory.open_file(name, OFlags::RDONLY);
-    matches!(file.and_then(foreign::recognize), Ok(Some(_)))
+    matches!(file.and_then(posix_locks::recognize_ring), Ok(Some(_)))
 }
 
+/// Removes an unfinished ring if the process that was creating it has gone. Returns whether the
+/// file was removed.
 fn remove_if_stranded(directory: &Directory, name: &OsStr) -> bool {
     let stranded = directory
         .open_file(name, OFlags::RDONLY)

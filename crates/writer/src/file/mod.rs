@@ -1,12 +1,12 @@
-//! A ring's file, from its making to its clean end.
+//! Creates a ring's file, and owns it until the ring is closed.
 
 mod budget;
 mod dead;
 mod directory;
-mod foreign;
-mod record;
+mod directory_lock;
+mod eviction_record;
+mod posix_locks;
 mod rotation;
-mod turn;
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -32,15 +32,15 @@ use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, retry_on_intr};
 
 use self::directory::Directory;
-use self::turn::Turn;
-use crate::error::During;
+use self::directory_lock::DirectoryLock;
+use crate::error::IoContext;
 use crate::process::{self, Generation, Location, Registration, WriterLock};
 use crate::random;
 use crate::system::fits_file_size_limit;
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
 
-/// An open ring. Dropping it is a clean end.
+/// An open ring's file. Dropping it closes the ring, and marks it as having ended cleanly.
 #[derive(Debug)]
 pub(crate) struct RingFile {
     ring: SharedRing,
@@ -48,22 +48,25 @@ pub(crate) struct RingFile {
     extension: Arc<Extension>,
     path: PathBuf,
     options: Options,
+    /// How many names have been handed out for the rings of single threads.
     threads: AtomicU32,
     generation: Generation,
     _registration: Registration,
 }
 
-/// A section that a ring is to have beside its control section.
+/// An optional section to create in a new ring's file.
 pub(crate) struct NewSection {
     pub(crate) kind: u32,
     pub(crate) len: u64,
-    /// Its first bytes, which are there before the ring has a name. The rest is zeroes.
+    /// The section's first bytes, which are written before the ring gets its name. The rest of the
+    /// section is zeroes.
     pub(crate) start: Vec<u8>,
 }
 
 impl RingFile {
-    /// Builds the ring under a temporary name, and names it only once it is complete. Call it
-    /// within [`process::uninterrupted`].
+    /// Builds the ring under a temporary name, and renames it only once it is complete.
+    ///
+    /// Call this within [`process::uninterrupted`].
     pub(crate) fn create(
         options: &Options,
         mpsc: bool,
@@ -74,37 +77,37 @@ impl RingFile {
         let ring_id = random::seed();
         let name = options.name.clone().unwrap_or_else(|| default_name(ring_id));
         let path = directory.path_of(&name);
-        process::prepare().during("install the handlers for fork and exit", &path)?;
+        process::prepare().io_context("install the handlers for fork and exit", &path)?;
 
-        let turn = Turn::wait(&directory);
+        let directory_lock = DirectoryLock::acquire(&directory);
         let mut identity = describe_this_process(options, &name);
         identity.ring_id = ring_id;
         identity.mpsc = mpsc;
-        rotation::check(&directory, &name, &mut identity)?;
+        rotation::check_name(&directory, &name, &mut identity)?;
         let mut lengths = vec![(Section::EXCEPTION, EXCEPTION_SECTION_LEN)];
         lengths.extend(sections.iter().map(|section| (section.kind, section.len)));
         let mut extension = Extension::plan(options.capacity, identity, &lengths);
         let len = extension.file_len();
         if !fits_file_size_limit(len) {
-            return Err(Errno::FBIG).during("size the ring", &path);
+            return Err(Errno::FBIG).io_context("size the ring", &path);
         }
         budget::make_room(&directory, options, len)?;
 
-        let draft = Draft::create(&directory, ring_id, options.permissions)?;
-        let file = &draft.file;
-        let lock = WriterLock::acquire(file, || directory.reopen(&draft.name, file))
-            .during("lock the ring", &path)?;
-        extension.identity.file = file_id(&file.metadata().during("inspect the ring", &path)?);
+        let unfinished = UnfinishedRing::create(&directory, ring_id, options.permissions)?;
+        let file = &unfinished.file;
+        let lock = WriterLock::acquire(file, || directory.reopen(&unfinished.name, file))
+            .io_context("lock the ring", &path)?;
+        extension.identity.file = file_id(&file.metadata().io_context("inspect the ring", &path)?);
         let extension = Arc::new(extension);
-        file.set_len(len).during("size the ring", &path)?;
-        reserve(file, len).during("reserve the ring's pages", &path)?;
+        file.set_len(len).io_context("size the ring", &path)?;
+        reserve_pages(file, len).io_context("reserve the ring's pages", &path)?;
         let (mapping, ring) =
-            initialize(file, &extension, sections).during("map the ring", &path)?;
+            initialize(file, &extension, sections).io_context("map the ring", &path)?;
         let location =
-            Location::new(&path, file, extension.clone()).during("inspect the ring", &path)?;
+            Location::new(&path, file, extension.clone()).io_context("inspect the ring", &path)?;
         let registration = Registration::new(location, mapping.clone(), ring.clone(), lock);
-        rotation::take_name(&directory, &draft.name, &name)?;
-        drop(turn);
+        rotation::take_name(&directory, &unfinished.name, &name)?;
+        drop(directory_lock);
 
         static ON_DISK: WarnOnce = WarnOnce::new();
         if is_disk_backed(file) {
@@ -113,7 +116,8 @@ impl RingFile {
                 text::printable_path(&path)
             ));
         }
-        let (options, threads) = (options.clone().name(name), AtomicU32::new(0));
+        let options = options.clone().name(name);
+        let threads = AtomicU32::new(0);
         Ok(Self {
             ring,
             mapping,
@@ -130,7 +134,7 @@ impl RingFile {
         &self.ring
     }
 
-    /// The words of a section that it was made with.
+    /// Returns the mapped words of a section, or `None` if the ring has no section of this kind.
     pub(crate) fn section(&self, kind: u32) -> Option<Region> {
         let section = self.extension.section(kind)?;
         Region::new(self.mapping.clone(), section.offset, section.len)
@@ -140,7 +144,7 @@ impl RingFile {
         self.generation.is_inherited()
     }
 
-    /// Counts a span or an execution that was given up, which makes the ring evidence.
+    /// Counts a span or an execution that was abandoned unfinished. The run then counts as failed.
     pub(crate) fn count_abandoned(&self) {
         // The count guards no other data.
         self.ring.control().abandoned.fetch_add(1, ringtap_core::atomic::Ordering::Relaxed);
@@ -150,10 +154,12 @@ impl RingFile {
         &self.extension.identity
     }
 
+    /// Returns this ring's options, with the next suffix `.t1`, `.t2` and so on added to the name.
     pub(crate) fn options_for_a_thread(&self) -> Options {
         let mut name = self.options.name.clone().unwrap_or_default();
         // The count guards no other data.
-        name.push(format!(".t{}", self.threads.fetch_add(1, Ordering::Relaxed).wrapping_add(1)));
+        let number = self.threads.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
+        name.push(format!(".t{number}"));
         self.options.clone().name(name)
     }
 
@@ -162,23 +168,25 @@ impl RingFile {
     }
 }
 
-/// A file under a temporary name, which is removed however creation ends.
-struct Draft<'a> {
+/// A ring's file under its temporary name. Dropping this removes that name, so a failed creation
+/// leaves nothing behind.
+struct UnfinishedRing<'a> {
     directory: &'a Directory,
     name: OsString,
     file: File,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> UnfinishedRing<'a> {
     fn create(directory: &'a Directory, ring_id: u64, permissions: u32) -> Result<Self, Error> {
         let name = OsString::from(format!("{UNFINISHED_PREFIX}{ring_id:016x}"));
-        let file =
-            directory.create_file(&name, permissions).during("create a ring", directory.path())?;
+        let file = directory
+            .create_file(&name, permissions)
+            .io_context("create a ring", directory.path())?;
         Ok(Self { directory, name, file })
     }
 }
 
-impl Drop for Draft<'_> {
+impl Drop for UnfinishedRing<'_> {
     fn drop(&mut self) {
         let _ = self.directory.remove(&self.name);
     }
@@ -187,25 +195,32 @@ impl Drop for Draft<'_> {
 fn describe_this_process(options: &Options, name: &OsStr) -> Identity {
     let mut identity = Identity::default();
     identity.started_unix_ns = unix_ns(SystemTime::now());
-    (identity.pid, identity.program) = (std::process::id(), program());
+    identity.pid = std::process::id();
+    identity.program = program_name();
     identity.host = rustix::system::uname().nodename().to_string_lossy().into_owned();
     identity.name = text::decode(name.as_encoded_bytes()).into_owned();
-    (identity.mode, identity.labels) = (options.mode, options.labels.clone());
+    identity.mode = options.mode;
+    identity.labels = options.labels.clone();
     identity
 }
 
-/// A sparse file on a full file system would raise SIGBUS at some later emit.
-fn reserve(file: &File, len: u64) -> io::Result<()> {
+/// Allocates all the file's pages now. With a sparse file, a later emit would raise SIGBUS if the
+/// file system had filled up.
+fn reserve_pages(file: &File, len: u64) -> io::Result<()> {
     match retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len)) {
         Err(Errno::OPNOTSUPP) => {
-            // On the heap, because the host's thread may have a small stack.
+            // The buffer is on the heap, because the host's thread may have a small stack.
             let zeroes = vec![0; PAGE as usize];
-            (0..len).step_by(zeroes.len()).try_for_each(|offset| file.write_all_at(&zeroes, offset))
+            for offset in (0..len).step_by(zeroes.len()) {
+                file.write_all_at(&zeroes, offset)?;
+            }
+            Ok(())
         }
         result => Ok(result?),
     }
 }
 
+/// Writes the header, the extension and the start of each section, and then maps the file.
 fn initialize(
     file: &File,
     extension: &Extension,
@@ -223,12 +238,12 @@ fn initialize(
     Ok((mapping, ring))
 }
 
-fn program() -> String {
+fn program_name() -> String {
     let path = std::env::current_exe().unwrap_or_default();
     let name = path.file_name().unwrap_or(OsStr::new("program")).to_string_lossy();
     name[..name.floor_char_boundary(128)].to_owned()
 }
 
 fn default_name(ring_id: u64) -> OsString {
-    format!("{}-{}-{:08x}", program(), std::process::id(), ring_id as u32).into()
+    format!("{}-{}-{:08x}", program_name(), std::process::id(), ring_id as u32).into()
 }

@@ -1,8 +1,8 @@
-//! Taking a name that an earlier run had, without losing what that run left.
+//! Gives a new ring the name that an earlier run had, and keeps that run's ring if it matters.
 //!
-//! A ring that failed or has unread events becomes `NAME.prev`. When that is taken by the failure
-//! that began a series of failures, that one becomes `NAME.first`. So a crash loop fills three
-//! files, and the eviction record counts the runs between them.
+//! If the earlier run failed or has unread events, its ring becomes `NAME.prev`. If `NAME.prev`
+//! already holds the first failure of a series, that ring becomes `NAME.first`. So a crash loop
+//! uses three files, and the eviction record counts the runs that are removed.
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
@@ -13,17 +13,23 @@ use ringtap_core::directory::{FIRST_SUFFIX, PREVIOUS_SUFFIX};
 use ringtap_core::liveness::WriterState;
 use ringtap_model::identity::Identity;
 
-use super::dead::{DeadRing, Reason};
+use super::dead::{DeadRing, RemovalReason};
 use super::directory::Directory;
 use crate::Error;
-use crate::error::During;
+use crate::error::IoContext;
 
-/// Another writer or `clean` holds a name for microseconds; longer, and it is stopped.
+/// How many times to try to take the name. Another writer or `ringtap clean` locks a ring for
+/// microseconds, so one that outlasts these attempts is assumed to be stopped.
 const ATTEMPTS: u32 = 100;
 const PAUSE: Duration = Duration::from_millis(2);
 
-/// Refuses a name that can't be had, and notes how many runs in a row have just failed under it.
-pub(super) fn check(directory: &Directory, name: &OsStr, new: &mut Identity) -> Result<(), Error> {
+/// Fails if anything other than a dead ring has the name. Otherwise records in `new` how many
+/// consecutive runs under this name have just crashed or failed.
+pub(super) fn check_name(
+    directory: &Directory,
+    name: &OsStr,
+    new: &mut Identity,
+) -> Result<(), Error> {
     let Some(old) = DeadRing::find(directory, name)? else { return Ok(()) };
     let Identity { crashes_before, failures_before, .. } = old.extension.identity;
     if old.writer == WriterState::Crashed {
@@ -35,22 +41,27 @@ pub(super) fn check(directory: &Directory, name: &OsStr, new: &mut Identity) -> 
     Ok(())
 }
 
-/// A copy is kept as evidence too, but it was not a run under this name.
+/// Returns whether the ring is that of a failed run. A copy of an unfinished run is kept like a
+/// failure, but it was not a run under this name, so it doesn't count here.
 fn has_failed(summary: &DeadRingSummary) -> bool {
     summary.shows_failure() && summary.writer.is_gone()
 }
 
-/// Renames `draft` to `name`, first moving aside whatever ring of ours is there.
-pub(super) fn take_name(directory: &Directory, draft: &OsStr, name: &OsStr) -> Result<(), Error> {
+/// Renames `unfinished` to `name`. A dead ring with that name is first renamed or removed.
+pub(super) fn take_name(
+    directory: &Directory,
+    unfinished: &OsStr,
+    name: &OsStr,
+) -> Result<(), Error> {
     let previous = suffixed(name, PREVIOUS_SUFFIX);
     let first = suffixed(name, FIRST_SUFFIX);
-    let places: [Place; 3] = [
+    let steps: [RotationStep; 3] = [
         (name, |old, _| !old.is_fully_read_success()),
         (&previous, |old, identity| has_failed(old) && identity.failures_before == 0),
         (&first, |_, _| false),
     ];
     for _ in 0..ATTEMPTS {
-        if vacate(directory, &places)? && rename(directory, draft, name)? {
+        if vacate(directory, &steps)? && rename(directory, unfinished, name)? {
             return Ok(());
         }
         std::thread::sleep(PAUSE);
@@ -58,29 +69,34 @@ pub(super) fn take_name(directory: &Directory, draft: &OsStr, name: &OsStr) -> R
     Err(Error::InUse { path: directory.path_of(name) })
 }
 
-/// A name, and whether a ring found there deserves the next one.
-type Place<'a> = (&'a OsStr, fn(&DeadRingSummary, &Identity) -> bool);
+/// A name, and a test of whether the ring with that name should move to the next name. A ring that
+/// fails the test is removed.
+type RotationStep<'a> = (&'a OsStr, fn(&DeadRingSummary, &Identity) -> bool);
 
-/// Frees the first of these names. Returns false if someone else is at the same work.
-fn vacate(directory: &Directory, places: &[Place]) -> Result<bool, Error> {
-    let [(name, deserves_next), older @ ..] = places else { return Ok(true) };
+/// Frees the first name in `steps`. Returns `false` if another process is renaming or removing
+/// the same rings.
+fn vacate(directory: &Directory, steps: &[RotationStep]) -> Result<bool, Error> {
+    let [(name, is_worth_keeping), older @ ..] = steps else { return Ok(true) };
     let Some(old) = DeadRing::find(directory, name)? else { return Ok(true) };
     if !old.lock_for_disposal() {
         return Ok(false);
     }
     match older.first() {
-        Some((next, _)) if deserves_next(&old.summary()?, &old.extension.identity) => {
+        Some((next, _)) if is_worth_keeping(&old.summary()?, &old.extension.identity) => {
             Ok(vacate(directory, older)? && rename(directory, name, next)?)
         }
-        _ => old.remove(Reason::Restart).map(|()| true),
+        _ => {
+            old.remove(RemovalReason::Restart)?;
+            Ok(true)
+        }
     }
 }
 
-/// Returns false if the new name was taken meanwhile.
+/// Renames a ring. Returns `false` if another file has taken the new name in the meantime.
 fn rename(directory: &Directory, from: &OsStr, to: &OsStr) -> Result<bool, Error> {
     match directory.rename(from, to) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),
-        result => result.map(|()| true).during("name the ring", directory.path_of(to)),
+        result => result.map(|()| true).io_context("name the ring", directory.path_of(to)),
     }
 }
 

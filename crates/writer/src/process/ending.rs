@@ -1,6 +1,8 @@
-//! Writing a process's end into a ring: through its mapping, or by its path once it is closed.
+//! Records in a ring how its process ended. An open ring is written through its mapping, and a
+//! closed ring is reopened by its path.
 //!
-//! All of it but [`Location::new`] and [`Location::free_unused_pages`] is async-signal-safe.
+//! Everything here is async-signal-safe, except for [`Location::new`] and
+//! [`Location::free_unused_pages`].
 
 use std::ffi::{CStr, CString};
 use std::fs::File;
@@ -24,7 +26,8 @@ use rustix::fs::{Mode, OFlags};
 use super::Generation;
 use crate::system::{Inode, fits_file_size_limit};
 
-/// Where a ring's file is. The writer keeps no descriptor, since the host might close or reuse it.
+/// What is needed to find a ring's file again. The writer keeps no descriptor, because the host
+/// program might close or reuse it.
 #[derive(Debug, Clone)]
 pub(crate) struct Location {
     path: Arc<CStr>,
@@ -35,7 +38,7 @@ pub(crate) struct Location {
 
 impl Location {
     pub(crate) fn new(path: &Path, file: &File, extension: Arc<Extension>) -> io::Result<Self> {
-        // The process may change its working directory.
+        // Store an absolute path, because the process may change its working directory.
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let path = CString::new(path.into_os_string().into_vec())?.into();
         Ok(Self {
@@ -46,13 +49,14 @@ impl Location {
         })
     }
 
-    /// Whether this process made the ring. A raw `clone` runs no fork handler, so the id counts too.
+    /// Returns whether this process created the ring. It checks the process id as well as the
+    /// generation, because a raw `clone` runs no fork handler.
     pub(super) fn is_own(&self) -> bool {
         !self.generation.is_inherited() && self.extension.identity.pid == std::process::id()
     }
 
-    /// Sets the file's time, which stores through a mapping leave alone.
-    pub(super) fn touch(&self) {
+    /// Sets the file's modification time to now. Stores through a mapping don't update that time.
+    pub(super) fn update_modified_time(&self) {
         if let Some(file) = self.open() {
             let _ = file.set_modified(SystemTime::now());
         }
@@ -64,14 +68,14 @@ impl Location {
         }
     }
 
-    /// Returns `None` if the path no longer leads to this ring.
+    /// Opens the ring's file. Returns `None` if the path no longer leads to this ring.
     fn open(&self) -> Option<File> {
         if Inode::of(&rustix::fs::lstat(&*self.path).ok()?) != self.inode {
             return None;
         }
         let flags = OFlags::RDWR | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
         let file = File::from(rustix::fs::open(&*self.path, flags, Mode::empty()).ok()?);
-        // An inode's number can be used again, and the identity starts with the ring's id.
+        // Inode numbers are reused, so check the ring's id too. It is the identity's first word.
         let ring_id: u64 = read_at(&file, self.extension.control_offset() + Control::LEN).ok()?;
         let is_same =
             Inode::of_file(&file).ok()? == self.inode && ring_id == self.extension.identity.ring_id;
@@ -79,8 +83,8 @@ impl Location {
     }
 }
 
-/// A ring into which an end can be written.
-pub(super) struct Target<'a> {
+/// Writes the exit code, the end time and the exception into one ring.
+pub(super) struct EndingWriter<'a> {
     extension: &'a Extension,
     access: Access<'a>,
 }
@@ -90,20 +94,24 @@ enum Access<'a> {
     File(File),
 }
 
-impl<'a> Target<'a> {
+impl<'a> EndingWriter<'a> {
     pub(super) fn mapped(location: &'a Location, mapping: &'a Mapping) -> Self {
         Self { extension: &location.extension, access: Access::Mapping(mapping) }
     }
 
-    /// Returns `None` if the ring is another process's, or has been renamed or removed.
+    /// Reopens a closed ring. Returns `None` if the ring belongs to another process, or if it has
+    /// been renamed or removed.
     pub(super) fn reopened(location: &'a Location) -> Option<Self> {
         let extension = &*location.extension;
         let may_write = location.is_own() && fits_file_size_limit(extension.file_len());
-        let file = may_write.then(|| location.open())??;
+        if !may_write {
+            return None;
+        }
+        let file = location.open()?;
         Some(Self { extension, access: Access::File(file) })
     }
 
-    /// Marks a clean end. An `exit_word` of 0 leaves the exit code as it is.
+    /// Marks the ring as having ended cleanly. If `exit_word` is 0, the exit code is not changed.
     pub(super) fn write_end(&self, exit_word: u64) {
         let write = |offset: usize, word: u64| {
             self.write(self.extension.control_offset() + offset as u64, &word.to_le_bytes());
@@ -115,7 +123,7 @@ impl<'a> Target<'a> {
         write(offset_of!(Control, ended), 1);
     }
 
-    /// Replaces the exception's text. An empty text stands for no exception.
+    /// Replaces the exception's text. An empty text means that there is no exception.
     pub(super) fn write_exception(&self, text: &str) {
         let Some(section) = self.extension.section(Section::EXCEPTION) else { return };
         let text = &text[..text.floor_char_boundary(MAX_EXCEPTION_LEN)];
@@ -127,8 +135,8 @@ impl<'a> Target<'a> {
         match &self.access {
             Access::Mapping(mapping) => {
                 let len = (bytes.len() as u64).next_multiple_of(WORD);
-                // Release: pairs with a reader's system call that reads these words, and shows
-                // what was written before them.
+                // Release: pairs with the system call in which a reader reads these words, and
+                // makes the earlier writes visible.
                 fence(Ordering::Release);
                 store_bytes(mapping.words_at(offset, len).unwrap_or_default(), bytes);
             }

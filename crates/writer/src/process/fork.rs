@@ -1,85 +1,101 @@
-//! Noticing a fork, and keeping one away from a lock that is half taken.
+//! Detects forks, and delays them while a writer is taking its lock.
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use super::shield::BlockedSignals;
+use super::interruptions::BlockedSignals;
 
-/// Its holder has blocked its signals, so no handler can wait for its own thread.
-static GATE: Mutex<()> = Mutex::new(());
+/// A fork waits for this mutex. Its holder always has its signals blocked, so a signal handler
+/// can't deadlock by waiting for its own thread.
+static FORK_GATE: Mutex<()> = Mutex::new(());
 
 /// How many forks lie between the first process and this one.
-static FORKS: AtomicU64 = AtomicU64::new(0);
+static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
 
 thread_local! {
-    /// Held across a fork. It has no destructor, so it works while its thread is ending too.
-    static FORKING: Cell<Option<ManuallyDrop<NoForks>>> = const { Cell::new(None) };
+    /// The guard that the forking thread holds until the fork is over. This variable has no
+    /// destructor, so it also works while its thread is exiting.
+    static HELD_ACROSS_FORK: Cell<Option<ManuallyDrop<NoForks>>> = const { Cell::new(None) };
     /// The id of the process that is forking. The child clears it once it has disowned the rings.
-    static PARENT: Cell<Option<u32>> = const { Cell::new(None) };
+    static FORKING_PID: Cell<Option<u32>> = const { Cell::new(None) };
 }
 
-/// Notices a fork. Ask before taking a mutex, which a thread that is not in the child may hold.
+/// Detects whether a value was inherited through `fork`.
+///
+/// Check this before taking a mutex. In a child, the mutex may be held by a thread that exists only
+/// in the parent.
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Generation(u64);
 
 impl Generation {
-    /// Returns this process's generation. Forks are counted only after its first ring was made.
+    /// Returns this process's generation. Forks are counted only once a ring has been created.
     pub(crate) fn current() -> Self {
-        // It changes only in a new child, before that has a second thread.
-        Self(FORKS.load(Ordering::Relaxed))
+        // Relaxed is enough: the count changes only in a new child, before it has a second thread.
+        Self(FORK_DEPTH.load(Ordering::Relaxed))
     }
 
-    /// Whether this process is a child of the one that took it.
+    /// Returns whether this process was forked from the one that called [`Generation::current`].
     #[inline]
     pub(crate) fn is_inherited(self) -> bool {
-        self.0 != FORKS.load(Ordering::Relaxed)
+        self.0 != FORK_DEPTH.load(Ordering::Relaxed)
     }
 }
 
-/// Other threads' forks wait while this exists. The gate opens before the signals are unblocked.
+/// A guard that makes other threads' forks wait. The order of the fields matters: the gate must be
+/// released before the signals are unblocked.
 pub(crate) struct NoForks {
     _gate: Option<MutexGuard<'static, ()>>,
     _signals: BlockedSignals,
 }
 
-/// Don't allocate meanwhile: a waiting fork may hold the allocator's locks.
+/// Makes other threads' forks wait until the guard is dropped.
+///
+/// Don't allocate while holding the guard, because a waiting fork may hold the allocator's locks.
 pub(crate) fn hold_off_forks() -> NoForks {
     let signals = BlockedSignals::new();
-    // The host's own fork handlers may open a ring, and this thread then has the gate already.
-    let forking = FORKING.take();
-    let gate = forking.is_none().then(|| GATE.lock().unwrap_or_else(PoisonError::into_inner));
-    FORKING.set(forking);
+    // The host's own fork handlers may open a ring, and this thread then already holds the gate.
+    let forking = HELD_ACROSS_FORK.take();
+    let gate = forking.is_none().then(|| FORK_GATE.lock().unwrap_or_else(PoisonError::into_inner));
+    HELD_ACROSS_FORK.set(forking);
     NoForks { _gate: gate, _signals: signals }
 }
 
-/// A child's handlers run in the order of their installation, so the host's may come before ours.
-pub(super) fn notice_early() {
-    if PARENT.get().is_some_and(|parent| parent != std::process::id()) {
+/// Does the work of the child's fork handler now, if that handler has not run yet.
+///
+/// A child's handlers run in the order in which they were installed. So a handler of the host's may
+/// open a ring before ringtap's handler has run.
+pub(super) fn detect_fork_early() {
+    if FORKING_PID.get().is_some_and(|parent| parent != std::process::id()) {
         become_child();
     }
 }
 
 fn become_child() {
-    if PARENT.take().is_some() {
-        FORKS.fetch_add(1, Ordering::Relaxed);
+    if FORKING_PID.take().is_some() {
+        FORK_DEPTH.fetch_add(1, Ordering::Relaxed);
         super::disown_in_child();
     }
 }
 
 pub(super) extern "C" fn before_fork() {
-    // The handlers may be installed twice.
-    FORKING.set(Some(FORKING.take().unwrap_or_else(|| ManuallyDrop::new(hold_off_forks()))));
-    PARENT.set(Some(std::process::id()));
+    // The handlers may have been installed twice, so this thread may already hold the guard.
+    let guard = HELD_ACROSS_FORK.take().unwrap_or_else(|| ManuallyDrop::new(hold_off_forks()));
+    HELD_ACROSS_FORK.set(Some(guard));
+    FORKING_PID.set(Some(std::process::id()));
 }
 
 pub(super) extern "C" fn after_fork_in_parent() {
-    PARENT.set(None);
-    drop(FORKING.take().map(ManuallyDrop::into_inner));
+    FORKING_PID.set(None);
+    if let Some(guard) = HELD_ACROSS_FORK.take() {
+        drop(ManuallyDrop::into_inner(guard));
+    }
 }
 
 pub(super) extern "C" fn after_fork_in_child() {
     become_child();
-    drop(FORKING.take().map(ManuallyDrop::into_inner));
+    if let Some(guard) = HELD_ACROSS_FORK.take() {
+        drop(ManuallyDrop::into_inner(guard));
+    }
 }

@@ -1,4 +1,4 @@
-//! What the C library calls: at load, at `fork` and at `exit`.
+//! The functions that the C library calls when this code is loaded, at `fork` and at `exit`.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -11,7 +11,7 @@ use rustix::io::{FdFlags, fcntl_getfd};
 use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
 use crate::system::Inode;
 
-/// What standard error was when this code was loaded.
+/// The file that was standard error when this code was loaded.
 static STDERR_AT_LOAD: OnceLock<Inode> = OnceLock::new();
 
 // SAFETY: the loader calls each function in this section once, and this one ignores its arguments.
@@ -25,25 +25,32 @@ extern "C" fn at_load() {
     }
 }
 
-/// Returns descriptor 2, unless the host has closed it or put a file of its own there.
+/// Returns standard error, or `None` if the host has closed it or replaced it with another file.
 pub(crate) fn original_stderr() -> Option<BorrowedFd<'static>> {
-    // A static library's object file is linked only if something refers to it.
+    // Refer to `AT_LOAD`, because a static library's object file is linked only if something refers
+    // to it.
     std::hint::black_box(&AT_LOAD);
     let stderr = rustix::stdio::stderr();
     (inherited_file(stderr)? == *STDERR_AT_LOAD.get()?).then_some(stderr)
 }
 
-/// A descriptor that closes on `exec` was opened by this process, so it is no standard stream.
+/// Returns the file of a descriptor that the process could have inherited.
+///
+/// Returns `None` if the descriptor is closed or has `CLOEXEC`. This process must have opened such
+/// a descriptor itself, so it is not a standard stream.
 fn inherited_file(descriptor: BorrowedFd) -> Option<Inode> {
     let is_inherited = !fcntl_getfd(descriptor).ok()?.contains(FdFlags::CLOEXEC);
     Inode::of_file(descriptor).ok().filter(|_| is_inherited)
 }
 
-/// Racing threads may each install the handlers, which allow for that. A `Once` would strand a
-/// child that was forked while it ran.
+/// Installs the handlers for `fork` and `exit`, unless they are already installed.
+///
+/// Racing threads may each install them, and the handlers allow for that. A `Once` won't do,
+/// because a child that was forked while the `Once` was running would wait for it forever.
 pub(super) fn install() -> io::Result<()> {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
-    // Acquire: pairs with the release below, so that no ring opens before the handlers are in.
+    // Acquire: pairs with the release below, so that no ring opens before the handlers are
+    // installed.
     if INSTALLED.load(Ordering::Acquire) {
         return Ok(());
     }
@@ -63,7 +70,8 @@ pub(super) fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// Unlike `atexit`, `on_exit` passes the exit code, and `dlclose` does not run its handlers.
+/// Registers the exit handler, and returns whether that succeeded. It uses `on_exit`, which passes
+/// the exit code. Also, unlike with `atexit`, `dlclose` does not run the handler.
 #[cfg(target_env = "gnu")]
 fn register_exit_handler() -> bool {
     use libc::{c_int, c_void};
@@ -79,7 +87,8 @@ fn register_exit_handler() -> bool {
     unsafe { on_exit(handler, std::ptr::null_mut()) == 0 }
 }
 
-/// musl has no `on_exit`, so the exit code stays unknown. It never unloads a library.
+/// Registers the exit handler, and returns whether that succeeded. musl has no `on_exit`, so the
+/// exit code stays unknown. musl never unloads a library, so nothing has to keep this one loaded.
 #[cfg(not(target_env = "gnu"))]
 fn register_exit_handler() -> bool {
     extern "C" fn handler() {
@@ -89,7 +98,8 @@ fn register_exit_handler() -> bool {
     unsafe { libc::atexit(handler) == 0 }
 }
 
-/// Makes `dlclose` keep the shared library that holds this code. Its rings and handlers outlive it.
+/// Stops `dlclose` from unloading the shared library that holds this code. The library's rings and
+/// handlers must outlive that call.
 #[cfg(target_env = "gnu")]
 fn stay_loaded() {
     const RTLD_DL_LINKMAP: libc::c_int = 2;

@@ -1,7 +1,8 @@
-//! Holding the writer's lock without a descriptor, which the host might close or reuse.
+//! Holds the writer's lock without keeping a descriptor, which the host might close or reuse.
 //!
-//! An open-file-description lock lasts as long as any mapping of that description. So one page is
-//! mapped and never touched, kept from forked children, and the descriptor is closed.
+//! An open-file-description lock lasts as long as any mapping of that description. So the writer
+//! maps one page, and then closes the descriptor. The page is never accessed, and forked children
+//! don't inherit it.
 
 use std::fs::File;
 use std::io;
@@ -14,28 +15,34 @@ use ringtap_core::sparse::PAGE;
 use super::{Generation, hold_off_forks};
 use crate::system::Inode;
 
-/// Far above the numbers that a program expects to be free, and below the usual limit of 1,024.
+/// The lowest number for a descriptor that has to be kept. It is far above the numbers that a
+/// program expects to be free, and below the usual limit of 1,024.
 const LOWEST_KEPT_DESCRIPTOR: i32 = 512;
 
-/// Shows readers that the writer is alive, until it is dropped or the process ends.
+/// The lock that tells readers that the writer is alive. It is held until it is dropped or the
+/// process ends.
 #[derive(Debug)]
 pub(crate) struct WriterLock {
     page: Option<Mapping>,
-    /// Only where a mapping does not keep the lock, as on overlayfs.
+    /// A descriptor is kept only where a mapping does not keep the lock, as on overlayfs.
     descriptor: Mutex<Option<(File, Inode)>>,
+    /// The generation and the id of the process that took the lock.
     owner: (Generation, u32),
 }
 
 impl WriterLock {
-    /// Locks `file`. Each call of `reopen` must give a new description of it, without allocating.
+    /// Locks `file`. Each call of `reopen` must return a new open file description of `file`,
+    /// without allocating.
     pub(crate) fn acquire(file: &File, reopen: impl Fn() -> io::Result<File>) -> io::Result<Self> {
-        // A child forked now would share the description, and keep the lock after our death.
+        // A child that was forked now would share the description, and would keep the lock after
+        // this process had died.
         let _no_forks = hold_off_forks();
         let open_and_lock = || {
             let locked = reopen()?;
-            match Lock::Writer.try_acquire(&locked)? {
-                true => Ok(locked),
-                false => Err(io::Error::from(io::ErrorKind::WouldBlock)),
+            if Lock::Writer.try_acquire(&locked)? {
+                Ok(locked)
+            } else {
+                Err(io::Error::from(io::ErrorKind::WouldBlock))
             }
         };
         let page = Mapping::read_only(&open_and_lock()?, PAGE)?;
@@ -50,12 +57,14 @@ impl WriterLock {
         Ok(Self { page: Some(page), descriptor: Mutex::new(descriptor), owner })
     }
 
-    /// Closes the descriptor, if there is one and its number still stands for the ring.
+    /// Closes the kept descriptor, if there is one and its number still refers to the ring.
     pub(crate) fn close_descriptor(&self) {
         let taken = self.descriptor.try_lock().ok().and_then(|mut kept| kept.take());
         if let Some((file, inode)) = taken
             && Inode::of_file(&file).ok() != Some(inode)
         {
+            // The host has closed or reused this number. Otherwise, dropping the file closes
+            // it.
             std::mem::forget(file);
         }
     }

@@ -1,17 +1,19 @@
-//! Records the panic that ends a process. A hook can't tell whether a panic will be caught, so the
-//! text waits here until the exit code shows that it was not.
+//! Records the panic that ends a process.
+//!
+//! A panic hook can't tell whether a panic will be caught. So the panic's text is kept here until
+//! the exit code shows that the panic was fatal.
 
 use std::panic::{self, PanicHookInfo};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 
-use super::{Generation, record_exception, show_provisional_exception};
+use super::{Generation, record_exception, record_provisional_exception};
 
 /// The code with which Rust exits after a panic in `main`.
 const PANIC_EXIT_CODE: i32 = 101;
 
-/// It is only ever tried, because `exit` or `fork` may find it held.
+/// Only `try_lock` is used on this mutex, because it may be held at an `exit` or a `fork`.
 static PANICS: Mutex<Panics> = Mutex::new(Panics { latest: None, on_main_thread: None });
 
 struct Panics {
@@ -35,24 +37,27 @@ pub(super) fn install_hook() {
     let previous = panic::take_hook();
     panic::set_hook(Box::new(move |info| {
         let text = remember(info);
-        // The file has the text while the previous hook runs, in case that ends the process.
-        show_provisional_exception(&text);
+        // Put the text in the file before the previous hook runs, in case that hook ends the
+        // process.
+        record_provisional_exception(&text);
         previous(info);
-        match will_abort(info) {
-            true => record_exception(&text),
-            false => show_provisional_exception(""),
+        if will_abort(info) {
+            record_exception(&text);
+        } else {
+            record_provisional_exception("");
         }
     }));
 }
 
-/// Returns the text to record if this panic ends the process.
+/// Saves a panic in [`PANICS`], and returns the text to record if that panic ends the process.
 fn remember(info: &PanicHookInfo) -> String {
     let mut text = format!("thread '{}' {info}", thread::current().name().unwrap_or("<unnamed>"));
     let Ok(mut panics) = PANICS.try_lock() else { return text };
     if cannot_unwind(info)
         && let Some(cause) = &panics.latest
     {
-        // This one only says that the panic before it reached a place that it can't pass.
+        // This panic only says that the previous one could not unwind any further, so include the
+        // previous one's text.
         text = format!("{}\n{text}", cause.text);
     }
     panics.latest = Some(Panic { text: text.clone(), generation: Generation::current() });
@@ -66,18 +71,18 @@ fn will_abort(info: &PanicHookInfo) -> bool {
     cfg!(panic = "abort") || cannot_unwind(info)
 }
 
-/// `PanicHookInfo::can_unwind` is not stable, but the debug text shows it.
+/// `PanicHookInfo::can_unwind` is not stable, but the `Debug` output includes its value.
 fn cannot_unwind(info: &PanicHookInfo) -> bool {
     format!("{info:?}").contains("can_unwind: false")
 }
 
-/// Records the panic behind an exit with `code`, if there was one. It is async-signal-safe.
+/// Records the panic that caused an exit with `code`, if there was one. It is async-signal-safe.
 pub(super) fn record_if_fatal(code: i32) {
     let Ok(panics) = PANICS.try_lock() else { return };
     let cause = if thread::panicking() {
         panics.latest.as_ref()
     } else if code == PANIC_EXIT_CODE {
-        // Other threads often panic after the main thread has, as its channels close.
+        // Other threads often panic after the main thread has, when its channels close.
         panics.on_main_thread.as_ref().or(panics.latest.as_ref())
     } else {
         None

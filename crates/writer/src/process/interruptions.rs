@@ -1,4 +1,5 @@
-//! Keeps the host's signal handlers, thread cancellation and standard streams out of our way.
+//! Protects a piece of work from the host's signal handlers and from thread cancellation. It also
+//! keeps new files from getting the descriptor of a closed standard stream.
 #![allow(unsafe_code)]
 
 use std::os::fd::{AsRawFd, OwnedFd};
@@ -7,18 +8,19 @@ use libc::c_int;
 use rustix::fs::{Mode, OFlags, fcntl_getfl};
 
 const PTHREAD_CANCEL_DISABLE: c_int = 1;
-/// The thread itself causes these, and blocking one would turn it into a kill.
-const FAULTS: [c_int; 6] =
+/// The signals that a thread causes itself. They are not blocked, because raising one while it is
+/// blocked would kill the process.
+const FAULT_SIGNALS: [c_int; 6] =
     [libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGSEGV, libc::SIGSYS, libc::SIGTRAP];
 
 unsafe extern "C" {
     fn pthread_setcancelstate(state: c_int, previous: *mut c_int) -> c_int;
 }
 
-/// Runs `work` with this thread's signals and cancellation put off until it has returned.
+/// Runs `work`, and defers this thread's signals and cancellation until `work` has returned.
 ///
-/// A handler that calls `exit` then never finds the allocator or a ring half changed. It is
-/// async-signal-safe if `work` is.
+/// So a signal handler that calls `exit` never finds the allocator or a ring in the middle of a
+/// change. This function is async-signal-safe if `work` is.
 #[doc(hidden)]
 pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     let _signals = BlockedSignals::new();
@@ -34,9 +36,10 @@ impl BlockedSignals {
     pub(super) fn new() -> Self {
         // SAFETY: zeroes are a valid `sigset_t`, and both sets outlive the calls.
         unsafe {
-            let (mut blocked, mut previous) = std::mem::zeroed();
+            let mut blocked = std::mem::zeroed();
+            let mut previous = std::mem::zeroed();
             libc::sigfillset(&mut blocked);
-            for signal in FAULTS {
+            for signal in FAULT_SIGNALS {
                 libc::sigdelset(&mut blocked, signal);
             }
             libc::pthread_sigmask(libc::SIG_BLOCK, &blocked, &mut previous);
@@ -52,7 +55,8 @@ impl Drop for BlockedSignals {
     }
 }
 
-/// A cancellation unwinds through our frames, which aborts the process.
+/// Disables this thread's cancellation until it is dropped. A cancellation would unwind through
+/// ringtap's Rust frames, which aborts the process.
 struct DisabledCancellation(c_int);
 
 impl DisabledCancellation {
@@ -71,25 +75,34 @@ impl Drop for DisabledCancellation {
     }
 }
 
-/// Fills those of descriptors 0 to 2 that the host has closed, with ones that refuse reads and
-/// writes. Otherwise a ring could get number 1, and another thread would print into it.
+/// Occupies each of the descriptors 0 to 2 that the host has closed, with a placeholder that
+/// refuses reads and writes. Otherwise a ring could be opened as descriptor 1, and another thread
+/// could print into it.
 fn reserve_standard_streams() -> [Option<Placeholder>; 3] {
     let mut may_be_free = true;
     std::array::from_fn(|_| {
-        let open = || rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
-        let placeholder = may_be_free.then(open).flatten().filter(|it| it.as_raw_fd() <= 2);
+        if !may_be_free {
+            return None;
+        }
+        // `open` returns the lowest free descriptor, so a number above 2 means that none is closed.
+        let opened = rustix::fs::open(c"/", OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
+        let placeholder = opened.filter(|descriptor| descriptor.as_raw_fd() <= 2);
         may_be_free = placeholder.is_some();
         placeholder.map(|descriptor| Placeholder(Some(descriptor)))
     })
 }
 
+/// A descriptor that stands in for a closed standard stream until it is dropped.
 struct Placeholder(Option<OwnedFd>);
 
 impl Drop for Placeholder {
     fn drop(&mut self) {
-        let is_ours =
-            |it: &OwnedFd| fcntl_getfl(it).is_ok_and(|flags| flags.contains(OFlags::PATH));
-        // Another thread may have put a stream of its own there with `dup2`.
-        std::mem::forget(self.0.take_if(|descriptor| !is_ours(descriptor)));
+        let Some(descriptor) = &self.0 else { return };
+        let is_still_placeholder =
+            fcntl_getfl(descriptor).is_ok_and(|flags| flags.contains(OFlags::PATH));
+        if !is_still_placeholder {
+            // Another thread may have put a stream of its own there with `dup2`, so leave it open.
+            std::mem::forget(self.0.take());
+        }
     }
 }

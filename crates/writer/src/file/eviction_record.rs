@@ -1,4 +1,4 @@
-//! Adding to a directory's eviction record.
+//! Adds removed rings to a directory's eviction record.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -17,11 +17,12 @@ use super::directory::Directory;
 use crate::system::fits_file_size_limit;
 use crate::warning::WarnOnce;
 
-/// Another writer holds the record for microseconds. If it takes longer, it is stopped.
+/// How many times to try the record's lock. A writer holds it for microseconds, so a holder that
+/// outlasts these attempts is assumed to be stopped.
 const ATTEMPTS: u32 = 200;
 const PAUSE: Duration = Duration::from_millis(1);
 
-/// Counts the removal of the ring that `identity` describes. A failure is a warning.
+/// Counts the removal of the ring that `identity` describes. If that fails, it only warns.
 pub(super) fn add(directory: &Directory, identity: &Identity, loss: &Evictions) {
     static UNCOUNTED: WarnOnce = WarnOnce::new();
     if let Err(error) = open(directory).and_then(|file| update(&file, identity, loss)) {
@@ -38,11 +39,12 @@ fn open(directory: &Directory) -> io::Result<File> {
         }
         result => result?,
     };
-    // A hard link could lead to someone's other file.
+    // Refuse a file with several hard links, because it could be someone's unrelated file.
     let metadata = file.metadata()?;
-    match metadata.is_file() && metadata.nlink() == 1 && metadata.len() <= MAX_LEN {
-        true => Ok(file),
-        false => Err(io::Error::other("it is not an eviction record")),
+    if metadata.is_file() && metadata.nlink() == 1 && metadata.len() <= MAX_LEN {
+        Ok(file)
+    } else {
+        Err(io::Error::other("it is not an eviction record"))
     }
 }
 
@@ -53,7 +55,8 @@ fn update(file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> 
     for _ in 0..ATTEMPTS {
         if Lock::Disposal.try_acquire(file)? {
             let result = update_locked(file, identity, loss);
-            // Closing would not be enough if another thread has forked meanwhile.
+            // Unlock explicitly. If another thread has forked, the child shares this lock, and
+            // closing the file would not release it.
             return Lock::Disposal.release(file).and(result);
         }
         std::thread::sleep(PAUSE);

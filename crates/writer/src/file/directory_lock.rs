@@ -1,4 +1,5 @@
-//! Writers that start together take turns at a directory, so that each sees the others' rings.
+//! Makes writers create their rings in a directory one at a time, so that each writer sees the
+//! others' rings when it checks the budget.
 
 use std::fs::File;
 use std::time::{Duration, Instant};
@@ -8,19 +9,21 @@ use rustix::io::Errno;
 
 use super::directory::Directory;
 
-/// A holder that has not changed the directory for this long is taken to be stopped.
-const STALLED: Duration = Duration::from_secs(2);
+/// If the directory has not changed for this long, the lock's holder is assumed to be stopped.
+const STALLED_AFTER: Duration = Duration::from_secs(2);
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_micros(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// An exclusive `flock` on a directory.
-pub(super) struct Turn(File);
+pub(super) struct DirectoryLock(File);
 
-impl Turn {
-    /// Waits for the turn. Returns `None` if it can't be had, and the writer then goes on without
-    /// it: nothing is lost that way, but racing writers may pass the budget.
-    pub(super) fn wait(directory: &Directory) -> Option<Self> {
+impl DirectoryLock {
+    /// Waits for the lock. Returns `None` if locking fails or the wait times out.
+    ///
+    /// The writer then goes on without the lock. No data is lost that way, but racing writers may
+    /// exceed the budget.
+    pub(super) fn acquire(directory: &Directory) -> Option<Self> {
         let listing = directory.open_listing().ok()?;
         let started = Instant::now();
         let mut changed_at = started;
@@ -32,11 +35,12 @@ impl Turn {
                 Err(Errno::WOULDBLOCK) => {}
                 Err(_) => return None,
             }
-            let now_modified = listing.metadata().and_then(|it| it.modified()).ok();
-            if std::mem::replace(&mut modified, now_modified) != now_modified {
+            let now_modified = listing.metadata().and_then(|metadata| metadata.modified()).ok();
+            if now_modified != modified {
+                modified = now_modified;
                 changed_at = Instant::now();
             }
-            if changed_at.elapsed() > STALLED || started.elapsed() > LONGEST_WAIT {
+            if changed_at.elapsed() > STALLED_AFTER || started.elapsed() > LONGEST_WAIT {
                 return None;
             }
             std::thread::sleep(pause);
@@ -45,9 +49,10 @@ impl Turn {
     }
 }
 
-impl Drop for Turn {
+impl Drop for DirectoryLock {
     fn drop(&mut self) {
-        // Closing would not be enough if another thread has forked meanwhile.
+        // Unlock explicitly. If another thread has forked, the child shares this lock, and closing
+        // the file would not release it.
         let _ = flock(&self.0, FlockOperation::Unlock);
     }
 }
