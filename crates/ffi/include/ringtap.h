@@ -1,14 +1,20 @@
 // ringtap's writer, for C11 and C++. Generated from crates/ffi by `UPDATE=1 cargo test -p ringtap-ffi`.
 //
-// Handles. A null handle is a disabled one: every call takes it, and does nothing.
-// Errors. A negative ringtap_status is an error, and ringtap_last_error() says why. No call unwinds.
-// Text. Strings end in NUL and should be UTF-8; other bytes are kept as escapes. Null is "".
-// Threads. Any threads may share a ringtap_writer or a ringtap_kernel. One thread at a time may use
-//   a ringtap_spsc, a ringtap_span or a ringtap_execution, and it may hand it to another. Nobody may
-//   be using a handle while it is closed. A kernel or a span keeps its ring open by itself.
-// Fork. In a child, inherited handles discard what they are given. It may open its own.
-// Signals. Opening and closing put off this thread's signals and cancellation until they return.
-//   No call needs more than 16 KiB of stack.
+// A ring is a memory-mapped file that this process writes and another process reads. A kernel is
+// any named, timed piece of work, on a CPU or on a device. A span is one timed step of a trace.
+//
+// Handles. A null handle is a disabled handle. Every function accepts it, and records nothing.
+// Errors. A negative ringtap_status is an error, and ringtap_last_error() returns its message. No
+//   function unwinds.
+// Text. Strings must end in NUL, and should be UTF-8. Other bytes are kept as escape sequences. A
+//   null string is treated as "".
+// Threads. Any number of threads may share a ringtap_writer or a ringtap_kernel. Only one thread at
+//   a time may use a ringtap_spsc, a ringtap_span or a ringtap_execution, but that thread may hand
+//   it to another. No thread may be using a handle while it is being closed.
+// Lifetimes. A kernel handle or a span keeps its ring open, even after the writer is closed.
+// Fork. In a child process, inherited handles discard everything. The child may open its own rings.
+// Signals. While a thread opens or closes a ring, its signals and cancellation are deferred.
+// Stack. No function needs more than 16 KiB of stack.
 
 #ifndef RINGTAP_H
 #define RINGTAP_H
@@ -21,7 +27,7 @@
 // The version in the header of every ring that ringtap writes.
 #define RINGTAP_TELEMETRY_VERSION 2
 
-// The categories.
+// The categories of events.
 #define RINGTAP_MEMORY 0
 
 #define RINGTAP_TRANSFER 1
@@ -38,16 +44,16 @@
 
 #define RINGTAP_CUSTOM 7
 
-// A ring of events alone.
+// For ringtap_open: the ring holds only events.
 #define RINGTAP_EVENTS 0
 
-// A ring with kernel totals too.
+// For ringtap_open: the ring holds events and kernel totals.
 #define RINGTAP_KERNELS 1
 
-// A ring with kernel totals and spans too.
+// For ringtap_open: the ring holds events, kernel totals and spans.
 #define RINGTAP_SPANS 3
 
-// A span's kinds.
+// The kinds of span, for ringtap_span_set_kind.
 #define RINGTAP_KIND_INTERNAL 0
 
 #define RINGTAP_KIND_SERVER 1
@@ -58,7 +64,7 @@
 
 #define RINGTAP_KIND_CONSUMER 4
 
-// How a span may end.
+// The statuses of a finished span, for ringtap_span_finish.
 #define RINGTAP_SPAN_OK 0
 
 #define RINGTAP_SPAN_ERROR 1
@@ -67,7 +73,7 @@
 
 #define RINGTAP_SPAN_CANCELLED 3
 
-// An attribute's types.
+// The types of an attribute's value, for the `type` field of ringtap_attribute.
 #define RINGTAP_TYPE_TEXT 0
 
 #define RINGTAP_TYPE_INTEGER 1
@@ -76,61 +82,64 @@
 
 #define RINGTAP_TYPE_BOOL 3
 
-// What became of a call. Errors are negative.
+// The result of a call. Errors are negative.
 typedef enum ringtap_status {
-  // Done. An event or a batch is in the ring.
+  // The call succeeded. After an emit, the event or batch is in the ring.
   RINGTAP_OK = 0,
-  // There was no room, and the ring counts the loss.
+  // The ring had no room. It counts the events as lost.
   RINGTAP_DROPPED = 1,
   // The handle is null or disabled.
   RINGTAP_DISABLED = 2,
-  // An argument, a setting or a RINGTAP_* variable can't be used.
+  // An argument, a setting or a RINGTAP_* variable is invalid.
   RINGTAP_ERROR_INVALID = -1,
-  // A live writer, or a file that is not a ring of ours, has the name.
+  // A live writer, or a file that is not a ringtap ring, already has the ring's name.
   RINGTAP_ERROR_IN_USE = -2,
-  // The directory is over its budget or not to be trusted, or the system refused.
+  // The directory is over its budget, another user controls it, or a system call failed.
   RINGTAP_ERROR_SYSTEM = -3,
-  // A fault in ringtap.
+  // A bug in ringtap caused a panic.
   RINGTAP_ERROR_INTERNAL = -4,
 } ringtap_status;
 
-// One kernel's handle, which records without lock or allocation.
+// A handle to one kernel, from ringtap_kernel_open. Recording through it takes no lock and does
+// not allocate.
 typedef struct ringtap_kernel ringtap_kernel;
 
 // An open span.
 typedef struct ringtap_span ringtap_span;
 
-// A ring with one writer, which is the fastest.
+// A single-producer writer. It is the fastest writer, but only one thread at a time may use it.
 typedef struct ringtap_spsc ringtap_spsc;
 
-// A ring that threads share.
+// A writer that any number of threads may share.
 typedef struct ringtap_writer ringtap_writer;
 
-// An event's name: 1 to 31 bytes, then zeroes. Make it with RINGTAP_DEFINE_NAME or ringtap_name_init.
+// An event's name: 1 to 31 bytes, padded with zeroes. Create it with RINGTAP_DEFINE_NAME or
+// ringtap_name_init.
 typedef struct ringtap_name {
   char bytes[32];
 } ringtap_name;
 
-// A string that ends in NUL, or null.
+// A NUL-terminated string, or null.
 typedef const char *ringtap_text;
 
-// Overrides a RINGTAP_* variable. The key is its name without the prefix, such as "capacity" or
-// "mode", or else "path".
+// A setting that overrides a RINGTAP_* environment variable. The key is the variable's name
+// without the prefix, such as "capacity" or "mode". The key "path" sets both the directory and the
+// name.
 typedef struct ringtap_setting {
   ringtap_text key;
   ringtap_text value;
 } ringtap_setting;
 
-// One row of a batch.
+// One event of a batch.
 typedef struct ringtap_event {
   uint32_t category;
   struct ringtap_name name;
-  // Set it to 0.
+  // Set this to 0.
   uint32_t reserved;
   uint64_t value;
 } ringtap_event;
 
-// One kernel's figures, or all kernels', since their last reset.
+// The totals of one kernel, or of all kernels together, since their last reset.
 typedef struct ringtap_metrics {
   uint64_t executions;
   uint64_t succeeded;
@@ -159,13 +168,15 @@ typedef struct ringtap_metrics {
   uint64_t taken_at_unix_ns;
 } ringtap_metrics;
 
-// An execution in flight. Finish it once, while its kernel's handle is open.
+// An execution that has started, from ringtap_kernel_start. Finish it exactly once, and do so
+// before you close its kernel's handle.
 typedef struct ringtap_execution {
   uint64_t opaque[4];
   bool is_running;
 } ringtap_execution;
 
-// What a child needs of its parent. All zeroes is none.
+// The ids and the sampling decision that a child span needs from its parent. All zeroes means that
+// there is no context.
 typedef struct ringtap_context {
   uint64_t trace_id_high;
   uint64_t trace_id_low;
@@ -173,12 +184,13 @@ typedef struct ringtap_context {
   bool sampled;
 } ringtap_context;
 
-// A W3C traceparent header, with its NUL.
+// A W3C traceparent header, as a NUL-terminated string.
 typedef struct ringtap_traceparent {
   char text[56];
 } ringtap_traceparent;
 
-// `type` says which field has the value. A bool is in `integer`.
+// A key and a typed value. `type` is a RINGTAP_TYPE_* constant, and says which field holds the
+// value. A bool is stored in `integer`.
 typedef struct ringtap_attribute {
   ringtap_text key;
   uint32_t type;
@@ -187,16 +199,16 @@ typedef struct ringtap_attribute {
   double real;
 } ringtap_attribute;
 
-// What a profiler knows of one execution. Leave at 0 what it doesn't.
+// A profiler's measurements of one kernel execution. Leave a field at 0 if it is unknown.
 typedef struct ringtap_performance {
   double operations_per_second;
   // From 0 to 1.
   double occupancy;
   // From 0 to 1.
   double cache_hit_rate;
-  // Instructions a second.
+  // Instructions per second.
   double instruction_throughput;
-  // Bytes a second.
+  // Bytes per second.
   double memory_bandwidth;
 } ringtap_performance;
 
@@ -204,171 +216,204 @@ typedef struct ringtap_performance {
 extern "C" {
 #endif // __cplusplus
 
-// The message of this thread's last error, which is good until its next. Never null.
+// Returns the message of this thread's last error. The pointer is never null, and stays valid
+// until this thread's next error.
 const char *ringtap_last_error(void);
 
-// Checks `text` and copies it. It is never cut.
+// Copies `text` into `name`. Returns RINGTAP_ERROR_INVALID if `text` is not a valid event name. A
+// name that is too long is an error, and is never truncated.
 enum ringtap_status ringtap_name_init(struct ringtap_name *name, ringtap_text text);
 
-// Creates a ring as the environment and then the settings describe it. `contents` is
-// RINGTAP_EVENTS, RINGTAP_KERNELS or RINGTAP_SPANS. After an error `*out` is null, and so disabled.
+// Creates a ring, and stores its writer in `*out`.
+//
+// `contents` is RINGTAP_EVENTS, RINGTAP_KERNELS or RINGTAP_SPANS. The ring is configured by the
+// RINGTAP_* environment variables, and the `count` entries of `settings` override them. After an
+// error `*out` is null, which is a disabled handle.
 enum ringtap_status ringtap_open(struct ringtap_writer **out,
                                  uint32_t contents,
                                  const struct ringtap_setting *settings,
                                  size_t count);
 
-// Frees the handle. A normal exit is a clean end without this.
+// Frees the writer. The ring is closed once no kernel handle or span uses it. Calling this is
+// optional, because a normal exit also marks the ring as having ended cleanly.
 void ringtap_close(struct ringtap_writer *writer);
 
-// Writes one event. It never blocks, allocates or makes a system call.
+// Writes one event. It never blocks, allocates or makes a system call. Returns RINGTAP_DROPPED if
+// the ring has no room.
 enum ringtap_status ringtap_emit(const struct ringtap_writer *writer,
                                  uint32_t category,
                                  const struct ringtap_name *name,
                                  uint64_t value);
 
-// Writes events that arrive together or not at all.
+// Writes a batch of `count` events. Readers see the whole batch or none of it.
 enum ringtap_status ringtap_emit_batch(const struct ringtap_writer *writer,
                                        const struct ringtap_event *events,
                                        size_t count);
 
-// How many events have been dropped.
+// Returns how many events have been dropped because the ring had no room.
 uint64_t ringtap_dropped(const struct ringtap_writer *writer);
 
-// As ringtap_open, for a ring of events with one writer.
+// Creates a ring that holds only events, and stores its single-producer writer in `*out`. Settings
+// and errors are the same as for ringtap_open.
 enum ringtap_status ringtap_spsc_open(struct ringtap_spsc **out,
                                       const struct ringtap_setting *settings,
                                       size_t count);
 
-// As ringtap_close.
+// Frees the writer, and closes its ring. Calling this is optional, because a normal exit also
+// marks the ring as having ended cleanly.
 void ringtap_spsc_close(struct ringtap_spsc *writer);
 
-// As ringtap_emit.
+// Writes one event. It never blocks, allocates or makes a system call. Returns RINGTAP_DROPPED if
+// the ring has no room.
 enum ringtap_status ringtap_spsc_emit(struct ringtap_spsc *writer,
                                       uint32_t category,
                                       const struct ringtap_name *name,
                                       uint64_t value);
 
-// As ringtap_emit_batch.
+// Writes a batch of `count` events. Readers see the whole batch or none of it.
 enum ringtap_status ringtap_spsc_emit_batch(struct ringtap_spsc *writer,
                                             const struct ringtap_event *events,
                                             size_t count);
 
-// As ringtap_dropped.
+// Returns how many events have been dropped because the ring had no room.
 uint64_t ringtap_spsc_dropped(const struct ringtap_spsc *writer);
 
-// Marks every open ring as having ended cleanly. Call it before _exit or exec. It is
-// async-signal-safe.
+// Marks every open ring as having ended cleanly. Call it before _exit or exec, because the rings
+// would otherwise count as crashed. It is async-signal-safe.
 void ringtap_mark_clean_exit(void);
 
-// As ringtap_mark_clean_exit, and records the code that you are about to pass to _exit. It is
-// async-signal-safe.
+// Marks every open ring as having ended cleanly, and records the code that you are about to pass
+// to _exit. It is async-signal-safe.
 void ringtap_mark_exit(int code);
 
-// Records the error that is about to end the process, as from a std::terminate handler. Text past
-// 3,064 bytes is cut. It is async-signal-safe if the text is UTF-8.
+// Records the error that is about to end the process, for example from a std::terminate handler.
+// The text is truncated to 3,064 bytes. It is async-signal-safe if the text is valid UTF-8.
 void ringtap_record_exception(ringtap_text text);
 
-// An execution began. Timestamps are nanoseconds on any one clock for each kernel.
+// Records that an execution of a kernel started. Timestamps are in nanoseconds. They may come from
+// any clock, as long as each kernel always uses the same clock.
 void ringtap_record_execution_start(const struct ringtap_writer *writer,
                                     ringtap_text kernel_id,
                                     uint64_t timestamp_ns);
 
-// It ended. It pairs with this thread's oldest start, or else with the oldest of all.
+// Records that an execution of a kernel ended. The end is paired with this thread's oldest start
+// of that kernel, or else with the oldest start on any thread.
 void ringtap_record_execution_end(const struct ringtap_writer *writer,
                                   ringtap_text kernel_id,
                                   uint64_t timestamp_ns,
                                   bool success);
 
+// Records that a kernel allocated `bytes` of memory.
 void ringtap_record_memory_allocation(const struct ringtap_writer *writer,
                                       ringtap_text kernel_id,
                                       uint64_t bytes);
 
+// Records that a kernel freed `bytes` of memory.
 void ringtap_record_memory_deallocation(const struct ringtap_writer *writer,
                                         ringtap_text kernel_id,
                                         uint64_t bytes);
 
+// Records that a kernel processed a message whose size is `bytes`.
 void ringtap_record_message_processed(const struct ringtap_writer *writer,
                                       ringtap_text kernel_id,
                                       uint64_t bytes);
 
-// An unknown kernel's are zero.
+// Returns a snapshot of one kernel's totals. The totals of an unknown kernel are zero.
 struct ringtap_metrics ringtap_kernel_metrics(const struct ringtap_writer *writer,
                                               ringtap_text kernel_id);
 
+// Returns a snapshot of the totals of all kernels together.
 struct ringtap_metrics ringtap_aggregated_metrics(const struct ringtap_writer *writer);
 
-// Starts again from zero, but for executions in flight and memory still held.
+// Resets one kernel's totals to zero. Executions in flight and memory that is still held are kept.
 void ringtap_reset_metrics(const struct ringtap_writer *writer, ringtap_text kernel_id);
 
+// Resets every kernel's totals, in the same way as ringtap_reset_metrics.
 void ringtap_reset_all_metrics(const struct ringtap_writer *writer);
 
-// Looks a kernel up once, for hot code.
+// Returns a handle to a kernel, so that performance-critical code need not look up its id each
+// time. Free the handle with ringtap_kernel_close. Returns null if `writer` is null.
 struct ringtap_kernel *ringtap_kernel_open(const struct ringtap_writer *writer,
                                            ringtap_text kernel_id);
 
+// Frees a kernel's handle. The kernel's totals stay in the ring.
 void ringtap_kernel_close(struct ringtap_kernel *kernel);
 
-// Records an execution that has ended, as a device timer measured it.
+// Records a finished execution whose duration you have measured, for example with a device's
+// timer.
 void ringtap_kernel_record(const struct ringtap_kernel *kernel, uint64_t duration_ns, bool success);
 
+// Records that the kernel allocated `bytes` of memory.
 void ringtap_kernel_record_allocation(const struct ringtap_kernel *kernel, uint64_t bytes);
 
+// Records that the kernel freed `bytes` of memory.
 void ringtap_kernel_record_deallocation(const struct ringtap_kernel *kernel, uint64_t bytes);
 
+// Records that the kernel processed a message whose size is `bytes`.
 void ringtap_kernel_record_message(const struct ringtap_kernel *kernel, uint64_t bytes);
 
-// Times an execution from now until ringtap_execution_finish.
+// Starts timing an execution. Pass the result to ringtap_execution_finish to end it.
 struct ringtap_execution ringtap_kernel_start(const struct ringtap_kernel *kernel);
 
-// Records it. A second call does nothing.
+// Ends an execution, and records its duration. A second call does nothing.
 void ringtap_execution_finish(struct ringtap_execution *execution, bool success);
 
-// Reads a W3C traceparent header. An invalid one gives no context, and so starts a new trace.
+// Parses a W3C traceparent header. If the header is invalid, returns an all-zero context. A span
+// with that context as its parent starts a new trace.
 struct ringtap_context ringtap_context_from_traceparent(ringtap_text header);
 
-// Its traceparent header, or "" for no context.
+// Returns a context's W3C traceparent header, or "" if the context is all zeroes or invalid.
 struct ringtap_traceparent ringtap_context_to_traceparent(struct ringtap_context context);
 
-// Starts a span under `parent`, or with a null or empty one a new trace. Finishing it frees it.
+// Starts a span under `parent`. If `parent` is null or all zeroes, the span starts a new trace.
+// `device_id` is "" for work that is not on a device. ringtap_span_finish ends the span and frees
+// it.
 struct ringtap_span *ringtap_span_start(const struct ringtap_writer *writer,
                                         ringtap_text name,
                                         ringtap_text device_id,
                                         const struct ringtap_context *parent);
 
-// Starts a span in the trace of every process that has this correlation id.
+// Starts a span in the trace that a correlation id, such as a request id, identifies. All
+// processes that use the same correlation id record into the same trace.
 struct ringtap_span *ringtap_span_start_for(const struct ringtap_writer *writer,
                                             ringtap_text correlation_id,
                                             ringtap_text name,
                                             ringtap_text device_id);
 
-// The clock of ringtap_span_set_times.
+// Returns the current Unix time in nanoseconds, by the clock that spans use. The times that you
+// pass to ringtap_span_set_times should be on this clock.
 uint64_t ringtap_now_unix_ns(const struct ringtap_writer *writer);
 
-// A span with no parent on a disabled writer has no context, so its traceparent is "".
+// Returns a span's context, which is needed to start its children. On a disabled writer, a span
+// with no parent has an all-zero context, whose traceparent is "".
 struct ringtap_context ringtap_span_context(const struct ringtap_span *span);
 
+// Sets a span's kind to a RINGTAP_KIND_* constant. The default is RINGTAP_KIND_INTERNAL.
 void ringtap_span_set_kind(struct ringtap_span *span, uint32_t kind);
 
+// Sets an attribute of a span, or replaces its value. The key and the text are copied.
 void ringtap_span_set_attribute(struct ringtap_span *span, struct ringtap_attribute attribute);
 
-// Replaces both its times, as with a device timer's.
+// Replaces a span's start and end with your own times, such as those from a device's timer.
 void ringtap_span_set_times(struct ringtap_span *span,
                             uint64_t start_unix_ns,
                             uint64_t end_unix_ns);
 
+// Adds an event to a span, with the current time and `count` attributes.
 void ringtap_span_record_event(struct ringtap_span *span,
                                ringtap_text name,
                                const struct ringtap_attribute *attributes,
                                size_t count);
 
-// Records a kernel's execution as an event, and in that kernel's totals. `performance` may be null.
+// Records a kernel's execution as an event of the span, and adds it to that kernel's totals.
+// `performance` may be null.
 void ringtap_span_record_kernel_execution(struct ringtap_span *span,
                                           const struct ringtap_kernel *kernel,
                                           uint64_t duration_ns,
                                           uint64_t memory_bytes,
                                           const struct ringtap_performance *performance);
 
-// Ends it and frees it. `message` may be null.
+// Ends a span and frees it. `status` is a RINGTAP_SPAN_* constant, and `message` may be null.
 void ringtap_span_finish(struct ringtap_span *span, uint32_t status, ringtap_text message);
 
 #ifdef __cplusplus
@@ -378,7 +423,7 @@ void ringtap_span_finish(struct ringtap_span *span, uint32_t status, ringtap_tex
 #endif  /* RINGTAP_H */
 
 #ifndef RINGTAP_DEFINE_NAME
-// Defines a static ringtap_name from a literal, which is checked at compile time.
+// Defines a static ringtap_name from a string literal, whose length is checked at compile time.
 #define RINGTAP_DEFINE_NAME(variable, text)                                                  \
   static_assert(sizeof(text) >= 2 && sizeof(text) <= 32, "an event name is 1 to 31 bytes"); \
   static const ringtap_name variable = {text}

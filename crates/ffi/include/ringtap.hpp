@@ -1,5 +1,8 @@
-// ringtap for C++17: owners and scope guards over ringtap.h, whose rules for threads apply.
-// Only opening a ring and making a name can throw. A default-constructed owner is disabled.
+// ringtap for C++17: RAII classes and scope guards that wrap ringtap.h. That header's rules for
+// threads apply here too.
+//
+// Only opening a ring and creating an event's name can throw. A default-constructed Writer,
+// SpscWriter or Kernel is disabled.
 #ifndef RINGTAP_HPP
 #define RINGTAP_HPP
 
@@ -16,6 +19,7 @@
 
 namespace ringtap {
 
+// The exception for a negative ringtap_status.
 class Error : public std::runtime_error {
  public:
   explicit Error(ringtap_status code) : std::runtime_error(ringtap_last_error()), status(code) {}
@@ -36,7 +40,7 @@ struct Closer {
 };
 }  // namespace detail
 
-// An event's name from a literal, checked at compile time.
+// Creates an event's name from a string literal, whose length is checked at compile time.
 template <std::size_t N>
 constexpr ringtap_name name(const char (&text)[N]) {
   static_assert(N >= 2 && N <= 32, "an event name is 1 to 31 bytes");
@@ -45,13 +49,15 @@ constexpr ringtap_name name(const char (&text)[N]) {
   return made;
 }
 
+// Creates an event's name at run time. Throws Error if the text is not a valid name.
 inline ringtap_name name(const std::string& text) {
   ringtap_name made{};
   detail::check(ringtap_name_init(&made, text.c_str()));
   return made;
 }
 
-// It borrows its texts. An unsigned 64-bit value needs a cast, since it might not fit.
+// Creates an attribute. It points to the key and to any text, so those must outlive it. Cast an
+// unsigned 64-bit value to int64_t first, because it might not fit.
 template <class T>
 ringtap_attribute attribute(const char* key, const T& value) noexcept {
   if constexpr (std::is_same_v<T, bool>) return {key, RINGTAP_TYPE_BOOL, nullptr, value, 0};
@@ -63,7 +69,8 @@ ringtap_attribute attribute(const char* key, const T& value) noexcept {
   else return {key, RINGTAP_TYPE_TEXT, value, 0, 0};
 }
 
-// Times a scope. Leaving it by an exception is a failure. Its Kernel must outlive it.
+// A guard that times a scope as one execution of a kernel. Leaving the scope by an exception counts
+// as a failure. The Kernel must outlive the guard.
 class [[nodiscard]] Execution {
  public:
   explicit Execution(const ringtap_kernel* kernel) noexcept : execution_(ringtap_kernel_start(kernel)) {}
@@ -76,6 +83,7 @@ class [[nodiscard]] Execution {
   int exceptions_ = std::uncaught_exceptions();
 };
 
+// A handle to one kernel, from Writer::kernel.
 class Kernel {
  public:
   Kernel() = default;
@@ -94,7 +102,8 @@ class Kernel {
   std::unique_ptr<ringtap_kernel, detail::Closer<ringtap_kernel_close>> handle_;
 };
 
-// Ends with its scope. Leaving that by an exception is an error.
+// A guard that finishes a span when its scope ends. Leaving the scope by an exception gives the
+// span the status RINGTAP_SPAN_ERROR.
 class [[nodiscard]] Span {
  public:
   explicit Span(ringtap_span* handle) noexcept : handle_(handle) {}
@@ -117,7 +126,8 @@ class [[nodiscard]] Span {
   int exceptions_ = std::uncaught_exceptions();
 };
 
-// A ring that threads share. For the provider's calls by string id, pass get() to ringtap.h.
+// A writer that any number of threads may share. To record kernels by their ids, pass get() to the
+// functions in ringtap.h.
 class Writer {
  public:
   Writer() = default;
@@ -142,7 +152,7 @@ class Writer {
   std::unique_ptr<ringtap_writer, detail::Closer<ringtap_close>> handle_;
 };
 
-// A ring for one thread.
+// A single-producer writer, which only one thread at a time may use.
 class SpscWriter {
  public:
   SpscWriter() = default;

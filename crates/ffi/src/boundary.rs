@@ -1,4 +1,4 @@
-//! Errors, panics, strings and arrays at the boundary.
+//! Converts errors, panics, strings and arrays at the boundary between Rust and C.
 
 use std::borrow::Cow;
 use std::cell::RefCell;
@@ -7,23 +7,23 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use ringtap_writer::{Error, Outcome};
 
-/// What became of a call. Errors are negative.
+/// The result of a call. Errors are negative.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub enum ringtap_status {
-    /// Done. An event or a batch is in the ring.
+    /// The call succeeded. After an emit, the event or batch is in the ring.
     RINGTAP_OK = 0,
-    /// There was no room, and the ring counts the loss.
+    /// The ring had no room. It counts the events as lost.
     RINGTAP_DROPPED = 1,
     /// The handle is null or disabled.
     RINGTAP_DISABLED = 2,
-    /// An argument, a setting or a RINGTAP_* variable can't be used.
+    /// An argument, a setting or a RINGTAP_* variable is invalid.
     RINGTAP_ERROR_INVALID = -1,
-    /// A live writer, or a file that is not a ring of ours, has the name.
+    /// A live writer, or a file that is not a ringtap ring, already has the ring's name.
     RINGTAP_ERROR_IN_USE = -2,
-    /// The directory is over its budget or not to be trusted, or the system refused.
+    /// The directory is over its budget, another user controls it, or a system call failed.
     RINGTAP_ERROR_SYSTEM = -3,
-    /// A fault in ringtap.
+    /// A bug in ringtap caused a panic.
     #[default]
     RINGTAP_ERROR_INTERNAL = -4,
 }
@@ -56,19 +56,22 @@ thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
 }
 
+/// Saves `message` for [`ringtap_last_error`], and returns `status`.
 #[cold]
 pub(crate) fn fail(status: ringtap_status, message: &str) -> ringtap_status {
     let _ = LAST_ERROR.try_with(|last| last.replace(CString::new(message).unwrap_or_default()));
     status
 }
 
-/// The message of this thread's last error, which is good until its next. Never null.
+/// Returns the message of this thread's last error. The pointer is never null, and stays valid
+/// until this thread's next error.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_last_error() -> *const c_char {
     LAST_ERROR.try_with(|last| last.borrow().as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// A panic gives the default: an internal error, null or nothing.
+/// Runs `work`, and stops a panic from unwinding into C. After a panic it returns `T::default()`,
+/// such as `RINGTAP_ERROR_INTERNAL`, null or zero.
 #[inline(always)]
 pub(crate) fn guarded<T: Default>(work: impl FnOnce() -> T) -> T {
     catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
@@ -77,19 +80,21 @@ pub(crate) fn guarded<T: Default>(work: impl FnOnce() -> T) -> T {
     })
 }
 
-/// For opening and closing, which a signal handler's `exit` or a cancellation must not interrupt.
+/// Runs `work` like [`guarded`], with signals and thread cancellation deferred. Opening and closing
+/// a ring need this, because a cancellation or a signal handler's `exit` must not interrupt them.
 pub(crate) fn guarded_and_uninterrupted<T: Default>(work: impl FnOnce() -> T) -> T {
     ringtap_writer::uninterrupted(|| guarded(work))
 }
 
-/// A string that ends in NUL, or null.
+/// A NUL-terminated string, or null.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
 pub struct ringtap_text(*const c_char);
 
 impl ringtap_text {
     pub(crate) fn bytes(&self) -> Option<&[u8]> {
-        // SAFETY: only C makes one, and it promises a string that ends in NUL and outlives the call.
+        // SAFETY: only C creates this type, and the caller promises a NUL-terminated string that
+        // outlives the call.
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 
@@ -98,13 +103,18 @@ impl ringtap_text {
     }
 }
 
+/// Copies `text` into a C array, and fills the rest with zeroes.
 pub(crate) fn padded<const N: usize>(text: &[u8]) -> [c_char; N] {
     std::array::from_fn(|at| text.get(at).map_or(0, |&byte| byte as c_char))
 }
 
-/// Null is empty. Otherwise `items` must point to `count` values that outlive `'a`.
+/// Converts a C array to a slice. A null pointer becomes an empty slice.
+///
+/// # Safety
+///
+/// Unless it is null, `items` must point to `count` values that outlive `'a`.
 #[inline(always)]
 pub(crate) unsafe fn array<'a, T>(items: *const T, count: usize) -> &'a [T] {
-    // SAFETY: this function's caller promises it.
+    // SAFETY: this function's caller promises that `items` points to `count` values.
     if items.is_null() { &[] } else { unsafe { std::slice::from_raw_parts(items, count) } }
 }

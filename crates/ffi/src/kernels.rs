@@ -1,4 +1,4 @@
-//! The kernel provider. On a ring opened with RINGTAP_EVENTS it is disabled.
+//! Records kernel totals. On a ring that was opened with RINGTAP_EVENTS, nothing is recorded.
 
 use std::mem::MaybeUninit;
 use std::time::Duration;
@@ -10,10 +10,12 @@ use ringtap_model::time::unix_ns;
 use crate::boundary::*;
 use crate::events::ringtap_writer;
 
-/// One kernel's handle, which records without lock or allocation.
+/// A handle to one kernel, from ringtap_kernel_open. Recording through it takes no lock and does
+/// not allocate.
 pub struct ringtap_kernel(pub(crate) Kernel);
 
-/// An execution in flight. Finish it once, while its kernel's handle is open.
+/// An execution that has started, from ringtap_kernel_start. Finish it exactly once, and do so
+/// before you close its kernel's handle.
 #[repr(C)]
 pub struct ringtap_execution {
     opaque: [MaybeUninit<u64>; 4],
@@ -22,7 +24,7 @@ pub struct ringtap_execution {
 
 const _: () = assert!(size_of::<Execution>() <= 32 && align_of::<Execution>() <= 8);
 
-/// One kernel's figures, or all kernels', since their last reset.
+/// The totals of one kernel, or of all kernels together, since their last reset.
 #[derive(Default)]
 #[repr(C)]
 pub struct ringtap_metrics {
@@ -86,26 +88,37 @@ impl From<KernelMetrics> for ringtap_metrics {
     }
 }
 
-fn provide<T: Default>(writer: Option<&ringtap_writer>, work: impl FnOnce(&Kernels) -> T) -> T {
-    guarded(|| work(writer.map_or(&Kernels::disabled(), |it| &it.0.kernels)))
+/// Runs `work` with the writer's kernel provider, or with a disabled one if the writer is null.
+fn with_kernels<T: Default>(
+    writer: Option<&ringtap_writer>,
+    work: impl FnOnce(&Kernels) -> T,
+) -> T {
+    guarded(|| work(writer.map_or(&Kernels::disabled(), |writer| &writer.0.kernels)))
 }
 
+/// Runs `work` with the kernel, unless the handle is null.
 #[inline(always)]
-fn record(kernel: Option<&ringtap_kernel>, work: impl FnOnce(&Kernel)) {
-    guarded(|| kernel.map(|it| work(&it.0)));
+fn with_kernel(kernel: Option<&ringtap_kernel>, work: impl FnOnce(&Kernel)) {
+    guarded(|| {
+        if let Some(kernel) = kernel {
+            work(&kernel.0);
+        }
+    });
 }
 
-/// An execution began. Timestamps are nanoseconds on any one clock for each kernel.
+/// Records that an execution of a kernel started. Timestamps are in nanoseconds. They may come from
+/// any clock, as long as each kernel always uses the same clock.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_record_execution_start(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
     timestamp_ns: u64,
 ) {
-    provide(writer, |it| it.record_execution_start(&kernel_id.get(), timestamp_ns));
+    with_kernels(writer, |kernels| kernels.record_execution_start(&kernel_id.get(), timestamp_ns));
 }
 
-/// It ended. It pairs with this thread's oldest start, or else with the oldest of all.
+/// Records that an execution of a kernel ended. The end is paired with this thread's oldest start
+/// of that kernel, or else with the oldest start on any thread.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_record_execution_end(
     writer: Option<&ringtap_writer>,
@@ -113,122 +126,139 @@ pub extern "C" fn ringtap_record_execution_end(
     timestamp_ns: u64,
     success: bool,
 ) {
-    provide(writer, |it| it.record_execution_end(&kernel_id.get(), timestamp_ns, success));
+    with_kernels(writer, |kernels| {
+        kernels.record_execution_end(&kernel_id.get(), timestamp_ns, success)
+    });
 }
 
+/// Records that a kernel allocated `bytes` of memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_record_memory_allocation(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
     bytes: u64,
 ) {
-    provide(writer, |it| it.record_memory_allocation(&kernel_id.get(), bytes));
+    with_kernels(writer, |kernels| kernels.record_memory_allocation(&kernel_id.get(), bytes));
 }
 
+/// Records that a kernel freed `bytes` of memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_record_memory_deallocation(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
     bytes: u64,
 ) {
-    provide(writer, |it| it.record_memory_deallocation(&kernel_id.get(), bytes));
+    with_kernels(writer, |kernels| kernels.record_memory_deallocation(&kernel_id.get(), bytes));
 }
 
+/// Records that a kernel processed a message whose size is `bytes`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_record_message_processed(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
     bytes: u64,
 ) {
-    provide(writer, |it| it.record_message_processed(&kernel_id.get(), bytes));
+    with_kernels(writer, |kernels| kernels.record_message_processed(&kernel_id.get(), bytes));
 }
 
-/// An unknown kernel's are zero.
+/// Returns a snapshot of one kernel's totals. The totals of an unknown kernel are zero.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_metrics(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
 ) -> ringtap_metrics {
-    provide(writer, |it| it.metrics(&kernel_id.get()).into())
+    with_kernels(writer, |kernels| kernels.metrics(&kernel_id.get()).into())
 }
 
+/// Returns a snapshot of the totals of all kernels together.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_aggregated_metrics(writer: Option<&ringtap_writer>) -> ringtap_metrics {
-    provide(writer, |it| it.aggregated_metrics().into())
+    with_kernels(writer, |kernels| kernels.aggregated_metrics().into())
 }
 
-/// Starts again from zero, but for executions in flight and memory still held.
+/// Resets one kernel's totals to zero. Executions in flight and memory that is still held are kept.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_reset_metrics(writer: Option<&ringtap_writer>, kernel_id: ringtap_text) {
-    provide(writer, |it| it.reset_metrics(&kernel_id.get()));
+    with_kernels(writer, |kernels| kernels.reset_metrics(&kernel_id.get()));
 }
 
+/// Resets every kernel's totals, in the same way as ringtap_reset_metrics.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_reset_all_metrics(writer: Option<&ringtap_writer>) {
-    provide(writer, Kernels::reset_all_metrics);
+    with_kernels(writer, Kernels::reset_all_metrics);
 }
 
-/// Looks a kernel up once, for hot code.
+/// Returns a handle to a kernel, so that performance-critical code need not look up its id each
+/// time. Free the handle with ringtap_kernel_close. Returns null if `writer` is null.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_open(
     writer: Option<&ringtap_writer>,
     kernel_id: ringtap_text,
 ) -> Option<Box<ringtap_kernel>> {
-    guarded(|| writer.map(|it| Box::new(ringtap_kernel(it.0.kernels.kernel(&kernel_id.get())))))
+    guarded(|| {
+        let kernel = writer?.0.kernels.kernel(&kernel_id.get());
+        Some(Box::new(ringtap_kernel(kernel)))
+    })
 }
 
+/// Frees a kernel's handle. The kernel's totals stay in the ring.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_close(kernel: Option<Box<ringtap_kernel>>) {
     guarded(|| drop(kernel));
 }
 
-/// Records an execution that has ended, as a device timer measured it.
+/// Records a finished execution whose duration you have measured, for example with a device's
+/// timer.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_record(
     kernel: Option<&ringtap_kernel>,
     duration_ns: u64,
     success: bool,
 ) {
-    record(kernel, |it| it.record(Duration::from_nanos(duration_ns), success));
+    with_kernel(kernel, |kernel| kernel.record(Duration::from_nanos(duration_ns), success));
 }
 
+/// Records that the kernel allocated `bytes` of memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_record_allocation(kernel: Option<&ringtap_kernel>, bytes: u64) {
-    record(kernel, |it| it.record_allocation(bytes));
+    with_kernel(kernel, |kernel| kernel.record_allocation(bytes));
 }
 
+/// Records that the kernel freed `bytes` of memory.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_record_deallocation(kernel: Option<&ringtap_kernel>, bytes: u64) {
-    record(kernel, |it| it.record_deallocation(bytes));
+    with_kernel(kernel, |kernel| kernel.record_deallocation(bytes));
 }
 
+/// Records that the kernel processed a message whose size is `bytes`.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_record_message(kernel: Option<&ringtap_kernel>, bytes: u64) {
-    record(kernel, |it| it.record_message(bytes));
+    with_kernel(kernel, |kernel| kernel.record_message(bytes));
 }
 
-/// Times an execution from now until ringtap_execution_finish.
+/// Starts timing an execution. Pass the result to ringtap_execution_finish to end it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_start(kernel: Option<&ringtap_kernel>) -> ringtap_execution {
     let mut execution = ringtap_execution { opaque: [MaybeUninit::zeroed(); 4], is_running: false };
-    record(kernel, |it| {
-        // SAFETY: the words are large enough and aligned for it, as asserted above.
-        unsafe { execution.opaque.as_mut_ptr().cast::<Execution>().write(it.start()) };
+    with_kernel(kernel, |kernel| {
+        // SAFETY: `opaque` has the size and alignment that an `Execution` needs, as asserted above.
+        unsafe { execution.opaque.as_mut_ptr().cast::<Execution>().write(kernel.start()) };
         execution.is_running = true;
     });
     execution
 }
 
-/// Records it. A second call does nothing.
+/// Ends an execution, and records its duration. A second call does nothing.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_execution_finish(
     execution: Option<&mut ringtap_execution>,
     success: bool,
 ) {
-    if let Some(execution) = execution.filter(|it| it.is_running) {
+    if let Some(execution) = execution.filter(|execution| execution.is_running) {
         execution.is_running = false;
-        // SAFETY: the flag says that `ringtap_kernel_start` wrote one, and is cleared so that it is
-        // read once. The caller promises that the kernel which it borrows is still open.
+        // SAFETY: `is_running` shows that `ringtap_kernel_start` wrote an `Execution`. The flag is
+        // now cleared, so the value is read only once. The caller promises that the kernel's
+        // handle, which the `Execution` borrows, is still open.
         guarded(|| unsafe { execution.opaque.as_ptr().cast::<Execution>().read() }.finish(success));
     }
 }

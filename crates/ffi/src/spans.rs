@@ -1,4 +1,5 @@
-//! Recording spans. On a ring opened without RINGTAP_SPANS they only hand their context on.
+//! Records spans. On a ring that was opened without RINGTAP_SPANS, a span is not recorded, and only
+//! passes on its parent's context.
 
 use std::borrow::Cow;
 use std::ffi::c_char;
@@ -14,26 +15,26 @@ use crate::boundary::*;
 use crate::events::ringtap_writer;
 use crate::kernels::ringtap_kernel;
 
-/// A span's kinds.
+/// The kinds of span, for ringtap_span_set_kind.
 pub const RINGTAP_KIND_INTERNAL: u32 = 0;
 pub const RINGTAP_KIND_SERVER: u32 = 1;
 pub const RINGTAP_KIND_CLIENT: u32 = 2;
 pub const RINGTAP_KIND_PRODUCER: u32 = 3;
 pub const RINGTAP_KIND_CONSUMER: u32 = 4;
 
-/// How a span may end.
+/// The statuses of a finished span, for ringtap_span_finish.
 pub const RINGTAP_SPAN_OK: u32 = 0;
 pub const RINGTAP_SPAN_ERROR: u32 = 1;
 pub const RINGTAP_SPAN_TIMEOUT: u32 = 2;
 pub const RINGTAP_SPAN_CANCELLED: u32 = 3;
 
-/// An attribute's types.
+/// The types of an attribute's value, for the `type` field of ringtap_attribute.
 pub const RINGTAP_TYPE_TEXT: u32 = 0;
 pub const RINGTAP_TYPE_INTEGER: u32 = 1;
 pub const RINGTAP_TYPE_FLOAT: u32 = 2;
 pub const RINGTAP_TYPE_BOOL: u32 = 3;
 
-/// A W3C traceparent header, with its NUL.
+/// A W3C traceparent header, as a NUL-terminated string.
 #[repr(C)]
 pub struct ringtap_traceparent {
     text: [c_char; 56],
@@ -42,7 +43,8 @@ pub struct ringtap_traceparent {
 /// An open span.
 pub struct ringtap_span(Span<'static>);
 
-/// What a child needs of its parent. All zeroes is none.
+/// The ids and the sampling decision that a child span needs from its parent. All zeroes means that
+/// there is no context.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct ringtap_context {
@@ -76,7 +78,8 @@ impl ringtap_context {
     }
 }
 
-/// `type` says which field has the value. A bool is in `integer`.
+/// A key and a typed value. `type` is a RINGTAP_TYPE_* constant, and says which field holds the
+/// value. A bool is stored in `integer`.
 #[repr(C)]
 pub struct ringtap_attribute {
     key: ringtap_text,
@@ -98,7 +101,7 @@ impl ringtap_attribute {
     }
 }
 
-/// What a profiler knows of one execution. Leave at 0 what it doesn't.
+/// A profiler's measurements of one kernel execution. Leave a field at 0 if it is unknown.
 #[repr(C)]
 pub struct ringtap_performance {
     operations_per_second: f64,
@@ -106,38 +109,47 @@ pub struct ringtap_performance {
     occupancy: f64,
     /// From 0 to 1.
     cache_hit_rate: f64,
-    /// Instructions a second.
+    /// Instructions per second.
     instruction_throughput: f64,
-    /// Bytes a second.
+    /// Bytes per second.
     memory_bandwidth: f64,
 }
 
-fn trace<T: Default>(writer: Option<&ringtap_writer>, work: impl FnOnce(&Tracer) -> T) -> T {
-    guarded(|| work(writer.map_or(&Tracer::disabled(), |it| &it.0.tracer)))
+/// Runs `work` with the writer's tracer, or with a disabled one if the writer is null.
+fn with_tracer<T: Default>(writer: Option<&ringtap_writer>, work: impl FnOnce(&Tracer) -> T) -> T {
+    guarded(|| work(writer.map_or(&Tracer::disabled(), |writer| &writer.0.tracer)))
 }
 
-fn boxed(span: Span) -> Option<Box<ringtap_span>> {
+fn into_handle(span: Span) -> Option<Box<ringtap_span>> {
     Some(Box::new(ringtap_span(span.into_owned())))
 }
 
-fn change(span: Option<&mut ringtap_span>, work: impl FnOnce(&mut Span)) {
-    guarded(|| span.map(|it| work(&mut it.0)));
+/// Runs `work` with the span, unless the handle is null.
+fn with_span(span: Option<&mut ringtap_span>, work: impl FnOnce(&mut Span)) {
+    guarded(|| {
+        if let Some(span) = span {
+            work(&mut span.0);
+        }
+    });
 }
 
-/// Reads a W3C traceparent header. An invalid one gives no context, and so starts a new trace.
+/// Parses a W3C traceparent header. If the header is invalid, returns an all-zero context. A span
+/// with that context as its parent starts a new trace.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_context_from_traceparent(header: ringtap_text) -> ringtap_context {
     guarded(|| ringtap_context::of(SpanContext::from_traceparent(&header.get())))
 }
 
-/// Its traceparent header, or "" for no context.
+/// Returns a context's W3C traceparent header, or "" if the context is all zeroes or invalid.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_context_to_traceparent(context: ringtap_context) -> ringtap_traceparent {
-    let text = guarded(|| context.get().map(|it| it.traceparent()).unwrap_or_default());
+    let text = guarded(|| context.get().map(|context| context.traceparent()).unwrap_or_default());
     ringtap_traceparent { text: padded(text.as_bytes()) }
 }
 
-/// Starts a span under `parent`, or with a null or empty one a new trace. Finishing it frees it.
+/// Starts a span under `parent`. If `parent` is null or all zeroes, the span starts a new trace.
+/// `device_id` is "" for work that is not on a device. ringtap_span_finish ends the span and frees
+/// it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_start(
     writer: Option<&ringtap_writer>,
@@ -145,12 +157,14 @@ pub extern "C" fn ringtap_span_start(
     device_id: ringtap_text,
     parent: Option<&ringtap_context>,
 ) -> Option<Box<ringtap_span>> {
-    trace(writer, |it| {
-        boxed(it.span(&name.get(), &device_id.get(), parent.and_then(|it| it.get())))
+    with_tracer(writer, |tracer| {
+        let parent = parent.and_then(|parent| parent.get());
+        into_handle(tracer.span(&name.get(), &device_id.get(), parent))
     })
 }
 
-/// Starts a span in the trace of every process that has this correlation id.
+/// Starts a span in the trace that a correlation id, such as a request id, identifies. All
+/// processes that use the same correlation id record into the same trace.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_start_for(
     writer: Option<&ringtap_writer>,
@@ -158,47 +172,54 @@ pub extern "C" fn ringtap_span_start_for(
     name: ringtap_text,
     device_id: ringtap_text,
 ) -> Option<Box<ringtap_span>> {
-    trace(writer, |it| boxed(it.span_for(&correlation_id.get(), &name.get(), &device_id.get())))
+    with_tracer(writer, |tracer| {
+        into_handle(tracer.span_for(&correlation_id.get(), &name.get(), &device_id.get()))
+    })
 }
 
-/// The clock of ringtap_span_set_times.
+/// Returns the current Unix time in nanoseconds, by the clock that spans use. The times that you
+/// pass to ringtap_span_set_times should be on this clock.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_now_unix_ns(writer: Option<&ringtap_writer>) -> u64 {
-    trace(writer, Tracer::now_unix_ns)
+    with_tracer(writer, Tracer::now_unix_ns)
 }
 
-/// A span with no parent on a disabled writer has no context, so its traceparent is "".
+/// Returns a span's context, which is needed to start its children. On a disabled writer, a span
+/// with no parent has an all-zero context, whose traceparent is "".
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_context(span: Option<&ringtap_span>) -> ringtap_context {
-    ringtap_context::of(span.map(|it| it.0.context()))
+    ringtap_context::of(span.map(|span| span.0.context()))
 }
 
+/// Sets a span's kind to a RINGTAP_KIND_* constant. The default is RINGTAP_KIND_INTERNAL.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_set_kind(span: Option<&mut ringtap_span>, kind: u32) {
-    change(span, |it| it.set_kind(SpanKind::from_number(kind.into()).unwrap_or_default()));
+    with_span(span, |span| span.set_kind(SpanKind::from_number(kind.into()).unwrap_or_default()));
 }
 
+/// Sets an attribute of a span, or replaces its value. The key and the text are copied.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_set_attribute(
     span: Option<&mut ringtap_span>,
     attribute: ringtap_attribute,
 ) {
-    change(span, |it| {
+    with_span(span, |span| {
         let (key, value) = attribute.get();
-        it.set_attribute(&key, value);
+        span.set_attribute(&key, value);
     });
 }
 
-/// Replaces both its times, as with a device timer's.
+/// Replaces a span's start and end with your own times, such as those from a device's timer.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_set_times(
     span: Option<&mut ringtap_span>,
     start_unix_ns: u64,
     end_unix_ns: u64,
 ) {
-    change(span, |it| it.set_times(start_unix_ns, end_unix_ns));
+    with_span(span, |span| span.set_times(start_unix_ns, end_unix_ns));
 }
 
+/// Adds an event to a span, with the current time and `count` attributes.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn ringtap_span_record_event(
     span: Option<&mut ringtap_span>,
@@ -208,14 +229,16 @@ pub unsafe extern "C" fn ringtap_span_record_event(
 ) {
     // SAFETY: the caller promises `count` attributes.
     let attributes = unsafe { array(attributes, count) };
-    change(span, |it| {
+    with_span(span, |span| {
         let (keys, values): (Vec<_>, Vec<_>) =
             attributes.iter().map(ringtap_attribute::get).unzip();
-        it.record_event(&name.get(), &Vec::from_iter(keys.iter().map(|key| &**key).zip(values)));
+        let attributes: Vec<_> = keys.iter().map(|key| &**key).zip(values).collect();
+        span.record_event(&name.get(), &attributes);
     });
 }
 
-/// Records a kernel's execution as an event, and in that kernel's totals. `performance` may be null.
+/// Records a kernel's execution as an event of the span, and adds it to that kernel's totals.
+/// `performance` may be null.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_record_kernel_execution(
     span: Option<&mut ringtap_span>,
@@ -224,18 +247,19 @@ pub extern "C" fn ringtap_span_record_kernel_execution(
     memory_bytes: u64,
     performance: Option<&ringtap_performance>,
 ) {
-    let known =
-        |figure: fn(&ringtap_performance) -> f64| performance.map(figure).filter(|&it| it != 0.0);
+    let known = |figure: fn(&ringtap_performance) -> f64| {
+        performance.map(figure).filter(|&value| value != 0.0)
+    };
     let performance = KernelPerformance {
-        operations_per_second: known(|it| it.operations_per_second),
-        occupancy: known(|it| it.occupancy),
-        cache_hit_rate: known(|it| it.cache_hit_rate),
-        instruction_throughput: known(|it| it.instruction_throughput),
-        memory_bandwidth: known(|it| it.memory_bandwidth),
+        operations_per_second: known(|figures| figures.operations_per_second),
+        occupancy: known(|figures| figures.occupancy),
+        cache_hit_rate: known(|figures| figures.cache_hit_rate),
+        instruction_throughput: known(|figures| figures.instruction_throughput),
+        memory_bandwidth: known(|figures| figures.memory_bandwidth),
     };
     if let Some(kernel) = kernel {
-        change(span, |it| {
-            it.record_kernel_execution(
+        with_span(span, |span| {
+            span.record_kernel_execution(
                 &kernel.0,
                 Duration::from_nanos(duration_ns),
                 memory_bytes,
@@ -245,7 +269,7 @@ pub extern "C" fn ringtap_span_record_kernel_execution(
     }
 }
 
-/// Ends it and frees it. `message` may be null.
+/// Ends a span and frees it. `status` is a RINGTAP_SPAN_* constant, and `message` may be null.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_finish(
     span: Option<Box<ringtap_span>>,
@@ -254,6 +278,9 @@ pub extern "C" fn ringtap_span_finish(
 ) {
     let status = SpanStatus::from_number(status.into()).unwrap_or(SpanStatus::Error);
     guarded(|| {
-        span.map(|it| it.0.finish(status, message.bytes().map(|_| message.get()).as_deref()))
+        if let Some(span) = span {
+            let message = message.bytes().is_some().then(|| message.get());
+            span.0.finish(status, message.as_deref());
+        }
     });
 }
