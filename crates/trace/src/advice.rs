@@ -1,4 +1,5 @@
-//! Recommendations. Each needs something out of balance, and cites the figure that shows it.
+//! Makes recommendations. Each one is made only when something is out of balance, and it cites the
+//! figure that shows the imbalance.
 
 use std::collections::BTreeMap;
 
@@ -6,47 +7,66 @@ use ringtap_model::spans::keys;
 use serde::Serialize;
 
 use crate::kernels::Execution;
+use crate::path::IndexedStep;
 use crate::{DeviceUse, Tree, share};
 
-/// A step matters from this share of the root's duration.
+/// A step is considered if it takes at least this share of the root's duration. A device is
+/// considered if its utilization is at least this.
 const LARGE_SHARE: f64 = 0.3;
-/// It stands out at this many times what it is compared with.
-const OUTLIER: f64 = 1.5;
-const UNEVEN_DEVICES: f64 = 2.0;
-/// A kernel matters from this share of the root's duration.
-const NOTABLE_SHARE: f64 = 0.1;
+/// A span stands out if it takes at least this many times as long as those it is compared with.
+const OUTLIER_RATIO: f64 = 1.5;
+/// Devices are uneven if one is busy for at least this many times as long as another.
+const UNEVEN_DEVICES_RATIO: f64 = 2.0;
+/// A kernel is considered if it takes at least this share of the root's duration.
+const NOTABLE_KERNEL_SHARE: f64 = 0.1;
+/// The rates that a kernel should reach. Each entry has the recommendation's kind, the attribute
+/// that holds the rate, the lowest acceptable rate, and the advice.
 const KERNEL_FLOORS: [(&str, &str, f64, &str); 2] = [
     ("low_occupancy", keys::OCCUPANCY, 0.3, "try another launch shape, or fewer registers"),
     ("low_cache_hit_rate", keys::CACHE_HIT_RATE, 0.5, "look at its layout and its order of access"),
 ];
 
-/// Something worth a look.
+/// A suggestion for what to investigate in a trace.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Recommendation {
-    /// `slow_stage`, `straggler`, `untraced_time`, `uneven_devices`, `low_occupancy` or `low_cache_hit_rate`.
+    /// One of `slow_stage`, `straggler`, `untraced_time`, `uneven_devices`, `low_occupancy` and
+    /// `low_cache_hit_rate`.
     pub kind: &'static str,
-    /// The span, the device or the kernel.
+    /// The span's name, the device's id or the kernel's id.
     pub subject: String,
     /// The share, the factor or the rate that the message cites first.
     pub figure: f64,
-    /// One sentence.
+    /// The recommendation, as one sentence.
     pub message: String,
 }
 
-pub(crate) fn give(
+/// Returns the recommendations about steps, then about devices, and then about kernels.
+pub(crate) fn recommendations(
     tree: &Tree,
-    path: &[(usize, u64)],
+    path: &[IndexedStep],
     root_ns: u64,
     devices: &[DeviceUse],
 ) -> Vec<Recommendation> {
-    let large = path.iter().filter(|(_, ns)| share(*ns, root_ns) >= LARGE_SHARE);
-    let steps = large.filter_map(|&(index, ns)| about_step(tree, index, share(ns, root_ns)));
-    steps.chain(about_devices(devices)).chain(about_kernels(tree, path, root_ns)).collect()
+    let mut recommendations = Vec::new();
+    for step in path {
+        let path_share = share(step.exclusive_ns, root_ns);
+        if path_share >= LARGE_SHARE
+            && let Some(found) = about_step(tree, step.index, path_share)
+        {
+            recommendations.push(found);
+        }
+    }
+    if let Some(found) = about_devices(devices) {
+        recommendations.push(found);
+    }
+    recommendations.extend(about_kernels(tree, path, root_ns));
+    recommendations
 }
 
-fn about_step(tree: &Tree, index: usize, part: f64) -> Option<Recommendation> {
-    let (span, percent) = (tree.spans[index], 100.0 * part);
+fn about_step(tree: &Tree, index: usize, path_share: f64) -> Option<Recommendation> {
+    let span = tree.spans[index];
+    let percent = 100.0 * path_share;
     let name = match &*span.device_id {
         "" => span.name.clone(),
         device => format!("{} on {device}", span.name),
@@ -58,45 +78,48 @@ fn about_step(tree: &Tree, index: usize, part: f64) -> Option<Recommendation> {
         let message = format!(
             "{name} spends {percent:.0}% of the critical path outside its children: trace that time, or shorten it"
         );
-        return advise("untraced_time", part, message);
+        return advise("untraced_time", path_share, message);
     }
     let leaves =
         (0..tree.spans.len()).filter(|&other| other != index && tree.children[other].is_empty());
-    let (mut twins, mut longest_other) = (Vec::new(), 0);
+    let mut same_name_ns = Vec::new();
+    let mut longest_other_ns = 0;
     for other in leaves.map(|other| tree.spans[other]) {
-        match other.name == span.name {
-            true => twins.push(other.duration_ns()),
-            false => longest_other = longest_other.max(other.duration_ns()),
+        if other.name == span.name {
+            same_name_ns.push(other.duration_ns());
+        } else {
+            longest_other_ns = longest_other_ns.max(other.duration_ns());
         }
     }
-    twins.sort_unstable();
-    let usual = twins.get(twins.len() / 2).copied();
-    let times =
-        share(span.duration_ns(), Some(usual.unwrap_or(longest_other)).filter(|&ns| ns > 0)?);
-    match usual {
-        _ if times < OUTLIER => None,
-        Some(_) => advise(
-            "straggler",
-            times,
-            format!(
-                "{name} takes {times:.1} times the median of its kind, and {percent:.0}% of the critical path: find what holds it back"
-            ),
-        ),
-        None => advise(
-            "slow_stage",
-            part,
-            format!(
-                "{name} takes {percent:.0}% of the critical path, and {times:.1} times the next longest stage: speed it up, or split it"
-            ),
-        ),
+    same_name_ns.sort_unstable();
+    let median_ns = same_name_ns.get(same_name_ns.len() / 2).copied();
+    // Compare with the leaves of the same name if there are any, and otherwise with all the others.
+    let baseline_ns = median_ns.unwrap_or(longest_other_ns);
+    if baseline_ns == 0 {
+        return None;
+    }
+    let times = share(span.duration_ns(), baseline_ns);
+    if times < OUTLIER_RATIO {
+        return None;
+    }
+    if median_ns.is_some() {
+        let message = format!(
+            "{name} takes {times:.1} times the median of its kind, and {percent:.0}% of the critical path: find what holds it back"
+        );
+        advise("straggler", times, message)
+    } else {
+        let message = format!(
+            "{name} takes {percent:.0}% of the critical path, and {times:.1} times the next longest stage: speed it up, or split it"
+        );
+        advise("slow_stage", path_share, message)
     }
 }
 
 fn about_devices(devices: &[DeviceUse]) -> Option<Recommendation> {
     let most = devices.iter().max_by_key(|device| device.busy_ns)?;
     let least = devices.iter().min_by_key(|device| device.busy_ns)?;
-    let is_uneven =
-        most.utilization >= LARGE_SHARE && most.utilization >= UNEVEN_DEVICES * least.utilization;
+    let is_uneven = most.utilization >= LARGE_SHARE
+        && most.utilization >= UNEVEN_DEVICES_RATIO * least.utilization;
     is_uneven.then(|| Recommendation {
         kind: "uneven_devices",
         subject: most.device_id.clone(),
@@ -111,19 +134,22 @@ fn about_devices(devices: &[DeviceUse]) -> Option<Recommendation> {
     })
 }
 
-fn about_kernels(tree: &Tree, path: &[(usize, u64)], root_ns: u64) -> Vec<Recommendation> {
+fn about_kernels(tree: &Tree, path: &[IndexedStep], root_ns: u64) -> Vec<Recommendation> {
     let mut recommendations = Vec::new();
     for (kind, key, floor, advice) in KERNEL_FLOORS {
+        // For each kernel: its total time, and the sum of its rates weighted by time.
         let mut kernels = BTreeMap::<_, (f64, f64)>::new();
-        for execution in path.iter().flat_map(|&(index, _)| Execution::all_in(tree.spans[index])) {
-            let Some(rate) = execution.real(key) else { continue };
-            let ns = execution.whole(keys::DURATION_NS) as f64;
-            let (all_ns, weighted) = kernels.entry(execution.kernel_id()).or_default();
-            (*all_ns, *weighted) = (*all_ns + ns, *weighted + ns * rate);
+        for execution in path.iter().flat_map(|step| Execution::all_in(tree.spans[step.index])) {
+            let Some(rate) = execution.float(key) else { continue };
+            let ns = execution.integer(keys::DURATION_NS) as f64;
+            let (total_ns, weighted) = kernels.entry(execution.kernel_id()).or_default();
+            *total_ns += ns;
+            *weighted += ns * rate;
         }
         for (subject, (ns, weighted)) in kernels {
-            let (figure, what) = (weighted / ns, kind.trim_start_matches("low_").replace('_', " "));
-            if ns >= NOTABLE_SHARE * root_ns as f64 && figure < floor {
+            let figure = weighted / ns;
+            let what = kind.trim_start_matches("low_").replace('_', " ");
+            if ns >= NOTABLE_KERNEL_SHARE * root_ns as f64 && figure < floor {
                 let message = format!(
                     "the {what} of {subject}, on the critical path, is {:.0}%: {advice}",
                     100.0 * figure

@@ -1,4 +1,4 @@
-//! What the kernel executions in a trace say of memory.
+//! Sums the memory use and bandwidth of the kernel executions in a trace.
 
 use std::collections::BTreeMap;
 
@@ -7,25 +7,26 @@ use serde::Serialize;
 
 use crate::SpanRecord;
 
-/// The executions of one kernel, or on one device.
+/// The totals for the executions of one kernel, or for the executions on one device.
 #[derive(Debug, Clone, PartialEq, Default, Serialize)]
 #[non_exhaustive]
 pub struct MemoryUse {
-    /// The kernel's id, or the device's.
+    /// The kernel's id, or the device's id.
     pub id: String,
-    /// How many.
+    /// The number of executions.
     pub executions: u64,
-    /// Their time.
+    /// The sum of the executions' durations.
     pub total_ns: u64,
-    /// Their bytes.
+    /// The sum of the memory that the executions used.
     pub memory_bytes: u64,
-    /// The most bytes of any one.
+    /// The most memory that any one execution used.
     pub peak_bytes: u64,
-    /// Their bandwidths, weighted by time. One that reported none has its bytes over its time.
+    /// The mean of the executions' bandwidths, weighted by their durations. An execution that
+    /// reported no bandwidth counts as its bytes divided by its duration.
     pub bytes_per_second: f64,
 }
 
-/// The event that `record_kernel_execution` makes.
+/// A span event that `record_kernel_execution` recorded.
 pub(crate) struct Execution<'a>(&'a SpanEvent);
 
 impl<'a> Execution<'a> {
@@ -41,38 +42,61 @@ impl<'a> Execution<'a> {
         self.get(keys::KERNEL_ID).map(Value::to_string).unwrap_or_default()
     }
 
-    pub(crate) fn whole(&self, key: &str) -> u64 {
+    /// Returns an attribute as an integer, or 0 if it is missing or is not a `u64`.
+    pub(crate) fn integer(&self, key: &str) -> u64 {
         self.get(key).and_then(|value| value.to_string().parse().ok()).unwrap_or(0)
     }
 
-    pub(crate) fn real(&self, key: &str) -> Option<f64> {
-        self.get(key)?.to_string().parse().ok().filter(|real: &f64| real.is_finite())
+    /// Returns an attribute as a float, or `None` if it is missing or is not a finite number.
+    pub(crate) fn float(&self, key: &str) -> Option<f64> {
+        self.get(key)?.to_string().parse().ok().filter(|float: &f64| float.is_finite())
     }
 }
 
-/// By kernel, and by device.
-pub(crate) fn memory(spans: &[&SpanRecord]) -> (Vec<MemoryUse>, Vec<MemoryUse>) {
-    let mut groups: [BTreeMap<String, (MemoryUse, f64)>; 2] = Default::default();
-    for (span, execution) in
-        spans.iter().flat_map(|span| Execution::all_in(span).map(move |it| (span, it)))
-    {
-        let (ns, bytes) = (execution.whole(keys::DURATION_NS), execution.whole(keys::MEMORY_BYTES));
-        let moved = execution
-            .real(keys::MEMORY_BANDWIDTH)
-            .map_or(bytes as f64, |rate| rate * ns as f64 / 1e9);
-        for (group, id) in groups.iter_mut().zip([execution.kernel_id(), span.device_id.clone()]) {
-            let (all, all_moved) = group.entry(id).or_default();
-            all.executions += 1;
-            all.total_ns = all.total_ns.saturating_add(ns);
-            all.memory_bytes = all.memory_bytes.saturating_add(bytes);
-            all.peak_bytes = all.peak_bytes.max(bytes);
-            *all_moved += moved;
+/// The running totals for one kernel or one device.
+#[derive(Default)]
+struct Totals {
+    memory: MemoryUse,
+    /// The sum of each execution's bandwidth multiplied by its duration.
+    moved_bytes: f64,
+}
+
+impl Totals {
+    fn add(&mut self, ns: u64, bytes: u64, moved_bytes: f64) {
+        let memory = &mut self.memory;
+        memory.executions += 1;
+        memory.total_ns = memory.total_ns.saturating_add(ns);
+        memory.memory_bytes = memory.memory_bytes.saturating_add(bytes);
+        memory.peak_bytes = memory.peak_bytes.max(bytes);
+        self.moved_bytes += moved_bytes;
+    }
+
+    fn finish(self, id: String) -> MemoryUse {
+        let total_ns = self.memory.total_ns;
+        let bytes_per_second =
+            if total_ns > 0 { self.moved_bytes * 1e9 / total_ns as f64 } else { 0.0 };
+        MemoryUse { id, bytes_per_second, ..self.memory }
+    }
+}
+
+/// Returns the memory use of each kernel, and the memory use of each device.
+pub(crate) fn memory_use(spans: &[&SpanRecord]) -> (Vec<MemoryUse>, Vec<MemoryUse>) {
+    let mut by_kernel = BTreeMap::<String, Totals>::new();
+    let mut by_device = BTreeMap::<String, Totals>::new();
+    for span in spans {
+        for execution in Execution::all_in(span) {
+            let ns = execution.integer(keys::DURATION_NS);
+            let bytes = execution.integer(keys::MEMORY_BYTES);
+            let moved_bytes = match execution.float(keys::MEMORY_BANDWIDTH) {
+                Some(bandwidth) => bandwidth * ns as f64 / 1e9,
+                None => bytes as f64,
+            };
+            by_kernel.entry(execution.kernel_id()).or_default().add(ns, bytes, moved_bytes);
+            by_device.entry(span.device_id.clone()).or_default().add(ns, bytes, moved_bytes);
         }
     }
-    let finish = |(id, (all, moved)): (String, (MemoryUse, f64))| {
-        let bytes_per_second =
-            if all.total_ns > 0 { moved * 1e9 / all.total_ns as f64 } else { 0.0 };
-        MemoryUse { id, bytes_per_second, ..all }
+    let finish = |groups: BTreeMap<String, Totals>| {
+        groups.into_iter().map(|(id, totals)| totals.finish(id)).collect()
     };
-    groups.map(|group| group.into_iter().map(finish).collect()).into()
+    (finish(by_kernel), finish(by_device))
 }

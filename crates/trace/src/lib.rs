@@ -1,4 +1,4 @@
-//! What a trace spent its time on, as pure functions.
+//! Finds out what a trace spent its time on. The analysis consists of pure functions.
 //!
 //! ```
 //! use ringtap_trace::{Trace, analyze};
@@ -8,8 +8,8 @@
 //! }
 //! ```
 //!
-//! Any spans will do. What is wrong with them is reported as a [`Problem`], and the result does not
-//! depend on their order.
+//! Any set of spans can be analysed. A defect, such as a missing parent, is reported as a
+//! [`Problem`]. The result does not depend on the order of the spans.
 
 mod advice;
 mod devices;
@@ -26,73 +26,81 @@ pub use ringtap_model::spans::{SpanId, SpanRecord, SpanStatus, Trace, TraceId};
 use serde::{Serialize, Serializer};
 pub use tree::{Problem, ProblemKind, Tree};
 
-/// All that [`analyze`] finds. It serializes as `ringtap trace analyze --json` prints it.
+/// The result of [`analyze`]. It serializes to the JSON that `ringtap trace analyze --json` prints.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Analysis {
-    /// The trace.
+    /// The trace's id.
     #[serde(serialize_with = "as_text")]
     pub trace_id: TraceId,
-    /// From its earliest start to its latest end.
+    /// The time from the earliest start of any span to the latest end.
     pub total_ns: u64,
-    /// Its spans, each id once.
+    /// The number of spans. Spans with the same id count once.
     pub span_count: usize,
-    /// The devices that they name.
+    /// The number of devices that the spans name.
     pub device_count: usize,
-    /// The duration of its main root, which the steps of the critical path add up to.
+    /// The duration of the [main root](Tree::main_root). The exclusive times of the critical path's
+    /// steps add up to this.
     pub root_ns: u64,
     /// The spans that the root waited for, in the order of their starts.
     pub critical_path: Vec<Step>,
-    /// The steps, joined by name and device, with the longest first.
+    /// The steps of the critical path, grouped by name and device. The group with the most
+    /// exclusive time comes first.
     pub bottlenecks: Vec<Bottleneck>,
-    /// By id.
+    /// How busy each device was, sorted by device id.
     pub devices: Vec<DeviceUse>,
-    /// The devices' busy time, over their number times the time in which any was busy.
+    /// The sum of the devices' busy times, divided by the number of devices and by the time in
+    /// which any device was busy. It is `None` if no device was busy.
     pub parallel_efficiency: Option<f64>,
-    /// The devices' busy time, over their number times the total time.
+    /// The sum of the devices' busy times, divided by the number of devices and by the trace's
+    /// total time. It is `None` if no device was busy.
     pub device_efficiency: Option<f64>,
-    /// Memory and bandwidth of each kernel, on all devices.
+    /// The memory use and bandwidth of each kernel, over all devices.
     pub memory_by_kernel: Vec<MemoryUse>,
-    /// Memory and bandwidth of each device, for all kernels.
+    /// The memory use and bandwidth of each device, over all kernels.
     pub memory_by_device: Vec<MemoryUse>,
-    /// What to look at. A balanced trace has none.
+    /// Suggestions for what to investigate. A balanced trace has none.
     pub recommendations: Vec<Recommendation>,
-    /// What is wrong with the spans themselves.
+    /// The defects in the spans themselves.
     pub problems: Vec<Problem>,
 }
 
-/// Analyses one trace, in time proportional to `n log n` of its spans.
+/// Analyses one trace. For `n` spans, it takes `O(n log n)` time.
 pub fn analyze(trace: &Trace) -> Analysis {
     let tree = Tree::of(trace);
-    let path = path::walk(&tree);
+    let path = path::critical_path(&tree);
     let bounds = trace.bounds();
+    let total_ns = bounds.1 - bounds.0;
     let (devices, any_busy_ns) = devices::measure(&tree.spans, bounds);
     let busy_ns: f64 = devices.iter().map(|device| device.busy_ns as f64).sum();
     let efficiency =
         |ns: u64| (busy_ns > 0.0).then(|| busy_ns / (devices.len() as f64 * ns as f64));
-    let root_ns = path.iter().map(|(_, ns)| ns).sum();
-    let (memory_by_kernel, memory_by_device) = kernels::memory(&tree.spans);
+    let root_ns = path.iter().map(|step| step.exclusive_ns).sum();
+    let (memory_by_kernel, memory_by_device) = kernels::memory_use(&tree.spans);
     Analysis {
         trace_id: trace.trace_id,
-        total_ns: bounds.1 - bounds.0,
+        total_ns,
         span_count: tree.spans.len(),
         device_count: devices.len(),
         root_ns,
-        critical_path: path.iter().map(|&(index, ns)| Step::of(tree.spans[index], ns)).collect(),
+        critical_path: path
+            .iter()
+            .map(|step| Step::of(tree.spans[step.index], step.exclusive_ns))
+            .collect(),
         bottlenecks: path::bottlenecks(&tree, &path, root_ns),
         parallel_efficiency: efficiency(any_busy_ns),
-        device_efficiency: efficiency(bounds.1 - bounds.0),
+        device_efficiency: efficiency(total_ns),
         memory_by_kernel,
         memory_by_device,
-        recommendations: advice::give(&tree, &path, root_ns, &devices),
+        recommendations: advice::recommendations(&tree, &path, root_ns, &devices),
         devices,
         problems: tree.problems,
     }
 }
 
-/// Gives a tracer [`analyze`] as a method.
+/// Adds [`analyze`] to a tracer as a method.
 pub trait AnalyzeTrace {
-    /// The same as [`analyze`].
+    /// Analyses one trace, exactly as [`analyze`] does.
     fn analyze_trace(&self, trace: &Trace) -> Analysis {
         analyze(trace)
     }
@@ -104,6 +112,7 @@ fn as_text<S: Serializer>(id: &impl std::fmt::Display, serializer: S) -> Result<
     serializer.collect_str(id)
 }
 
+/// Returns `part / whole`. A `whole` of 0 is treated as 1.
 fn share(part: u64, whole: u64) -> f64 {
     part as f64 / whole.max(1) as f64
 }

@@ -1,4 +1,4 @@
-//! Any spans as a forest.
+//! Arranges any set of spans as a forest, and notes their defects.
 
 use std::cmp::Reverse;
 
@@ -6,15 +6,15 @@ use serde::Serialize;
 
 use crate::{SpanId, SpanRecord, SpanStatus, Trace};
 
-/// Something wrong with a trace's spans.
+/// A defect in a trace's spans.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Problem {
-    /// What.
+    /// The kind of defect.
     pub kind: ProblemKind,
-    /// How many spans have it.
+    /// The number of spans that have this defect.
     pub count: usize,
-    /// One of them.
+    /// The id of one of spans_where spans.
     #[serde(serialize_with = "crate::as_text")]
     pub span_id: SpanId,
 }
@@ -35,7 +35,7 @@ pub enum ProblemKind {
 }
 
 impl ProblemKind {
-    /// What it is, and what the analysis made of it.
+    /// Returns a description of the defect, and of how the analysis treated it.
     pub fn describe(self) -> &'static str {
         match self {
             Self::RepeatedId => "spans that repeat an id; each id counts once",
@@ -49,14 +49,14 @@ impl ProblemKind {
     }
 }
 
-/// A trace's spans under their parents.
+/// A trace's spans, arranged under their parents.
 #[derive(Debug)]
 pub struct Tree<'a> {
-    /// By id, and each id once.
+    /// The spans, sorted by id, with one span for each id. The other fields hold indices into this.
     pub(crate) spans: Vec<&'a SpanRecord>,
-    /// Each span's, by their start.
+    /// Each span's children, sorted by their start times.
     pub(crate) children: Vec<Vec<usize>>,
-    /// The main one first.
+    /// The spans that have no parent in the tree. The main root comes first.
     pub(crate) roots: Vec<usize>,
     pub(crate) problems: Vec<Problem>,
 }
@@ -66,7 +66,7 @@ fn is_unfinished(span: &SpanRecord) -> bool {
 }
 
 impl<'a> Tree<'a> {
-    /// Arranges the spans.
+    /// Arranges a trace's spans under their parents.
     pub fn of(trace: &'a Trace) -> Self {
         let mut tree = Self {
             spans: Vec::new(),
@@ -74,7 +74,7 @@ impl<'a> Tree<'a> {
             roots: Vec::new(),
             problems: Vec::new(),
         };
-        tree.take_each_id_once(trace);
+        tree.deduplicate_spans(trace);
         let spans = tree.spans.clone();
         let find = |id| spans.binary_search_by_key(&id, |span| span.span_id).ok();
         let mut parents: Vec<_> = spans.iter().map(|span| span.parent_id.and_then(find)).collect();
@@ -90,8 +90,13 @@ impl<'a> Tree<'a> {
         by_start.sort_by_key(|&index| spans[index].start_unix_ns);
         tree.children = vec![Vec::new(); spans.len()];
         for index in by_start {
-            parents[index].map_or(&mut tree.roots, |parent| &mut tree.children[parent]).push(index);
+            match parents[index] {
+                Some(parent) => tree.children[parent].push(index),
+                None => tree.roots.push(index),
+            }
         }
+        // Move the main root to the front. A true root ranks before an orphan, and a longer span
+        // before a shorter one.
         let rank = |&index: &usize| {
             (spans[index].parent_id.is_some(), Reverse(spans[index].duration_ns()))
         };
@@ -99,29 +104,30 @@ impl<'a> Tree<'a> {
             tree.roots[..=main].rotate_right(1);
         }
 
-        let those =
+        let spans_where =
             |test: fn(&SpanRecord) -> bool| spans.iter().copied().filter(move |span| test(span));
-        if those(|span| span.parent_id.is_none()).nth(1).is_some() {
-            tree.report(ProblemKind::SeveralRoots, those(|span| span.parent_id.is_none()));
+        if spans_where(|span| span.parent_id.is_none()).nth(1).is_some() {
+            tree.report(ProblemKind::SeveralRoots, spans_where(|span| span.parent_id.is_none()));
         }
-        tree.report(ProblemKind::Unfinished, those(is_unfinished));
+        tree.report(ProblemKind::Unfinished, spans_where(is_unfinished));
         tree.report(
             ProblemKind::EndsBeforeStart,
-            those(|span| span.end_unix_ns < span.start_unix_ns),
+            spans_where(|span| span.end_unix_ns < span.start_unix_ns),
         );
         tree.report(
             ProblemKind::Cut,
-            those(|span| span.dropped_attributes > 0 || span.dropped_events > 0),
+            spans_where(|span| span.dropped_attributes > 0 || span.dropped_events > 0),
         );
         tree
     }
 
-    /// The span that stands for the trace: the longest with no parent, or else the longest orphan.
+    /// Returns the span that represents the trace. That is the longest span with no parent, or else
+    /// the longest orphan. Returns `None` if the trace has no spans.
     pub fn main_root(&self) -> Option<&'a SpanRecord> {
         self.roots.first().map(|&root| self.spans[root])
     }
 
-    /// Each span and its depth, a parent before its children.
+    /// Returns each span with its depth, in depth-first order. A parent comes before its children.
     pub fn walk(&self) -> impl Iterator<Item = (&'a SpanRecord, usize)> {
         let mut waiting: Vec<_> = self.roots.iter().rev().map(|&root| (root, 0)).collect();
         std::iter::from_fn(move || {
@@ -131,8 +137,8 @@ impl<'a> Tree<'a> {
         })
     }
 
-    /// Of spans with one id, it keeps a finished one, and the longest.
-    fn take_each_id_once(&mut self, trace: &'a Trace) {
+    /// Keeps one span for each id. It prefers a finished span, and then the longest.
+    fn deduplicate_spans(&mut self, trace: &'a Trace) {
         let mut spans: Vec<_> = trace.spans.iter().collect();
         spans.sort_by_key(|span| {
             let preference = (is_unfinished(span), Reverse(span.duration_ns()), span.start_unix_ns);
@@ -151,6 +157,7 @@ impl<'a> Tree<'a> {
         self.spans = spans;
     }
 
+    /// Adds a problem of this kind, unless `spans` is empty.
     fn report(&mut self, kind: ProblemKind, spans: impl IntoIterator<Item = &'a SpanRecord>) {
         let mut spans = spans.into_iter();
         if let Some(first) = spans.next() {
@@ -159,15 +166,23 @@ impl<'a> Tree<'a> {
     }
 }
 
-/// Gives the span of each cycle that it made a root.
+/// Breaks each cycle of parents by making its earliest span a root. Returns those spans.
 fn cut_cycles<'a>(spans: &[&'a SpanRecord], parents: &mut [Option<usize>]) -> Vec<&'a SpanRecord> {
-    let (mut reached_from, mut cut) = (vec![None; spans.len()], Vec::new());
+    // For each span, the start of the walk towards the root that first reached it.
+    let mut reached_from = vec![None; spans.len()];
+    let mut cut = Vec::new();
     for start in 0..spans.len() {
         let mut at = Some(start);
-        while let Some(index) = at.filter(|&index| reached_from[index].is_none()) {
-            (reached_from[index], at) = (Some(start), parents[index]);
+        while let Some(index) = at
+            && reached_from[index].is_none()
+        {
+            reached_from[index] = Some(start);
+            at = parents[index];
         }
-        if let Some(met) = at.filter(|&index| reached_from[index] == Some(start)) {
+        // A walk that meets a span which it reached itself has gone round a cycle.
+        if let Some(met) = at
+            && reached_from[met] == Some(start)
+        {
             let cycle = std::iter::successors(Some(met), |&index| {
                 parents[index].filter(|&next| next != met)
             });
