@@ -3,37 +3,38 @@ use std::time::Duration;
 
 use crate::Error;
 
-/// Lets another thread stop an export: between traces, between requests, or in a wait to retry.
-/// A request that is under way runs to its timeout. Clones share their state.
+/// Lets another thread stop an export. Clones share their state.
+///
+/// An export can stop between traces, between requests, or while it waits to retry. A request that
+/// is already under way continues until it completes or times out.
 #[derive(Debug, Clone, Default)]
 pub struct Cancellation(Arc<(Mutex<bool>, Condvar)>);
 
 impl Cancellation {
-    /// One that has not been cancelled.
+    /// Returns a cancellation that has not been cancelled.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Cancels, for good.
+    /// Cancels every export that uses this cancellation. This can't be undone.
     pub fn cancel(&self) {
-        *self.0.0.lock().unwrap_or_else(PoisonError::into_inner) = true;
-        self.0.1.notify_all();
+        let (state, changed) = &*self.0;
+        *state.lock().unwrap_or_else(PoisonError::into_inner) = true;
+        changed.notify_all();
     }
 
-    /// Fails if it has been cancelled.
+    /// Returns [`Error::Cancelled`] if [`cancel`](Self::cancel) has been called.
     pub fn check(&self) -> Result<(), Error> {
         self.sleep(Duration::ZERO)
     }
 
-    /// Sleeps, but fails as soon as it is cancelled.
+    /// Sleeps for `duration`, but returns [`Error::Cancelled`] as soon as [`cancel`](Self::cancel)
+    /// has been called.
     pub fn sleep(&self, duration: Duration) -> Result<(), Error> {
         let (state, changed) = &*self.0;
         let state = state.lock().unwrap_or_else(PoisonError::into_inner);
         let waited = changed.wait_timeout_while(state, duration, |is_cancelled| !*is_cancelled);
-        if *waited.unwrap_or_else(PoisonError::into_inner).0 {
-            Err(Error::Cancelled)
-        } else {
-            Ok(())
-        }
+        let (is_cancelled, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        if *is_cancelled { Err(Error::Cancelled) } else { Ok(()) }
     }
 }

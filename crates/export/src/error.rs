@@ -2,7 +2,8 @@ use std::path::PathBuf;
 
 use ringtap_model::text::printable_path;
 
-/// Why an export failed. No message has a header's value, or a URL's password or query.
+/// The reason why an export failed. No message contains a header's value, or a URL's password or
+/// query.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
@@ -18,11 +19,11 @@ pub enum Error {
     )]
     UnknownTrace(String),
 
-    /// It may work later.
+    /// The endpoint is unavailable for now. Sending again later may work.
     #[error("{url} is unavailable: {cause}")]
     Unavailable { url: String, cause: String, retry_after: Option<std::time::Duration> },
 
-    /// Sending the same again would not help.
+    /// The endpoint refused the request. Sending the same request again would not help.
     #[error("{url} refused the export: {cause}")]
     Refused { url: String, cause: String },
 

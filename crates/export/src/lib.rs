@@ -1,4 +1,4 @@
-//! ringtap's metrics and traces in other systems' formats, and an HTTP client to send them.
+//! Converts ringtap's metrics and traces to other systems' formats, and sends them over HTTP.
 //!
 //! ```no_run
 //! use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format};

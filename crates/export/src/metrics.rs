@@ -1,9 +1,10 @@
-//! Metrics as Prometheus and OTLP both take them. Counters and histograms are cumulative.
+//! A model of metrics that can be encoded for both Prometheus and OTLP. Counters and histograms are
+//! cumulative.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// What a metric measures.
+/// The type of a metric.
 #[allow(missing_docs)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
@@ -19,18 +20,19 @@ pub enum Kind {
 pub struct Metric {
     pub name: &'static str,
     pub kind: Kind,
-    /// One line, with no backslash.
+    /// The help text. It must be one line, with no backslash.
     pub help: &'static str,
 }
 
-/// A series' present value.
+/// The current value of a series.
 #[allow(missing_docs)]
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub enum Sample {
     Whole(u128),
     Real(f64),
-    /// `counts` has each bucket's own count, and one more than `bounds` for what lies above them.
+    /// `counts` holds each bucket's own count, which does not include the lower buckets. It has one
+    /// more entry than `bounds`, for the values above the last bound.
     Histogram {
         bounds: &'static [f64],
         counts: Box<[u64]>,
@@ -38,12 +40,13 @@ pub enum Sample {
     },
 }
 
-/// Whatever a group of series comes from.
+/// The source of a group of series, such as one ring.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Origin {
-    /// The labels that they share. Names must be valid, and differ from every other of a series.
+    /// The labels that all these series have. Each name must be a valid label name, and must differ
+    /// from the names of a series' other labels.
     pub labels: Vec<(String, String)>,
-    /// When their counters were zero.
+    /// The time at which the counters of these series were zero.
     pub start_unix_ns: u64,
 }
 
@@ -61,7 +64,7 @@ impl Series {
     }
 }
 
-/// Every series at one moment.
+/// The values of all series at one moment.
 #[derive(Debug, Clone, PartialEq, Default)]
 pub struct Snapshot {
     pub(crate) unix_ns: u64,
@@ -69,7 +72,7 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// An empty one, taken at this time.
+    /// Returns an empty snapshot with this time.
     pub fn at(unix_ns: u64) -> Self {
         Self { unix_ns, families: BTreeMap::new() }
     }
@@ -83,6 +86,7 @@ impl Snapshot {
         sample: Sample,
     ) {
         let series = Series { origin: origin.clone(), own_labels: labels.into(), sample };
-        self.families.entry(metric.name).or_insert_with(|| (*metric, Vec::new())).1.push(series);
+        let (_, family) = self.families.entry(metric.name).or_insert_with(|| (*metric, Vec::new()));
+        family.push(series);
     }
 }

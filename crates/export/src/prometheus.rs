@@ -1,4 +1,4 @@
-//! Prometheus's text format.
+//! Renders metrics in Prometheus's text format.
 
 use std::fmt::{Display, Write};
 
@@ -7,34 +7,37 @@ use crate::metrics::{Kind, Sample, Series, Snapshot};
 /// The `Content-Type` of [`render`]'s page.
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-/// The page for `/metrics`.
+/// Returns the page to serve at `/metrics`.
 pub fn render(snapshot: &Snapshot) -> String {
     let mut page = String::new();
-    for (name, (metric, all)) in &snapshot.families {
+    for (name, (metric, family)) in &snapshot.families {
         let kind = match metric.kind {
             Kind::Counter => "counter",
             Kind::Gauge => "gauge",
             Kind::Histogram => "histogram",
         };
         let _ = writeln!(page, "# HELP {name} {}\n# TYPE {name} {kind}", metric.help);
-        all.iter().for_each(|series| append(&mut page, name, series));
+        for series in family {
+            append_series(&mut page, name, series);
+        }
     }
     page
 }
 
-fn append(page: &mut String, name: &str, series: &Series) {
-    let labels = series.labels().fold(String::new(), |mut labels, (name, value)| {
+fn append_series(page: &mut String, name: &str, series: &Series) {
+    let mut labels = String::new();
+    for (name, value) in series.labels() {
         let escaped = value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n");
-        let _ = write!(labels, "{}{name}=\"{escaped}\"", if labels.is_empty() { "" } else { "," });
-        labels
-    });
-    let mut line = |ending: &str, bound: Option<&dyn Display>, value: &dyn Display| {
+        let separator = if labels.is_empty() { "" } else { "," };
+        let _ = write!(labels, "{separator}{name}=\"{escaped}\"");
+    }
+    let mut line = |suffix: &str, bound: Option<&dyn Display>, value: &dyn Display| {
         let _ = match (bound, labels.is_empty()) {
-            (None, true) => writeln!(page, "{name}{ending} {value}"),
-            (None, false) => writeln!(page, "{name}{ending}{{{labels}}} {value}"),
-            (Some(bound), true) => writeln!(page, "{name}{ending}{{le=\"{bound}\"}} {value}"),
+            (None, true) => writeln!(page, "{name}{suffix} {value}"),
+            (None, false) => writeln!(page, "{name}{suffix}{{{labels}}} {value}"),
+            (Some(bound), true) => writeln!(page, "{name}{suffix}{{le=\"{bound}\"}} {value}"),
             (Some(bound), false) => {
-                writeln!(page, "{name}{ending}{{{labels},le=\"{bound}\"}} {value}")
+                writeln!(page, "{name}{suffix}{{{labels},le=\"{bound}\"}} {value}")
             }
         };
     };
@@ -42,13 +45,17 @@ fn append(page: &mut String, name: &str, series: &Series) {
         Sample::Whole(whole) => line("", None, whole),
         Sample::Real(real) => line("", None, real),
         Sample::Histogram { bounds, counts, sum } => {
-            let mut so_far = 0u128;
+            let mut cumulative = 0u128;
             for (index, count) in counts.iter().enumerate() {
-                so_far += u128::from(*count);
-                line("_bucket", Some(bounds.get(index).map_or(&"+Inf", |bound| bound)), &so_far);
+                cumulative += u128::from(*count);
+                let bound: &dyn Display = match bounds.get(index) {
+                    Some(bound) => bound,
+                    None => &"+Inf",
+                };
+                line("_bucket", Some(bound), &cumulative);
             }
             line("_sum", None, sum);
-            line("_count", None, &so_far);
+            line("_count", None, &cumulative);
         }
     }
 }

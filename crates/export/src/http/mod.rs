@@ -1,4 +1,4 @@
-//! Where exports go.
+//! The HTTP endpoint that exports are sent to.
 
 mod post;
 
@@ -12,11 +12,12 @@ use ureq::tls::{PemItem, RootCerts, parse_pem};
 
 use crate::Error;
 
-/// An http or https URL, and how to post to it. [`otlp::Settings`](crate::otlp::Settings) makes one
-/// from the `OTEL_*` variables.
+/// An HTTP or HTTPS URL, with the settings for posting to it.
+/// [`otlp::Settings`](crate::otlp::Settings) creates one from the `OTEL_*` variables.
 ///
-/// A failed connection, a timeout and the statuses 429, 502, 503 and 504 are retried: after
-/// `Retry-After` if there is one, and otherwise after a doubling pause with jitter.
+/// Failed connections, timeouts and the statuses 429, 502, 503 and 504 are retried. The wait is the
+/// time in `Retry-After` if the response has that header, and otherwise an exponential backoff with
+/// jitter.
 #[derive(Clone)]
 #[must_use]
 pub struct Endpoint {
@@ -30,17 +31,17 @@ pub struct Endpoint {
 }
 
 impl Endpoint {
-    /// The URL is used as it is.
+    /// Creates an endpoint for `url`. The URL is used as it is, with no path appended.
     pub fn new(url: &str) -> Result<Self, Error> {
-        let is_web = |uri: &Uri| {
+        let is_http_url = |uri: &Uri| {
             matches!(uri.scheme_str(), Some("http" | "https"))
                 && uri.host().is_some_and(|host| !host.is_empty())
         };
-        let uri = url.parse().ok().filter(is_web);
+        let Some(uri) = url.parse().ok().filter(is_http_url) else {
+            return Err(Error::setting("endpoint", "expected a URL such as http://localhost:4318"));
+        };
         Ok(Self {
-            uri: uri.ok_or_else(|| {
-                Error::setting("endpoint", "expected a URL such as http://localhost:4318")
-            })?,
+            uri,
             headers: HeaderMap::new(),
             timeout: Duration::from_secs(10),
             retry_for: Duration::from_secs(10),
@@ -50,7 +51,7 @@ impl Endpoint {
         })
     }
 
-    /// Sends this header with each request, in place of any other of its name.
+    /// Adds a header to each request, replacing any earlier header with the same name.
     pub fn header(mut self, name: &str, value: &str) -> Result<Self, Error> {
         let (Ok(name), Ok(mut value)) = (HeaderName::try_from(name), HeaderValue::try_from(value))
         else {
@@ -64,22 +65,23 @@ impl Endpoint {
         Ok(self)
     }
 
-    /// How long one request may take; ten seconds by default, and a day at most.
+    /// Sets how long one request may take. The default is ten seconds, and the limit is one day.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: timeout.min(Duration::from_secs(86_400)), agent: OnceLock::new(), ..self }
     }
 
-    /// For how long after its first attempt a request may be tried again; ten seconds by default.
+    /// Sets for how long a request may be retried, counted from its first attempt. The default is
+    /// ten seconds.
     pub fn retry_for(self, retry_for: Duration) -> Self {
         Self { retry_for, ..self }
     }
 
-    /// Whether bodies are compressed.
+    /// Sets whether request bodies are compressed with gzip. By default they are not.
     pub fn gzip(self, gzip: bool) -> Self {
         Self { gzip, ..self }
     }
 
-    /// Trusts the certificates in a PEM file, in place of the system's.
+    /// Trusts the certificates in a PEM file, instead of the system's certificates.
     pub fn certificate(self, path: &Path) -> Result<Self, Error> {
         let pem = std::fs::read(path).map_err(|cause| Error::File { path: path.into(), cause })?;
         let certificates = Vec::from_iter(parse_pem(&pem).filter_map(|item| match item {
@@ -92,16 +94,17 @@ impl Endpoint {
         Ok(Self { roots: RootCerts::new_with_certs(&certificates), agent: OnceLock::new(), ..self })
     }
 
-    /// What [`timeout`](Self::timeout) set.
+    /// Returns how long one request may take, which [`timeout`](Self::timeout) sets.
     pub fn request_timeout(&self) -> Duration {
         self.timeout
     }
 }
 
-/// The URL, without anything that might be a secret.
+/// Shows the URL without its user name, password and query, which might be secret.
 impl fmt::Display for Endpoint {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let authority = self.uri.authority().and_then(|it| it.as_str().rsplit('@').next());
+        let authority =
+            self.uri.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         write!(
             f,
             "{}://{}{}",

@@ -1,3 +1,5 @@
+//! Converts metrics to OTLP requests.
+
 use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequest;
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::metrics::v1::{self as proto, metric::Data, number_data_point};
@@ -6,24 +8,28 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use super::{key_value, scope, with_defaults};
 use crate::metrics::{Kind, Metric, Sample, Series, Snapshot};
 
-/// Collectors refuse bodies past a few megabytes.
-const POINTS_A_REQUEST: usize = 2000;
+/// Collectors refuse bodies of more than a few megabytes.
+const MAX_POINTS_PER_REQUEST: usize = 2000;
 const CUMULATIVE: i32 = proto::AggregationTemporality::Cumulative as i32;
 
+/// Splits a snapshot into requests of at most [`MAX_POINTS_PER_REQUEST`] data points each.
 pub(super) fn requests(
     snapshot: &Snapshot,
     resource: &[(String, String)],
 ) -> impl Iterator<Item = ExportMetricsServiceRequest> {
-    let attributes =
-        with_defaults(with_defaults(Vec::new(), resource), &[("service.name", "ringtap")]);
+    let attributes = with_defaults(Vec::new(), resource);
+    let attributes = with_defaults(attributes, &[("service.name", "ringtap")]);
     let families = snapshot.families.values();
     let mut parts = families
-        .flat_map(|(metric, all)| all.chunks(POINTS_A_REQUEST).map(move |part| (metric, part)))
+        .flat_map(|(metric, family)| {
+            family.chunks(MAX_POINTS_PER_REQUEST).map(move |part| (metric, part))
+        })
         .peekable();
     std::iter::from_fn(move || {
-        let (mut metrics, mut points) = (Vec::new(), 0);
+        let mut metrics = Vec::new();
+        let mut points = 0;
         while let Some((metric, part)) =
-            parts.next_if(|(_, part)| points + part.len() <= POINTS_A_REQUEST)
+            parts.next_if(|(_, part)| points + part.len() <= MAX_POINTS_PER_REQUEST)
         {
             points += part.len();
             metrics.push(convert(metric, part, snapshot.unix_ns));
@@ -42,8 +48,8 @@ pub(super) fn requests(
     })
 }
 
-fn convert(metric: &Metric, all: &[Series], now: u64) -> proto::Metric {
-    let numbers = || all.iter().filter_map(|series| number(series, now)).collect();
+fn convert(metric: &Metric, family: &[Series], now: u64) -> proto::Metric {
+    let numbers = || family.iter().filter_map(|series| number_point(series, now)).collect();
     let data = match metric.kind {
         Kind::Gauge => Data::Gauge(proto::Gauge { data_points: numbers() }),
         Kind::Counter => Data::Sum(proto::Sum {
@@ -52,7 +58,7 @@ fn convert(metric: &Metric, all: &[Series], now: u64) -> proto::Metric {
             is_monotonic: true,
         }),
         Kind::Histogram => Data::Histogram(proto::Histogram {
-            data_points: all.iter().filter_map(|series| histogram(series, now)).collect(),
+            data_points: family.iter().filter_map(|series| histogram_point(series, now)).collect(),
             aggregation_temporality: CUMULATIVE,
         }),
     };
@@ -68,7 +74,7 @@ fn attributes(series: &Series) -> Vec<KeyValue> {
     series.labels().map(|(name, value)| key_value(name, &value.into())).collect()
 }
 
-fn number(series: &Series, now: u64) -> Option<proto::NumberDataPoint> {
+fn number_point(series: &Series, now: u64) -> Option<proto::NumberDataPoint> {
     use number_data_point::Value::{AsDouble, AsInt};
     let value = match series.sample {
         Sample::Whole(whole) => whole.try_into().map_or(AsDouble(whole as f64), AsInt),
@@ -84,7 +90,7 @@ fn number(series: &Series, now: u64) -> Option<proto::NumberDataPoint> {
     })
 }
 
-fn histogram(series: &Series, now: u64) -> Option<proto::HistogramDataPoint> {
+fn histogram_point(series: &Series, now: u64) -> Option<proto::HistogramDataPoint> {
     let Sample::Histogram { bounds, counts, sum } = &series.sample else { return None };
     Some(proto::HistogramDataPoint {
         attributes: attributes(series),

@@ -1,4 +1,4 @@
-//! OTLP over HTTP, as protobuf or JSON.
+//! The OpenTelemetry protocol (OTLP) over HTTP, encoded as protobuf or JSON.
 
 mod metrics;
 mod parse;
@@ -30,7 +30,7 @@ impl Protocol {
     pub(crate) fn encode(self, request: &(impl Message + serde::Serialize)) -> Vec<u8> {
         match self {
             Self::Protobuf => request.encode_to_vec(),
-            // It has no map whose keys could fail.
+            // Serializing can't fail, because a request has no map with keys that JSON can't hold.
             Self::Json => {
                 let mut json = serde_json::to_value(request).unwrap_or_default();
                 remove_nulls(&mut json);
@@ -60,40 +60,54 @@ impl Protocol {
     }
 }
 
-/// The Collector refuses a null for a field that is not set.
+/// Removes null fields, because the OpenTelemetry Collector refuses a null for an unset field.
 fn remove_nulls(json: &mut serde_json::Value) {
-    if let Some(object) = json.as_object_mut() {
-        object.retain(|_, value| !value.is_null());
-        object.values_mut().for_each(remove_nulls);
+    match json {
+        serde_json::Value::Object(object) => {
+            object.retain(|_, value| !value.is_null());
+            for value in object.values_mut() {
+                remove_nulls(value);
+            }
+        }
+        serde_json::Value::Array(items) => {
+            for item in items {
+                remove_nulls(item);
+            }
+        }
+        _ => {}
     }
-    json.as_array_mut().into_iter().flatten().for_each(remove_nulls);
 }
 
+/// Returns the number of rejected items and the error message, if the reply reports a partial
+/// success. The reply may be JSON or protobuf.
 fn partial_success(reply: &[u8]) -> Option<(u64, String)> {
     let Ok(json) = serde_json::from_slice::<serde_json::Value>(reply) else {
-        // The replies for both signals have the same fields.
+        // The replies for metrics and for traces have the same fields, so one type decodes both.
         let partial = ExportTraceServiceResponse::decode(reply).ok()?.partial_success?;
         return Some((partial.rejected_spans.try_into().ok()?, partial.error_message));
     };
     let partial = json.get("partialSuccess")?;
     let rejected = partial.get("rejectedSpans").or(partial.get("rejectedDataPoints"))?;
-    Some((parse::whole(rejected)?, partial["errorMessage"].as_str().unwrap_or_default().into()))
+    let message = partial["errorMessage"].as_str().unwrap_or_default();
+    Some((parse::as_u64(rejected)?, message.into()))
 }
 
-/// Sends one signal to one collector. [`Settings::client`] makes it.
+/// Sends one signal, metrics or traces, to one collector. [`Settings::client`] creates it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct Client {
-    /// Where to.
+    /// Where requests are sent.
     pub endpoint: Endpoint,
-    /// In which encoding.
+    /// How requests are encoded.
     pub protocol: Protocol,
-    /// From `OTEL_RESOURCE_ATTRIBUTES` and `OTEL_SERVICE_NAME`. A span's own process has the last word.
+    /// The resource attributes from `OTEL_RESOURCE_ATTRIBUTES` and `OTEL_SERVICE_NAME`. The
+    /// attributes of a span's own process override these.
     pub resource: Vec<(String, String)>,
 }
 
 impl Client {
-    /// Sends every series, in as many requests as it takes. It goes on after a partial success.
+    /// Sends every series, in as many requests as are needed. After a partial success it still
+    /// sends the remaining requests, and then returns [`Error::Partial`].
     pub fn send_metrics(
         &self,
         snapshot: &Snapshot,
@@ -104,22 +118,22 @@ impl Client {
         send_each(bodies, |body| self.protocol.post(&self.endpoint, &body, cancellation))
     }
 
-    /// Sends spans in one request, unless there are none.
+    /// Sends spans in one request. If there are no spans, it sends nothing.
     pub fn send_spans(
         &self,
         spans: &[SpanRecord],
         cancellation: &Cancellation,
     ) -> Result<(), Error> {
-        let body = || self.protocol.encode(&traces::request(spans, &self.resource));
         if spans.is_empty() {
-            Ok(())
-        } else {
-            self.protocol.post(&self.endpoint, &body(), cancellation)
+            return Ok(());
         }
+        let body = self.protocol.encode(&traces::request(spans, &self.resource));
+        self.protocol.post(&self.endpoint, &body, cancellation)
     }
 }
 
-/// Stops at the first failure, but for partial ones, which it adds up.
+/// Sends each part, and stops at the first failure. A partial success does not stop it. The
+/// rejected items of all partial successes are summed in one [`Error::Partial`].
 pub(crate) fn send_each<T>(
     parts: impl Iterator<Item = T>,
     mut send: impl FnMut(T) -> Result<(), Error>,
@@ -155,7 +169,7 @@ fn key_value(key: &str, value: &Value) -> KeyValue {
     KeyValue { key: key.into(), value: Some(AnyValue { value: Some(value) }), ..Default::default() }
 }
 
-/// `own`, and those of `defaults` whose keys it lacks.
+/// Returns `own`, extended with each entry of `defaults` whose key is not yet present.
 fn with_defaults(
     mut own: Vec<KeyValue>,
     defaults: &[(impl AsRef<str>, impl AsRef<str>)],

@@ -1,4 +1,4 @@
-//! The standard `OTEL_*` variables.
+//! Reads the standard `OTEL_*` environment variables.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -11,7 +11,7 @@ use crate::{Endpoint, Error};
 
 const PREFIX: &str = "OTEL_EXPORTER_OTLP_";
 
-/// What is being sent.
+/// A kind of telemetry, which OpenTelemetry calls a signal.
 #[allow(missing_docs)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
@@ -26,12 +26,13 @@ impl Signal {
     }
 }
 
-/// A copy of the `OTEL_*` variables. It has no `Debug`, since headers are secrets.
+/// A copy of the `OTEL_*` variables. It does not implement `Debug`, because headers may hold
+/// secrets.
 #[derive(Clone, Default)]
 pub struct Settings(HashMap<String, String>);
 
 impl Settings {
-    /// Those that are set and not empty.
+    /// Copies the `OTEL_*` variables that are set and not empty.
     pub fn from_env() -> Self {
         let texts = std::env::vars_os().map(|(name, value)| {
             (name.to_string_lossy().into_owned(), value.to_string_lossy().trim().to_owned())
@@ -39,7 +40,8 @@ impl Settings {
         Self(texts.filter(|(name, value)| name.starts_with("OTEL_") && !value.is_empty()).collect())
     }
 
-    /// Sets `OTEL_EXPORTER_OTLP_<option>`, as a flag would: it overrides each signal's own too.
+    /// Sets `OTEL_EXPORTER_OTLP_<option>`, as a command-line flag would. The value also overrides
+    /// the forms of that variable for metrics alone and for traces alone.
     pub fn set(&mut self, option: &str, value: String) {
         for signal in [Signal::Metrics, Signal::Traces] {
             self.0.remove(&format!("{PREFIX}{}_{option}", signal.name()));
@@ -47,27 +49,30 @@ impl Settings {
         self.0.insert(format!("{PREFIX}{option}"), value);
     }
 
-    /// `OTEL_METRIC_EXPORT_INTERVAL`.
+    /// Returns `OTEL_METRIC_EXPORT_INTERVAL`, or `None` if it is not set.
     pub fn metric_interval(&self) -> Result<Option<Duration>, Error> {
         const NAME: &str = "OTEL_METRIC_EXPORT_INTERVAL";
-        self.0.get(NAME).map(|text| milliseconds(NAME, text)).transpose()
+        self.0.get(NAME).map(|text| parse_milliseconds(NAME, text)).transpose()
     }
 
-    /// Gives nothing if the signal has no endpoint, or is turned off.
+    /// Returns a client for `signal`, or `None` if the signal has no endpoint or is turned off.
     pub fn client(&self, signal: Signal) -> Result<Option<Client>, Error> {
-        let is = |name: &str, value| {
+        let is_set_to = |name: &str, value| {
             self.0.get(name).is_some_and(|text| text.eq_ignore_ascii_case(value))
         };
-        let is_off = is("OTEL_SDK_DISABLED", "true")
-            || is(&format!("OTEL_{}_EXPORTER", signal.name()), "none");
+        let is_off = is_set_to("OTEL_SDK_DISABLED", "true")
+            || is_set_to(&format!("OTEL_{}_EXPORTER", signal.name()), "none");
         let Some((name, url)) = self.option(signal, "ENDPOINT").filter(|_| !is_off) else {
             return Ok(None);
         };
         let (base, query) = url.split_at(url.find('?').unwrap_or(url.len()));
         let path = format!("/v1/{}", signal.name().to_lowercase());
-        let url = match name.contains(signal.name()) {
-            true => url.to_owned(),
-            false => format!("{}{path}{query}", base.trim_end_matches('/').trim_end_matches(&path)),
+        // A signal's own endpoint is used as it is. The general endpoint gets the signal's path.
+        let url = if name.contains(signal.name()) {
+            url.to_owned()
+        } else {
+            let base = base.trim_end_matches('/').trim_end_matches(&path);
+            format!("{base}{path}{query}")
         };
         let protocol = match self.option(signal, "PROTOCOL") {
             None | Some((_, "http/protobuf")) => Protocol::Protobuf,
@@ -86,16 +91,17 @@ impl Settings {
         }))
     }
 
-    /// `url` as it is, with the signal's headers, timeout, compression and certificate.
+    /// Returns an endpoint for `url`, with the signal's headers, timeout, compression and
+    /// certificate. No path is appended to the URL.
     pub fn endpoint(&self, signal: Signal, url: &str) -> Result<Endpoint, Error> {
         let mut endpoint = Endpoint::new(url)?;
         if let Some((name, text)) = self.option(signal, "HEADERS") {
-            endpoint = pairs(&name, text)?
-                .iter()
-                .try_fold(endpoint, |it, (name, value)| it.header(name, value))?;
+            for (header, value) in parse_pairs(&name, text)? {
+                endpoint = endpoint.header(&header, &value)?;
+            }
         }
         if let Some((name, text)) = self.option(signal, "TIMEOUT") {
-            let timeout = milliseconds(&name, text)?;
+            let timeout = parse_milliseconds(&name, text)?;
             endpoint = endpoint.timeout(timeout).retry_for(timeout);
         }
         if let Some((_, path)) = self.option(signal, "CERTIFICATE") {
@@ -110,40 +116,41 @@ impl Settings {
         }
     }
 
-    /// The variable that applies, and its value.
+    /// Returns the name and value of the variable that sets `option`. The signal's own variable
+    /// takes precedence over the general one.
     fn option(&self, signal: Signal, option: &str) -> Option<(String, &str)> {
         let names = [format!("{PREFIX}{}_{option}", signal.name()), format!("{PREFIX}{option}")];
         names.into_iter().find_map(|name| self.0.get(&name).map(|value| (name, &**value)))
     }
 
-    /// Of two with one key, the first counts.
+    /// Returns the resource attributes. If two have the same key, the first takes precedence.
     fn resource(&self) -> Result<Vec<(String, String)>, Error> {
         const NAME: &str = "OTEL_RESOURCE_ATTRIBUTES";
-        let service =
-            self.0.get("OTEL_SERVICE_NAME").map(|name| ("service.name".into(), name.clone()));
-        Ok(service
-            .into_iter()
-            .chain(pairs(NAME, self.0.get(NAME).map_or("", |text| text))?)
-            .collect())
+        let mut attributes = Vec::new();
+        if let Some(service) = self.0.get("OTEL_SERVICE_NAME") {
+            attributes.push(("service.name".into(), service.clone()));
+        }
+        if let Some(text) = self.0.get(NAME) {
+            attributes.extend(parse_pairs(NAME, text)?);
+        }
+        Ok(attributes)
     }
 }
 
-fn milliseconds(name: &str, text: &str) -> Result<Duration, Error> {
-    let problem = || {
-        Error::setting(
-            name,
-            format!("{text:?} is not a number of milliseconds from 1 to {}", u32::MAX),
-        )
-    };
-    text.parse::<u32>()
-        .ok()
-        .filter(|&ms| ms > 0)
-        .map(|ms| Duration::from_millis(ms.into()))
-        .ok_or_else(problem)
+fn parse_milliseconds(name: &str, text: &str) -> Result<Duration, Error> {
+    match text.parse::<u32>() {
+        Ok(millis) if millis > 0 => Ok(Duration::from_millis(millis.into())),
+        _ => {
+            let problem =
+                format!("{text:?} is not a number of milliseconds from 1 to {}", u32::MAX);
+            Err(Error::setting(name, problem))
+        }
+    }
 }
 
-/// `key=value,key=value`, with percent escapes. An error quotes none of it.
-fn pairs(name: &str, text: &str) -> Result<Vec<(String, String)>, Error> {
+/// Parses `key=value,key=value`, with percent escapes. An error never quotes the text, which may
+/// hold secrets.
+fn parse_pairs(name: &str, text: &str) -> Result<Vec<(String, String)>, Error> {
     let decode = |text: &str| percent_decode_str(text.trim()).decode_utf8_lossy().into_owned();
     let entries = text.split(',').filter(|entry| !entry.trim().is_empty()).zip(1..);
     let pair = |(entry, number): (&str, u32)| match entry.split_once('=') {

@@ -1,3 +1,5 @@
+//! Converts spans to an OTLP request.
+
 use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
 use opentelemetry_proto::tonic::resource::v1::Resource;
 use opentelemetry_proto::tonic::trace::v1 as proto;
@@ -7,6 +9,8 @@ use ringtap_model::spans::{SpanRecord, SpanStatus};
 use super::{key_value, scope, with_defaults};
 use crate::span_fields::{attributes_of, by_process};
 
+/// Returns one request for all the spans. `defaults` are resource attributes, which are added to
+/// each process that lacks their keys.
 pub(crate) fn request<'a>(
     spans: impl IntoIterator<Item = &'a SpanRecord>,
     defaults: &[(String, String)],
@@ -42,7 +46,7 @@ fn convert(span: &SpanRecord) -> proto::Span {
         span_id: span.span_id.0.to_be_bytes().into(),
         parent_span_id: span.parent_id.map(|id| id.0.to_be_bytes().into()).unwrap_or_default(),
         name: span.name.clone(),
-        // OTLP numbers the same kinds from 1.
+        // OTLP has the same kinds in the same order, but numbers them from 1.
         kind: span.kind as i32 + 1,
         start_time_unix_nano: span.start_unix_ns,
         end_time_unix_nano: span.end_unix_ns,

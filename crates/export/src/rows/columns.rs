@@ -4,7 +4,7 @@ use super::{Row, csv_row};
 
 const REQUIRED: [&str; 3] = ["category", "event_name", "value"];
 
-/// Which field of a CSV record is which. Other columns are passed over.
+/// The positions of the columns in a CSV record. Unknown columns are ignored.
 #[derive(PartialEq, Eq)]
 pub(super) struct Columns {
     required: [usize; 3],
@@ -13,7 +13,7 @@ pub(super) struct Columns {
 }
 
 impl Columns {
-    /// Gives nothing if `fields` is not a header.
+    /// Reads the positions from a header. Returns `None` if `fields` is not a header.
     pub(super) fn from_header(fields: &[String]) -> Result<Option<Self>, String> {
         let [Some(category), Some(name), Some(value)] =
             REQUIRED.map(|column| find(fields, column).next())
@@ -31,31 +31,35 @@ impl Columns {
         }))
     }
 
-    /// The one column that keeps `fields` from being a header.
-    pub(super) fn lacking(fields: &[String]) -> Option<&'static str> {
-        let mut lacking =
+    /// If `fields` would be a header but for exactly one missing column, returns that column.
+    pub(super) fn only_missing(fields: &[String]) -> Option<&'static str> {
+        let mut missing =
             REQUIRED.into_iter().filter(|column| find(fields, column).next().is_none());
-        lacking.next().filter(|_| lacking.next().is_none())
+        let first = missing.next()?;
+        missing.next().is_none().then_some(first)
     }
 
-    /// The usual order, if `fields` looks like a row in it.
+    /// Returns the default positions, if `fields` looks like a category, an event name and a value.
     pub(super) fn without_header(fields: &[String]) -> Option<Self> {
         let [category, name, value, ..] = fields else { return None };
         let is_row = category.parse::<Category>().is_ok() && !name.is_empty() && !value.is_empty();
         is_row.then_some(Self { required: [0, 1, 2], source: None, count: 3 })
     }
 
-    /// Gives nothing for a blank row or the header, which recurs where files were joined.
+    /// Parses a record. Returns `None` for a blank record, and for a repeat of the header. Headers
+    /// repeat where files were concatenated.
     pub(super) fn row(&self, fields: &[String]) -> Result<Option<Row>, String> {
         let field = |index: usize| fields.get(index).map(String::as_str);
-        let miscounted = || format!("found {} fields, expected {}", fields.len(), self.count);
+        let wrong_count = || format!("found {} fields, expected {}", fields.len(), self.count);
         let row = match self.required.map(field) {
-            // Most likely a number with an unquoted thousands separator.
-            _ if fields.iter().skip(self.count).any(|extra| !extra.is_empty()) => Err(miscounted()),
+            // Extra fields most likely come from a number with an unquoted thousands separator.
+            _ if fields.iter().skip(self.count).any(|extra| !extra.is_empty()) => {
+                Err(wrong_count())
+            }
             [Some(category), Some(name), Some(value)] => {
                 csv_row(category, name, value, self.source.and_then(field))
             }
-            _ => Err(miscounted()),
+            _ => Err(wrong_count()),
         };
         match row {
             Err(_) if fields.iter().all(|field| field.trim().is_empty()) => Ok(None),
@@ -65,7 +69,7 @@ impl Columns {
     }
 }
 
-/// The fields that name `column`, in any case and with any spacing.
+/// Returns the indices of the fields that name `column`, ignoring case, spaces and punctuation.
 fn find<'a>(fields: &'a [String], column: &'a str) -> impl Iterator<Item = usize> + 'a {
     let letters = |text: &str| {
         text.chars().filter(|c| c.is_alphanumeric()).collect::<String>().to_lowercase()

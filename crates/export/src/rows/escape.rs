@@ -1,6 +1,6 @@
-//! Text as a CSV field that is safe to open in a spreadsheet.
+//! Escapes text as a CSV field that is safe to open in a spreadsheet.
 
-/// Whether a spreadsheet would run `text`, or would once its apostrophes were taken off.
+/// Returns whether a spreadsheet would run `text` as a formula, ignoring any leading apostrophes.
 fn is_formula(text: &str) -> bool {
     text.trim_start_matches('\'').starts_with(['=', '+', '-', '@', '\t', '\r'])
 }
@@ -10,7 +10,8 @@ fn is_formula(text: &str) -> bool {
 /// Text that a spreadsheet would run as a formula gets a leading apostrophe.
 pub fn csv_field(text: &str) -> String {
     let guarded = if is_formula(text) { format!("'{text}") } else { text.to_owned() };
-    // Quotes also keep outer spaces from being trimmed, and `;` from splitting the cell in Europe.
+    // Quotes also stop outer spaces from being trimmed. They stop `;` from splitting the cell too,
+    // as it would in many European locales.
     if guarded.contains([',', '"', '\n', '\r', ';', '\t']) || guarded.trim() != guarded {
         format!("\"{}\"", guarded.replace('"', "\"\""))
     } else {
@@ -18,7 +19,7 @@ pub fn csv_field(text: &str) -> String {
     }
 }
 
-/// Takes off the apostrophe that [`csv_field`] puts before a formula.
+/// Removes the apostrophe that [`csv_field`] puts before a formula.
 pub(super) fn unguard(text: &str) -> &str {
     text.strip_prefix('\'').filter(|rest| is_formula(rest)).unwrap_or(text)
 }

@@ -15,7 +15,8 @@ impl Splitter {
         Self { reader: ReaderBuilder::new().delimiter(delimiter).build(), field: Vec::new() }
     }
 
-    /// The fields of the record that starts in `text`, and goes on in `lines` while a quote is open.
+    /// Returns the fields of the record that starts in `text`. While a quote is open, the record
+    /// continues with the next line from `lines`.
     pub(super) fn read_record(
         &mut self,
         text: &mut Vec<u8>,
@@ -31,7 +32,7 @@ impl Splitter {
         }
     }
 
-    /// Gives nothing if `text` ends within quotes.
+    /// Splits `text` into fields. Returns `None` if `text` ends inside quotes.
     pub(super) fn split(&mut self, text: &[u8]) -> Result<Option<Vec<String>>, String> {
         // Files that were joined together have byte-order marks in the middle.
         let mut text = str::from_utf8(text)
@@ -57,7 +58,8 @@ impl Splitter {
     }
 }
 
-/// A space before the opening quote, as people type it, hides that quote from a CSV parser.
+/// Trims an unquoted field, and removes any quotes that this reveals. People often type a space
+/// before the opening quote, which hides that quote from a CSV parser.
 fn trim(field: &str) -> String {
     let field = field.trim();
     match field.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {

@@ -2,11 +2,13 @@ use std::io::{BufRead, BufReader, ErrorKind, Read};
 
 use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
 
-/// Far above any row, whose longest column is a path.
+/// This is far longer than any real row, whose longest column is a path.
 const MAX_ROW_BYTES: usize = 16 << 10;
 
-/// Lines that end in LF, CRLF or CR. The LF of a CRLF comes as a line of its own, since waiting
-/// to see whether one follows would hold up a row from a pipe.
+/// Reads lines that end in LF, CRLF or CR.
+///
+/// The LF of a CRLF is returned as a line of its own. Waiting to see whether an LF follows a CR
+/// would delay a row that comes from a pipe.
 pub(super) struct Lines<R> {
     input: BufReader<DecodeReaderBytes<R, Vec<u8>>>,
     number: u64,
@@ -26,12 +28,13 @@ impl<R: Read> Lines<R> {
         }
     }
 
-    /// The number of the last line read, from 1.
+    /// Returns the number of the line that was read last, counting from 1.
     pub(super) fn number(&self) -> u64 {
         self.number
     }
 
-    /// Appends a line with its ending, which the last one is given. It is false at the end.
+    /// Appends the next line to `text`, with its line ending. A last line that has no ending gets
+    /// an LF. Returns `false` at the end of the input.
     pub(super) fn append_next(&mut self, text: &mut Vec<u8>) -> Result<bool, String> {
         let start = text.len();
         self.number += 1;
@@ -41,9 +44,12 @@ impl<R: Read> Lines<R> {
                 result => result.map_err(|error| error.to_string())?,
             };
             if available.is_empty() {
-                self.ended_in_mid_line |= text.len() > start;
-                text.extend((text.len() > start).then_some(b'\n'));
-                return Ok(text.len() > start);
+                let has_partial_line = text.len() > start;
+                if has_partial_line {
+                    self.ended_in_mid_line = true;
+                    text.push(b'\n');
+                }
+                return Ok(has_partial_line);
             }
             let ending = available.iter().position(|byte| matches!(byte, b'\n' | b'\r'));
             let taken = ending.map_or(available.len(), |index| index + 1);
@@ -55,7 +61,10 @@ impl<R: Read> Lines<R> {
                 ));
             }
             if ending.is_some() {
-                self.number -= u64::from(self.after_cr && text[start..] == *b"\n");
+                // The LF of a CRLF does not count as another line.
+                if self.after_cr && text[start..] == *b"\n" {
+                    self.number -= 1;
+                }
                 self.after_cr = text.ends_with(b"\r");
                 return Ok(true);
             }

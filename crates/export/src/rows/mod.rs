@@ -1,4 +1,5 @@
-//! Rows from text: what `dump` and `tail` print, and CSV as spreadsheets save it.
+//! Parses rows from text: the CSV and JSON Lines that `dump` and `tail` print, and the CSV that
+//! spreadsheets save.
 
 mod columns;
 mod escape;
@@ -19,7 +20,7 @@ const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const MAX_TITLE_LINES: u32 = 20;
 const EXPECTED_HEADER: &str = "expected the header category,event_name,value";
 
-/// A row that can't be used.
+/// An error for a row that can't be parsed. Its message has the line number.
 #[derive(Debug, thiserror::Error)]
 #[error("line {line}: {problem}")]
 pub struct BadRow {
@@ -31,17 +32,18 @@ pub struct BadRow {
 #[derive(Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Row {
-    /// Its event.
+    /// The row's event.
     pub event: Event,
-    /// Its `source` column, if it has one.
+    /// The row's `source` column, if it has one.
     pub source: Option<String>,
 }
 
-/// Reads rows one at a time, and never waits for more input than the row in hand.
+/// Reads rows one at a time. It never waits for input beyond the end of the current row.
 pub struct RowReader<R> {
     lines: Lines<R>,
     dialect: Option<Dialect>,
-    /// The first line that was passed over in search of a header, and how many were.
+    /// Set while lines are being skipped in search of a header. It holds the error for the first
+    /// skipped line, and the number of skipped lines.
     title: Option<(BadRow, u32)>,
 }
 
@@ -51,12 +53,12 @@ enum Dialect {
 }
 
 impl<R: Read> RowReader<R> {
-    /// Reads UTF-8, or UTF-16 with a byte-order mark.
+    /// Creates a reader. The input must be UTF-8, or UTF-16 with a byte-order mark.
     pub fn new(input: R) -> Self {
         Self { lines: Lines::new(input), dialect: None, title: None }
     }
 
-    /// The next row, or nothing at the end.
+    /// Returns the next row, or `None` at the end of the input.
     pub fn next_row(&mut self) -> Result<Option<Row>, BadRow> {
         let mut text = Vec::new();
         loop {
@@ -65,10 +67,14 @@ impl<R: Read> RowReader<R> {
             let line = self.lines.number();
             let bad = |problem| BadRow { line, problem };
             if !more.map_err(bad)? {
-                return self.title.take().map_or(Ok(None), |(first, _)| Err(first));
+                return match self.title.take() {
+                    // The input ended before any header was found.
+                    Some((first, _)) => Err(first),
+                    None => Ok(None),
+                };
             }
             if text.trim_ascii().is_empty()
-                || (self.dialect.is_none() && !self.find_dialect(&text, line)?)
+                || (self.dialect.is_none() && !self.detect_dialect(&text, line)?)
             {
                 continue;
             }
@@ -84,16 +90,17 @@ impl<R: Read> RowReader<R> {
         }
     }
 
-    /// Whether the input has ended, with no line ending after its last line.
+    /// Returns whether the input has ended without a line ending after its last line.
     pub fn ended_in_mid_line(&self) -> bool {
         self.lines.ended_in_mid_line
     }
 
-    /// Tells whether `text` settles the dialect. If not, it is taken for a title.
-    fn find_dialect(&mut self, text: &[u8], line: u64) -> Result<bool, BadRow> {
+    /// Tries to detect the dialect from the line `text`, and returns whether it did. If not, the
+    /// line is skipped as a title.
+    fn detect_dialect(&mut self, text: &[u8], line: u64) -> Result<bool, BadRow> {
         let bad = |problem| BadRow { line, problem };
-        let mut headless = text.trim_ascii().starts_with(b"{").then_some(Dialect::Jsonl);
-        let mut lacking = None;
+        let mut headerless = text.trim_ascii().starts_with(b"{").then_some(Dialect::Jsonl);
+        let mut missing = None;
         for delimiter in DELIMITERS {
             let mut splitter = Box::new(Splitter::new(delimiter));
             let Ok(Some(fields)) = splitter.split(text) else { continue };
@@ -101,17 +108,20 @@ impl<R: Read> RowReader<R> {
                 return Ok(false);
             }
             if let Some(columns) = Columns::from_header(&fields).map_err(bad)? {
-                (self.dialect, self.title) = (Some(Dialect::Csv(splitter, columns)), None);
+                self.dialect = Some(Dialect::Csv(splitter, columns));
+                self.title = None;
                 return Ok(true);
             }
-            lacking = lacking.or(Columns::lacking(&fields));
-            headless =
-                headless
-                    .or(Columns::without_header(&fields)
-                        .map(|columns| Dialect::Csv(splitter, columns)));
+            missing = missing.or(Columns::only_missing(&fields));
+            if headerless.is_none()
+                && let Some(columns) = Columns::without_header(&fields)
+            {
+                headerless = Some(Dialect::Csv(splitter, columns));
+            }
         }
-        // Without a header, a line that was passed over may have been a row with a typing error.
-        match (self.title.take(), headless) {
+        // Titles are allowed only before a header. Without a header, a skipped line may have been a
+        // row with a typing error.
+        match (self.title.take(), headerless) {
             (None, Some(dialect)) => self.dialect = Some(dialect),
             (Some((first, count)), None) if count < MAX_TITLE_LINES => {
                 self.title = Some((first, count + 1))
@@ -119,7 +129,7 @@ impl<R: Read> RowReader<R> {
             (Some((first, _)), _) => return Err(first),
             (None, None) => {
                 let found: String = String::from_utf8_lossy(text).trim().chars().take(60).collect();
-                let problem = match lacking {
+                let problem = match missing {
                     Some(column) => format!("the header has no {column} column; {EXPECTED_HEADER}"),
                     None => format!(
                         "found {found:?}, {EXPECTED_HEADER} or a row such as TRANSFER,tx_bytes,4096"
@@ -154,24 +164,26 @@ fn csv_row(category: &str, name: &str, value: &str, source: Option<&str>) -> Res
 
 fn event(category: &str, name: &str, value: u64) -> Result<Event, String> {
     let category = category.parse().map_err(|error| format!("{error}"))?;
-    Ok(Event::new(category, Name::new(name).map_err(|error| format!("{name:?}: {error}"))?, value))
+    let name = Name::new(name).map_err(|error| format!("{name:?}: {error}"))?;
+    Ok(Event::new(category, name, value))
 }
 
 fn whole_number(text: &str) -> Result<u64, String> {
-    // One or two zeroes are a fraction in every locale; three might be thousands.
+    // One or two zeroes after the separator are a fraction in every locale. Three zeroes might be a
+    // group of thousands.
     let without_fraction =
         [".0", ".00", ",0", ",00"].iter().find_map(|zeroes| text.strip_suffix(zeroes));
     let digits = without_fraction.filter(|digits| digits.len() <= 15).unwrap_or(text);
     digits.parse().map_err(|_| {
-        let advice = match text.parse::<f64>() {
-            _ if text.is_empty() => return "the value is missing".into(),
-            Ok(_) if text.contains(['e', 'E']) => {
-                "; a spreadsheet has rounded it, so format the column as text"
-            }
-            _ if text.contains([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']) => {
-                "; write it with digits alone"
-            }
-            _ => "",
+        if text.is_empty() {
+            return "the value is missing".into();
+        }
+        let advice = if text.parse::<f64>().is_ok() && text.contains(['e', 'E']) {
+            "; a spreadsheet has rounded it, so format the column as text"
+        } else if text.contains([',', '.', ' ', '\'', '\u{a0}', '\u{202f}']) {
+            "; write it with digits alone"
+        } else {
+            ""
         };
         format!("value {text:?} is not a whole number from 0 to {}{advice}", u64::MAX)
     })

@@ -1,4 +1,4 @@
-//! The JSON of Jaeger's query API, which is what its UI loads from a file.
+//! Converts traces to the JSON of Jaeger's query API, which is what its UI loads from a file.
 
 use std::sync::Arc;
 
@@ -9,16 +9,17 @@ use super::to_json;
 use crate::span_fields::{attributes_of, by_process};
 
 pub(super) fn document(traces: &[Arc<Trace>]) -> Value {
-    // Parts of one trace that were completed apart are one trace to Jaeger.
+    // Parts of one trace may have been completed separately. Jaeger needs them as one trace.
     let traces = Trace::group(traces.iter().flat_map(|trace| trace.spans.iter().cloned()));
     json!({"data": Value::from_iter(traces.iter().map(convert_trace))})
 }
 
 fn convert_trace(trace: &Trace) -> Value {
-    let (mut processes, mut spans) = (Map::new(), Vec::new());
-    for ((resource, own), number) in by_process(&trace.spans).into_iter().zip(1..) {
+    let mut processes = Map::new();
+    let mut spans = Vec::new();
+    for ((resource, process_spans), number) in by_process(&trace.spans).into_iter().zip(1..) {
         let id = format!("p{number}");
-        spans.extend(own.into_iter().map(|span| convert_span(span, &id)));
+        spans.extend(process_spans.into_iter().map(|span| convert_span(span, &id)));
         let tags = tags(resource.attributes.iter().map(|(key, value)| (&**key, value.clone())));
         processes.insert(id, json!({"serviceName": resource.service, "tags": tags}));
     }

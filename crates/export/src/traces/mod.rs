@@ -1,4 +1,4 @@
-//! Traces in each format, to a file or an endpoint.
+//! Exports traces in each format, to a file or to an endpoint.
 
 mod jaeger;
 mod perfetto;
@@ -15,10 +15,10 @@ use serde_json::{Map, json};
 use crate::otlp::{self, Protocol, send_each};
 use crate::{Cancellation, Endpoint, Error};
 
-/// Collectors refuse bodies past a few megabytes.
-const SPANS_A_REQUEST: usize = 512;
+/// Collectors refuse bodies of more than a few megabytes.
+const MAX_SPANS_PER_REQUEST: usize = 512;
 
-/// A format of traces.
+/// A format in which traces can be exported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Format {
@@ -28,9 +28,9 @@ pub enum Format {
     OtlpJson,
     /// `zipkin`: Zipkin's version 2 JSON.
     Zipkin,
-    /// `jaeger`: in a file, the JSON that its UI loads. To an endpoint, OTLP.
+    /// `jaeger`: the JSON that Jaeger's UI loads from a file. An endpoint gets OTLP instead.
     Jaeger,
-    /// `perfetto`: Chrome's trace JSON, for a file alone.
+    /// `perfetto`: Chrome's trace JSON. It can be written to a file, but not sent to an endpoint.
     Perfetto,
 }
 
@@ -46,16 +46,18 @@ impl FromStr for Format {
             "perfetto" => Ok(Self::Perfetto),
             _ => Err(Error::setting(
                 "format",
-                format!("{name:?} is none of otlp, otlp-json, zipkin, jaeger and perfetto"),
+                format!("{name:?} is not one of otlp, otlp-json, zipkin, jaeger or perfetto"),
             )),
         }
     }
 }
 
-/// Gives a tracer its export.
+/// Adds the method [`export_traces`](Self::export_traces) to a tracer.
 pub trait ExportTraces {
-    /// The completed traces with these correlation ids, or all that it still has. It keeps them, so
-    /// a failed export can be made again.
+    /// Returns an export of the completed traces with these correlation ids. With `None`, it
+    /// exports all the completed traces that the tracer still has.
+    ///
+    /// The tracer keeps the traces, so a failed export can be repeated.
     fn export_traces(
         &self,
         format: Format,
@@ -72,15 +74,16 @@ impl<T: TraceStore> ExportTraces for T {
         cancellation: &Cancellation,
     ) -> Result<Export, Error> {
         cancellation.check()?;
-        let is_unknown = |id: &&&str| self.recent_traces(Some(&[id])).is_empty();
-        match correlation_ids.unwrap_or_default().iter().find(is_unknown) {
-            Some(id) => Err(Error::UnknownTrace(id.to_string())),
-            None => Ok(Export::new(format, self.recent_traces(correlation_ids))),
+        for &id in correlation_ids.unwrap_or_default() {
+            if self.recent_traces(Some(&[id])).is_empty() {
+                return Err(Error::UnknownTrace(id.to_string()));
+            }
         }
+        Ok(Export::new(format, self.recent_traces(correlation_ids)))
     }
 }
 
-/// Some traces, ready to be written or sent.
+/// A set of traces and a format, ready to be written or sent.
 #[derive(Debug, Clone)]
 #[must_use = "nothing is exported until it is written or sent"]
 pub struct Export {
@@ -89,19 +92,20 @@ pub struct Export {
 }
 
 impl Export {
-    /// Traces from anywhere.
+    /// Creates an export of any traces, such as those that were read from a file.
     pub fn new(format: Format, traces: Vec<Arc<Trace>>) -> Self {
         Self { format, traces }
     }
 
-    /// One document with all of them.
+    /// Returns one document that holds all the traces.
     pub fn to_bytes(&self) -> Vec<u8> {
         let json = |document: serde_json::Value| format!("{document}\n").into_bytes();
         match self.format {
             Format::Otlp => Protocol::Protobuf.encode(&otlp::traces::request(self.spans(), &[])),
             Format::OtlpJson => {
-                [Protocol::Json.encode(&otlp::traces::request(self.spans(), &[])), vec![b'\n']]
-                    .concat()
+                let mut bytes = Protocol::Json.encode(&otlp::traces::request(self.spans(), &[]));
+                bytes.push(b'\n');
+                bytes
             }
             Format::Zipkin => json(zipkin::document(self.spans())),
             Format::Jaeger => json(jaeger::document(&self.traces)),
@@ -109,10 +113,12 @@ impl Export {
         }
     }
 
-    /// Writes that document to a file, which is replaced only once the new one is whole.
+    /// Writes the document from [`to_bytes`](Self::to_bytes) to a file. An existing regular file is
+    /// replaced only once the new file is complete.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         let path = path.as_ref();
         let write = || {
+            // Write through a link, a device or a pipe, instead of replacing it.
             if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
                 return std::fs::write(path, self.to_bytes());
             }
@@ -121,14 +127,15 @@ impl Export {
                 .permissions(permissions)
                 .tempfile_in(path.parent().unwrap_or(path))?;
             draft.write_all(&self.to_bytes())?;
-            draft.persist(path).map(drop).map_err(|failure| failure.error)
+            draft.persist(path).map_err(|failure| failure.error)?;
+            Ok(())
         };
         write().map_err(|cause| Error::File { path: path.into(), cause })
     }
 
-    /// Posts them, 512 spans to a request.
+    /// Posts the traces to an endpoint, with up to 512 spans in each request.
     pub fn send(&self, endpoint: &Endpoint, cancellation: &Cancellation) -> Result<(), Error> {
-        let protocol = match self.format {
+        let otlp_protocol = match self.format {
             Format::Otlp | Format::Jaeger => Some(Protocol::Protobuf),
             Format::OtlpJson => Some(Protocol::Json),
             Format::Zipkin => None,
@@ -137,20 +144,15 @@ impl Export {
             }
         };
         let spans: Vec<_> = self.spans().collect();
-        send_each(spans.chunks(SPANS_A_REQUEST).map(|part| part.iter().copied()), |part| {
-            match protocol {
-                Some(protocol) => protocol.post(
-                    endpoint,
-                    &protocol.encode(&otlp::traces::request(part, &[])),
-                    cancellation,
-                ),
-                None => endpoint
-                    .post(
-                        zipkin::document(part).to_string().as_bytes(),
-                        "application/json",
-                        cancellation,
-                    )
-                    .map(drop),
+        send_each(spans.chunks(MAX_SPANS_PER_REQUEST), |part| {
+            let part = part.iter().copied();
+            if let Some(protocol) = otlp_protocol {
+                let body = protocol.encode(&otlp::traces::request(part, &[]));
+                protocol.post(endpoint, &body, cancellation)
+            } else {
+                let body = zipkin::document(part).to_string();
+                endpoint.post(body.as_bytes(), "application/json", cancellation)?;
+                Ok(())
             }
         })
     }
@@ -160,7 +162,8 @@ impl Export {
     }
 }
 
-/// A number that JSON can't hold, or that JavaScript would round, becomes text.
+/// Converts an attribute's value to JSON. A number that JSON can't hold, or that JavaScript would
+/// round, becomes a string.
 fn to_json(value: &Value) -> serde_json::Value {
     match *value {
         Value::Integer(integer) if integer.unsigned_abs() <= 1 << 53 => json!(integer),

@@ -1,7 +1,10 @@
-//! Chrome's trace JSON, with a track for each device of each process.
+//! Converts spans to Chrome's trace JSON, with a track for each device of each process.
 //!
-//! Perfetto drops a slice that partly overlaps another on its track, so such spans get further
-//! lanes. Times count from the earliest span, since microseconds since 1970 would lose their fraction.
+//! Perfetto drops a slice that partly overlaps another slice on its track. So such spans are put on
+//! extra tracks, which are called lanes here.
+//!
+//! Times are relative to the earliest span or event, because a float of microseconds since 1970
+//! would lose its fraction.
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
@@ -18,13 +21,16 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
     let times = spans
         .flat_map(|span| span.events.iter().map(|event| event.unix_ns).chain([span.start_unix_ns]));
     let origin = times.min().unwrap_or(0);
-    let (mut events, mut last_track) = (Vec::new(), processes.len());
+    let mut events = Vec::new();
+    let mut last_track = processes.len();
     for ((resource, spans), pid) in processes.into_iter().zip(1..) {
         events.push(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": resource.service}}));
         let mut devices = BTreeMap::<_, Vec<_>>::new();
-        spans.into_iter().for_each(|span| devices.entry(&*span.device_id).or_default().push(span));
+        for span in spans {
+            devices.entry(&*span.device_id).or_default().push(span);
+        }
         for (device, spans) in devices {
-            for (lane, number) in lanes(spans).into_iter().zip(1..) {
+            for (lane, number) in assign_lanes(spans).into_iter().zip(1..) {
                 last_track += 1;
                 let device = if device.is_empty() { "host" } else { device };
                 let name = if number == 1 { device.into() } else { format!("{device} ({number})") };
@@ -38,37 +44,51 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
     json!({"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"origin_unix_ns": origin.to_string()}})
 }
 
-/// A span nests under its parent if it fits there alone, and otherwise takes a lane that is free.
-fn lanes(mut spans: Vec<&SpanRecord>) -> Vec<Vec<&SpanRecord>> {
+/// The part of a span's time that is still free for its children.
+struct Room {
+    lane: usize,
+    from: u64,
+    until: u64,
+}
+
+/// Distributes one device's spans over lanes. A span goes in its parent's lane if it fits inside
+/// the parent without overlapping a sibling. Otherwise it goes in a lane that is free.
+fn assign_lanes(mut spans: Vec<&SpanRecord>) -> Vec<Vec<&SpanRecord>> {
     spans.sort_by_key(|span| (span.start_unix_ns, Reverse(span.end_unix_ns)));
     let mut lanes: Vec<Vec<_>> = Vec::new();
+    // The time at which each lane becomes free, and that lane. The earliest is on top.
     let mut free_from = BinaryHeap::<Reverse<(u64, usize)>>::new();
-    // For each span: its lane, from when it has room for a child, and until when.
-    let mut room = HashMap::<_, (usize, u64, u64)>::new();
+    let mut rooms = HashMap::<_, Room>::new();
     for span in spans {
-        let (start, end) = (span.start_unix_ns, span.start_unix_ns + span.duration_ns());
-        let lane = match span.parent_id.and_then(|parent| room.get_mut(&(span.trace_id, parent))) {
-            Some((lane, from, until)) if *from <= start && end <= *until => {
-                *from = end;
-                *lane
+        let start = span.start_unix_ns;
+        let end = start + span.duration_ns();
+        let lane = match span.parent_id.and_then(|parent| rooms.get_mut(&(span.trace_id, parent))) {
+            Some(room) if room.from <= start && end <= room.until => {
+                room.from = end;
+                room.lane
             }
             _ => {
-                let is_free = free_from.peek().is_some_and(|Reverse((from, _))| *from <= start);
-                let lane = is_free
-                    .then(|| free_from.pop())
-                    .flatten()
-                    .map_or(lanes.len(), |Reverse((_, lane))| lane);
+                let lane = match free_from.peek() {
+                    Some(&Reverse((from, lane))) if from <= start => {
+                        free_from.pop();
+                        lane
+                    }
+                    _ => lanes.len(),
+                };
                 free_from.push(Reverse((end, lane)));
                 lane
             }
         };
-        room.insert((span.trace_id, span.span_id), (lane, start, end));
-        lanes.resize_with(lanes.len().max(lane + 1), Vec::new);
+        rooms.insert((span.trace_id, span.span_id), Room { lane, from: start, until: end });
+        if lane == lanes.len() {
+            lanes.push(Vec::new());
+        }
         lanes[lane].push(span);
     }
     lanes
 }
 
+/// Returns a slice for the span, followed by an instant for each of its events.
 fn convert(span: &SpanRecord, pid: u32, tid: usize, origin: u64) -> impl Iterator<Item = Value> {
     let micros = |ns: u64| ns as f64 / 1000.0;
     let mut args: Map<_, _> =
@@ -80,12 +100,11 @@ fn convert(span: &SpanRecord, pid: u32, tid: usize, origin: u64) -> impl Iterato
         ("status", span.status.name().into()),
         ("message", span.message.clone()),
     ];
-    args.extend(
-        fields
-            .into_iter()
-            .filter(|(_, text)| !text.is_empty())
-            .map(|(key, text)| (format!("ringtap.{key}"), json!(text))),
-    );
+    for (key, text) in fields {
+        if !text.is_empty() {
+            args.insert(format!("ringtap.{key}"), json!(text));
+        }
+    }
     let slice = json!({
         "ph": "X", "name": span.name, "cat": span.kind.name(), "pid": pid, "tid": tid,
         "ts": micros(span.start_unix_ns - origin), "dur": micros(span.duration_ns()), "args": args,

@@ -1,3 +1,5 @@
+//! Converts spans to Zipkin's version 2 JSON.
+
 use ringtap_model::spans::{SpanKind, SpanRecord};
 use serde_json::{Map, Value, json};
 
@@ -15,18 +17,17 @@ fn convert(span: &SpanRecord) -> Value {
         .map(|(key, value)| (key.into(), json!(value.to_string())))
         .collect();
     if span.status.is_failure() {
+        let error = if span.message.is_empty() { span.status.name() } else { &span.message };
         tags.insert("otel.status_code".into(), json!("ERROR"));
-        tags.insert(
-            "error".into(),
-            json!(if span.message.is_empty() { span.status.name() } else { &span.message }),
-        );
+        tags.insert("error".into(), json!(error));
     } else if !span.message.is_empty() {
         tags.insert("otel.status_description".into(), json!(span.message));
     }
     let annotations = span.events.iter().map(|event| {
-        let value = match event.attributes.is_empty() {
-            true => event.name.clone(),
-            false => format!("{}: {}", json!(event.name), json!(to_object(&event.attributes))),
+        let value = if event.attributes.is_empty() {
+            event.name.clone()
+        } else {
+            format!("{}: {}", json!(event.name), json!(to_object(&event.attributes)))
         };
         json!({"timestamp": event.unix_ns / 1000, "value": value})
     });
