@@ -64,7 +64,7 @@ impl Handle {
         Ok(work(&lock(&self.writers)))
     }
 
-    /// A workload must not fail for want of telemetry, so a failure here is a warning.
+    /// Telemetry must never make a workload fail, so an error here is only a warning.
     #[cold]
     fn reopen(&self, py: Python) -> PyResult<()> {
         let (builder, options) = lock(&self.recipe).clone();
@@ -121,7 +121,7 @@ impl Handle {
         Ok(())
     }
 
-    /// Writes one event, and tells whether it is in the ring.
+    /// Writes one event, and returns whether it is in the ring.
     fn emit(&self, py: Python, category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<bool> {
         let Event { category, name, value, .. } = event(category, name, value)?;
         self.with(py, |it| it.events.emit(category, name, value).is_written())
@@ -137,7 +137,7 @@ impl Handle {
         self.with(py, |it| it.events.emit_batch(&events).is_written())
     }
 
-    /// Where its ring is, or None if it is disabled or closed.
+    /// The path of the ring, or None if the writer is disabled or closed.
     #[getter]
     fn path(&self, py: Python) -> PyResult<Option<PathBuf>> {
         self.with(py, |it| it.events.path().map(PathBuf::from))
@@ -245,7 +245,7 @@ impl Execution {
     }
 }
 
-/// Being garbage-collected is no success.
+/// An execution that is garbage-collected before it is finished counts as a failure.
 impl Drop for Execution {
     fn drop(&mut self) {
         self.abandon();

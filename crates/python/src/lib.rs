@@ -2,9 +2,11 @@
 #![cfg(feature = "extension")]
 
 mod arguments;
+mod columns;
 mod handle;
-mod reading;
+mod sources;
 mod tail;
+mod traces;
 mod tracing;
 
 use std::cell::Cell;
@@ -70,13 +72,17 @@ fn is_collecting() -> bool {
 #[pymodule(gil_used = true)]
 mod _native {
     #[pymodule_export]
+    use super::columns::read_columns;
+    #[pymodule_export]
     use super::handle::{Execution, Handle};
     #[pymodule_export]
-    use super::reading::{is_alive, read_columns};
+    use super::sources::{Sources, is_alive};
     #[pymodule_export]
     use super::tail::Tail;
     #[pymodule_export]
-    use super::tracing::{Export, Span, Trace, Tracing};
+    use super::traces::{Export, Trace};
+    #[pymodule_export]
+    use super::tracing::{Span, Tracing};
     #[pymodule_export]
     use super::{Error, is_collecting, mark_exit, note_collection, record_exception, run_command};
 

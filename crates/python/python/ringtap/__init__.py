@@ -1,30 +1,54 @@
 """Shared-memory telemetry: events, kernel metrics and traces that survive a crash."""
 
+from ._analysis import (
+    analyze_trace,
+    compare,
+    find_stragglers,
+    read_kernels,
+    read_status,
+    read_traces,
+    summarize,
+)
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
 from ._native import Error, Export, Trace
 from ._reading import Coded, Columns, Row, read_columns, tail
+from ._results import Change, EventSummary, KernelTotals, RingStatus, RunFigures, Straggler, Summary
 from ._timer import Timer
 from ._tracing import Performance, Span, TraceContext, Tracer
 from ._writer import Category, Writer
 
 __all__ = [
     "Category",
+    "Change",
     "Coded",
     "Columns",
     "Error",
+    "EventSummary",
     "Export",
     "KernelMetrics",
+    "KernelTotals",
     "Kernels",
     "Performance",
+    "RingStatus",
     "Row",
+    "RunFigures",
     "Span",
+    "Straggler",
+    "Summary",
     "Timer",
     "Trace",
     "TraceContext",
     "Tracer",
     "Writer",
     "__version__",
+    "analyze_trace",
+    "compare",
+    "find_stragglers",
     "read_columns",
+    "read_kernels",
+    "read_status",
+    "read_traces",
+    "summarize",
     "tail",
 ]

@@ -7,7 +7,7 @@ from ._native import run_command
 
 
 def main() -> int:
-    # Python's handler would only note the signal, for a moment that never comes.
+    # Python's handler only notes a signal for the interpreter, which waits for the command.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
     return run_command(sys.executable, ["ringtap", *sys.argv[1:]])
 

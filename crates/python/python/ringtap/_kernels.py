@@ -1,4 +1,4 @@
-"""Exact totals for each kernel."""
+"""Exact totals for each kernel, which is any named, timed piece of work, on a CPU or a device."""
 
 from dataclasses import dataclass
 
@@ -56,14 +56,14 @@ class Kernels(Writer):
         return Timer(self, kernel_id)
 
     def record_execution(self, kernel_id: str, duration_ns: float, success: bool = True) -> None:
-        """An execution that has ended, as a device timer measured it."""
+        """Records an execution that has already ended, such as one that a GPU timer measured."""
         self._execution(kernel_id, duration_ns, success)
 
     def record_execution_start(self, kernel_id: str, timestamp: float) -> None:
         self._execution_start(kernel_id, timestamp)
 
     def record_execution_end(self, kernel_id: str, timestamp: float, success: bool = True) -> None:
-        """It pairs with this thread's oldest start, or else with the oldest of all."""
+        """Ends this thread's oldest execution of the kernel, or else the oldest of any thread."""
         self._execution_end(kernel_id, timestamp, success)
 
     def record_memory_allocation(self, kernel_id: str, bytes: int) -> None:
@@ -76,14 +76,14 @@ class Kernels(Writer):
         self._message(kernel_id, message_size)
 
     def metrics(self, kernel_id: str) -> KernelMetrics:
-        """An unknown kernel's are zero."""
+        """Returns one kernel's figures. They are all zero if the kernel is unknown."""
         return KernelMetrics(**self._metrics(kernel_id))
 
     def aggregated_metrics(self) -> KernelMetrics:
         return KernelMetrics(**self._metrics(None))
 
     def reset_metrics(self, kernel_id: str) -> None:
-        """Starts again from zero, but for executions in flight and memory still held."""
+        """Sets the figures to zero, except for executions in flight and memory still held."""
         self._reset(kernel_id)
 
     def reset_all_metrics(self) -> None:

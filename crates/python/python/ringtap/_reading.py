@@ -1,4 +1,4 @@
-"""Reading rings, ours and NIXL's. What a person should know goes to the `ringtap` logger."""
+"""The rows of ringtap's and NIXL's rings. Notices go to the `ringtap` logger."""
 
 import os
 from collections.abc import Generator, Iterator
@@ -20,15 +20,15 @@ class Row(NamedTuple):
 def tail(
     *paths: str | os.PathLike[str], peek: bool = False, idle_exit: float | None = None
 ) -> Generator[Row, None, None]:
-    """Streams rings and directories as `ringtap tail` does, with its rows that mark a gap.
+    """Streams rings and directories as `ringtap tail` does, including rows that mark gaps.
 
-    It consumes the rows that it has yielded, unless `peek` is set, and ends once there has been
-    none for `idle_exit` seconds.
+    It consumes the rows that it has yielded, unless `peek` is set. It ends once no row has arrived
+    for `idle_exit` seconds.
     """
-    patience = None if idle_exit is None else timedelta(seconds=idle_exit)
+    limit = None if idle_exit is None else timedelta(seconds=idle_exit)
     native = _native.Tail(list(paths), peek)
     try:
-        while row := native.next_row(patience):
+        while row := native.next_row(limit):
             yield Row(*row)
     finally:
         native.close()
@@ -48,7 +48,7 @@ class Columns:
     category: Coded
     event_name: Coded
     value: memoryview
-    #: None where NIXL counts nothing.
+    #: The number of rows lost. It is None for NIXL's rings, which don't count them.
     lost: int | None
     source: str
 
@@ -86,8 +86,18 @@ class Columns:
         return [("category", self.category), ("event_name", self.event_name)]
 
 
-def read_columns(path: str | os.PathLike[str], *, history: bool = False) -> Columns:
-    """The unread rows of a ring or a copy, as `ringtap dump` gives them. It changes nothing."""
-    *texts, values, lost = _native.read_columns(path, history)
+def read_columns(
+    path: str | os.PathLike[str],
+    *,
+    history: bool = False,
+    salvage: bool = False,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> Columns:
+    """Returns the unread rows of a ring or a copy, as `ringtap dump` does. It changes nothing.
+
+    Each keyword has the meaning of that command's flag of the same name.
+    """
+    *texts, values, lost = _native.read_columns(path, history, salvage, expect_version, layout)
     category, name = (Coded(memoryview(codes).cast("I"), labels) for codes, labels in texts)
     return Columns(category, name, memoryview(values).cast("Q"), lost, os.path.basename(path))

@@ -1,10 +1,10 @@
 """Spans. A span's context is its W3C traceparent header, so any process can be handed one."""
 
-import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from . import _compile, _native
+from ._analysis import analyze_trace
 from ._kernels import Kernels
 from ._outcome import message_of, status_of
 
@@ -14,7 +14,10 @@ Attributes = Mapping[str, Value] | None
 
 
 class Performance(NamedTuple):
-    """What a profiler knows of one execution. Rates are from 0 to 1, and the rest a second."""
+    """A profiler's figures for one execution. Leave out those that are not known.
+
+    `occupancy` and `cache_hit_rate` are from 0 to 1. The others are amounts per second.
+    """
 
     operations_per_second: float | None = None
     occupancy: float | None = None
@@ -24,20 +27,21 @@ class Performance(NamedTuple):
 
 
 class TraceContext(NamedTuple):
-    """A live trace, and the span that stands for its operation."""
+    """A live trace's correlation id, and the traceparent of its root span."""
 
     correlation_id: str
     root: str
 
 
 class Span:
-    """An open span, which writes only to the file. A `with` block or `finish` ends it.
+    """An open span, which is recorded only in the ring. A `with` block or `finish` ends it.
 
-    One that is garbage-collected before that ends as `unfinished`.
+    A span that is garbage-collected before that ends as `unfinished`.
     """
 
     def __init__(self, tracer: "Tracer", native: _native.Span) -> None:
-        self._tracer, self._native = tracer, native
+        self._tracer = tracer
+        self._native = native
         self.traceparent: str = native.traceparent
 
     def child(
@@ -60,13 +64,13 @@ class Span:
         memory_bytes: int = 0,
         performance: Performance | None = None,
     ) -> None:
-        """It also feeds the kernel's totals."""
+        """Records an execution as an event of the span, and adds it to the kernel's totals."""
         self._native.record_kernel_execution(
             kernel, duration_ns, memory_bytes, performance or Performance()
         )
 
     def set_times(self, start_unix_ns: float, end_unix_ns: float) -> None:
-        """Replaces both its times, as with a device timer's."""
+        """Replaces the span's start and end, for example with times from a device's timer."""
         self._native.set_times(start_unix_ns, end_unix_ns)
 
     def finish(self, status: str = "ok", message: str | None = None) -> None:
@@ -123,7 +127,7 @@ class Tracer(Kernels):
     ) -> Span:
         """Starts a span under `parent`, or in the correlation id's trace, or in a new one.
 
-        Given both, it is the parent's child and has the correlation id too. Code that
+        Given both, the span is the parent's child and also has the correlation id. Code that
         `torch.compile` compiles records nothing.
         """
         if _compile.is_tracing():
@@ -134,7 +138,7 @@ class Tracer(Kernels):
         return Span(self, native)
 
     def now_unix_ns(self) -> int:
-        """The clock of its spans."""
+        """Returns the present time on the clock that this tracer's spans use."""
         return _native.Tracing(self).now_unix_ns()
 
     def start_trace(
@@ -144,7 +148,10 @@ class Tracer(Kernels):
         parent_span: str | None = None,
         tags: Attributes = None,
     ) -> TraceContext:
-        """Starts a trace that is kept in the process too. An invalid parent starts a new one."""
+        """Starts a trace that this process also keeps in memory, for analysis and export.
+
+        It continues the trace of `parent_span`, unless that is not a valid traceparent.
+        """
         return TraceContext(
             *_native.Tracing(self).start_trace(operation, correlation_id, parent_span, tags)
         )
@@ -159,7 +166,10 @@ class Tracer(Kernels):
         *,
         parent: str | None = None,
     ) -> str | None:
-        """A span under the trace's root or under `parent`, or None if the trace is unknown."""
+        """Starts a span under `parent`, or else under the trace's root.
+
+        Returns the span's traceparent, or None if the trace is unknown.
+        """
         if _compile.is_tracing():
             return None
         return _native.Tracing(self).start_span(
@@ -178,7 +188,7 @@ class Tracer(Kernels):
         memory_bytes: int = 0,
         performance: Performance | None = None,
     ) -> None:
-        """It also feeds the kernel's totals."""
+        """Records an execution as an event of the span, and adds it to the kernel's totals."""
         if span is None:
             self.record_execution(kernel, duration_ns)
         else:
@@ -195,18 +205,18 @@ class Tracer(Kernels):
             _native.Tracing(self).finish_span(span, status, message)
 
     def finish_trace(self, correlation_id: str, status: str = "ok") -> _native.Trace | None:
-        """Closes open spans as unfinished, and gives the trace, or None if it is unknown."""
+        """Ends any open spans as unfinished. Returns the trace, or None if it is unknown."""
         return _native.Tracing(self).finish_trace(correlation_id, status)
 
     def analyze_trace(self, trace: _native.Trace) -> dict[str, Any]:
-        """What `ringtap trace analyze --json` prints."""
-        if not isinstance(trace, _native.Trace):
-            raise TypeError(f"expected a Trace, not {type(trace).__name__}")
-        analysis: dict[str, Any] = json.loads(trace._analysis_json())
-        return analysis
+        """Returns what `ringtap trace analyze --json` prints for the trace."""
+        return analyze_trace(trace)
 
     def export_traces(
         self, format: str, correlation_ids: Sequence[str] | None = None
     ) -> _native.Export:
-        """These traces or all recent ones, as otlp, otlp-json, zipkin, jaeger or perfetto."""
+        """Prepares the export of the traces with these ids, or of all recent traces.
+
+        `format` is otlp, otlp-json, zipkin, jaeger or perfetto.
+        """
         return _native.Tracing(self).export_traces(format, correlation_ids)

@@ -12,7 +12,7 @@ W = TypeVar("W", bound="Writer")
 
 
 class Category(IntEnum):
-    """What an event is about. Its name, in any case, will do as well."""
+    """What an event is about. `emit` also accepts a category's name, in any letter case."""
 
     MEMORY = 0
     TRANSFER = 1
@@ -33,9 +33,9 @@ def _as_text(key: str, value: object) -> str:
 class Writer(_native.Handle):
     """A ring that threads share. In another process it opens a ring of its own, as NAME-PID.
 
-    Each setting overrides the RINGTAP_* variable of its name: `dir`, `capacity`, `mode` and so
-    on. There is also `path`. With `required=False`, a ring that can't be made gives a warning and
-    a disabled writer.
+    A keyword argument overrides the matching variable: `capacity=` overrides `RINGTAP_CAPACITY`.
+    `path=` sets the directory and the name together. With `required=False`, a failure to create
+    the ring causes a warning, and the writer is disabled.
     """
 
     _contents = "events"
@@ -91,7 +91,9 @@ def _received(
 ) -> Writer:
     """Returns a writer of its own for each task, so that closing it leaves later tasks theirs."""
     writer = kind.__new__(kind)
-    writer._settings, writer._labels, writer._token = settings, labels, token
+    writer._settings = settings
+    writer._labels = labels
+    writer._token = token
     if origin is None:
         return writer
     if origin not in _RECEIVED or _RECEIVED[origin][0] != token:
@@ -100,7 +102,8 @@ def _received(
             if path == origin or not _native.is_alive(path):
                 _RECEIVED.pop(path, None)
         keeper = kind.__new__(kind)
-        keeper._settings, keeper._labels = settings, labels
+        keeper._settings = settings
+        keeper._labels = labels
         keeper._make(required=False, adds_pid="always")
         _RECEIVED[origin] = (token, keeper)
     writer._share(_RECEIVED[origin][1])

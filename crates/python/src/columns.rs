@@ -6,18 +6,12 @@ use std::path::PathBuf;
 
 use pyo3::prelude::*;
 use pyo3::types::PyBytes;
-use ringtap_reader::{Notice, ReadOptions, Ring, Rows, WriterState};
+use ringtap_reader::{Notice, Ring};
 
+use crate::sources::{read_options, rows};
 use crate::{failed, log};
 
-/// Whether there is a ring at `path`, and its writer is alive.
-#[pyfunction]
-pub fn is_alive(path: PathBuf) -> bool {
-    let state = Ring::open(path, &ReadOptions::new()).and_then(|ring| ring.writer_state());
-    matches!(state, Ok(WriterState::Alive))
-}
-
-/// Each distinct value once, and for each row its number.
+/// A dictionary-encoded column: each distinct value once, and an index into those for each row.
 struct Coded<T> {
     numbers: HashMap<T, u32>,
     labels: Vec<String>,
@@ -39,17 +33,22 @@ impl<T: Hash + Eq> Coded<T> {
 
 type Column<'py> = (Bound<'py, PyBytes>, Vec<String>);
 
-/// The categories, the names, the values, and how many events were lost.
+/// Returns the categories, the names, the values, and how many events were lost.
 #[pyfunction]
 pub fn read_columns(
     py: Python<'_>,
     path: PathBuf,
     history: bool,
+    salvage: bool,
+    expect_version: Option<u32>,
+    layout: Option<String>,
 ) -> PyResult<(Column<'_>, Column<'_>, Bound<'_, PyBytes>, Option<u64>)> {
-    let ring = py.detach(|| Ring::open(&path, &ReadOptions::new())).map_err(failed)?;
-    let mut stored =
-        ring.stored(if history { Rows::History } else { Rows::Unread }).map_err(failed)?;
-    let (mut categories, mut names, mut values) = (Coded::new(), Coded::new(), Vec::new());
+    let options = read_options(expect_version, layout.as_deref())?.salvage(salvage);
+    let ring = py.detach(|| Ring::open(&path, &options)).map_err(failed)?;
+    let mut stored = ring.stored(rows(history)).map_err(failed)?;
+    let mut categories = Coded::new();
+    let mut names = Coded::new();
+    let mut values = Vec::new();
     while let Some(events) = stored.next_events().map_err(failed)? {
         for event in events {
             categories.push(event.category, || event.category.to_string());
@@ -62,8 +61,8 @@ pub fn read_columns(
         log(py, "warning", &Notice::Remark(path.clone(), remark.clone()))?;
     }
     let column = |codes: &[u32], labels| (PyBytes::new(py, bytemuck::cast_slice(codes)), labels);
-    let (values, lost) =
-        (PyBytes::new(py, bytemuck::cast_slice(&values)), ring.status().map_err(failed)?.lost);
+    let values = PyBytes::new(py, bytemuck::cast_slice(&values));
+    let lost = ring.status().map_err(failed)?.lost;
     Ok((
         column(&categories.codes, categories.labels),
         column(&names.codes, names.labels),

@@ -1,0 +1,119 @@
+"""The status, totals, summaries and traces of rings, directories of rings, and copies.
+
+These functions change no file. With no path, they read the default directories. A path that can't
+be read raises `Error`, but a file in a directory that can't be read is only a warning in the
+`ringtap` logger. Each keyword has the meaning of the command's flag of the same name.
+"""
+
+import json
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from ._kernels import KernelMetrics
+from ._native import Sources, Trace
+from ._results import Change, EventSummary, KernelTotals, RingStatus, RunFigures, Straggler, Summary
+
+_Path = str | os.PathLike[str]
+
+
+def read_status(
+    *paths: _Path, expect_version: int | None = None, layout: str | None = None
+) -> list[RingStatus]:
+    """Returns the state of each ring and of its writer, as `ringtap info` does."""
+    found = Sources(paths, expect_version, layout).status_json()
+    return [RingStatus(**fields) for fields in json.loads(found)]
+
+
+def read_kernels(
+    *paths: _Path, expect_version: int | None = None, layout: str | None = None
+) -> list[KernelTotals]:
+    """Returns the totals of each kernel in each ring. Unlike `summarize`, it reads no rows."""
+    found = Sources(paths, expect_version, layout).kernels_json()
+    return [
+        KernelTotals(source=source, **fields)
+        for source, kernels in json.loads(found)
+        for fields in kernels
+    ]
+
+
+def summarize(
+    *paths: _Path,
+    history: bool = False,
+    merge: bool = False,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> list[Summary]:
+    """Returns a summary of each ring, as `ringtap stats` does, or with `merge` one of them all.
+
+    A path may also be a CSV or JSON Lines recording that `ringtap tail` made.
+    """
+    found = Sources(paths, expect_version, layout).summaries_json(history, merge)
+    return [_to_summary(fields) for fields in json.loads(found)]
+
+
+def compare(
+    before: _Path,
+    after: _Path,
+    *,
+    history: bool = False,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> list[Change]:
+    """Returns how each kernel and event changed, as `ringtap stats --compare` does.
+
+    Times come first, and the one that grew most comes first among them.
+    """
+    earlier = Sources([before], expect_version, layout)
+    later = Sources([after], expect_version, layout)
+    return [_to_change(fields) for fields in json.loads(earlier.changes_json(later, history))]
+
+
+def find_stragglers(
+    *paths: _Path,
+    history: bool = False,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> list[Straggler]:
+    """Returns the rings that are at least 1.5 times slower than their peers, the slowest first.
+
+    It uses the rule of `ringtap top`. Time spent waiting for another rank counts like any other.
+    """
+    found = Sources(paths, expect_version, layout).stragglers_json(history)
+    return [Straggler(**fields) for fields in json.loads(found)]
+
+
+def read_traces(
+    *paths: _Path,
+    ids: Sequence[str] = (),
+    last: int | None = None,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> list[Trace]:
+    """Joins the finished and open spans of all the files into traces, and returns the oldest first.
+
+    A path may also be an OTLP/JSON file. `ids` selects traces as `ringtap trace --trace` does.
+    """
+    return Sources(paths, expect_version, layout).traces(ids, last)
+
+
+def analyze_trace(trace: Trace) -> dict[str, Any]:
+    """Returns what `ringtap trace analyze --json` prints for the trace."""
+    if not isinstance(trace, Trace):
+        raise TypeError(f"expected a Trace, not {type(trace).__name__}")
+    analysis: dict[str, Any] = json.loads(trace._analysis_json())
+    return analysis
+
+
+def _to_summary(fields: dict[str, Any]) -> Summary:
+    fields["events"] = [EventSummary(**event) for event in fields["events"]]
+    fields["kernels"] = [KernelTotals(source=fields["source"], **it) for it in fields["kernels"]]
+    fields["all_kernels"] = KernelMetrics(**fields["all_kernels"])
+    return Summary(**fields)
+
+
+def _to_change(fields: dict[str, Any]) -> Change:
+    for run in ("before", "after"):
+        if fields[run] is not None:
+            fields[run] = RunFigures(**fields[run])
+    return Change(**fields)

@@ -1,0 +1,125 @@
+"""What the functions that read files return. Fields are named as in the command's JSON."""
+
+from dataclasses import dataclass
+
+from ._kernels import KernelMetrics
+
+
+@dataclass(frozen=True)
+class RingStatus:
+    """One line of `ringtap info --json`. A field is None if the ring does not record it."""
+
+    path: str
+    layout: str
+    version: int
+    capacity: int
+    mode: str
+    unread: int
+    lost: int | None
+    attempted: int | None
+    full: bool
+    #: One of alive, exited, crashed and unknown.
+    writer: str
+    consumer: bool
+    name: str | None
+    program: str | None
+    host: str | None
+    pid: int | None
+    started_at: str | None
+    mpsc: bool | None
+    crashes_before: int | None
+    labels: dict[str, str]
+    notes: list[str]
+    exit_code: int | None
+    exception: str | None
+    ended_at: str | None
+    left_open: int | None
+    snapshot_at: str | None
+    snapshot_writer: str | None
+    evicted_from_directory: dict[str, int] | None
+
+
+@dataclass(frozen=True)
+class KernelTotals(KernelMetrics):
+    """One kernel's figures in one ring, or in several that were merged."""
+
+    source: str
+    kernel_id: str
+    #: What the names of the kernel's rows start with.
+    row_name: str
+
+
+@dataclass(frozen=True)
+class EventSummary:
+    """The values of all the events that have one category and name."""
+
+    category: str
+    event_name: str
+    #: One of ns, us, ms and bytes, if the name implies a unit.
+    unit: str | None
+    count: int
+    sum: int
+    min: int
+    mean: float
+    max: int
+    p50: int
+    p90: int
+    p99: int
+    p999: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The figures of one ring or recording, or of several that were merged."""
+
+    source: str
+    #: The number of events that were summed up.
+    rows: int
+    #: The number of rows that are missing from `events`, or None if that is not known.
+    lost: int | None
+    #: Whether there was also a gap of unknown size.
+    loss_unknown: bool
+    events: list[EventSummary]
+    #: These are exact even if rows were lost.
+    kernels: list[KernelTotals]
+    all_kernels: KernelMetrics
+
+
+@dataclass(frozen=True)
+class RunFigures:
+    """One run's part of a `Change`. The loss is that of the whole run."""
+
+    count: int
+    mean: float
+    p50: int
+    p99: int
+    lost: int | None
+    loss_unknown: bool
+
+
+@dataclass(frozen=True)
+class Change:
+    """One kernel or event in two runs, as in a line of `ringtap stats --compare --json`."""
+
+    #: Either kernel or event.
+    type: str
+    #: One of new, gone, same, slower, faster, higher and lower.
+    verdict: str
+    #: The later mean divided by the earlier one, if that is a finite number.
+    mean_ratio: float | None
+    before: RunFigures | None
+    after: RunFigures | None
+    kernel_id: str | None = None
+    category: str | None = None
+    event_name: str | None = None
+
+
+@dataclass(frozen=True)
+class Straggler:
+    """A ring that lags behind its peers, and the kernel or event in which it lags furthest."""
+
+    source: str
+    #: The kernel's `row_name`, or the event's name.
+    name: str
+    #: The ring's median time, divided by the median of all rings' medians.
+    ratio: float

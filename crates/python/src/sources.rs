@@ -1,0 +1,175 @@
+//! What the libraries find in rings, directories and copies. Most results cross as the JSON that
+//! the command prints, so the two can't disagree.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use pyo3::prelude::*;
+use ringtap_analysis::{
+    DirectoryEvictions, EventSummary, KernelJson, Loss, MetricsJson, RingInfo, Summary,
+};
+use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, WriterState};
+use serde::Serialize;
+
+use crate::traces::Trace;
+use crate::{failed, invalid, log};
+
+/// Returns whether there is a ring at `path`, and its writer is alive.
+#[pyfunction]
+pub fn is_alive(path: PathBuf) -> bool {
+    let state = Ring::open(path, &ReadOptions::new()).and_then(|ring| ring.writer_state());
+    matches!(state, Ok(WriterState::Alive))
+}
+
+pub(crate) fn read_options(
+    expect_version: Option<u32>,
+    layout: Option<&str>,
+) -> PyResult<ReadOptions> {
+    let layout = layout.map(str::parse).transpose().map_err(invalid)?;
+    Ok(ReadOptions::new().expect_version(expect_version).layout(layout))
+}
+
+pub(crate) fn rows(history: bool) -> Rows {
+    if history { Rows::History } else { Rows::Unread }
+}
+
+#[pyclass(frozen, module = "ringtap._native")]
+pub struct Sources(ringtap_reader::Sources);
+
+#[pymethods]
+impl Sources {
+    #[new]
+    fn new(
+        paths: Vec<PathBuf>,
+        expect_version: Option<u32>,
+        layout: Option<&str>,
+    ) -> PyResult<Self> {
+        Ok(Self(ringtap_reader::Sources::new(paths, &read_options(expect_version, layout)?)))
+    }
+
+    fn status_json(&self, py: Python) -> PyResult<String> {
+        without_gil(py, |observer| {
+            let evictions = DirectoryEvictions::read(&self.0, observer);
+            for (path, evicted) in evictions.iter() {
+                observer.notice(Notice::Remark(path.into(), Remark::EvictedEarlier(evicted)));
+            }
+            let infos = self.0.read_rings(observer, |ring, _| RingInfo::of(&ring, &evictions));
+            to_json(&collect(infos)?)
+        })
+    }
+
+    /// Returns each ring's name with its kernels.
+    fn kernels_json(&self, py: Python) -> PyResult<String> {
+        without_gil(py, |observer| {
+            let tables = collect(self.0.read_rings(observer, |ring, _| {
+                Ok((self.0.label(ring.path()), ring.kernels()?.unwrap_or_default()))
+            }))?;
+            let by_source = tables.iter().map(|(source, table)| {
+                (source, Vec::from_iter(table.kernels.iter().map(KernelJson)))
+            });
+            to_json(&Vec::from_iter(by_source))
+        })
+    }
+
+    fn summaries_json(&self, py: Python, history: bool, merge: bool) -> PyResult<String> {
+        without_gil(py, |observer| {
+            let summaries = if merge {
+                vec![self.merged(history, observer)?]
+            } else {
+                self.summaries(history, observer)?
+            };
+            to_json(&Vec::from_iter(summaries.iter().map(SummaryJson::of)))
+        })
+    }
+
+    fn changes_json(&self, py: Python, after: &Self, history: bool) -> PyResult<String> {
+        without_gil(py, |observer| {
+            let before = self.merged(history, observer)?;
+            let after = after.merged(history, observer)?;
+            to_json(&ringtap_analysis::compare(&before, &after, |_| true))
+        })
+    }
+
+    fn stragglers_json(&self, py: Python, history: bool) -> PyResult<String> {
+        without_gil(py, |observer| {
+            to_json(&ringtap_analysis::find_stragglers(&self.summaries(history, observer)?))
+        })
+    }
+
+    fn traces(&self, py: Python, ids: Vec<String>, last: Option<usize>) -> PyResult<Vec<Trace>> {
+        without_gil(py, |observer| {
+            let joined = ringtap_analysis::read_traces(&self.0, observer);
+            if let Some(error) = joined.errors.first() {
+                return Err(failed(error));
+            }
+            let traces =
+                ringtap_analysis::select_traces(joined.traces, &ids, last).map_err(failed)?;
+            Ok(traces.into_iter().map(|trace| Trace(Arc::new(trace))).collect())
+        })
+    }
+}
+
+impl Sources {
+    fn summaries(&self, history: bool, observer: &mut dyn Observer) -> PyResult<Vec<Summary>> {
+        collect(ringtap_analysis::summarize(&self.0, rows(history), observer))
+    }
+
+    fn merged(&self, history: bool, observer: &mut dyn Observer) -> PyResult<Summary> {
+        let mut all = Summary::of_all();
+        for summary in ringtap_analysis::summarize(&self.0, rows(history), observer) {
+            all.merge(checked(summary)?);
+        }
+        Ok(all)
+    }
+}
+
+#[derive(Serialize)]
+struct SummaryJson<'a> {
+    source: &'a str,
+    rows: u64,
+    #[serde(flatten)]
+    loss: Loss,
+    events: Vec<&'a EventSummary>,
+    kernels: Vec<KernelJson<'a>>,
+    all_kernels: MetricsJson<'a>,
+}
+
+impl<'a> SummaryJson<'a> {
+    fn of(summary: &'a Summary) -> Self {
+        Self {
+            source: &summary.source,
+            rows: summary.rows(),
+            loss: summary.loss,
+            events: summary.events().collect(),
+            kernels: summary.kernels.iter().map(KernelJson).collect(),
+            all_kernels: MetricsJson(&summary.all_kernels),
+        }
+    }
+}
+
+/// Runs `read` with the GIL released, and then logs its notices, whether or not it succeeded.
+fn without_gil<T: Send>(
+    py: Python,
+    read: impl FnOnce(&mut dyn Observer) -> PyResult<T> + Send,
+) -> PyResult<T> {
+    let mut notices = Vec::new();
+    let outcome = py.detach(|| read(&mut |notice| notices.push(notice)));
+    for notice in &notices {
+        log(py, "warning", notice)?;
+    }
+    outcome
+}
+
+/// Raises a file's error, or a Ctrl-C that arrived while the file was read.
+fn checked<T>(outcome: Result<T, impl ToString>) -> PyResult<T> {
+    Python::attach(|py| py.check_signals())?;
+    outcome.map_err(failed)
+}
+
+fn collect<T>(outcomes: impl Iterator<Item = Result<T, impl ToString>>) -> PyResult<Vec<T>> {
+    outcomes.map(checked).collect()
+}
+
+fn to_json(value: &impl Serialize) -> PyResult<String> {
+    serde_json::to_string(value).map_err(failed)
+}

@@ -1,0 +1,133 @@
+//! Completed traces, from a tracer or from files, and their export.
+
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::types::{PyDict, PyList};
+use ringtap_export::Cancellation;
+use ringtap_export::otlp::{Settings, Signal};
+use ringtap_writer::trace::{self, SpanRecord, Value};
+
+use crate::handle::lock;
+use crate::{failed, invalid};
+
+/// How often a thread that waits for an export checks for Ctrl-C.
+const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
+
+/// The spans that share a trace id.
+#[pyclass(frozen, module = "ringtap")]
+pub struct Trace(pub(crate) Arc<trace::Trace>);
+
+#[pymethods]
+impl Trace {
+    /// The trace id, as 32 hex digits.
+    #[getter]
+    fn trace_id(&self) -> String {
+        self.0.trace_id.to_string()
+    }
+
+    /// The first correlation id that any of its spans has, or None.
+    #[getter]
+    fn correlation_id(&self) -> Option<&str> {
+        self.0.correlation_id()
+    }
+
+    /// A dictionary for each span, in the order of their starts.
+    #[getter]
+    fn spans<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
+        self.0.spans.iter().map(|span| describe(py, span)).collect()
+    }
+
+    fn _analysis_json(&self, py: Python) -> PyResult<String> {
+        py.detach(|| serde_json::to_string(&ringtap_trace::analyze(&self.0))).map_err(failed)
+    }
+}
+
+fn describe<'py>(py: Python<'py>, span: &SpanRecord) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    let events = PyList::empty(py);
+    for (key, text) in [
+        ("name", &*span.name),
+        ("device_id", &span.device_id),
+        ("kind", span.kind.name()),
+        ("status", span.status.name()),
+        ("message", &span.message),
+        ("correlation_id", &span.correlation_id),
+        ("service", &span.resource.service),
+    ] {
+        dict.set_item(key, text)?;
+    }
+    dict.set_item("span_id", span.span_id.to_string())?;
+    dict.set_item("parent_id", span.parent_id.map(|id| id.to_string()))?;
+    dict.set_item("start_unix_ns", span.start_unix_ns)?;
+    dict.set_item("end_unix_ns", span.end_unix_ns)?;
+    dict.set_item("attributes", to_dict(py, &span.attributes)?)?;
+    for event in &span.events {
+        events.append((&event.name, event.unix_ns, to_dict(py, &event.attributes)?))?;
+    }
+    dict.set_item("events", events)?;
+    dict.set_item("dropped_attributes", span.dropped_attributes)?;
+    dict.set_item("dropped_events", span.dropped_events)?;
+    dict.set_item("resource", to_dict(py, &span.resource.attributes)?)?;
+    Ok(dict)
+}
+
+/// Traces that are ready to be written or sent. If that fails, it can be tried again.
+#[pyclass(frozen, module = "ringtap")]
+pub struct Export(pub(crate) ringtap_export::Export);
+
+#[pymethods]
+impl Export {
+    /// `format` is otlp, otlp-json, zipkin, jaeger or perfetto.
+    #[new]
+    fn new(format: &str, traces: Vec<PyRef<Trace>>) -> PyResult<Self> {
+        let traces = traces.iter().map(|trace| trace.0.clone()).collect();
+        Ok(Self(ringtap_export::Export::new(format.parse().map_err(invalid)?, traces)))
+    }
+
+    /// Returns one document with all of the traces.
+    fn to_bytes(&self, py: Python) -> Vec<u8> {
+        py.detach(|| self.0.to_bytes())
+    }
+
+    /// Writes that document to a file.
+    fn write(&self, py: Python, path: PathBuf) -> PyResult<()> {
+        py.detach(|| self.0.write(path)).map_err(failed)
+    }
+
+    /// Posts the traces to exactly this URL, with the OTEL_EXPORTER_OTLP_* settings. Ctrl-C cancels it.
+    fn send(&self, py: Python, url: &str) -> PyResult<()> {
+        let endpoint = Settings::from_env().endpoint(Signal::Traces, url).map_err(invalid)?;
+        let export = self.0.clone();
+        let cancellation = Cancellation::new();
+        let for_sender = cancellation.clone();
+        let (done, outcome) = mpsc::channel();
+        std::thread::Builder::new()
+            .spawn(move || done.send(export.send(&endpoint, &for_sender)))?;
+        // The mutex lets the receiver be used while the GIL is released.
+        let outcome = Mutex::new(outcome);
+        loop {
+            match py.detach(|| lock(&outcome).recv_timeout(SIGNAL_CHECKS)) {
+                Err(mpsc::RecvTimeoutError::Timeout) => {
+                    py.check_signals().inspect_err(|_| cancellation.cancel())?
+                }
+                ended => return ended.map_err(failed)?.map_err(failed),
+            }
+        }
+    }
+}
+
+fn to_dict<'py>(py: Python<'py>, attributes: &[(String, Value)]) -> PyResult<Bound<'py, PyDict>> {
+    let dict = PyDict::new(py);
+    for (key, value) in attributes {
+        match value {
+            Value::Integer(integer) => dict.set_item(key, integer)?,
+            Value::Float(float) => dict.set_item(key, float)?,
+            Value::Bool(bool) => dict.set_item(key, bool)?,
+            text => dict.set_item(key, text.to_string())?,
+        }
+    }
+    Ok(dict)
+}
