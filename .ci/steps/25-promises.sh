@@ -1,2 +1,2 @@
 use_python
-pytest tools/interop/test_promises.py
+pytest tools/interop/test_{promises,layers}.py
