@@ -5,9 +5,9 @@ use std::io;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use ringtap_core::Layout;
+use ringtap_core::atomic::AtomicU64;
 use ringtap_core::ending::{Ending, SnapshotInfo};
 use ringtap_core::extension::Extension;
 use ringtap_core::header::HEADER_LEN;

@@ -1,8 +1,8 @@
 //! What a ring of ours may hold beside its rows.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
+use ringtap_core::atomic::AtomicU64;
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::extension::{BadExtension, Section};
 use ringtap_core::kernels::KernelTable;

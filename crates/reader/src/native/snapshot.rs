@@ -4,10 +4,10 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ringtap_core::Layout;
+use ringtap_core::atomic::AtomicU64;
 use ringtap_core::atomic::acquire;
 use ringtap_core::control::Control;
 use ringtap_core::ending::SnapshotInfo;
