@@ -58,12 +58,27 @@ pub use ringtap_model::{
     nixl, text,
 };
 
-/// The atomics of the ring protocols: loom's while they are model-checked.
+/// The atomics that every shared-memory protocol uses. They are the standard library's, except
+/// under `--cfg ringtap_loom`, where they are loom's so that loom can check the protocols.
 pub mod atomic {
-    #[cfg(ringtap_loom)]
-    pub use loom::sync::atomic::{AtomicU64, Ordering, fence};
+    use std::time::Duration;
     #[cfg(not(ringtap_loom))]
-    pub use std::sync::atomic::{AtomicU64, Ordering, fence};
+    pub use std::{
+        sync::atomic::{AtomicU64, Ordering, fence},
+        thread::yield_now,
+    };
+
+    #[cfg(ringtap_loom)]
+    pub use loom::{
+        sync::atomic::{AtomicU64, Ordering, fence},
+        thread::yield_now,
+    };
+
+    /// Returns `limit`, the longest time to wait for another thread. Under loom it returns a
+    /// century, because a model must not depend on real time.
+    pub const fn timeout(limit: Duration) -> Duration {
+        if cfg!(ringtap_loom) { Duration::from_secs(100 * 365 * 24 * 60 * 60) } else { limit }
+    }
 
     /// An acquire load that is also defined on read-only memory, where only relaxed loads are.
     #[inline]

@@ -5,10 +5,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use memmap2::{MmapOptions, MmapRaw};
 
+use crate::atomic::{AtomicU64, Ordering};
 use crate::sparse;
 
 /// The bytes in a word.
@@ -43,6 +43,10 @@ impl Mapping {
     /// Every whole word.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
+        // Loom's atomics are not plain words, so its models keep their words on the heap.
+        if cfg!(ringtap_loom) {
+            return &[];
+        }
         // SAFETY: the mapping is page-aligned, this long, and lives as long as `self`. Any bits
         // are a valid `AtomicU64`, and atomics may change under a shared reference.
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / WORD as usize) }

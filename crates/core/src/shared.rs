@@ -139,7 +139,7 @@ impl SharedRing {
     /// The ring in `mapping`, or nothing if the mapping is too short for it.
     pub fn new(mapping: &Arc<Mapping>, extension: &Extension) -> Option<Self> {
         let capacity = extension.capacity();
-        if !capacity.is_power_of_two() || cfg!(ringtap_loom) {
+        if !capacity.is_power_of_two() {
             return None;
         }
         let start = |offset, len| mapping.words_at(offset, len).map(NonNull::from);

@@ -16,12 +16,12 @@ mod table;
 use std::fs::File;
 use std::io;
 use std::ops::Index;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
 pub use ringtap_model::kernels::*;
 pub use table::KernelTable;
 
+use crate::atomic::{AtomicU64, Ordering};
 use crate::extension::{Section, read_at};
 use crate::mapping::{WORD, store_bytes};
 

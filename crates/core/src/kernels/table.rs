@@ -1,7 +1,5 @@
 //! Reading the section. The writer's own snapshots are read the same way as another process's.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::{AtomicU64, fence};
 use std::time::Duration;
 
 use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
@@ -12,6 +10,8 @@ use super::{
     ENTRY_WORDS, Entry, EntryWord, ID, LIVE_BUCKETS, MAX_ID_LEN, RETIRED_BUCKETS, STEM, Table,
     TableWord,
 };
+use crate::atomic::Ordering::{Acquire, Relaxed};
+use crate::atomic::{AtomicU64, fence, yield_now};
 use crate::extension::BadExtension;
 use crate::mapping::WORD;
 
@@ -76,21 +76,27 @@ impl KernelTable {
 impl Entry<'_> {
     /// Copies the entry, from before or after any reset and not from the middle of one.
     pub fn read(&self, now_ns: Option<u64>) -> KernelEntry {
+        self.read_between_resets(|| self.read_unchecked(now_ns))
+    }
+
+    /// Calls `copy`, which loads words of this entry, until no reset has overlapped the call.
+    #[inline]
+    pub fn read_between_resets<T>(&self, copy: impl Fn() -> T) -> T {
         let mut attempts = 1..ATTEMPTS;
         loop {
             let sequence = self[EntryWord::ResetSequence].load(Relaxed);
             // Acquire: pairs with the release of `ResetSequence` that ends a reset.
             fence(Acquire);
-            let entry = self.read_unchecked(now_ns);
+            let copied = copy();
             // Acquire: pairs with the release fence that begins one. If the copy saw any of its
             // stores, the load below sees that it began.
             fence(Acquire);
             let is_whole = sequence.is_multiple_of(2)
                 && sequence == self[EntryWord::ResetSequence].load(Relaxed);
             if is_whole || attempts.next().is_none() {
-                return entry;
+                return copied;
             }
-            std::thread::yield_now();
+            yield_now();
         }
     }
 

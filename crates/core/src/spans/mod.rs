@@ -18,13 +18,13 @@ mod reading;
 pub mod record;
 
 use std::ops::Index;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, fence};
 
 pub(crate) use counts::{claimed_log, count_open, count_unforwarded};
 pub use reading::{LogCursor, StoredSpans};
 pub use ringtap_model::spans::*;
 
+use crate::atomic::Ordering::{Acquire, Relaxed, Release};
+use crate::atomic::{AtomicU64, fence};
 use crate::clock::Epoch;
 use crate::extension::BadExtension;
 use crate::mapping::WORD;
@@ -208,6 +208,16 @@ impl<'a> Spans<'a> {
         if let Some(word) = self.offered.get(index) {
             // It guards no other data.
             word.store(offered.to_word(span), Relaxed);
+        }
+    }
+
+    /// Moves a finished span from its open slot, if it has one, to the log.
+    #[inline(always)]
+    pub fn finish(&self, slot: Option<usize>, record: &[u64]) {
+        // The log comes first, so that a reader always finds the span in one place or the other.
+        self.append(record);
+        if let Some(slot) = slot {
+            self.free_slot(slot);
         }
     }
 

@@ -2,8 +2,6 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
-use std::sync::atomic::fence;
 use std::time::{Duration, Instant};
 
 use ringtap_model::identity::Identity;
@@ -11,10 +9,12 @@ use ringtap_model::spans::{Cuts, Resource, SpanRecord, SpanStatus};
 use ringtap_model::text;
 
 use super::{ENTRY_HEAD_WORDS, SERVICE, SpanHeaderWord, Spans, record};
+use crate::atomic::Ordering::{Acquire, Relaxed};
+use crate::atomic::{fence, timeout};
 use crate::clock::Epoch;
 
 /// An entry that is unfinished for this long has a stopped thread, or was damaged.
-const HOLE_PATIENCE: Duration = Duration::from_secs(1);
+const HOLE_PATIENCE: Duration = timeout(Duration::from_secs(1));
 
 /// A copy of a file's spans.
 #[derive(Debug, Clone, PartialEq)]

@@ -1,17 +1,18 @@
 //! Exact totals for each kernel, kept in the ring's file.
 
 mod handle;
+#[cfg(all(test, ringtap_loom))]
+mod loom_models;
 mod pairing;
 mod rows;
 mod totals;
 
 use std::collections::HashMap;
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
 
 pub use handle::{Execution, Kernel};
 use ringtap_core::extension::Section;
-use ringtap_core::kernels::{EntryWord, KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord};
+use ringtap_core::kernels::{KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord};
 use ringtap_core::mapping::Region;
 
 use self::handle::KernelState;
@@ -166,10 +167,7 @@ impl Shared {
         }
         let (table, index) = (Table::new(self.section.words())?, known.by_id.len());
         let (entry, stem) = (table.entry(index)?, known.stems.for_id(admitted));
-        entry.set_names(admitted, &stem);
-        entry[EntryWord::SinceNs].store(clock::now_ns(), Ordering::Relaxed);
-        // Release: pairs with a reader's acquire of `Used`, and shows the entry's names.
-        table[TableWord::Used].store(index as u64 + 1, Ordering::Release);
+        totals::publish(table, entry, index, admitted, &stem, clock::now_ns());
         let rows = RowNames::new(&stem).filter(|_| self.emits_rows);
         let state = Arc::new(KernelState::new(
             admitted,

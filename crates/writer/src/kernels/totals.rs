@@ -4,15 +4,15 @@
 //! So each first *enters*, and is counted last: once the counts match the entries, nobody is in
 //! between. Totals that guard no other data are relaxed.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, fence};
 use std::time::{Duration, Instant};
 
+use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use ringtap_core::atomic::{AtomicU64, fence, timeout, yield_now};
 use ringtap_core::kernels::{Entry, EntryWord, RETIRED, Table, TableWord};
 use ringtap_model::histogram::bucket_of;
 
 /// A record that is still unfinished after this long is stopped, or the file was scribbled on.
-const RESET_PATIENCE: Duration = Duration::from_secs(1);
+const RESET_PATIENCE: Duration = timeout(Duration::from_secs(1));
 
 /// Gives the value before.
 #[inline(always)]
@@ -37,6 +37,15 @@ fn raise(word: &AtomicU64, value: u64) {
     if value > word.load(Relaxed) {
         word.fetch_max(value, Relaxed);
     }
+}
+
+/// Names `entry`, which is the first unused one and lies at `index`, and then shows it to readers.
+/// Only one thread at a time may publish an entry of a table.
+pub(super) fn publish(table: Table, entry: Entry, index: usize, id: &str, stem: &str, now_ns: u64) {
+    entry.set_names(id, stem);
+    entry[EntryWord::SinceNs].store(now_ns, Relaxed);
+    // Release: pairs with the acquire fence in `KernelTable::read`, and shows the entry's names.
+    table[TableWord::Used].store(index as u64 + 1, Release);
 }
 
 /// Tells whether the live totals may be changed. If not, a reset is under way.
@@ -120,7 +129,7 @@ pub(super) fn reset(entry: Entry, now_ns: u64) {
     while counts().fold(0, |sum: u64, count| sum.saturating_add(count.load(Acquire))) < entered
         && Instant::now() < deadline
     {
-        std::thread::yield_now();
+        yield_now();
     }
 
     let sequence = entry[EntryWord::ResetSequence].load(Relaxed) | 1;

@@ -65,10 +65,9 @@ impl Sink {
     #[inline]
     pub(super) fn close(&self, slot: Option<usize>, record: &[u64]) {
         let Some(spans) = self.spans() else { return };
-        spans.append(record);
-        if let Some(slot) = slot {
-            spans.free_slot(slot);
-            SLOT_HINT.set(Some(slot));
+        spans.finish(slot, record);
+        if slot.is_some() {
+            SLOT_HINT.set(slot);
         }
     }
 }
