@@ -182,7 +182,14 @@ impl<'a> Spans<'a> {
     pub fn claim_slot(&self, hint: usize) -> Option<usize> {
         // Acquire: pairs with the release in `free_slot`, so the last owner's stores come first.
         let is_ours = |[head, ..]: &[AtomicU64; SLOT_WORDS]| {
-            head.load(Relaxed) == 0 && head.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok()
+            let is_claimed = head.load(Relaxed) == 0
+                && head.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok();
+            if is_claimed {
+                // Release: pairs with the acquire fences in `read_open` and `LogCursor::read`. A
+                // reader that finds the last span overwritten then finds that span in the log.
+                fence(Release);
+            }
+            is_claimed
         };
         if self.slot(hint).is_some_and(is_ours) {
             return Some(hint);
