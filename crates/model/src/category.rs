@@ -5,8 +5,8 @@ use bytemuck::{Pod, Zeroable};
 
 /// What an event is about.
 ///
-/// It is a number and not an enum because a file can hold any number. One without a name prints
-/// as `UNKNOWN_<n>`.
+/// A category is a number and not an enum, because a file can hold any number. A category without a
+/// name prints as `UNKNOWN_<n>`.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Pod, Zeroable)]
 #[repr(transparent)]
 pub struct Category(u32);
@@ -33,17 +33,17 @@ impl Category {
     /// Anything else.
     pub const CUSTOM: Self = Self(7);
 
-    /// The category that a file stores as `number`.
+    /// Returns the category that a file stores as `number`.
     pub const fn from_number(number: u32) -> Self {
         Self(number)
     }
 
-    /// The number stored in a file.
+    /// Returns the number that a file stores for this category.
     pub const fn number(self) -> u32 {
         self.0
     }
 
-    /// The name in capitals, if this number has one.
+    /// Returns the category's name in capitals, or `None` if its number has no name.
     pub fn name(self) -> Option<&'static str> {
         NAMES.get(self.0 as usize).copied()
     }
@@ -64,7 +64,7 @@ impl fmt::Debug for Category {
     }
 }
 
-/// Text that names no [`Category`].
+/// The error for text that names no [`Category`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("unknown category {0:?}: expected one of {names}", names = NAMES.join(", "))]
 pub struct UnknownCategory(String);
@@ -72,14 +72,14 @@ pub struct UnknownCategory(String);
 impl FromStr for Category {
     type Err = UnknownCategory;
 
-    /// Takes what [`Display`](fmt::Display) prints, in any letter case.
+    /// Parses what [`Display`](fmt::Display) prints, in any letter case.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let named = (0..).zip(NAMES).find(|(_, name)| name.eq_ignore_ascii_case(text));
-        named
-            .map(|(number, _)| number)
-            .or_else(|| text.to_ascii_uppercase().strip_prefix(UNKNOWN_PREFIX)?.parse().ok())
-            .map(Self)
-            .ok_or_else(|| UnknownCategory(text.to_owned()))
+        if let Some(index) = NAMES.iter().position(|name| name.eq_ignore_ascii_case(text)) {
+            return Ok(Self(index as u32));
+        }
+        let upper_case = text.to_ascii_uppercase();
+        let number = upper_case.strip_prefix(UNKNOWN_PREFIX).and_then(|digits| digits.parse().ok());
+        number.map(Self).ok_or_else(|| UnknownCategory(text.to_owned()))
     }
 }
 

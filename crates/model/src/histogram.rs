@@ -1,19 +1,21 @@
-//! The one histogram: of kernels' latencies in a file, and of events' values in a reader.
+//! The histogram that is used both for kernels' latencies in a file and for events' values in a
+//! reader.
 
-/// Each power of two is cut into 2^4 buckets, so a bucket's middle is within 1/32 of its values.
+/// Each power of two is divided into 2^4 buckets, so a bucket's middle is within 1/32 of any value
+/// in it.
 pub const SUB_BUCKET_BITS: u32 = 4;
 
-/// The buckets that cover every `u64`.
+/// The number of buckets that it takes to cover every `u64`.
 pub const BUCKETS: usize = bucket_of(u64::MAX) + 1;
 
-/// The bucket that counts `value`. Values below 32 each have their own.
+/// Returns the bucket that counts `value`. Each value below 32 has a bucket of its own.
 #[inline(always)]
 pub const fn bucket_of(value: u64) -> usize {
     let shift = (value | 1 << SUB_BUCKET_BITS).ilog2() - SUB_BUCKET_BITS;
     ((shift as usize) << SUB_BUCKET_BITS) + (value >> shift) as usize
 }
 
-/// The lowest and the highest value that `bucket` counts.
+/// Returns the lowest and the highest value that `bucket` counts.
 pub const fn bounds_of(bucket: usize) -> (u64, u64) {
     let shift = (bucket >> SUB_BUCKET_BITS).saturating_sub(1);
     let lowest = ((bucket - (shift << SUB_BUCKET_BITS)) as u64) << shift;
@@ -21,10 +23,10 @@ pub const fn bounds_of(bucket: usize) -> (u64, u64) {
 }
 
 /// A distribution of `u64` values. Its count, sum, minimum and maximum are exact, and its
-/// percentiles are within 3.2%. An empty one gives zero for each.
+/// percentiles are within 3.2%. An empty histogram returns zero for each of them.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub struct Histogram {
-    /// The buckets from `first` to the last that is not empty.
+    /// The counts of the buckets from `first` to the last bucket that is not empty.
     counts: Vec<u64>,
     first: usize,
     count: u64,
@@ -34,24 +36,22 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    /// An empty histogram, which has allocated nothing.
+    /// Creates an empty histogram, without allocating.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// From a file's words, which may disagree: extremes are brought within their buckets.
+    /// Creates a histogram from the words of a file. Those words may disagree with each other, so
+    /// `min` and `max` are clamped to the first and last buckets that are not empty.
     #[doc(hidden)]
     pub fn from_parts(buckets: &[u64], sum: u128, min: u64, max: u64) -> Self {
-        let filled = |count: &u64| *count != 0;
-        let (Some(first), Some(last)) =
-            (buckets.iter().position(filled), buckets.iter().rposition(filled))
-        else {
-            return Self::new();
-        };
+        let is_filled = |count: &u64| *count != 0;
+        let Some(first) = buckets.iter().position(is_filled) else { return Self::new() };
+        let last = buckets.iter().rposition(is_filled).unwrap_or(first);
         let counts = buckets[first..=last].to_vec();
-        let within = |value: u64, (lowest, highest)| value.clamp(lowest, highest);
-        let min = within(min, bounds_of(first));
-        let max = within(max, bounds_of(last)).max(min);
+        let clamp_to = |value: u64, (lowest, highest)| value.clamp(lowest, highest);
+        let min = clamp_to(min, bounds_of(first));
+        let max = clamp_to(max, bounds_of(last)).max(min);
         let count = counts.iter().copied().fold(0, u64::saturating_add);
         Self { counts, first, count, sum, min, max }
     }
@@ -61,7 +61,7 @@ impl Histogram {
     pub fn record(&mut self, value: u64) {
         let bucket = bucket_of(value);
         if bucket.wrapping_sub(self.first) >= self.counts.len() {
-            self.cover(bucket, value);
+            self.grow_to_include(bucket, value);
         }
         let count = &mut self.counts[bucket - self.first];
         *count = count.saturating_add(1);
@@ -76,72 +76,78 @@ impl Histogram {
         if other.count == 0 {
             return;
         }
-        self.cover(other.first, other.min);
-        self.cover(other.first + other.counts.len() - 1, other.max);
-        let ours = self.counts[other.first - self.first..].iter_mut();
-        ours.zip(&other.counts).for_each(|(ours, theirs)| *ours = ours.saturating_add(*theirs));
+        self.grow_to_include(other.first, other.min);
+        self.grow_to_include(other.first + other.counts.len() - 1, other.max);
+        let overlap = &mut self.counts[other.first - self.first..];
+        for (count, added) in overlap.iter_mut().zip(&other.counts) {
+            *count = count.saturating_add(*added);
+        }
         self.count = self.count.saturating_add(other.count);
         self.sum = self.sum.saturating_add(other.sum);
         self.min = self.min.min(other.min);
         self.max = self.max.max(other.max);
     }
 
-    /// The values counted after `earlier` was copied from this histogram. Their minimum and
-    /// maximum are known only to the bucket.
+    /// Returns the values that were counted after `earlier` was copied from this histogram. Their
+    /// minimum and maximum are only as precise as a bucket.
     pub fn since(&self, earlier: &Self) -> Self {
         let mut buckets = vec![0; self.first];
-        buckets
-            .extend(self.buckets().map(|(at, count)| count.saturating_sub(earlier.count_in(at))));
+        for (bucket, count) in self.buckets() {
+            buckets.push(count.saturating_sub(earlier.count_in(bucket)));
+        }
         Self::from_parts(&buckets, self.sum.saturating_sub(earlier.sum), self.min, self.max)
     }
 
-    /// How many values it has counted.
+    /// Returns the number of values.
     pub fn count(&self) -> u64 {
         self.count
     }
 
-    /// Their sum.
+    /// Returns the sum of the values.
     pub fn sum(&self) -> u128 {
         self.sum
     }
 
-    /// The lowest.
+    /// Returns the lowest value.
     pub fn min(&self) -> u64 {
         self.min
     }
 
-    /// The highest.
+    /// Returns the highest value.
     pub fn max(&self) -> u64 {
         self.max
     }
 
-    /// Their mean.
+    /// Returns the mean of the values.
     pub fn mean(&self) -> f64 {
         self.sum as f64 / self.count.max(1) as f64
     }
 
-    /// The lowest value that `percent` of the values, such as 99.9, are at or below.
+    /// Returns the lowest value that `percent` percent of the values are at or below. For p99.9,
+    /// pass 99.9.
     pub fn percentile(&self, percent: f64) -> u64 {
-        // In whole millionths, since 99.9 as a float would round the rank up.
+        // The rank is computed in whole millionths, because the float nearest to 99.9 would round
+        // it up.
         let millionths = (percent.clamp(0.0, 100.0) * 1e4).round() as u128;
         let rank = (u128::from(self.count) * millionths).div_ceil(1_000_000) as u64;
         if rank <= 1 {
             return self.min;
         }
-        let mut seen = 0u64;
-        let holder = self.buckets().find(|&(_, count)| {
-            seen = seen.saturating_add(count);
-            seen >= rank
-        });
-        match holder.map(|(bucket, _)| bounds_of(bucket)) {
-            Some((lowest, highest)) if rank < self.count => {
-                lowest.midpoint(highest).clamp(self.min, self.max)
-            }
-            _ => self.max,
+        if rank >= self.count {
+            return self.max;
         }
+        let mut seen = 0u64;
+        for (bucket, count) in self.buckets() {
+            seen = seen.saturating_add(count);
+            if seen >= rank {
+                let (lowest, highest) = bounds_of(bucket);
+                return lowest.midpoint(highest).clamp(self.min, self.max);
+            }
+        }
+        self.max
     }
 
-    /// Each bucket's number and count, from the first that is filled to the last.
+    /// Returns each bucket's number and count, from the first bucket that is not empty to the last.
     #[doc(hidden)]
     pub fn buckets(&self) -> impl Iterator<Item = (usize, u64)> {
         (self.first..).zip(self.counts.iter().copied())
@@ -153,9 +159,10 @@ impl Histogram {
 
     /// Makes room for `bucket`, which is about to count `value`.
     #[cold]
-    fn cover(&mut self, bucket: usize, value: u64) {
+    fn grow_to_include(&mut self, bucket: usize, value: u64) {
         if self.counts.is_empty() {
-            (self.first, self.min) = (bucket, value);
+            self.first = bucket;
+            self.min = value;
         }
         if bucket < self.first {
             self.counts.splice(..0, std::iter::repeat_n(0, self.first - bucket));
@@ -173,7 +180,9 @@ mod tests {
 
     fn of(values: &[u64]) -> Histogram {
         let mut histogram = Histogram::new();
-        values.iter().for_each(|&value| histogram.record(value));
+        for &value in values {
+            histogram.record(value);
+        }
         histogram
     }
 

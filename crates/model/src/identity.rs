@@ -1,4 +1,4 @@
-//! Who writes a ring. It is written once, before the ring has a name.
+//! The description of a ring's writer. It is written once, before the ring's file gets its name.
 
 use std::fmt;
 use std::mem::offset_of;
@@ -13,10 +13,11 @@ use crate::text;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub enum Mode {
-    /// Drops it and counts it, so a consumer gets an unbroken run of the oldest.
+    /// Drops the new event and counts it as lost, so a consumer gets an unbroken run of the oldest
+    /// events.
     #[default]
     Drop,
-    /// Evicts the oldest, so the last events before a crash are there.
+    /// Overwrites the oldest event, so the ring holds the last events before a crash.
     Overwrite,
 }
 
@@ -29,7 +30,7 @@ impl fmt::Display for Mode {
     }
 }
 
-/// Text that names no [`Mode`].
+/// The error for text that names no [`Mode`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("unknown mode {0:?}: expected drop or overwrite")]
 pub struct UnknownMode(String);
@@ -46,13 +47,14 @@ impl FromStr for Mode {
     }
 }
 
-/// Tells a file from its copies.
+/// Identifies a file, and distinguishes it from its copies.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default, Pod, Zeroable)]
 #[repr(C)]
 pub struct FileId {
     device: u64,
     inode: u64,
-    /// Two machines often share a device and an inode number. Zero if the file system has none.
+    /// The file's creation time, or zero if the file system has none. It is needed because files on
+    /// two machines often share a device and an inode number.
     born_unix_ns: u64,
 }
 
@@ -62,11 +64,12 @@ impl FileId {
         Self { device, inode, born_unix_ns }
     }
 
-    /// Whether both are one file, as far as each knows.
+    /// Returns whether both ids name the same file. The creation times are compared only if both
+    /// are known.
     pub fn is_same_file(&self, other: &Self) -> bool {
-        let births = [self.born_unix_ns, other.born_unix_ns];
-        (self.device, self.inode) == (other.device, other.inode)
-            && (births[0] == births[1] || births.contains(&0))
+        let is_same_inode = self.device == other.device && self.inode == other.inode;
+        let is_birth_unknown = self.born_unix_ns == 0 || other.born_unix_ns == 0;
+        is_same_inode && (is_birth_unknown || self.born_unix_ns == other.born_unix_ns)
     }
 }
 
@@ -74,21 +77,22 @@ impl FileId {
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Identity {
-    /// Random, and different for each ring ever made.
+    /// A random id, which is different for each ring ever made.
     pub ring_id: u64,
     /// The file that the writer made.
     pub file: FileId,
-    /// When it made it.
+    /// When the writer made the file.
     pub started_unix_ns: u64,
-    /// Its process id in its own namespace: for people, and never used to judge whether it lives.
+    /// The writer's process id in its own namespace. It is for people to read, and is never used to
+    /// decide whether the writer is alive.
     pub pid: u32,
-    /// What it does when the ring is full.
+    /// What the writer does when the ring is full.
     pub mode: Mode,
     /// Whether several threads may write.
     pub mpsc: bool,
     /// How many runs in a row crashed under this name just before this one.
     pub crashes_before: u32,
-    /// As `crashes_before`, but it also counts runs that failed or left spans or executions open.
+    /// Like `crashes_before`, but it also counts runs that failed or left spans or executions open.
     pub failures_before: u32,
     /// The ring's name when it was made.
     pub name: String,
@@ -96,15 +100,15 @@ pub struct Identity {
     pub program: String,
     /// The host's name.
     pub host: String,
-    /// The writer's keys and values.
+    /// The writer's labels, as keys and values.
     pub labels: Vec<(String, String)>,
 }
 
-/// Followed by `strings` strings, each a u16 length and its bytes: name, program, host, and then
-/// each label's key and value.
+/// The fixed part of an encoded [`Identity`]. It is followed by `strings` strings, each a u16
+/// length and its bytes: name, program, host, and then each label's key and value.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Record {
+struct FixedPart {
     ring_id: u64,
     file: FileId,
     started_unix_ns: u64,
@@ -116,14 +120,14 @@ struct Record {
     failures_before: u32,
 }
 
-const_assert!(size_of::<FileId>() == 24 && size_of::<Record>() == 64);
+const_assert!(size_of::<FileId>() == 24 && size_of::<FixedPart>() == 64);
 const_assert!(offset_of!(FileId, inode) == 8 && offset_of!(FileId, born_unix_ns) == 16);
-const_assert!(offset_of!(Record, file) == 8 && offset_of!(Record, started_unix_ns) == 32);
-const_assert!(offset_of!(Record, pid) == 40 && offset_of!(Record, mode) == 44);
-const_assert!(offset_of!(Record, mpsc) == 48 && offset_of!(Record, crashes_before) == 52);
-const_assert!(offset_of!(Record, strings) == 56 && offset_of!(Record, failures_before) == 60);
+const_assert!(offset_of!(FixedPart, file) == 8 && offset_of!(FixedPart, started_unix_ns) == 32);
+const_assert!(offset_of!(FixedPart, pid) == 40 && offset_of!(FixedPart, mode) == 44);
+const_assert!(offset_of!(FixedPart, mpsc) == 48 && offset_of!(FixedPart, crashes_before) == 52);
+const_assert!(offset_of!(FixedPart, strings) == 56 && offset_of!(FixedPart, failures_before) == 60);
 
-/// Bytes that are not an encoded [`Identity`].
+/// The error for bytes that are not an encoded [`Identity`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BadIdentity {
     /// The bytes end before the identity does.
@@ -135,12 +139,12 @@ pub enum BadIdentity {
 }
 
 impl Identity {
-    /// Its bytes in a file.
+    /// Returns the bytes that stand for this identity in a file.
     pub fn encode(&self) -> Vec<u8> {
         let labels = self.labels.iter().flat_map(|(key, value)| [key, value]);
         let strings: Vec<_> =
             [&self.name, &self.program, &self.host].into_iter().chain(labels).collect();
-        let record = Record {
+        let fixed = FixedPart {
             ring_id: self.ring_id,
             file: self.file,
             started_unix_ns: self.started_unix_ns,
@@ -151,7 +155,7 @@ impl Identity {
             strings: strings.len() as u32,
             failures_before: self.failures_before,
         };
-        let mut bytes = bytemuck::bytes_of(&record).to_vec();
+        let mut bytes = bytemuck::bytes_of(&fixed).to_vec();
         for string in strings {
             let len = u16::try_from(string.len()).unwrap_or(u16::MAX);
             bytes.extend(len.to_le_bytes());
@@ -163,10 +167,10 @@ impl Identity {
     /// Reads what [`encode`](Self::encode) wrote. Any bytes after it are ignored.
     #[doc(hidden)]
     pub fn decode(bytes: &[u8]) -> Result<Self, BadIdentity> {
-        let (record, mut rest) =
-            bytes.split_at_checked(size_of::<Record>()).ok_or(BadIdentity::Cut)?;
-        let record: Record = bytemuck::pod_read_unaligned(record);
-        let mut string = || {
+        let (fixed, mut rest) =
+            bytes.split_at_checked(size_of::<FixedPart>()).ok_or(BadIdentity::Cut)?;
+        let fixed: FixedPart = bytemuck::pod_read_unaligned(fixed);
+        let mut next_string = || {
             let (len, after_len) = rest.split_first_chunk().ok_or(BadIdentity::Cut)?;
             let len = u16::from_le_bytes(*len).into();
             let (string, after) = after_len.split_at_checked(len).ok_or(BadIdentity::Cut)?;
@@ -174,24 +178,24 @@ impl Identity {
             Ok(text::decode(string).into_owned())
         };
         Ok(Self {
-            ring_id: record.ring_id,
-            file: record.file,
-            started_unix_ns: record.started_unix_ns,
-            pid: record.pid,
-            mode: match record.mode {
+            ring_id: fixed.ring_id,
+            file: fixed.file,
+            started_unix_ns: fixed.started_unix_ns,
+            pid: fixed.pid,
+            mode: match fixed.mode {
                 0 => Mode::Drop,
                 1 => Mode::Overwrite,
                 other => return Err(BadIdentity::Mode(other)),
             },
-            mpsc: record.mpsc != 0,
-            crashes_before: record.crashes_before,
+            mpsc: fixed.mpsc != 0,
+            crashes_before: fixed.crashes_before,
             // The first release left this word at 0.
-            failures_before: record.failures_before.max(record.crashes_before),
-            name: string()?,
-            program: string()?,
-            host: string()?,
-            labels: (0..record.strings.saturating_sub(3) / 2)
-                .map(|_| Ok((string()?, string()?)))
+            failures_before: fixed.failures_before.max(fixed.crashes_before),
+            name: next_string()?,
+            program: next_string()?,
+            host: next_string()?,
+            labels: (0..fixed.strings.saturating_sub(3) / 2)
+                .map(|_| Ok((next_string()?, next_string()?)))
                 .collect::<Result<_, BadIdentity>>()?,
         })
     }

@@ -6,7 +6,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::text;
 
-/// An event's name: 1 to 31 bytes of UTF-8, checked once and then copied for free.
+/// An event's name: 1 to 31 bytes of UTF-8. It is checked once, when it is made, and is cheap to
+/// copy.
 ///
 /// Write a literal as [`name!`](crate::name), which checks it at compile time. A name read from a
 /// file may be any bytes, so it becomes text only through [`Name::to_text`].
@@ -18,13 +19,13 @@ pub struct Name([u8; 32]);
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NameError {
-    /// It would look like a slot that was never written.
+    /// The text is empty, so its event would look like a slot that was never written.
     #[error("an event name can't be empty")]
     Empty,
-    /// It has this many bytes.
+    /// The text is too long, and has this many bytes.
     #[error("an event name holds at most 31 bytes, and this one has {0}")]
     TooLong(usize),
-    /// Readers would cut it there.
+    /// The text contains a NUL byte, at which readers would cut the name.
     #[error("an event name can't contain a NUL byte")]
     ContainsNul,
 }
@@ -33,7 +34,7 @@ impl Name {
     /// The most bytes that a name holds.
     pub const MAX_LEN: usize = 31;
 
-    /// Checks `text`, and never cuts it.
+    /// Creates a name from `text`. Text that is too long is an error, and is never truncated.
     pub const fn new(text: &str) -> Result<Self, NameError> {
         let text = text.as_bytes();
         if text.is_empty() {
@@ -54,26 +55,27 @@ impl Name {
         Ok(Self(field))
     }
 
-    /// The name in a slot's field. What follows its NUL is cleared, so equal names compare equal.
+    /// Returns the name in a slot's name field. The bytes after the NUL are cleared, so that equal
+    /// names compare equal.
     pub fn from_field(mut field: [u8; 32]) -> Self {
         let len = Self(field).as_bytes().len();
         field[len..].fill(0);
         Self(field)
     }
 
-    /// The bytes before the NUL.
+    /// Returns the name's bytes, up to its NUL.
     pub fn as_bytes(&self) -> &[u8] {
         let len = self.0.iter().position(|&byte| byte == 0).unwrap_or(self.0.len());
         &self.0[..len]
     }
 
-    /// The name as text, with `\xNN` for each byte that is not UTF-8.
+    /// Returns the name as text, with `\xNN` for each byte that is not UTF-8.
     pub fn to_text(&self) -> Cow<'_, str> {
         text::decode(self.as_bytes())
     }
 }
 
-/// A [`Name`] from a literal, checked at compile time.
+/// Makes a [`Name`] from a literal, and checks it at compile time.
 ///
 /// ```
 /// # use ringtap_model::name;
@@ -104,7 +106,7 @@ impl FromStr for Name {
     }
 }
 
-/// Safe for a terminal: control characters are escaped.
+/// Escapes control characters, so the output is safe for a terminal.
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&text::printable(&self.to_text()))

@@ -27,7 +27,7 @@ pub const EVENTS: &[(Category, Name)] = &[
     (Category::SYSTEM, name!("agent_telemetry_events_dropped")),
 ];
 
-/// How many of [`EVENTS`] NIXL had before it stamped its rings version 4.
+/// How many of [`EVENTS`] NIXL had before version 4 of its rings.
 pub const EVENTS_BEFORE_V4: usize = 20;
 
 static_assertions::const_assert_eq!(EVENTS.len(), 21);

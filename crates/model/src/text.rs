@@ -1,10 +1,10 @@
-//! Other people's bytes as text.
+//! Turning untrusted bytes into text that is safe to print.
 
 use std::borrow::Cow;
 use std::fmt::Write;
 use std::path::Path;
 
-/// `bytes` as text, with `\xNN` for each byte that is not UTF-8.
+/// Returns `bytes` as text, with `\xNN` for each byte that is not UTF-8.
 pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(bytes) {
         return text.into();
@@ -19,7 +19,8 @@ pub fn decode(bytes: &[u8]) -> Cow<'_, str> {
     text.into()
 }
 
-/// `text` with escapes for whatever would steer a terminal, break a line or reorder it.
+/// Returns `text` with an escape in place of each character that would control a terminal, break a
+/// line or reorder it.
 pub fn printable(text: &str) -> Cow<'_, str> {
     if !text.contains(steers_terminal) {
         return text.into();
@@ -36,17 +37,19 @@ pub fn printable(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
-/// A path for a message: any bytes, on one line.
+/// Returns a path as one line of printable text, whatever bytes it holds.
 pub fn printable_path(path: &Path) -> String {
     printable(&decode(path.as_os_str().as_encoded_bytes())).into_owned()
 }
 
-/// Whether `character` is a control character, a line separator or a change of direction.
+/// Returns whether `character` is a control character, a line separator or a change of text
+/// direction.
 pub fn steers_terminal(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// 128-bit FNV-1a, for names and ids that must be the same in every process and release.
+/// Returns the 128-bit FNV-1a hash, for names and ids that must be the same in every process and
+/// release.
 pub fn stable_hash(bytes: &[u8]) -> u128 {
     const OFFSET_BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
     const PRIME: u128 = (1 << 88) + 0x13b;

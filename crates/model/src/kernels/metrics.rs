@@ -3,37 +3,41 @@ use std::time::{Duration, SystemTime};
 use crate::Histogram;
 use crate::time::unix_ns;
 
-/// One kernel's figures, or all kernels', since their last reset.
+/// The figures of one kernel, or of all kernels together, since the last reset.
+///
+/// A kernel is any named, timed piece of work, on a CPU or a device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelMetrics {
-    /// The executions that have ended, well or not.
+    /// The number of executions that have ended, whether they succeeded or failed.
     pub executions: u64,
-    /// Those that ended well.
+    /// The number of executions that succeeded.
     pub succeeded: u64,
-    /// Those that did not.
+    /// The number of executions that failed.
     pub failed: u64,
-    /// Those that have begun and not ended. A reset keeps it.
+    /// The number of executions that have begun and not ended. A reset does not clear it.
     pub in_flight: u64,
-    /// The executions' nanoseconds: total, mean, minimum, maximum and percentiles.
+    /// The executions' durations in nanoseconds: total, mean, minimum, maximum and percentiles.
     pub latency: Histogram,
-    /// The bytes taken.
+    /// The bytes allocated.
     pub bytes_allocated: u64,
-    /// The bytes given back, as far as they were held.
+    /// The bytes freed. A deallocation counts only up to the bytes that were held.
     pub bytes_freed: u64,
-    /// The bytes held now. A reset keeps it.
+    /// The bytes held now. A reset does not clear it.
     pub bytes_in_use: u64,
     /// The most bytes held at once.
     pub peak_bytes: u64,
-    /// The messages processed.
+    /// The number of messages processed.
     pub messages: u64,
-    /// Their bytes.
+    /// The total size of those messages in bytes.
     pub message_bytes: u64,
-    /// Ends with no start, ends before their start, and frees of more than was held.
+    /// The number of calls that made no sense: ends with no start, ends before their start, and
+    /// deallocations of more than was held.
     pub anomalies: u64,
-    /// How many times it has been reset.
+    /// How many times the kernel has been reset.
     pub resets: u64,
-    /// The wall time that rates are over: since its first use or its last reset.
+    /// The wall time over which rates are measured. It starts at the kernel's first use or last
+    /// reset.
     pub window: Duration,
     /// When the snapshot was taken.
     pub taken_at: SystemTime,
@@ -42,13 +46,13 @@ pub struct KernelMetrics {
 /// One number of [`KernelMetrics::figures`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Figure {
-    /// An exact one.
+    /// An exact integer.
     Whole(u128),
     /// A rate or a mean.
     Real(f64),
 }
 
-/// The empty snapshot, taken now.
+/// Returns an empty snapshot, taken now.
 impl Default for KernelMetrics {
     fn default() -> Self {
         Self {
@@ -76,29 +80,30 @@ fn ratio(part: u64, whole: f64) -> f64 {
 }
 
 impl KernelMetrics {
-    /// From 0 to 1, and 0 with no executions.
+    /// Returns the share of executions that succeeded, from 0 to 1. It is 0 if there were none.
     pub fn success_rate(&self) -> f64 {
         ratio(self.succeeded, self.executions as f64)
     }
 
-    /// From 0 to 1, and 0 with no executions.
+    /// Returns the share of executions that failed, from 0 to 1. It is 0 if there were none.
     pub fn failure_rate(&self) -> f64 {
         ratio(self.failed, self.executions as f64)
     }
 
-    /// The bytes allocated for each execution.
+    /// Returns the mean number of bytes allocated per execution.
     pub fn bytes_per_execution(&self) -> f64 {
         ratio(self.bytes_allocated, self.executions as f64)
     }
 
-    /// Over [`window`](Self::window).
+    /// Returns the rate of messages over [`window`](Self::window).
     pub fn messages_per_second(&self) -> f64 {
         ratio(self.messages, self.window.as_secs_f64())
     }
 
-    /// Every figure, by the name that it has in JSON, Python and C.
+    /// Returns every figure, with the name that it has in JSON, Python and C.
     pub fn figures(&self) -> Vec<(&'static str, Figure)> {
-        let (latency, whole) = (&self.latency, |value: u64| Figure::Whole(value.into()));
+        let latency = &self.latency;
+        let whole = |value: u64| Figure::Whole(value.into());
         vec![
             ("executions", whole(self.executions)),
             ("succeeded", whole(self.succeeded)),
@@ -128,7 +133,8 @@ impl KernelMetrics {
         ]
     }
 
-    /// Adds `other`. The peaks add up, which bounds the true peak from above.
+    /// Adds the figures of `other` to these. The peaks are added too, which gives an upper bound on
+    /// the true peak.
     pub fn merge(&mut self, other: &Self) {
         self.combine_counters(other, u64::saturating_add);
         self.latency.merge(&other.latency);
@@ -139,7 +145,8 @@ impl KernelMetrics {
         self.window = self.window.max(other.window);
     }
 
-    /// What happened after the snapshot `earlier` of the same kernel, or after a later reset.
+    /// Returns what happened after `earlier`, an older snapshot of the same kernel. If the kernel
+    /// was reset in between, it returns what happened after the last reset.
     pub fn since(&self, earlier: &Self) -> Self {
         let mut since = self.clone();
         if self.resets == earlier.resets {
@@ -151,7 +158,7 @@ impl KernelMetrics {
     }
 
     fn combine_counters(&mut self, other: &Self, combine: fn(u64, u64) -> u64) {
-        for (ours, theirs) in [
+        for (counter, operand) in [
             (&mut self.executions, other.executions),
             (&mut self.succeeded, other.succeeded),
             (&mut self.failed, other.failed),
@@ -161,7 +168,7 @@ impl KernelMetrics {
             (&mut self.message_bytes, other.message_bytes),
             (&mut self.anomalies, other.anomalies),
         ] {
-            *ours = combine(*ours, theirs);
+            *counter = combine(*counter, operand);
         }
     }
 }

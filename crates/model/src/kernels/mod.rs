@@ -8,6 +8,7 @@ use crate::histogram::bounds_of;
 
 /// The number of buckets in [`LifetimeTotals::latency`].
 pub const COARSE_BUCKETS: usize = 32;
+/// The first coarse bucket counts the durations that fit in this many bits.
 const FIRST_COARSE_BITS: usize = 10;
 
 /// Returns the bucket of [`LifetimeTotals::latency`] that contains a histogram's `bucket`.
@@ -16,40 +17,51 @@ pub fn coarse_bucket(bucket: usize) -> usize {
     bits.saturating_sub(FIRST_COARSE_BITS).min(COARSE_BUCKETS - 1)
 }
 
-/// A kernel's counters since its first use, whatever resets there were.
+/// A kernel's counters since its first use. Resets do not affect them.
+///
+/// A kernel is any named, timed piece of work, on a CPU or a device.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
-#[allow(missing_docs, reason = "as in `KernelMetrics`")]
 pub struct LifetimeTotals {
-    /// Executions by [`LifetimeTotals::highest_ns`].
+    /// The number of executions in each bucket. [`LifetimeTotals::highest_ns`] gives the buckets'
+    /// bounds.
     pub latency: [u64; COARSE_BUCKETS],
+    /// The sum of the executions' durations.
     pub total_ns: u64,
+    /// The number of executions that failed.
     pub failed: u64,
+    /// The bytes allocated.
     pub bytes_allocated: u64,
+    /// The bytes freed.
     pub bytes_freed: u64,
+    /// The number of messages processed.
     pub messages: u64,
+    /// The total size of those messages in bytes.
     pub message_bytes: u64,
+    /// The number of anomalies, as [`KernelMetrics::anomalies`] defines them.
     pub anomalies: u64,
 }
 
 impl LifetimeTotals {
-    /// The longest execution that a bucket counts: 1,023 ns, 2,047 ns and so on. The last has no end.
+    /// Returns the longest duration that `bucket` counts: 1,023 ns, 2,047 ns and so on. Returns
+    /// `None` for the last bucket, which has no upper bound.
     pub fn highest_ns(bucket: usize) -> Option<u64> {
         (bucket < COARSE_BUCKETS - 1).then(|| (1 << (FIRST_COARSE_BITS + bucket)) - 1)
     }
 }
 
-/// One kernel in a file.
+/// The totals of one kernel in a file. A kernel is any named, timed piece of work, on a CPU or a
+/// device.
 #[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct KernelEntry {
-    /// Its id, or `(other)` for the sum of the kernels that the table had no room for.
+    /// The kernel's id, or `(other)` for the sum of the kernels that the table had no room for.
     pub id: String,
-    /// What its rows' names start with.
+    /// The prefix of the names of the kernel's rows.
     pub row_name: String,
-    /// Its figures since its last reset.
+    /// The kernel's figures since its last reset.
     pub metrics: KernelMetrics,
-    /// Its counters since its first use.
+    /// The kernel's counters since its first use.
     pub lifetime: LifetimeTotals,
 }
 

@@ -1,36 +1,37 @@
-//! Ids, as W3C Trace Context has them.
+//! Trace ids and span ids, as W3C Trace Context defines them.
 
 use std::fmt;
 
 use crate::text::stable_hash;
 
-/// Names a trace. It prints as 32 hex digits.
+/// The id of a trace. It prints as 32 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct TraceId(pub u128);
 
-/// Names a span within its trace. It prints as 16 hex digits.
+/// The id of a span within its trace. It prints as 16 hex digits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct SpanId(pub u64);
 
-/// Exactly `digits` hex digits that are not all zeroes.
-fn hex(text: &str, digits: usize) -> Option<u128> {
+/// Parses exactly `digits` hex digits. Returns `None` for any other text, or if all are zeroes.
+fn parse_hex_id(text: &str, digits: usize) -> Option<u128> {
     let is_hex = text.len() == digits && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     u128::from_str_radix(text, 16).ok().filter(|&number| is_hex && number != 0)
 }
 
 impl TraceId {
-    /// From 32 hex digits that are not all zeroes.
+    /// Parses 32 hex digits. Returns `None` for any other text, or if all are zeroes.
     pub fn from_hex(text: &str) -> Option<Self> {
-        hex(text, 32).map(Self)
+        parse_hex_id(text, 32).map(Self)
     }
 
-    /// The trace of every process that has this correlation id.
+    /// Returns the trace id for a correlation id. Every process gets the same result.
     ///
-    /// A UUID, 32 hex digits, or those followed by `-` and a span's id, stand for themselves. Any
-    /// other text gives its 128-bit FNV-1a hash.
+    /// A UUID or 32 hex digits are used as the trace id directly. So are 32 hex digits that are
+    /// followed by `-` and a span's id. For any other text, the trace id is its 128-bit FNV-1a
+    /// hash.
     pub fn of_correlation(correlation_id: &str) -> Self {
         let parts: Vec<_> = correlation_id.splitn(6, '-').collect();
-        let spelled = match parts[..] {
+        let literal = match parts[..] {
             [trace] => Self::from_hex(trace),
             [trace, span] => SpanId::from_hex(span).and(Self::from_hex(trace)),
             _ if parts.iter().map(|part| part.len()).eq([8, 4, 4, 4, 12]) => {
@@ -38,14 +39,14 @@ impl TraceId {
             }
             _ => None,
         };
-        spelled.unwrap_or_else(|| Self(stable_hash(correlation_id.as_bytes()).max(1)))
+        literal.unwrap_or_else(|| Self(stable_hash(correlation_id.as_bytes()).max(1)))
     }
 }
 
 impl SpanId {
-    /// From 16 hex digits that are not all zeroes.
+    /// Parses 16 hex digits. Returns `None` for any other text, or if all are zeroes.
     pub fn from_hex(text: &str) -> Option<Self> {
-        hex(text, 16).map(|number| Self(number as u64))
+        parse_hex_id(text, 16).map(|number| Self(number as u64))
     }
 }
 
@@ -61,14 +62,14 @@ macro_rules! print_as_hex {
 
 print_as_hex!(Display for TraceId: 32, Debug for TraceId: 32, Display for SpanId: 16, Debug for SpanId: 16);
 
-/// What a child needs of its parent, in this process or another.
+/// What a child span needs to know about its parent, which may be in another process.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SpanContext {
-    /// Its trace.
+    /// The id of the span's trace.
     pub trace_id: TraceId,
-    /// The span.
+    /// The id of the span.
     pub span_id: SpanId,
-    /// Whether its trace is being recorded.
+    /// Whether the span's trace is being recorded.
     pub sampled: bool,
 }
 
@@ -77,13 +78,15 @@ impl SpanContext {
     /// with no parent. A service that is handed it starts a trace of its own.
     pub const INVALID: Self = Self { trace_id: TraceId(0), span_id: SpanId(0), sampled: false };
 
-    /// Whether it belongs to a trace: neither of its ids is all zeroes.
+    /// Returns whether the context belongs to a trace, which means that neither of its ids is all
+    /// zeroes.
     #[inline]
     pub fn is_valid(&self) -> bool {
         self.trace_id.0 != 0 && self.span_id.0 != 0
     }
 
-    /// Reads a W3C `traceparent` header. An invalid one gives nothing, and so starts a new trace.
+    /// Parses a W3C `traceparent` header. Returns `None` if the header is invalid, so a span that
+    /// is given the result starts a new trace.
     pub fn from_traceparent(header: &str) -> Option<Self> {
         let (known, rest) = header.trim_matches([' ', '\t']).split_at_checked(55)?;
         let [version, trace, span, flags] = known.split('-').collect::<Vec<_>>()[..] else {
@@ -92,15 +95,19 @@ impl SpanContext {
         let is_lower_hex =
             known.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f' | b'-'));
         // A later version may add fields.
-        let ends_well = rest.is_empty() || (version != "00" && rest.starts_with('-'));
-        (is_lower_hex && ends_well && version.len() == 2 && version != "ff").then_some(Self {
+        let has_valid_end = rest.is_empty() || (version != "00" && rest.starts_with('-'));
+        let has_valid_version = version.len() == 2 && version != "ff";
+        if !(is_lower_hex && has_valid_end && has_valid_version) {
+            return None;
+        }
+        Some(Self {
             trace_id: TraceId::from_hex(trace)?,
             span_id: SpanId::from_hex(span)?,
             sampled: u8::from_str_radix(flags, 16).ok()? & 1 == 1,
         })
     }
 
-    /// Its W3C `traceparent` header.
+    /// Returns the context as a W3C `traceparent` header.
     pub fn traceparent(&self) -> String {
         format!("00-{}-{}-{:02x}", self.trace_id, self.span_id, u8::from(self.sampled))
     }

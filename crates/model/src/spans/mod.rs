@@ -1,4 +1,5 @@
-//! Spans as values: what a record decodes to, and what analysis and export take.
+//! Spans as plain values. A record in a file decodes to these types, and analysis and export take
+//! them.
 
 mod id;
 
@@ -10,9 +11,11 @@ use std::sync::Arc;
 pub use self::id::{SpanContext, SpanId, TraceId};
 use crate::identity::Identity;
 
-/// The names of the event that a kernel's execution makes, and of its attributes.
+/// The name of the span event that records a kernel's execution, and the keys of that event's
+/// attributes.
 #[allow(missing_docs)]
 pub mod keys {
+    /// The name of the event. The other constants are keys.
     pub const KERNEL_EXECUTION: &str = "kernel_execution";
     pub const KERNEL_ID: &str = "kernel.id";
     pub const DURATION_NS: &str = "kernel.duration_ns";
@@ -24,18 +27,19 @@ pub mod keys {
     pub const MEMORY_BANDWIDTH: &str = "kernel.memory_bandwidth";
 }
 
-/// What a profiler knows of one execution. Leave out what it doesn't.
+/// What a profiler measured during one execution of a kernel, which is any named, timed piece of
+/// work, on a CPU or a device. Leave a field as `None` if it was not measured.
 #[derive(Debug, Clone, Copy, PartialEq, Default)]
 pub struct KernelPerformance {
-    /// Such as floating-point operations.
+    /// The rate of operations, such as floating-point operations.
     pub operations_per_second: Option<f64>,
-    /// From 0 to 1.
+    /// The device's occupancy, from 0 to 1.
     pub occupancy: Option<f64>,
-    /// From 0 to 1.
+    /// The share of accesses that hit the cache, from 0 to 1.
     pub cache_hit_rate: Option<f64>,
-    /// Instructions a second.
+    /// Instructions per second.
     pub instruction_throughput: Option<f64>,
-    /// Bytes a second.
+    /// Bytes per second.
     pub memory_bandwidth: Option<f64>,
 }
 
@@ -65,7 +69,7 @@ macro_rules! value_from {
 
 value_from!(&'a str => Text, String => Text, i64 => Integer, i32 => Integer, u32 => Integer, f64 => Float, bool => Bool);
 
-/// One that is too large for an integer becomes its digits.
+/// A number that is too large for an `i64` becomes text, with its decimal digits.
 impl From<u64> for Value<'_> {
     fn from(value: u64) -> Self {
         i64::try_from(value).map_or_else(|_| value.to_string().into(), Self::Integer)
@@ -92,17 +96,18 @@ macro_rules! named_enum {
         pub enum $name { $($(#[$about])* $variant = $number,)* }
 
         impl $name {
-            /// The word that stands for it in text.
+            /// Returns the word that stands for this variant in text.
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $text,)* }
             }
 
-            /// The one that [`name`](Self::name) gives this word for.
+            /// Returns the variant whose [`name`](Self::name) is `name`, or `None` if there is
+            /// none.
             pub fn from_name(name: &str) -> Option<Self> {
                 match name { $($text => Some(Self::$variant),)* _ => None }
             }
 
-            /// The one that a file stores as `number`.
+            /// Returns the variant that a file stores as `number`, or `None` if there is none.
             pub fn from_number(number: u64) -> Option<Self> {
                 match number { $($number => Some(Self::$variant),)* _ => None }
             }
@@ -111,35 +116,42 @@ macro_rules! named_enum {
 }
 
 named_enum! {
-    /// A span's part in an exchange.
+    /// A span's role in an exchange between services.
     SpanKind {
+        /// The span is work within one service.
         #[default]
         Internal = 0 "internal",
+        /// The span handles a request.
         Server = 1 "server",
+        /// The span makes a request.
         Client = 2 "client",
+        /// The span sends a message that is handled later.
         Producer = 3 "producer",
+        /// The span handles a producer's message.
         Consumer = 4 "consumer",
     }
 }
 
 named_enum! {
-    /// How a span, or a trace by its root, ended.
+    /// How a span ended. A trace has the status of its root span.
     SpanStatus {
         #[default]
         Ok = 0 "ok",
         Error = 1 "error",
         Timeout = 2 "timeout",
         Cancelled = 3 "cancelled",
+        /// Only a part of the span's work succeeded.
         PartialFailure = 4 "partial_failure",
-        /// It was still open when its trace or its tracer was finished, or it was garbage-collected.
+        /// The span was still open when its trace or its tracer was finished, or it was
+        /// garbage-collected.
         Unfinished = 5 "unfinished",
-        /// It had not ended when its file was read: it is running, or its process died.
+        /// The span had not ended when its file was read. It is still running, or its process died.
         Open = 6 "open",
     }
 }
 
 impl SpanStatus {
-    /// Whether other systems should show it as an error.
+    /// Returns whether other systems should show a span with this status as an error.
     pub fn is_failure(self) -> bool {
         matches!(self, Self::Error | Self::Timeout | Self::PartialFailure)
     }
@@ -149,9 +161,9 @@ impl SpanStatus {
 #[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Resource {
-    /// Its `service.name`.
+    /// The process's `service.name`.
     pub service: String,
-    /// Its host, process id and labels.
+    /// The process's host, process id and labels.
     pub attributes: Vec<(String, Value<'static>)>,
 }
 
@@ -177,39 +189,45 @@ impl Resource {
 #[allow(missing_docs)]
 pub struct SpanEvent {
     pub name: String,
+    /// When the event happened, in nanoseconds of Unix time.
     pub unix_ns: u64,
     pub attributes: Vec<(String, Value<'static>)>,
 }
 
-/// One span. Text that it lacks is empty.
+/// One span. A text field is empty if the span has no such text.
 #[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]
 #[allow(missing_docs)]
 pub struct SpanRecord {
     pub trace_id: TraceId,
     pub span_id: SpanId,
+    /// The id of the parent span, or `None` if the span has no parent.
     pub parent_id: Option<SpanId>,
     pub name: String,
+    /// The device that did the work. It is empty for work on no device.
     pub device_id: String,
-    /// Only on the span that began a process's part of the trace.
+    /// The correlation id. Only the span that began a process's part of the trace has it.
     pub correlation_id: String,
     pub kind: SpanKind,
     pub start_unix_ns: u64,
-    /// Of an open span: now, or the last sign of life in its file.
+    /// When the span ended. For an open span, this is when the file was read or, if the writer is
+    /// gone, the latest time in the file.
     pub end_unix_ns: u64,
     pub status: SpanStatus,
+    /// The message that goes with `status`, such as the text of an error.
     pub message: String,
     pub attributes: Vec<(String, Value<'static>)>,
     pub events: Vec<SpanEvent>,
-    /// How many attributes a limit cut.
+    /// How many attributes were left out because of a limit.
     pub dropped_attributes: u32,
-    /// How many events a limit cut.
+    /// How many events were left out because of a limit.
     pub dropped_events: u32,
+    /// The process that recorded the span.
     pub resource: Arc<Resource>,
 }
 
 impl SpanRecord {
-    /// Creates an empty span of this process. Unlike `default`, it allocates nothing.
+    /// Creates an empty span that belongs to `resource`. Unlike `default`, it allocates nothing.
     #[doc(hidden)]
     pub fn of_resource(resource: Arc<Resource>) -> Self {
         Self {
@@ -232,12 +250,12 @@ impl SpanRecord {
         }
     }
 
-    /// Zero if it ends before it starts.
+    /// Returns the span's duration, or zero if the span ends before it starts.
     pub fn duration_ns(&self) -> u64 {
         self.end_unix_ns.saturating_sub(self.start_unix_ns)
     }
 
-    /// Moves it in time, by `ns` nanoseconds.
+    /// Moves the span and its events in time by `ns` nanoseconds.
     pub fn shift(&mut self, ns: i64) {
         let events = self.events.iter_mut().map(|event| &mut event.unix_ns);
         for time in events.chain([&mut self.start_unix_ns, &mut self.end_unix_ns]) {
@@ -250,14 +268,14 @@ impl SpanRecord {
 #[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Trace {
-    /// Its id.
+    /// The trace's id.
     pub trace_id: TraceId,
-    /// By their start.
+    /// The spans, in the order of their start times.
     pub spans: Vec<SpanRecord>,
 }
 
 impl Trace {
-    /// Puts `spans` in order.
+    /// Creates a trace, and sorts `spans` by their start times.
     pub fn new(trace_id: TraceId, mut spans: Vec<SpanRecord>) -> Self {
         spans.sort_by_key(|span| {
             (span.start_unix_ns, std::cmp::Reverse(span.end_unix_ns), span.span_id)
@@ -265,35 +283,40 @@ impl Trace {
         Self { trace_id, spans }
     }
 
-    /// Joins spans from anywhere into their traces, oldest first.
+    /// Groups spans from any sources into traces, and returns the oldest trace first.
     pub fn group(spans: impl IntoIterator<Item = SpanRecord>) -> Vec<Self> {
         let mut by_id = HashMap::<_, Vec<_>>::new();
-        spans.into_iter().for_each(|span| by_id.entry(span.trace_id).or_default().push(span));
+        for span in spans {
+            by_id.entry(span.trace_id).or_default().push(span);
+        }
         let mut traces: Vec<_> =
             by_id.into_iter().map(|(id, spans)| Self::new(id, spans)).collect();
         traces.sort_by_cached_key(|trace| (trace.bounds().0, trace.trace_id));
         traces
     }
 
-    /// Its earliest start and its latest end.
+    /// Returns the earliest start and the latest end of the trace's spans.
     pub fn bounds(&self) -> (u64, u64) {
         let start = self.spans.iter().map(|span| span.start_unix_ns).min().unwrap_or(0);
-        (start, self.spans.iter().map(|span| span.end_unix_ns).fold(start, u64::max))
+        let end = self.spans.iter().map(|span| span.end_unix_ns).fold(start, u64::max);
+        (start, end)
     }
 
-    /// The first that any of its spans has.
+    /// Returns the first correlation id that any of the trace's spans has.
     pub fn correlation_id(&self) -> Option<&str> {
         self.spans.iter().map(|span| &*span.correlation_id).find(|id| !id.is_empty())
     }
 }
 
-/// Whatever keeps completed traces. `ringtap-trace` and `ringtap-export` add their methods to it.
+/// Something that keeps completed traces. `ringtap-trace` and `ringtap-export` add their methods to
+/// every type that implements it.
 pub trait TraceStore {
-    /// Those that it still has, oldest first: all, or the ones with these correlation ids.
+    /// Returns the traces that are still kept, oldest first. With `correlation_ids`, it returns
+    /// only the traces that have one of those ids.
     fn recent_traces(&self, correlation_ids: Option<&[&str]>) -> Vec<Arc<Trace>>;
 }
 
-/// What a tracer's limits have cut.
+/// Counts of what a tracer left out or shortened because of its limits.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 #[non_exhaustive]
 pub struct Cuts {
@@ -312,7 +335,7 @@ pub struct Cuts {
 }
 
 impl Cuts {
-    /// Each count by its name.
+    /// Returns each count with its name.
     pub fn counts(&self) -> [(&'static str, u64); 6] {
         let Self { attributes, events, texts, spans, traces, unlisted } = *self;
         [
@@ -326,10 +349,11 @@ impl Cuts {
     }
 }
 
-/// Such as `attributes 3, spans 1`.
+/// Formats the counts that are not zero, as in `attributes 3, spans 1`.
 impl fmt::Display for Cuts {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let cut = self.counts().into_iter().filter(|(_, count)| *count > 0);
-        f.write_str(&Vec::from_iter(cut.map(|(name, count)| format!("{name} {count}"))).join(", "))
+        let parts: Vec<_> = cut.map(|(name, count)| format!("{name} {count}")).collect();
+        f.write_str(&parts.join(", "))
     }
 }
