@@ -1,5 +1,5 @@
-//! The clock of kernels and spans: `CLOCK_BOOTTIME`, which all processes of a host share and which
-//! no step of the wall clock moves.
+//! The clock of kernels and spans, which is `CLOCK_BOOTTIME`. All processes of a host share it, and
+//! setting the wall clock does not move it.
 
 use std::collections::HashMap;
 use std::time::SystemTime;
@@ -8,32 +8,35 @@ use ringtap_model::text::stable_hash;
 use ringtap_model::time::unix_ns;
 use rustix::time::{ClockId, clock_gettime};
 
-/// Nanoseconds since the host started.
+/// Returns the nanoseconds since the host started.
 #[inline]
 pub fn boot_ns() -> u64 {
     let time = clock_gettime(ClockId::Boottime);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// How one process turned its host's clock into Unix time.
+/// The offset with which one process converts its host's boot clock to Unix time.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Epoch {
-    /// The same for processes that share the clock: one boot, and one time namespace.
+    /// Identifies the boot clock. It is the same for processes of one boot and one time namespace.
     pub domain: u64,
-    /// Unix time less [`boot_ns`].
+    /// Unix time minus [`boot_ns`].
     pub offset_ns: u64,
 }
 
 impl Epoch {
-    /// This process's, as the wall clock stands now.
+    /// Returns this process's offset from the boot clock to Unix time, measured now.
     pub fn current() -> Self {
         let read = |path| std::fs::read(path).unwrap_or_default();
         let names = ["/proc/sys/kernel/random/boot_id", "/proc/self/timens_offsets"].map(read);
-        let reading = |_| {
-            let (before, wall, after) = (boot_ns(), unix_ns(SystemTime::now()), boot_ns());
+        let measure = |_| {
+            let before = boot_ns();
+            let wall = unix_ns(SystemTime::now());
+            let after = boot_ns();
             (after - before, wall.wrapping_sub(before.midpoint(after)))
         };
-        let (_, offset_ns) = (0..8).map(reading).min().unwrap_or_default();
+        // The quickest measurement is the most accurate.
+        let (_, offset_ns) = (0..8).map(measure).min().unwrap_or_default();
         Self { domain: stable_hash(&names.concat()) as u64, offset_ns }
     }
 }
@@ -44,16 +47,18 @@ impl Epoch {
 pub struct Alignment(HashMap<u64, u64>);
 
 impl Alignment {
-    /// Epochs that differ by less were only read at different moments.
+    /// Offsets that differ by less than this count as equal, because the difference is only an
+    /// error of measurement.
     const NOISE_NS: u64 = 10_000;
 
-    /// This host's spans go by its wall clock as it stands now; another's, by the first seen.
+    /// Creates an alignment. This host's spans are aligned to its wall clock as it is now. Another
+    /// host's spans are aligned to the first epoch that is seen from that host.
     pub fn now() -> Self {
         let own = Epoch::current();
         Self(HashMap::from([(own.domain, own.offset_ns)]))
     }
 
-    /// What to add to times that were recorded under `epoch`.
+    /// Returns the nanoseconds to add to times that were recorded under `epoch`.
     pub fn shift_ns(&mut self, epoch: Epoch) -> i64 {
         let common = *self.0.entry(epoch.domain).or_insert(epoch.offset_ns);
         let shift = common.wrapping_sub(epoch.offset_ns) as i64;

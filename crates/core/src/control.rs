@@ -1,4 +1,4 @@
-//! The live words of the control section, and who may change each.
+//! The words of the control section. The comment on each word starts with who may change it.
 //!
 //! A *position* counts events since the ring was made, and never wraps; its slot is
 //! `position & mask`. Words with different writers are 128 bytes apart, since processors fetch
@@ -13,17 +13,17 @@ pub struct Control {
     /// Writer: the next position to hand out. It moves *before* a slot is touched, so a reader
     /// that copies a slot and then finds `claim` within a lap of it has an intact copy.
     pub claim: AtomicU64,
-    /// MPSC writer: the position that `write_pos` stands for, and [`Control::BUSY`].
+    /// MPSC writer: the unmasked position of `write_pos`, and the [`Control::BUSY`] bit.
     pub published: AtomicU64,
     reserved_1: Reserved<14>,
-    /// Writer: the events that found no room.
+    /// Writer: the number of events that were dropped because the ring was full.
     pub dropped: AtomicU64,
     /// Writer: `claim` at the latest drop, which is where the gap belongs among the rows.
     pub dropped_at: AtomicU64,
     reserved_2: Reserved<14>,
     /// Consumer: the next position to deliver.
     pub consumed: AtomicU64,
-    /// Consumer: the positions before `consumed` that it passed as lost.
+    /// Consumer: the number of positions before `consumed` that it skipped as lost.
     pub skipped: AtomicU64,
     /// Consumer: how much of `dropped` it has reported.
     pub drops_reported: AtomicU64,
@@ -36,7 +36,7 @@ pub struct Control {
     pub exit_code: AtomicU64,
     /// Writer: [`Control::CLOSED`] once it has closed the ring and will emit nothing more.
     pub closed: AtomicU64,
-    /// Writer: the spans and executions that were given up without being finished.
+    /// Writer: the number of spans and executions that were abandoned without being finished.
     pub abandoned: AtomicU64,
     /// Snapshot: the Unix time of the copy in nanoseconds. It is 0 in any other file.
     pub snapshot_at: AtomicU64,
@@ -47,7 +47,7 @@ pub struct Control {
     reserved_4: Reserved<8>,
 }
 
-/// Atomic like their neighbours, because another process may write them too.
+/// Unused words. They are atomic like their neighbours, because another process may write them too.
 #[derive(Debug)]
 #[repr(transparent)]
 struct Reserved<const WORDS: usize>([std::sync::atomic::AtomicU64; WORDS]);
@@ -59,13 +59,14 @@ impl<const WORDS: usize> Default for Reserved<WORDS> {
 }
 
 impl Control {
-    /// Its length in a file.
+    /// The length of a `Control` in a file, in bytes.
     pub const LEN: u64 = 512;
     /// The bit of `published` that a helper holds while it moves `write_pos`.
     pub const BUSY: u64 = 1 << 63;
-    /// The bit of `exit_code` that tells a code of 0 from none.
+    /// The bit of `exit_code` that distinguishes a code of 0 from no code.
     pub const HAS_EXIT_CODE: u64 = 1 << 32;
-    /// The value of `closed`. It overrules the writer's lock, so no stray store should match it.
+    /// The value of `closed` in a closed ring. It overrules the writer's lock, so it is a value
+    /// that a stray store is unlikely to write.
     pub const CLOSED: u64 = u64::from_le_bytes(*b"CLOSED\0\0");
 }
 
@@ -77,13 +78,13 @@ pin_layout!(Control, size Control::LEN as usize, align 8, {
     snapshot_at: 424, snapshot_writer: 432, evicted: 440,
 });
 
-/// The latest position at or before `position` that lies in slot `index`.
+/// Returns the latest position at or before `position` that lies in slot `index`.
 #[inline]
 pub const fn unmask_before(index: u64, position: u64, mask: u64) -> u64 {
     position.saturating_sub(position.wrapping_sub(index) & mask)
 }
 
-/// The earliest position at or after `position` that lies in slot `index`.
+/// Returns the earliest position at or after `position` that lies in slot `index`.
 #[inline]
 pub const fn unmask_after(index: u64, position: u64, mask: u64) -> u64 {
     position.saturating_add(index.wrapping_sub(position) & mask)

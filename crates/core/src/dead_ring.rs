@@ -18,7 +18,7 @@ use crate::header::{HEADER_LEN, Header};
 use crate::liveness::WriterState;
 use crate::{Layout, TELEMETRY_VERSION, spans, sparse};
 
-/// Reads the extension of a whole ring of ours, and returns `None` for any other file.
+/// Returns the extension of a complete ringtap ring, or `None` for any other file.
 pub fn recognize(file: &File) -> io::Result<Option<Extension>> {
     let metadata = file.metadata()?;
     if !metadata.is_file() || metadata.len() < HEADER_LEN {
@@ -49,7 +49,7 @@ pub fn free_unused_pages(file: &File, extension: &Extension) -> io::Result<()> {
     };
     let mut has_freed = sparse::free_zero_pages(file, slots_end..log.start)?;
     has_freed |= sparse::free_zero_pages(file, log.end..end)?;
-    // `clean --older-than` goes by this time.
+    // The modification time is restored, because `clean --older-than` uses it.
     if has_freed { file.set_modified(modified) } else { Ok(()) }
 }
 
@@ -67,7 +67,8 @@ pub enum Failure {
 }
 
 impl Failure {
-    /// Judges a ring whose writer is not alive. Returns `None` if its run succeeded.
+    /// Returns the failure that a ring shows, or `None` if its run succeeded. The ring's writer
+    /// must not be alive.
     pub fn of(writer: WriterState, ending: &Ending) -> Option<Self> {
         match writer {
             WriterState::Crashed => Some(Self::Crashed),
@@ -82,11 +83,11 @@ impl Failure {
 /// What removing a ring with no live writer would lose.
 #[derive(Debug, Clone)]
 pub struct DeadRingSummary {
-    /// Its writer.
+    /// The state of the ring's writer.
     pub writer: WriterState,
-    /// When its run ended or, if the file does not say, when it began.
+    /// When the ring's run ended or, if the file does not say, when it began.
     pub unix_ns: u64,
-    /// What its removal adds to the eviction record.
+    /// What removing the ring adds to the eviction record.
     pub loss: Evictions,
 }
 
@@ -126,12 +127,12 @@ impl DeadRingSummary {
         Ok(Self { writer, unix_ns, loss })
     }
 
-    /// Whether its run crashed, failed, or left spans or executions open.
+    /// Returns whether the ring's run crashed, failed, or left spans or executions open.
     pub fn shows_failure(&self) -> bool {
         self.loss.failures > 0
     }
 
-    /// Whether its run succeeded and every row was read.
+    /// Returns whether the ring's run succeeded and every row was read.
     pub fn is_fully_read_success(&self) -> bool {
         !self.shows_failure() && self.loss.rows == 0
     }

@@ -28,16 +28,17 @@ pub const MAX_EXCEPTION_LEN: usize = (EXCEPTION_SECTION_LEN - WORD) as usize;
 pub struct Ending {
     /// The process's exit code, from 0 to 255.
     pub exit_code: Option<i32>,
-    /// The uncaught Python exception or the Rust panic that ended it.
+    /// The uncaught Python exception or the Rust panic that ended the process.
     pub exception: Option<String>,
-    /// When it exited or, if it has no exit code, when it closed the ring.
+    /// When the process exited or, if there is no exit code, when it closed the ring.
     pub ended_at: Option<SystemTime>,
-    /// How many spans and executions it began and never finished. It is 0 while the writer lives.
+    /// How many spans and executions the process began and never finished. It is 0 while the writer
+    /// lives.
     pub left_open: u64,
 }
 
 impl Ending {
-    /// Reads it from a ring of ours whose writer is in the state `writer`.
+    /// Reads the ending of a ringtap ring whose writer is in the state `writer`.
     #[doc(hidden)]
     pub fn read(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
         let exception = read_exception(file, extension)?;
@@ -57,21 +58,23 @@ impl Ending {
         }
         Ok(Self {
             exit_code,
-            // A process that went on to exit with 0, as an interactive one does, survived it.
+            // A process that went on to exit with 0, as an interactive one does, survived the
+            // exception.
             exception: exception.filter(|_| exit_code != Some(0)),
-            ended_at: time(word(offset_of!(Control, ended_at))?),
+            ended_at: decode_time(word(offset_of!(Control, ended_at))?),
             left_open,
         })
     }
 
-    /// Whether the process exited with an error, or because of an exception.
+    /// Returns whether the process exited with an error, or because of an exception.
     pub fn is_failure(&self) -> bool {
         self.exception.is_some() || self.exit_code.is_some_and(|code| code != 0)
     }
 }
 
 fn read_exception(file: &File, extension: &Extension) -> io::Result<Option<String>> {
-    let Some(section) = extension.section(Section::EXCEPTION).filter(|it| it.len >= WORD) else {
+    let Some(section) = extension.section(Section::EXCEPTION).filter(|section| section.len >= WORD)
+    else {
         return Ok(None);
     };
     let len = read_at::<u64>(file, section.offset)?.min(section.len - WORD);
@@ -80,7 +83,7 @@ fn read_exception(file: &File, extension: &Extension) -> io::Result<Option<Strin
     Ok((len > 0).then(|| text::decode(&bytes).into_owned()))
 }
 
-/// What `snapshot` noted in a copy.
+/// What the `snapshot` command recorded in a copy of a ring.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SnapshotInfo {
@@ -92,7 +95,7 @@ pub struct SnapshotInfo {
 
 #[doc(hidden)]
 impl SnapshotInfo {
-    /// The states by their numbers in a file.
+    /// The states, indexed by the number that a file stores for each.
     const STATES: [WriterState; 4] =
         [WriterState::Unknown, WriterState::Alive, WriterState::Exited, WriterState::Crashed];
 
@@ -101,21 +104,23 @@ impl SnapshotInfo {
         Self { taken_at: SystemTime::now(), writer }
     }
 
-    /// Returns `None` unless the file is a snapshot.
+    /// Reads what the file records about its snapshot. Returns `None` if the file is not a
+    /// snapshot.
     pub fn read(file: &File, extension: &Extension) -> io::Result<Option<Self>> {
         let word = |offset| extension.read_control_word(file, offset);
         let state = word(offset_of!(Control, snapshot_writer))?;
         let writer = Self::STATES.get(state as usize).copied().unwrap_or(WriterState::Unknown);
-        Ok(time(word(offset_of!(Control, snapshot_at))?).map(|taken_at| Self { taken_at, writer }))
+        let taken_at = decode_time(word(offset_of!(Control, snapshot_at))?);
+        Ok(taken_at.map(|taken_at| Self { taken_at, writer }))
     }
 
-    /// The number that stands for `writer` in [`Control::snapshot_writer`].
+    /// Returns the number that stands for `writer` in [`Control::snapshot_writer`].
     pub fn number_of(writer: WriterState) -> u64 {
         Self::STATES.iter().position(|state| *state == writer).unwrap_or(0) as u64
     }
 }
 
-/// A time in a file, where 0 stands for none.
-fn time(unix_ns: u64) -> Option<SystemTime> {
+/// Converts a time from a file. Returns `None` for 0, which stands for no time.
+fn decode_time(unix_ns: u64) -> Option<SystemTime> {
     (unix_ns != 0).then(|| UNIX_EPOCH + Duration::from_nanos(unix_ns))
 }

@@ -22,6 +22,7 @@ pub(crate) fn from_slot(words: &[u64; 6]) -> Event {
     event
 }
 
+/// Returns the event in a copy of a slot, with its padding cleared and its name as it is.
 #[inline(always)]
 pub(crate) fn without_padding(&[a, b, c, d, stamped, value]: &[u64; 6]) -> Event {
     bytemuck::cast([a, b, c, d, u64::from(stamped as u32), value])
@@ -43,6 +44,7 @@ pub(crate) fn clean_name(event: &mut Event) {
 #[inline(always)]
 fn is_clean(field: &[u8; 32]) -> bool {
     let zeroes = machine::zero_bytes(field);
+    // Subtracting 1 sets the bits below the first NUL. Every bit above it must be set already.
     zeroes | zeroes.wrapping_sub(1) == u32::MAX
 }
 

@@ -37,23 +37,24 @@ const ENTRIES: u64 = 1024;
 #[non_exhaustive]
 #[repr(C)]
 pub struct Evictions {
-    /// The rings.
+    /// The number of rings that were removed.
     pub rings: u64,
-    /// Those of the rings whose process crashed, failed, or left spans or executions open.
+    /// The number of those rings whose process crashed, failed, or left spans or executions open.
     pub failures: u64,
-    /// The unread rows in those that had no consumer.
+    /// The unread rows in the rings that had no consumer.
     pub rows: u64,
-    /// The rows that they had dropped or overwritten earlier, which no consumer had reported.
+    /// The rows that those rings had dropped or overwritten earlier, and that no consumer had
+    /// reported.
     pub dropped_rows: u64,
-    /// The spans in them that had not been forwarded, open ones included.
+    /// The spans in the rings that had not been forwarded, open spans included.
     pub spans: u64,
-    /// The unread and dropped rows of those that a consumer had open. That consumer can still read
-    /// them, so they are lost only if it stopped early.
+    /// The unread and dropped rows of the rings that a consumer had open. That consumer can still
+    /// read them, so they are lost only if it stopped early.
     pub rows_left_to_consumer: u64,
 }
 
 impl Evictions {
-    /// The rows that no consumer will ever get: `rows` plus `dropped_rows`.
+    /// Returns the number of rows that no consumer will ever get: `rows` plus `dropped_rows`.
     pub fn missed_rows(&self) -> u64 {
         self.rows.saturating_add(self.dropped_rows)
     }
@@ -64,12 +65,14 @@ impl Evictions {
     }
 
     fn combine(&self, other: &Self, operation: fn(u64, u64) -> u64) -> Self {
-        let [ours, theirs]: [[u64; 6]; 2] = bytemuck::cast([*self, *other]);
-        bytemuck::cast::<[u64; 6], _>(std::array::from_fn(|at| operation(ours[at], theirs[at])))
+        let left: [u64; 6] = bytemuck::cast(*self);
+        let right: [u64; 6] = bytemuck::cast(*other);
+        let combined: [u64; 6] = std::array::from_fn(|index| operation(left[index], right[index]));
+        bytemuck::cast(combined)
     }
 }
 
-/// Such as `3 rings (1 failed) with 20 unread rows and 4 spans`.
+/// Formats the counts as in `3 rings (1 failed) with 20 unread rows and 4 spans`.
 impl fmt::Display for Evictions {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let counted = |count, noun| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
@@ -92,18 +95,19 @@ impl fmt::Display for Evictions {
 #[repr(C)]
 struct Tally {
     name_hash: u64,
-    /// When counting began, which tells a tally from an earlier one that was removed.
+    /// When counting began. It distinguishes this tally from an earlier one that was removed.
     first_unix_ns: u64,
     last_unix_ns: u64,
     evictions: Evictions,
 }
 
 impl Tally {
-    /// What has been added since `earlier` was read.
+    /// Returns what has been added since `earlier` was read.
     fn since(&self, earlier: &Self) -> Evictions {
-        match self.first_unix_ns == earlier.first_unix_ns {
-            true => self.evictions.combine(&earlier.evictions, u64::saturating_sub),
-            false => self.evictions,
+        if self.first_unix_ns == earlier.first_unix_ns {
+            self.evictions.combine(&earlier.evictions, u64::saturating_sub)
+        } else {
+            self.evictions
         }
     }
 
@@ -116,7 +120,8 @@ impl Tally {
     }
 }
 
-/// One evicted ring. A watcher that has seen its rows has not missed them.
+/// One evicted ring. Its id lets a watcher that has already read its rows leave them out of the
+/// loss.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Entry {
@@ -126,6 +131,7 @@ struct Entry {
     dropped_rows: u64,
 }
 
+/// The first page of the record.
 #[derive(Debug, Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct Page {
@@ -153,7 +159,7 @@ fn entry_offset(number: u64) -> u64 {
 }
 
 impl Page {
-    fn sum(&self) -> u64 {
+    fn compute_checksum(&self) -> u64 {
         let words: &[u64] = bytemuck::cast_slice(bytemuck::bytes_of(self));
         let after_preamble = &words[offset_of!(Self, total) / size_of::<u64>()..];
         after_preamble.iter().fold(0, |sum: u64, word| sum.wrapping_mul(31).wrapping_add(*word))
@@ -164,10 +170,11 @@ impl Page {
 #[derive(Debug)]
 pub struct Record(Box<Page>);
 
-/// What a reader has seen of a record.
+/// The counts that a reader has already seen in a record.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Position {
     total: Tally,
+    /// The tally that the reader follows: that of one name, or else the total.
     followed: Tally,
 }
 
@@ -180,7 +187,7 @@ impl Default for Record {
 impl Record {
     /// Reads a record. An empty file is an empty record.
     ///
-    /// A damaged one, or one that is being written at this moment, is `InvalidData`.
+    /// Returns an `InvalidData` error if the record is damaged, or is being written at this moment.
     pub fn read(file: &File) -> io::Result<Self> {
         let mut record = Self::default();
         let page = &mut *record.0;
@@ -189,31 +196,36 @@ impl Record {
             Ok(record)
         } else if page.magic == MAGIC && page.version > VERSION {
             Err(io::Error::other(format!("found version {}, expected {VERSION}", page.version)))
-        } else if (page.magic, page.version, page.checksum) != (MAGIC, VERSION, page.sum()) {
+        } else if (page.magic, page.version, page.checksum)
+            != (MAGIC, VERSION, page.compute_checksum())
+        {
             Err(io::Error::new(io::ErrorKind::InvalidData, "the eviction record is damaged"))
         } else {
             Ok(record)
         }
     }
 
-    /// The counts for the whole directory.
+    /// Returns the counts for the whole directory.
     pub fn total(&self) -> Evictions {
         self.0.total.evictions
     }
 
-    /// Counts the eviction of the ring that `identity` describes, in the `file` that it was read from.
+    /// Adds the eviction of the ring that `identity` describes, and writes the record back to
+    /// `file`, from which it was read.
     pub fn add(mut self, file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {
         let page = &mut *self.0;
         let now = unix_ns(SystemTime::now());
         let name_hash = name_hash(&identity.name);
         let Evictions { rows, dropped_rows, .. } = *loss;
         let entry = Entry { ring_id: identity.ring_id, name_hash, rows, dropped_rows };
-        // On a full file system, the counts matter more than this.
+        // An error is ignored: on a full file system, the counts matter more than this entry.
         let _ =
             file.write_all_at(bytemuck::bytes_of(&entry), entry_offset(page.total.evictions.rings));
         page.total.add(loss, now);
-        let own_or_stalest =
-            page.names.iter_mut().min_by_key(|it| (it.name_hash != name_hash, it.last_unix_ns));
+        let own_or_stalest = page
+            .names
+            .iter_mut()
+            .min_by_key(|tally| (tally.name_hash != name_hash, tally.last_unix_ns));
         if let Some(tally) = own_or_stalest {
             if tally.name_hash != name_hash {
                 *tally = Tally { name_hash, ..Tally::default() };
@@ -222,13 +234,15 @@ impl Record {
         }
         page.magic = MAGIC;
         page.version = VERSION;
-        page.checksum = page.sum();
-        // One call, so that a writer that is killed leaves the old page or the new one.
+        page.checksum = page.compute_checksum();
+        // The page is written in one call, so that a writer that is killed leaves either the old
+        // page or the new one.
         file.write_all_at(bytemuck::bytes_of(page), 0)
     }
 
-    /// Moves `position` on, and returns what was evicted meanwhile: from the whole directory, or
-    /// under one name. It leaves out the rows of each ring whose id `has_read` accepts.
+    /// Advances `position`, and returns what was evicted since it was last advanced. With a `name`,
+    /// only the rings of that name count. The rows of each ring whose id `has_read` accepts are
+    /// left out.
     pub fn advance(
         &self,
         file: &File,
@@ -239,7 +253,9 @@ impl Record {
         let Page { total, names, .. } = &*self.0;
         let hash = name.map(name_hash);
         let followed = match hash {
-            Some(hash) => names.iter().find(|it| it.name_hash == hash).copied().unwrap_or_default(),
+            Some(hash) => {
+                names.iter().find(|tally| tally.name_hash == hash).copied().unwrap_or_default()
+            }
             None => *total,
         };
         let earlier = std::mem::replace(position, Position { total: *total, followed });

@@ -35,12 +35,12 @@ struct Preamble {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Pod, Zeroable)]
 #[repr(C)]
 pub struct Section {
-    /// One of the constants here, or a later release's.
+    /// The kind of section: one of the constants of this type, or a kind from a later release.
     pub kind: u32,
     reserved: u32,
-    /// From the start of the file; a multiple of 128.
+    /// The offset from the start of the file, which is a multiple of 128.
     pub offset: u64,
-    /// In bytes.
+    /// The length in bytes.
     pub len: u64,
 }
 
@@ -50,7 +50,7 @@ pin_layout!(Preamble, size 32, align 8, {
 pin_layout!(Section, size 24, align 8, { kind: 0, offset: 8, len: 16 });
 
 impl Section {
-    /// A [`Control`], then an [`Identity`]. Every ring of ours has one.
+    /// A [`Control`], then an [`Identity`]. Every ringtap ring has this section.
     pub const CONTROL: u32 = 1;
     /// Running totals for each kernel.
     pub const KERNELS: u32 = 2;
@@ -60,33 +60,34 @@ impl Section {
     pub const EXCEPTION: u32 = 4;
 }
 
-/// An extension that is there but can't be used.
+/// Why a file's extension can't be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum BadExtension {
-    /// A later release wrote it.
+    /// A later release wrote the extension, with this version.
     #[error("ringtap extension version {0} found, expected {VERSION}: upgrade ringtap")]
     Version(u32),
-    /// A later release wrote it, and used these features.
+    /// A later release wrote the extension, and requires these unknown features.
     #[error("the ring requires features {0:#x}, expected none: upgrade ringtap")]
     Features(u64),
     /// The file ends early.
     #[error("the file is cut short: {found} bytes, expected {expected}")]
     Cut {
-        /// Its length.
+        /// The file's length.
         found: u64,
-        /// The length that it was written with.
+        /// The length that the writer gave the file.
         expected: u64,
     },
-    /// No writer makes this.
+    /// The extension holds something that no writer produces.
     #[error("damaged ringtap extension: {0}")]
     Damaged(String),
-    /// It could not be read.
+    /// The file could not be read.
     #[error(transparent)]
     Io(#[from] io::Error),
 }
 
-/// A checked table of sections: each lies within the file, aligned, and overlaps no other.
+/// A checked table of sections. Each section is aligned, lies within the file, and overlaps no
+/// other.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Extension {
     capacity: u64,
@@ -98,7 +99,7 @@ pub struct Extension {
 }
 
 impl Extension {
-    /// Where the extension of a ring with `capacity` slots starts.
+    /// Returns the offset of the extension in a ring with `capacity` slots.
     pub const fn offset(capacity: u64) -> u64 {
         Layout::V2.slot_offset(capacity).saturating_add(PAGE - 1) & !(PAGE - 1)
     }
@@ -130,7 +131,8 @@ impl Extension {
         file.write_all_at(&table, Self::offset(self.capacity))
     }
 
-    /// Reads the extension of a file of `len` bytes, or nothing if it has no magic.
+    /// Reads the extension of a file of `len` bytes. Returns `None` if the extension's magic bytes
+    /// are not there.
     pub fn read(file: &File, len: u64, capacity: u64) -> Result<Option<Self>, BadExtension> {
         let start = Self::offset(capacity);
         if len < start.saturating_add(MAGIC.len() as u64)
@@ -156,17 +158,17 @@ impl Extension {
         Ok(Some(Self { capacity, file_len: preamble.file_len, control, sections, identity }))
     }
 
-    /// The ring's number of slots.
+    /// Returns the ring's number of slots.
     pub fn capacity(&self) -> u64 {
         self.capacity
     }
 
-    /// The length of the whole file.
+    /// Returns the length of the whole file.
     pub fn file_len(&self) -> u64 {
         self.file_len
     }
 
-    /// Where the [`Control`] lies.
+    /// Returns the offset of the [`Control`] in the file.
     pub fn control_offset(&self) -> u64 {
         self.control.offset
     }
@@ -176,7 +178,7 @@ impl Extension {
         read_at(file, self.control.offset + offset as u64)
     }
 
-    /// The section of this kind, if the writer asked for one.
+    /// Returns the section of this kind, or `None` if the file has none.
     pub fn section(&self, kind: u32) -> Option<Section> {
         self.sections.iter().find(|section| section.kind == kind).copied()
     }
@@ -221,11 +223,13 @@ fn read_sections(
     Ok(sections)
 }
 
+/// Returns the offset after a preamble at `start` and a table of this many sections.
 fn table_end(start: u64, sections: u32) -> u64 {
     start + (size_of::<Preamble>() + sections as usize * size_of::<Section>()) as u64
 }
 
-/// Reads one record. Unlike a load from a mapping, it can't raise SIGBUS if the file is cut.
+/// Reads one `T` at `offset`. Unlike a load from a mapping, this can't raise SIGBUS if the file is
+/// truncated.
 pub fn read_at<T: Pod>(file: &File, offset: u64) -> io::Result<T> {
     let mut value = T::zeroed();
     file.read_exact_at(bytemuck::bytes_of_mut(&mut value), offset)?;

@@ -1,4 +1,4 @@
-//! The 40 bytes that every ring starts with, in every NIXL release and in ours.
+//! The 40 bytes that every ring starts with, in ringtap and in every NIXL release.
 
 use bytemuck::{Pod, Zeroable};
 use static_assertions::const_assert_eq;
@@ -23,9 +23,9 @@ pub struct Header {
     pub write_pos: u64,
     /// The next slot to read, already masked.
     pub read_pos: u64,
-    /// Zero until the header is ready.
+    /// The format's version. It is zero until the header is ready.
     pub version: u32,
-    /// The same as `version`. NIXL writes it just after.
+    /// The same as `version`. NIXL writes it just after `version`.
     pub expected_version: u32,
     /// The number of slots, a power of two.
     pub capacity: u64,
@@ -37,7 +37,7 @@ pin_layout!(Header, size HEADER_LEN as usize, align 8, {
     write_pos: 0, read_pos: 8, version: 16, expected_version: 20, capacity: 24, mask: 32,
 });
 
-/// A header that no writer makes.
+/// The error for a header that no writer produces.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("impossible header: {field} is {found}, expected {expected} {bound}")]
 pub struct ImpossibleHeader {
@@ -48,7 +48,7 @@ pub struct ImpossibleHeader {
 }
 
 impl Header {
-    /// The header of an empty ring of ours.
+    /// Returns the header of an empty ringtap ring.
     pub const fn new(capacity: u64) -> Self {
         Self {
             write_pos: 0,
@@ -60,15 +60,16 @@ impl Header {
         }
     }
 
-    /// Checks the fields against each other. Check `version` first: a later one may move them.
+    /// Checks the fields against each other. Check `version` first, because a later version may
+    /// move the fields.
     pub fn validate(&self) -> Result<(), ImpossibleHeader> {
-        let require = |holds, field, found, expected, bound| match holds {
-            true => Ok(()),
-            false => Err(ImpossibleHeader { field, found, expected, bound }),
+        let require = |holds: bool, field, found, expected, bound| {
+            if holds { Ok(()) } else { Err(ImpossibleHeader { field, found, expected, bound }) }
         };
         let Self { write_pos, read_pos, capacity, mask, .. } = *self;
-        let (version, echo) = (u64::from(self.version), u64::from(self.expected_version));
-        require(echo == version, "expected_version", echo, "the version,", version)?;
+        let version = u64::from(self.version);
+        let repeated = u64::from(self.expected_version);
+        require(repeated == version, "expected_version", repeated, "the version,", version)?;
         let in_range = capacity.is_power_of_two() && capacity <= MAX_CAPACITY;
         require(in_range, "capacity", capacity, "a power of two up to", MAX_CAPACITY)?;
         require(mask == capacity - 1, "mask", mask, "capacity - 1 =", capacity - 1)?;

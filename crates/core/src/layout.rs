@@ -25,6 +25,7 @@ pub enum Layout {
     V4,
 }
 
+/// A slot of [`Layout::V1`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct TimedSlot {
@@ -32,6 +33,7 @@ struct TimedSlot {
     event: [u64; 6],
 }
 
+/// A slot of [`Layout::V2Coded`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct CodedSlot {
@@ -40,6 +42,7 @@ struct CodedSlot {
     value: u64,
 }
 
+/// A slot of [`Layout::V3`] or [`Layout::V4`].
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct BareSlot {
@@ -52,14 +55,15 @@ pin_layout!(TimedSlot, size 56, align 8, { timestamp_us: 0, event: 8 });
 pin_layout!(CodedSlot, size 16, align 8, { category: 0, code: 4, value: 8 });
 pin_layout!(BareSlot, size 16, align 8, { code: 0, padding: 4, value: 8 });
 
-/// Codes stay below a space, which is how a coded slot differs from the start of a name.
+/// Event codes are lower than the byte for a space. That distinguishes a code from the start of a
+/// name.
 const PLAUSIBLE_CODES: u32 = b' ' as u32;
 
 impl Layout {
     /// Every layout, oldest first.
     pub const ALL: &[Self] = &[Self::V1, Self::V2, Self::V2Coded, Self::V3, Self::V4];
 
-    /// The name that `info` prints and `--layout` takes.
+    /// Returns the name that `info` prints and `--layout` takes.
     pub const fn name(self) -> &'static str {
         match self {
             Self::V1 => "v1",
@@ -70,7 +74,7 @@ impl Layout {
         }
     }
 
-    /// The version in the header.
+    /// Returns the version that the header of such a ring holds.
     pub const fn version(self) -> u32 {
         match self {
             Self::V1 => 1,
@@ -80,7 +84,7 @@ impl Layout {
         }
     }
 
-    /// The bytes in a slot.
+    /// Returns the length of a slot in bytes.
     pub const fn slot_len(self) -> u64 {
         (match self {
             Self::V1 => size_of::<TimedSlot>(),
@@ -90,12 +94,13 @@ impl Layout {
         }) as u64
     }
 
-    /// Where slot `index` starts. With the capacity, it is the length of a file of NIXL's.
+    /// Returns the offset of slot `index`. For an `index` equal to the capacity, that is the length
+    /// of a file that NIXL wrote.
     pub const fn slot_offset(self, index: u64) -> u64 {
         HEADER_LEN.saturating_add(index.saturating_mul(self.slot_len()))
     }
 
-    /// The event in a copy of one slot, or nothing if `slot` has another length.
+    /// Returns the event in a copy of one slot, or `None` if `slot` has the wrong length.
     #[inline]
     pub fn decode(self, slot: &[u8]) -> Option<Event> {
         Some(match self {
@@ -103,7 +108,8 @@ impl Layout {
             Self::V2 => event::from_slot(&read(slot)?),
             Self::V2Coded => {
                 let CodedSlot { category, code, value } = read(slot)?;
-                Event::new(category, self.coded_event(code).1, value)
+                let (_, name) = self.coded_event(code);
+                Event::new(category, name, value)
             }
             Self::V3 | Self::V4 => {
                 let BareSlot { code, value, .. } = read(slot)?;
@@ -113,7 +119,7 @@ impl Layout {
         })
     }
 
-    /// Whether a copy of one slot looks as this layout's writers leave it.
+    /// Returns whether a copy of one slot looks like one that a writer of this layout produces.
     pub fn is_plausible(self, slot: &[u8]) -> bool {
         match self {
             Self::V1 | Self::V2 => self.decode(slot).is_some_and(|event| {
@@ -140,7 +146,7 @@ impl Layout {
 
 #[cold]
 fn unknown_event(code: u32) -> (Category, Name) {
-    // The text is at most 24 bytes, so it is always a name.
+    // The text has at most 24 bytes, so it is always a valid name.
     let name = Name::new(&format!("unknown_event_{code}")).unwrap_or(Name::zeroed());
     (Category::from_number(code), name)
 }
@@ -156,7 +162,7 @@ impl fmt::Display for Layout {
     }
 }
 
-/// Text that names no [`Layout`].
+/// The error for text that names no [`Layout`].
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("unknown layout {0:?}: expected v1, v2, v2-coded, v3 or v4")]
 pub struct UnknownLayout(String);

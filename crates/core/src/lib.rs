@@ -80,11 +80,12 @@ pub mod atomic {
         if cfg!(ringtap_loom) { Duration::from_secs(100 * 365 * 24 * 60 * 60) } else { limit }
     }
 
-    /// An acquire load that is also defined on read-only memory, where only relaxed loads are.
+    /// Loads `word` with acquire ordering, in a way that is also defined on read-only memory. Only
+    /// relaxed loads are defined there, so this is a relaxed load and a fence.
     #[inline]
     pub fn acquire(word: &AtomicU64) -> u64 {
         let value = word.load(Ordering::Relaxed);
-        // The caller names the partner.
+        // Acquire: each caller names the release that this pairs with.
         fence(Ordering::Acquire);
         value
     }

@@ -14,22 +14,23 @@ use crate::lock::Lock;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum WriterState {
-    /// It holds its lock. It may be stopped, or hung.
+    /// The writer holds its lock. It may still be stopped or hung.
     Alive,
-    /// It closed the ring, or its process exited with any exit code.
+    /// The writer closed the ring, or its process exited with any exit code.
     Exited,
-    /// It lost its lock without ending cleanly.
+    /// The writer lost its lock without ending cleanly.
     Crashed,
     /// The file is NIXL's, or a copy of a ring that had not ended.
     Unknown,
 }
 
 impl WriterState {
-    /// Judges the writer of one of our rings.
+    /// Returns the state of the writer of a ringtap ring.
     pub fn of(file: &File, extension: &Extension) -> io::Result<Self> {
         let word = |offset| extension.read_control_word(file, offset);
-        // The lock comes first: a writer marks its end before it lets go. A closed ring's lock can
-        // linger in a child that was spawned while the ring was made, until that calls `exec`.
+        // The lock is checked first, because a writer marks its end before it releases the lock. A
+        // closed ring can still be locked: a child that was spawned while the ring was being made
+        // shares the lock until it calls `exec`.
         let is_locked = Lock::Writer.is_held(file)?;
         Ok(if is_locked && word(offset_of!(Control, closed))? != Control::CLOSED {
             Self::Alive
@@ -42,12 +43,12 @@ impl WriterState {
         })
     }
 
-    /// Whether it is certain that nothing more will be written.
+    /// Returns whether it is certain that nothing more will be written.
     pub fn is_gone(self) -> bool {
         matches!(self, Self::Exited | Self::Crashed)
     }
 
-    /// The word that `info` prints.
+    /// Returns the word that `info` prints for this state.
     pub fn name(self) -> &'static str {
         match self {
             Self::Alive => "alive",

@@ -1,4 +1,4 @@
-//! The locks through which the kernel says who is alive.
+//! The file locks through which the operating system shows who is alive.
 //!
 //! They are open-file-description locks. Unlike process ids they mean the same in every
 //! container, and unlike POSIX locks they survive the closing of another descriptor.
@@ -9,7 +9,8 @@ use std::os::fd::{AsFd, AsRawFd};
 
 use libc::c_int;
 
-/// A role that one holder has at a time. Its number is the byte of the file that is locked.
+/// A role that only one holder can have at a time. The variant's number is the byte of the file
+/// that is locked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Lock {
     /// Held while the writer lives.
@@ -21,7 +22,8 @@ pub enum Lock {
 }
 
 impl Lock {
-    /// Takes the lock if it is free. It never waits. `file` must be open for writing.
+    /// Takes the lock if it is free, and returns whether it did. It never waits. `file` must be
+    /// open for writing.
     pub fn try_acquire(self, file: impl AsFd) -> io::Result<bool> {
         match self.fcntl(file, libc::F_OFD_SETLK, libc::F_WRLCK) {
             Ok(_) => Ok(true),
@@ -37,7 +39,7 @@ impl Lock {
         self.fcntl(file, libc::F_OFD_SETLK, libc::F_UNLCK).map(drop)
     }
 
-    /// Whether someone else holds the lock, without taking it.
+    /// Returns whether someone else holds the lock, without taking it.
     pub fn is_held(self, file: impl AsFd) -> io::Result<bool> {
         // Asking about a read lock ignores others' read locks, which need no write permission.
         Ok(self.fcntl(file, libc::F_OFD_GETLK, libc::F_RDLCK)? != libc::F_UNLCK)
@@ -48,14 +50,15 @@ impl Lock {
     }
 }
 
-/// Whether any process, this one included, has a POSIX lock on a part of `file`.
+/// Returns whether any process, this one included, has a POSIX lock on a part of `file`.
 pub fn has_posix_lock(file: impl AsFd) -> io::Result<bool> {
     let found = fcntl(file, libc::F_OFD_GETLK, libc::F_WRLCK, 0, 0)?;
-    // An open-file-description lock has no process.
+    // An open-file-description lock belongs to no process, so its process id is reported as -1.
     Ok(c_int::from(found.l_type) != libc::F_UNLCK && found.l_pid != -1)
 }
 
-/// A `len` of 0 reaches to the end of the file and beyond.
+/// Runs a lock command on `len` bytes at `start`. A `len` of 0 reaches to the end of the file and
+/// beyond.
 fn fcntl(
     file: impl AsFd,
     command: c_int,

@@ -1,4 +1,5 @@
-//! The few instructions that the compiler does not choose by itself, and their portable twins.
+//! The few instructions that the compiler does not choose by itself, and their portable
+//! equivalents.
 #![allow(unsafe_code)]
 
 #[cfg(not(all(target_arch = "x86_64", not(ringtap_loom))))]
@@ -13,7 +14,8 @@ mod x86_64 {
 
     use crate::atomic::AtomicU64;
 
-    /// Two stores in place of four: stores are what bounds a push.
+    /// Stores the first four words with two vector stores, because the number of stores limits the
+    /// speed of a push.
     #[inline(always)]
     pub(crate) fn store_first_four(slot: &[AtomicU64; 6], words: &[u64; 6]) {
         let [low, high, _]: [__m128i; 3] = bytemuck::cast(*words);
@@ -47,14 +49,14 @@ mod x86_64 {
         }
     }
 
-    /// A bit for each byte that is zero.
+    /// Returns a mask with a bit set for each byte that is zero.
     #[inline(always)]
     pub(crate) fn zero_bytes(bytes: &[u8; 32]) -> u32 {
         // SAFETY: every x86-64 processor has SSE2, and these touch no memory.
-        let of =
+        let zeroes_in =
             |half| unsafe { _mm_movemask_epi8(_mm_cmpeq_epi8(half, _mm_setzero_si128())) as u32 };
         let [low, high]: [__m128i; 2] = bytemuck::cast(*bytes);
-        of(low) | of(high) << 16
+        zeroes_in(low) | zeroes_in(high) << 16
     }
 }
 
@@ -64,7 +66,9 @@ mod portable {
 
     #[inline(always)]
     pub(crate) fn store_first_four(slot: &[AtomicU64; 6], words: &[u64; 6]) {
-        (0..4).for_each(|index| slot[index].store(words[index], Ordering::Relaxed));
+        for index in 0..4 {
+            slot[index].store(words[index], Ordering::Relaxed);
+        }
     }
 
     #[inline(always)]

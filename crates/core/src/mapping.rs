@@ -1,4 +1,5 @@
-//! A shared mapping of a file, seen only as atomic words, since another process may write any of it.
+//! A shared mapping of a file. It is accessed only as atomic words, because another process may
+//! write to any part of it.
 #![allow(unsafe_code)]
 
 use std::fs::File;
@@ -26,12 +27,14 @@ impl Mapping {
         MmapOptions::new().len(len as usize).map_raw(file).map(Self)
     }
 
-    /// Maps `len` bytes for relaxed loads alone: a store would fault.
+    /// Maps `len` bytes read-only. Only relaxed loads may be used on the words, and a store would
+    /// fault.
     pub fn read_only(file: &File, len: u64) -> io::Result<Self> {
         MmapOptions::new().len(len as usize).map_raw_read_only(file).map(Self)
     }
 
-    /// Copies a part of a file into private memory. Unlike a mapping, this leaves its holes alone.
+    /// Copies a part of a file into private memory. Unlike loads from a shared mapping, this does
+    /// not allocate pages for the file's holes.
     pub fn copy_of(file: &File, offset: u64, len: u64) -> io::Result<Self> {
         let mut copy = MmapOptions::new().len(len as usize).no_reserve_swap().map_anon()?;
         sparse::read_data(file, offset..offset + len, |start, bytes| {
@@ -40,7 +43,7 @@ impl Mapping {
         Ok(Self(copy.into()))
     }
 
-    /// Every whole word.
+    /// Returns every whole word of the mapping.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         // Loom's atomics are not plain words, so its models keep their words on the heap.
@@ -52,14 +55,15 @@ impl Mapping {
         unsafe { std::slice::from_raw_parts(self.0.as_ptr().cast(), self.0.len() / WORD as usize) }
     }
 
-    /// The words of `len` bytes at `offset`, if they are aligned and within the mapping.
+    /// Returns the words of the `len` bytes at `offset`, or `None` if they are misaligned or
+    /// outside the mapping.
     #[inline]
     pub fn words_at(&self, offset: u64, len: u64) -> Option<&[AtomicU64]> {
         let words = self.words().get((offset / WORD) as usize..)?.get(..(len / WORD) as usize)?;
         offset.is_multiple_of(WORD).then_some(words)
     }
 
-    /// The addresses that it covers.
+    /// Returns the addresses that the mapping covers.
     pub fn addresses(&self) -> Range<usize> {
         let start = self.0.as_ptr().addr();
         start..start + self.0.len()
@@ -68,7 +72,7 @@ impl Mapping {
     /// Faults in every page for writing, so that the first lap costs no more than later ones.
     pub fn touch(&self) {
         for word in self.words().iter().step_by(4096 / WORD as usize) {
-            // Nobody else has the file yet.
+            // No other process has the file yet, so this can't undo another's store.
             word.store(word.load(Ordering::Relaxed), Ordering::Relaxed);
         }
     }
@@ -78,12 +82,14 @@ impl Mapping {
         self.0.advise(memmap2::Advice::DontFork)
     }
 
-    /// Puts private zeroes over the mapping, so that nothing done to it reaches the file.
+    /// Replaces the mapping with private pages of zeroes, so that later stores don't reach the
+    /// file. Returns whether that succeeded.
     ///
     /// It is one system call, so a signal handler or a fork handler may use it.
     pub fn detach(&self) -> bool {
         let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        let (start, access) = (self.0.as_mut_ptr().cast(), libc::PROT_READ | libc::PROT_WRITE);
+        let start = self.0.as_mut_ptr().cast();
+        let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: it replaces exactly the pages that `self` owns, in one step. References into
         // them are to atomics, for which this is no different from another process storing zeroes.
         unsafe { libc::mmap(start, self.0.len(), access, flags, -1, 0) != libc::MAP_FAILED }
@@ -99,7 +105,7 @@ pub fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
     }
 }
 
-/// A part of a mapping, which it keeps alive.
+/// A part of a mapping. It keeps the mapping alive.
 #[derive(Debug, Clone)]
 pub struct Region {
     mapping: Arc<Mapping>,
@@ -107,13 +113,15 @@ pub struct Region {
 }
 
 impl Region {
-    /// `len` bytes at `offset`, if they are aligned and within the mapping.
+    /// Returns the region of `len` bytes at `offset`, or `None` if they are misaligned or outside
+    /// the mapping.
     pub fn new(mapping: Arc<Mapping>, offset: u64, len: u64) -> Option<Self> {
-        let (start, count) = ((offset / WORD) as usize, mapping.words_at(offset, len)?.len());
+        let start = (offset / WORD) as usize;
+        let count = mapping.words_at(offset, len)?.len();
         Some(Self { mapping, words: start..start + count })
     }
 
-    /// Its words.
+    /// Returns the region's words.
     #[inline]
     pub fn words(&self) -> &[AtomicU64] {
         self.mapping.words().get(self.words.clone()).unwrap_or_default()

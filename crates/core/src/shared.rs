@@ -1,4 +1,5 @@
-//! A ring of ours as the writer and its readers share it: cursors, slots and control words.
+//! The parts of a ringtap ring that the writer and its readers share: cursors, slots and control
+//! words.
 #![allow(unsafe_code)]
 
 use std::any::Any;
@@ -14,7 +15,7 @@ use crate::mapping::Mapping;
 use crate::stamp::Stamp;
 use crate::{Layout, event, machine};
 
-/// The first two words of the header, which are all that NIXL's readers go by.
+/// The first two words of the header. They are the only cursors that NIXL's readers use.
 #[derive(Debug, Default)]
 #[repr(C)]
 pub struct Cursors {
@@ -37,7 +38,7 @@ pin_layout!(Cursors, size 16, align 8, { write_pos: 0, read_pos: 8 });
 pin_layout!(Slot, size size_of::<Event>(), align 8, { words: 0 });
 
 impl Slot {
-    /// Stores all of `event` but the word with the stamp.
+    /// Stores every word of `event` except the one that holds the stamp.
     #[inline(always)]
     pub fn fill(&self, event: &Event) {
         let words: [u64; 6] = bytemuck::cast(*event);
@@ -46,19 +47,19 @@ impl Slot {
         self.words[5].store(words[5], Ordering::Relaxed);
     }
 
-    /// Asks for the line that a writer will reach about twenty events from now.
+    /// Prefetches the cache line that the writer will reach about twenty events from now.
     #[inline(always)]
     pub fn prefetch_for_writing(&self) {
         machine::prefetch_for_writing(self.words.as_ptr().wrapping_byte_add(1024).cast());
     }
 
-    /// Asks for this slot. The processor does not look ahead across a page.
+    /// Prefetches this slot. The processor's own prefetcher does not cross a page boundary.
     #[inline(always)]
     pub fn prefetch_for_reading(&self) {
         machine::prefetch_for_reading(self.words.as_ptr().cast());
     }
 
-    /// Stores the last word of `event`, with the stamp that says that the slot is complete.
+    /// Stores the remaining word of `event`, with the stamp that marks the slot as complete.
     #[inline(always)]
     pub fn seal(&self, event: &Event, stamp: Stamp) {
         let words: [u64; 6] = bytemuck::cast(*event);
@@ -68,15 +69,15 @@ impl Slot {
         self.words[STAMP_WORD].store(word, Ordering::Release);
     }
 
-    /// The stamp alone.
+    /// Loads only the slot's stamp.
     #[inline]
     pub fn stamp(&self) -> Stamp {
         // Acquire: pairs with the release in `seal`.
         Stamp((acquire(&self.words[STAMP_WORD]) >> 32) as u32)
     }
 
-    /// Copies the slot, stamp first. The copy is the stamped event unless the slot was lapped
-    /// meanwhile, which only a later look at [`Control::claim`] can rule out.
+    /// Copies the slot, stamp first. The copy holds the stamped event unless the writer lapped the
+    /// slot meanwhile. Only loading [`Control::claim`] afterwards can rule that out.
     #[inline]
     pub fn copy(&self) -> SlotCopy {
         // Acquire: pairs with the release in `seal`.
@@ -94,30 +95,34 @@ impl Slot {
 pub struct SlotCopy([u64; 6]);
 
 impl SlotCopy {
-    /// Its stamp.
+    /// Returns the stamp in the copy.
     #[inline]
     pub fn stamp(&self) -> Stamp {
         Stamp::of_slot(&self.0)
     }
 
-    /// Its event.
+    /// Returns the event in the copy.
     #[inline(always)]
     pub fn event(&self) -> Event {
         event::from_slot(&self.0)
     }
 
-    /// Appends each one's event. Cleaning names where they land spares a stalling detour by the stack.
+    /// Appends the event of each slot to `events`. The names are cleaned in place afterwards,
+    /// because cleaning each one on the stack first would stall the processor.
     #[inline]
     pub fn append_events(slots: &[Self], events: &mut Vec<Event>) {
         let start = events.len();
         events.extend(slots.iter().map(|slot| event::without_padding(&slot.0)));
-        events[start..].iter_mut().for_each(event::clean_name);
+        for appended in &mut events[start..] {
+            event::clean_name(appended);
+        }
     }
 }
 
-/// The shared words of one ring, and whatever keeps them mapped.
+/// The shared words of one ring, and the owner of the memory that they lie in.
 ///
-/// Its bounds are private copies, so no bytes in the file can lead an access astray.
+/// The ring's bounds are kept in private memory, so no bytes in the file can cause an access out of
+/// bounds.
 #[derive(Debug, Clone)]
 pub struct SharedRing {
     cursors: NonNull<Cursors>,
@@ -136,7 +141,8 @@ impl std::panic::UnwindSafe for SharedRing {}
 impl std::panic::RefUnwindSafe for SharedRing {}
 
 impl SharedRing {
-    /// The ring in `mapping`, or nothing if the mapping is too short for it.
+    /// Returns the ring in `mapping`, or `None` if the mapping is too short or the capacity is not
+    /// a power of two.
     pub fn new(mapping: &Arc<Mapping>, extension: &Extension) -> Option<Self> {
         let capacity = extension.capacity();
         if !capacity.is_power_of_two() {
@@ -154,7 +160,7 @@ impl SharedRing {
         })
     }
 
-    /// A ring on the heap, with `capacity` rounded up to a power of two.
+    /// Creates a ring on the heap, with `capacity` rounded up to a power of two.
     pub fn in_memory(capacity: u16, mode: Mode) -> Self {
         let capacity = usize::from(capacity).next_power_of_two();
         let slots: Box<[Slot]> = (0..capacity).map(|_| Slot::default()).collect();
@@ -169,34 +175,34 @@ impl SharedRing {
         }
     }
 
-    /// The header's cursors.
+    /// Returns the header's cursors.
     #[inline(always)]
     pub fn cursors(&self) -> &Cursors {
-        // SAFETY: the constructors checked bounds and alignment, and it is made of atomic words.
+        // SAFETY: the constructors checked bounds and alignment, and `Cursors` is all atomic words.
         unsafe { self.cursors.as_ref() }
     }
 
-    /// The control section's words.
+    /// Returns the control section's words.
     #[inline(always)]
     pub fn control(&self) -> &Control {
         // SAFETY: as in `cursors`.
         unsafe { self.control.as_ref() }
     }
 
-    /// The slot for any position.
+    /// Returns the slot for `position`, which need not be masked.
     #[inline(always)]
     pub fn slot(&self, position: u64) -> &Slot {
         // SAFETY: there are `mask + 1` slots, and otherwise as in `cursors`.
         unsafe { self.slots.add((position & self.mask) as usize).as_ref() }
     }
 
-    /// `capacity - 1`, which is also the most events that the ring holds.
+    /// Returns `capacity - 1`, which is also the most events that the ring holds.
     #[inline(always)]
     pub fn mask(&self) -> u64 {
         self.mask
     }
 
-    /// What the writer does when the ring is full.
+    /// Returns what the writer does when the ring is full.
     #[inline(always)]
     pub fn mode(&self) -> Mode {
         self.mode

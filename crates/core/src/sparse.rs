@@ -1,4 +1,4 @@
-//! Files with holes. A dead ring gives back its unused pages, which then read as zeroes.
+//! Files with holes. A dead ring's unused pages are freed, and then read as zeroes.
 //!
 //! On tmpfs, loading from a hole through a mapping allocates the page again, and `pread` does not.
 
@@ -10,7 +10,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{FallocateFlags, SeekFrom, fallocate, seek};
 use rustix::io::Errno;
 
-/// The unit in which a ring's file is laid out and given back.
+/// The unit, in bytes, in which a ring's file is laid out and freed.
 pub const PAGE: u64 = 4096;
 
 const CHUNK: u64 = 16 * PAGE;
@@ -34,6 +34,7 @@ pub fn read_data(
     Ok(())
 }
 
+/// Returns the first part of `range` that is not a hole, or `None` if there is none.
 fn next_data(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
     if range.is_empty() {
         return Ok(None);
@@ -49,7 +50,7 @@ fn next_data(file: &File, range: Range<u64>) -> io::Result<Option<Range<u64>>> {
     Ok(Some(start..end.clamp(start + 1, range.end)))
 }
 
-/// Whether every byte is zero.
+/// Returns whether every byte is zero.
 pub fn is_zeroes(bytes: &[u8]) -> bool {
     static ZEROES: [u8; PAGE as usize] = [0; PAGE as usize];
     bytes.chunks(ZEROES.len()).all(|chunk| *chunk == ZEROES[..chunk.len()])
@@ -62,9 +63,11 @@ pub fn free_zero_pages(file: &File, range: Range<u64>) -> io::Result<bool> {
     let mut runs: Vec<Range<u64>> = Vec::new();
     read_data(file, pages, |offset, bytes| {
         for (start, page) in (offset..).step_by(PAGE as usize).zip(bytes.chunks(PAGE as usize)) {
+            if !is_zeroes(page) {
+                continue;
+            }
             let end = start + page.len() as u64;
             match runs.last_mut() {
-                _ if !is_zeroes(page) => {}
                 Some(run) if run.end == start => run.end = end,
                 _ => runs.push(start..end),
             }

@@ -1,4 +1,4 @@
-//! What an event's four padding bytes hold in our rings.
+//! The stamp, which fills an event's four padding bytes in ringtap's rings.
 
 /// Says which position a slot was written for, and so whether it is complete.
 ///
@@ -16,43 +16,44 @@ const LEFT: u32 = 1;
 const CONT: u32 = 2;
 
 impl Stamp {
-    /// The stamp that commits a lone event, or a batch, that starts at `position`.
+    /// Returns the stamp that commits a single event, or a batch, that starts at `position`.
     #[inline]
     pub const fn first(position: u64) -> Self {
         Self((position.wrapping_add(1) as u32) << 2)
     }
 
-    /// As [`first`](Self::first), for a writer that leaves the publishing to a helper.
+    /// Returns the same stamp as [`first`](Self::first), for a writer that leaves it to a helper to
+    /// advance `write_pos`.
     #[inline]
     pub const fn left(position: u64) -> Self {
         Self(Self::first(position).0 | LEFT)
     }
 
-    /// The stamp of a batch's later slot.
+    /// Returns the stamp for a slot of a batch other than its first.
     #[inline]
     pub const fn continuation(position: u64) -> Self {
         Self(Self::first(position).0 | CONT)
     }
 
-    /// The stamp in a copy of a slot.
+    /// Returns the stamp in a copy of a slot.
     #[inline]
     pub const fn of_slot(words: &[u64; 6]) -> Self {
         Self((words[4] >> 32) as u32)
     }
 
-    /// Whether the slot was completely written for `position`.
+    /// Returns whether the slot was completely written for `position`.
     #[inline]
     pub const fn is_for(self, position: u64) -> bool {
         self.0 & !(LEFT | CONT) == Self::first(position).0
     }
 
-    /// Whether it commits an event or a batch at `position`.
+    /// Returns whether this stamp commits an event or a batch at `position`.
     #[inline]
     pub const fn commits(self, position: u64) -> bool {
         self.0 & !LEFT == Self::first(position).0
     }
 
-    /// Whether some lap of a ring with this `mask` would put it in slot `index`.
+    /// Returns whether this stamp belongs in slot `index`, on any lap of a ring with this `mask`.
     pub const fn fits_slot(self, index: u64, mask: u64) -> bool {
         self.0 != 0 && ((self.0 >> 2) as u64).wrapping_sub(1) & mask == index
     }

@@ -17,7 +17,7 @@ use ringtap_core::mapping::WORD;
 use ringtap_core::spans::record::{self, Tag};
 use ringtap_core::spans::{self, LogCursor, SpanLayout, SpanRecord, SpanStatus, Spans};
 
-/// An entry of these models takes 9 words, so this log holds one entry and part of another.
+/// The shortest entry takes 9 words, so this log holds one entry and part of another.
 const SHORT_LOG_WORDS: u64 = 16;
 /// This log holds three entries.
 const LONG_LOG_WORDS: u64 = 32;

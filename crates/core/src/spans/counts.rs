@@ -1,22 +1,23 @@
-//! What the spans section of a dead ring holds, read without a mapping.
+//! Counts the spans in a dead ring's spans section, without mapping the file.
 
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 
-use super::{CLAIMED, HEADER_WORDS, SERVICE, SLOT_WORDS, SpanHeaderWord};
+use super::{CLAIMED, HEADER_WORDS, SERVICE_START, SLOT_WORDS, SpanHeaderWord};
 use crate::extension::{Section, read_at};
 use crate::mapping::WORD;
 use crate::sparse;
 
-/// The words of the header before the service's name.
-struct Counters([u64; SERVICE]);
+/// A copy of the header's words, up to the service's name.
+struct HeaderCopy([u64; SERVICE_START]);
 
-impl Counters {
+impl HeaderCopy {
     fn read(file: &File, section: Section) -> io::Result<Self> {
-        match section.len >= HEADER_WORDS as u64 * WORD {
-            true => read_at(file, section.offset).map(Self),
-            false => Ok(Self([0; SERVICE])),
+        if section.len >= HEADER_WORDS as u64 * WORD {
+            read_at(file, section.offset).map(Self)
+        } else {
+            Ok(Self([0; SERVICE_START]))
         }
     }
 
@@ -24,7 +25,7 @@ impl Counters {
         self.0[word as usize]
     }
 
-    /// Where the open slots lie in the file. The log follows them.
+    /// Returns the file offsets of the open slots. The log follows them.
     fn slots(&self, section: Section) -> Range<u64> {
         let start = section.offset + section.len.min(HEADER_WORDS as u64 * WORD);
         let len = self
@@ -36,11 +37,12 @@ impl Counters {
 
 /// Counts the spans that the section shows as open.
 pub(crate) fn count_open(file: &File, section: Section) -> io::Result<u64> {
-    let counters = Counters::read(file, section)?;
-    let slots = counters.slots(section);
-    let stride = counters.get(SpanHeaderWord::SlotStride).max(SLOT_WORDS as u64 * WORD);
+    let header = HeaderCopy::read(file, section)?;
+    let slots = header.slots(section);
+    let stride = header.get(SpanHeaderWord::SlotStride).max(SLOT_WORDS as u64 * WORD);
     let mut open = 0;
     sparse::read_data(file, slots.clone(), |offset, bytes| {
+        // A chunk may start in the middle of a slot.
         let to_first_head = (stride - (offset - slots.start) % stride) % stride;
         let from_first_head = bytes.get(to_first_head as usize..).unwrap_or_default();
         let heads = from_first_head.chunks(stride as usize).filter_map(<[u8]>::first_chunk);
@@ -51,19 +53,18 @@ pub(crate) fn count_open(file: &File, section: Section) -> io::Result<u64> {
 
 /// Counts the finished spans that no consumer has forwarded or reported as lost.
 pub(crate) fn count_unforwarded(file: &File, section: Section) -> io::Result<u64> {
-    let counters = Counters::read(file, section)?;
-    Ok(counters
-        .get(SpanHeaderWord::Finished)
-        .saturating_sub(counters.get(SpanHeaderWord::Accounted)))
+    let header = HeaderCopy::read(file, section)?;
+    Ok(header.get(SpanHeaderWord::Finished).saturating_sub(header.get(SpanHeaderWord::Accounted)))
 }
 
-/// The part of the file that the log has handed out, which a consumer reads through its mapping.
+/// Returns the file offsets of the part of the log that writers have claimed. A consumer reads that
+/// part through its mapping.
 pub(crate) fn claimed_log(file: &File, section: Section) -> io::Result<Range<u64>> {
-    let counters = Counters::read(file, section)?;
-    let start = counters.slots(section).end;
-    let len = counters
+    let header = HeaderCopy::read(file, section)?;
+    let start = header.slots(section).end;
+    let len = header
         .get(SpanHeaderWord::Claim)
-        .min(counters.get(SpanHeaderWord::LogWords))
+        .min(header.get(SpanHeaderWord::LogWords))
         .saturating_mul(WORD);
     Ok(start..start.saturating_add(len).min(section.offset + section.len))
 }

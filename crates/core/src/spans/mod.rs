@@ -2,16 +2,17 @@
 //!
 //! ```text
 //! header, 96 words     SpanHeaderWord, then the service's name from word 64
-//! open slots, each of  1 word       0 free, 1 claimed, else a check above the record's length
+//! open slots, each of  1 word       0 free, 1 claimed, else a checksum above the record's length
 //!                      31 words     as much of the span's record as fits
 //! log, a ring of       1 word       the entry's position above its record's length
-//!                      1 word       a check
+//!                      1 word       a checksum
 //!                      n words      a record
 //! for each open slot   1 word       an Offered, if the slot can't show its span whole
 //! ```
 //!
-//! Nothing here waits or locks. A record that is half written, or that a later lap has touched,
-//! fails its check, and a reader finds the next entry by looking for its position.
+//! Nothing here waits or locks. A record that is half written, or that a later lap has overwritten,
+//! fails its checksum. A reader then finds the next entry by searching for a word that holds its
+//! own position.
 
 mod counts;
 mod reading;
@@ -38,52 +39,65 @@ pub const MAX_RECORD_WORDS: usize = 4094;
 pub const SHOWN_WORDS: usize = SLOT_WORDS - 1;
 
 const HEADER_WORDS: usize = 96;
-const SERVICE: usize = 64;
+/// The word of the header at which the service's name starts.
+const SERVICE_START: usize = 64;
 const SLOT_WORDS: usize = 32;
+/// The words of a log entry before its record: the head and the checksum.
 const ENTRY_HEAD_WORDS: u64 = 2;
+/// The low bits of a slot's head or an entry's head, which hold the record's length in words.
 const LENGTH_BITS: u32 = 16;
+/// The head of a slot that a thread has claimed, and that shows no record yet.
 const CLAIMED: u64 = 1;
 
-/// A word of the section's header. The consumer stores the last two, and the writer the rest.
-#[allow(missing_docs)]
+/// A word of the section's header. The consumer stores `Forwarded` and `Accounted`, and the writer
+/// stores the rest.
 #[derive(Debug, Clone, Copy)]
 pub enum SpanHeaderWord {
+    /// The number of open slots.
     OpenSlots = 0,
     /// The bytes from one open slot to the next.
     SlotStride = 1,
-    /// A power of two.
+    /// The length of the log in words, which is a power of two.
     LogWords = 2,
-    /// With `EpochOffsetNs`, the writer's [`Epoch`].
+    /// The writer's [`Epoch::domain`].
     EpochDomain = 3,
+    /// The writer's [`Epoch::offset_ns`].
     EpochOffsetNs = 4,
-    /// The next word of the log to hand out. It never wraps.
+    /// The position of the next word of the log to hand out. It never wraps.
     Claim = 16,
-    /// The entries claimed so far. It moves after `Claim`.
+    /// The number of log entries claimed so far. A writer advances `Claim` first, and then this
+    /// word.
     Finished = 17,
-    /// The counts of [`Cuts`].
+    /// The count for [`Cuts::attributes`].
     CutAttributes = 32,
+    /// The count for [`Cuts::events`].
     CutEvents = 33,
+    /// The count for [`Cuts::texts`].
     CutTexts = 34,
+    /// The count for [`Cuts::spans`].
     CutSpans = 35,
+    /// The count for [`Cuts::traces`].
     CutTraces = 36,
+    /// The count for [`Cuts::unlisted`].
     Unlisted = 37,
-    /// The next word of the log to forward.
+    /// The position of the next word of the log to forward.
     Forwarded = 48,
-    /// The entries before it, whether they were forwarded or lost.
+    /// The number of entries before `Forwarded`, whether they were forwarded or lost.
     Accounted = 49,
 }
 
-/// The length and the first bytes of a new section.
+/// Returns the length of a new section, and the bytes that it starts with. The rest is zeroes.
 pub fn plan(open_slots: u64, log_bytes: u64, epoch: Epoch, service: &str) -> (u64, Vec<u8>) {
     let stride = SLOT_WORDS as u64 * WORD;
     let header = [open_slots, stride, log_bytes / WORD, epoch.domain, epoch.offset_ns];
     let mut start = bytemuck::bytes_of(&header).to_vec();
-    start.resize(SERVICE * WORD as usize, 0);
+    start.resize(SERVICE_START * WORD as usize, 0);
     start.extend(service.bytes().take(MAX_SERVICE_LEN));
     (HEADER_WORDS as u64 * WORD + open_slots * (stride + WORD) + log_bytes, start)
 }
 
-/// The sizes of a section's parts. They are a private copy, checked once.
+/// The sizes of a section's parts. They are checked once and kept in private memory, so later
+/// changes to the file can't affect them.
 #[derive(Debug, Clone, Copy)]
 pub struct SpanLayout {
     slot_words: usize,
@@ -92,14 +106,14 @@ pub struct SpanLayout {
 }
 
 impl SpanLayout {
-    /// Reads it from a section's header.
+    /// Reads the layout from a section's header, and checks that the section has room for it.
     pub fn of(words: &[AtomicU64]) -> Result<Self, BadExtension> {
         let load = |word: SpanHeaderWord| {
             words.get(word as usize).map_or(0, |word| word.load(Relaxed) as usize)
         };
-        let [slots, stride, log_words] =
-            [SpanHeaderWord::OpenSlots, SpanHeaderWord::SlotStride, SpanHeaderWord::LogWords]
-                .map(load);
+        let slots = load(SpanHeaderWord::OpenSlots);
+        let stride = load(SpanHeaderWord::SlotStride);
+        let log_words = load(SpanHeaderWord::LogWords);
         let slot_words = stride / WORD as usize;
         let layout = Self { slot_words, open_words: slots.saturating_mul(slot_words), log_words };
         let is_sound =
@@ -111,7 +125,8 @@ impl SpanLayout {
         })
     }
 
-    /// The parts of the section that it was read from.
+    /// Splits the section that this layout was read from into its parts. Returns `None` if `words`
+    /// is too short.
     #[inline(always)]
     pub fn view<'a>(&self, words: &'a [AtomicU64]) -> Option<Spans<'a>> {
         let (header, rest) = words.split_first_chunk()?;
@@ -121,14 +136,14 @@ impl SpanLayout {
     }
 }
 
-/// The section's words.
+/// A view of the words of a spans section.
 #[derive(Debug, Clone, Copy)]
 pub struct Spans<'a> {
     header: &'a [AtomicU64; HEADER_WORDS],
     open: &'a [AtomicU64],
     slot_words: usize,
     log: &'a [AtomicU64],
-    /// Empty in a file of the first release.
+    /// One [`record::Offered`] for each open slot. It is empty in a file of the first release.
     offered: &'a [AtomicU64],
 }
 
@@ -141,14 +156,16 @@ impl Index<SpanHeaderWord> for Spans<'_> {
     }
 }
 
-/// Fletcher's two sums, mixed. It guards against races and crashes, and not against a forger.
+/// Returns Fletcher's two sums of `record`, mixed into one word. The checksum detects races and
+/// crashes, but not forgery.
 #[inline(always)]
-fn check(seed: u64, record: &[u64]) -> u64 {
-    let sums = |(sum, weighted): (u64, u64), word: &u64| {
-        let sum = sum.wrapping_add(*word);
-        (sum, weighted.wrapping_add(sum))
-    };
-    let (sum, weighted) = record.iter().fold((seed, record.len() as u64), sums);
+fn checksum(seed: u64, record: &[u64]) -> u64 {
+    let mut sum = seed;
+    let mut weighted = record.len() as u64;
+    for word in record {
+        sum = sum.wrapping_add(*word);
+        weighted = weighted.wrapping_add(sum);
+    }
     let mix = |word: u64| {
         let product = u128::from(word) * 0x9e37_79b9_7f4a_7c15;
         product as u64 ^ (product >> 64) as u64
@@ -156,11 +173,13 @@ fn check(seed: u64, record: &[u64]) -> u64 {
     mix(mix(sum) ^ weighted)
 }
 
+/// Returns the first word of a slot that shows `record`.
 #[inline(always)]
 fn slot_head(record: &[u64]) -> u64 {
-    check(0, record) << LENGTH_BITS | record.len() as u64
+    checksum(0, record) << LENGTH_BITS | record.len() as u64
 }
 
+/// Returns the first word of a log entry at `position` whose record has `len` words.
 #[inline(always)]
 fn entry_head(position: u64, len: usize) -> u64 {
     position << LENGTH_BITS | len as u64
@@ -177,11 +196,12 @@ impl<'a> Spans<'a> {
         &self.log[position as usize & (self.log.len() - 1)]
     }
 
-    /// Takes a free slot if there is one, trying `hint` first.
+    /// Claims a free slot, trying `hint` first, and returns its index. Returns `None` if every slot
+    /// is taken.
     #[inline]
     pub fn claim_slot(&self, hint: usize) -> Option<usize> {
         // Acquire: pairs with the release in `free_slot`, so the last owner's stores come first.
-        let is_ours = |[head, ..]: &[AtomicU64; SLOT_WORDS]| {
+        let try_claim = |[head, ..]: &[AtomicU64; SLOT_WORDS]| {
             let is_claimed = head.load(Relaxed) == 0
                 && head.compare_exchange(0, CLAIMED, Acquire, Relaxed).is_ok();
             if is_claimed {
@@ -191,29 +211,33 @@ impl<'a> Spans<'a> {
             }
             is_claimed
         };
-        if self.slot(hint).is_some_and(is_ours) {
+        if self.slot(hint).is_some_and(try_claim) {
             return Some(hint);
         }
         let slots = self.open.len() / self.slot_words;
         let start = hint.checked_rem(slots)?;
-        (start..slots).chain(0..start).find(|&index| self.slot(index).is_some_and(is_ours))
+        (start..slots).chain(0..start).find(|&index| self.slot(index).is_some_and(try_claim))
     }
 
-    /// Shows a record in a claimed slot. One that has only grown is never torn meanwhile.
+    /// Shows a record in a claimed slot. If the record has only grown since it was last shown, a
+    /// reader never finds the slot torn.
     #[inline]
     pub fn show_open(&self, index: usize, record: &[u64]) {
         let Some([head, body @ ..]) = self.slot(index) else { return };
         let record = &record[..record.len().min(body.len())];
-        body.iter().zip(record).for_each(|(word, value)| word.store(*value, Relaxed));
+        for (word, value) in body.iter().zip(record) {
+            word.store(*value, Relaxed);
+        }
         // Release: pairs with the acquire in `read_open`, and shows the record.
         head.store(slot_head(record), Release);
     }
 
-    /// Notes how much the span in a slot has been given, so that a reader can tell what is cut.
+    /// Stores how many attributes and events the span in a slot has been given, so that a reader
+    /// can count those that the slot does not show.
     #[cold]
     pub fn show_offered(&self, index: usize, span: SpanId, offered: record::Offered) {
         if let Some(word) = self.offered.get(index) {
-            // It guards no other data.
+            // Relaxed: the word guards no other data.
             word.store(offered.to_word(span), Relaxed);
         }
     }
@@ -228,7 +252,7 @@ impl<'a> Spans<'a> {
         }
     }
 
-    /// Gives a slot back, once its span is in the log.
+    /// Frees a slot. Its span must be in the log already.
     #[inline]
     pub fn free_slot(&self, index: usize) {
         if let Some([head, ..]) = self.slot(index) {
@@ -237,34 +261,37 @@ impl<'a> Spans<'a> {
         }
     }
 
-    /// Adds a finished span's record, of at most [`MAX_RECORD_WORDS`], over the oldest.
+    /// Appends a finished span's record to the log, overwriting the oldest entries. The record may
+    /// have up to [`MAX_RECORD_WORDS`] words.
     #[inline]
     pub fn append(&self, record: &[u64]) {
-        let position =
-            self[SpanHeaderWord::Claim].fetch_add(ENTRY_HEAD_WORDS + record.len() as u64, Relaxed);
-        // Release: pairs with a reader's acquire of `Finished`, and shows the claim.
+        let entry_words = ENTRY_HEAD_WORDS + record.len() as u64;
+        let position = self[SpanHeaderWord::Claim].fetch_add(entry_words, Relaxed);
+        // Release: pairs with the acquire fence in `LogCursor::read`, and shows the claim.
         self[SpanHeaderWord::Finished].fetch_add(1, Release);
         for (index, word) in record.iter().enumerate() {
             self.log_word(position.wrapping_add(ENTRY_HEAD_WORDS + index as u64))
                 .store(*word, Relaxed);
         }
-        self.log_word(position.wrapping_add(1)).store(check(position, record), Relaxed);
+        self.log_word(position.wrapping_add(1)).store(checksum(position, record), Relaxed);
         // Release: pairs with the acquire in `read_entry`, and shows the rest.
         self.log_word(position).store(entry_head(position, record.len()), Release);
     }
 
-    /// Copies the record in a slot, and tells whether there was a whole one.
+    /// Copies the record in a slot, and returns whether the copy is a whole record.
     fn read_open(&self, index: usize, record: &mut Vec<u64>) -> bool {
         let Some([head, body @ ..]) = self.slot(index) else { return false };
         let head = head.load(Relaxed);
         // Acquire: pairs with the releases in `show_open` and `free_slot`.
         fence(Acquire);
+        let len = head as u16 as usize;
         record.clear();
-        record.extend(body.iter().take(head as u16 as usize).map(|word| word.load(Relaxed)));
+        record.extend(body.iter().take(len).map(|word| word.load(Relaxed)));
         head > CLAIMED && head == slot_head(record)
     }
 
-    /// Copies the record of the entry at `position`, and tells whether there was a whole one.
+    /// Copies the record of the entry at `position`, and returns whether the copy is a whole
+    /// record.
     fn read_entry(&self, position: u64, record: &mut Vec<u64>) -> bool {
         let head = self.log_word(position).load(Relaxed);
         // Acquire: pairs with the release in `append`.
@@ -278,6 +305,6 @@ impl<'a> Spans<'a> {
         let word = |offset: u64| self.log_word(position.wrapping_add(offset)).load(Relaxed);
         record.clear();
         record.extend((ENTRY_HEAD_WORDS..).take(len).map(word));
-        word(1) == check(position, record)
+        word(1) == checksum(position, record)
     }
 }

@@ -1,4 +1,4 @@
-//! Reading the section: all that it holds now, or its finished spans as they come.
+//! Reading the spans section: either a copy of all its spans, or a stream of the finished ones.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,25 +8,29 @@ use ringtap_model::identity::Identity;
 use ringtap_model::spans::{Cuts, Resource, SpanRecord, SpanStatus};
 use ringtap_model::text;
 
-use super::{ENTRY_HEAD_WORDS, SERVICE, SpanHeaderWord, Spans, record};
+use super::{ENTRY_HEAD_WORDS, SERVICE_START, SpanHeaderWord, Spans, record};
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{fence, timeout};
 use crate::clock::Epoch;
 
-/// An entry that is unfinished for this long has a stopped thread, or was damaged.
-const HOLE_PATIENCE: Duration = timeout(Duration::from_secs(1));
+/// How long a reader waits at an unfinished entry. After that, it assumes that the entry's thread
+/// is stopped or that the entry is damaged.
+const UNFINISHED_ENTRY_TIMEOUT: Duration = timeout(Duration::from_secs(1));
+
+/// How many times a reader copies an open slot before it gives up on a record that keeps changing.
+const SLOT_READ_ATTEMPTS: usize = 3;
 
 /// A copy of a file's spans.
 #[derive(Debug, Clone, PartialEq)]
 #[non_exhaustive]
 pub struct StoredSpans {
-    /// The newest finished ones, and then the open ones.
+    /// The newest finished spans, followed by the open spans.
     pub spans: Vec<SpanRecord>,
-    /// The finished ones that are no longer there.
+    /// The number of finished spans that are no longer in the log.
     pub lost: u64,
     /// What the tracer's limits cut.
     pub cuts: Cuts,
-    /// What their times go by.
+    /// The epoch that the spans' times were recorded under.
     pub epoch: Epoch,
 }
 
@@ -34,13 +38,14 @@ pub struct StoredSpans {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LogCursor {
     position: u64,
-    /// The entries before `position` that were delivered, or counted as lost.
+    /// The number of entries before `position` that were delivered or counted as lost.
     accounted: u64,
+    /// When the reader first found the entry at `position` unfinished.
     waiting_since: Option<Instant>,
 }
 
 impl Spans<'_> {
-    /// What the times in it go by.
+    /// Returns the epoch that the section's times were recorded under.
     pub fn epoch(&self) -> Epoch {
         Epoch {
             domain: self[SpanHeaderWord::EpochDomain].load(Relaxed),
@@ -48,7 +53,7 @@ impl Spans<'_> {
         }
     }
 
-    /// What the tracer's limits have cut.
+    /// Returns the counts of what the tracer's limits have cut.
     pub fn cuts(&self) -> Cuts {
         let mut cuts = Cuts::default();
         cuts.attributes = self[SpanHeaderWord::CutAttributes].load(Relaxed);
@@ -60,20 +65,24 @@ impl Spans<'_> {
         cuts
     }
 
-    /// Describes the writer.
+    /// Returns the description of the writing process that its spans carry.
     pub fn resource(&self, identity: &Identity) -> Arc<Resource> {
-        let bytes = self.header[SERVICE..].iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
+        let bytes =
+            self.header[SERVICE_START..].iter().flat_map(|word| word.load(Relaxed).to_le_bytes());
         let service: Vec<u8> = bytes.take_while(|&byte| byte != 0).collect();
         Arc::new(Resource::of(&text::decode(&service), identity))
     }
 
-    /// Copies every span. Open ones end at `now_ns` on the writer's clock, or at the latest time in the file.
+    /// Copies every span. An open span is shown as ending at `now_ns` on the writer's clock or, if
+    /// that is `None`, at the latest time in the file.
     pub fn read(&self, identity: &Identity, now_ns: Option<u64>) -> StoredSpans {
-        let (resource, mut words) = (self.resource(identity), Vec::new());
-        // The slots come first, so that a span that finishes meanwhile is seen twice and not never.
+        let resource = self.resource(identity);
+        let mut words = Vec::new();
+        // The slots are read before the log. A span that finishes meanwhile may then be found
+        // twice, but it is never missed.
         let mut open: Vec<_> = (0..self.open.len() / self.slot_words)
             .filter_map(|index| {
-                let is_whole = (0..3).any(|_| self.read_open(index, &mut words));
+                let is_whole = (0..SLOT_READ_ATTEMPTS).any(|_| self.read_open(index, &mut words));
                 let offered = self.offered.get(index).map_or(0, |word| word.load(Relaxed));
                 record::decode_open(&words, offered, &resource).filter(|_| is_whole)
             })
@@ -88,8 +97,8 @@ impl Spans<'_> {
         let end = now.or(times.max()).unwrap_or(0);
         for span in &mut open {
             let latest_event = span.events.last().map_or(0, |event| event.unix_ns);
-            (span.status, span.end_unix_ns) =
-                (SpanStatus::Open, end.max(span.start_unix_ns).max(latest_event));
+            span.status = SpanStatus::Open;
+            span.end_unix_ns = end.max(span.start_unix_ns).max(latest_event);
         }
         spans.append(&mut open);
         StoredSpans { spans, lost, cuts: self.cuts(), epoch: self.epoch() }
@@ -97,27 +106,31 @@ impl Spans<'_> {
 }
 
 impl LogCursor {
-    /// Where the last consumer left off.
+    /// Returns a cursor at the place where the last consumer left off.
     pub fn load(spans: Spans) -> Self {
-        let [position, accounted] = [SpanHeaderWord::Forwarded, SpanHeaderWord::Accounted]
-            .map(|word| spans[word].load(Relaxed));
+        let position = spans[SpanHeaderWord::Forwarded].load(Relaxed);
+        let accounted = spans[SpanHeaderWord::Accounted].load(Relaxed);
         Self { position, accounted, waiting_since: None }
     }
 
-    /// Leaves it for the next consumer, whom the consumer's lock orders after this one.
+    /// Saves the cursor for the next consumer. The consumer's lock orders these stores before the
+    /// next consumer's loads.
     pub fn store(&self, spans: Spans) {
         spans[SpanHeaderWord::Forwarded].store(self.position, Relaxed);
         spans[SpanHeaderWord::Accounted].store(self.accounted, Relaxed);
     }
 
-    /// Whether there is nothing to read.
+    /// Returns whether there is nothing more to read.
     pub fn is_at_end(&self, spans: Spans) -> bool {
         self.position >= spans[SpanHeaderWord::Claim].load(Relaxed)
             && self.accounted >= spans[SpanHeaderWord::Finished].load(Relaxed)
     }
 
-    /// Appends up to `max` finished spans, and gives how many more it now knows to be lost. With
-    /// `may_wait`, it stops for a while at an entry that is still being written.
+    /// Appends up to `max` finished spans to `found`, and returns how many more spans are now known
+    /// to be lost.
+    ///
+    /// With `may_wait`, it returns early at an entry that is still being written, so that a later
+    /// call can read that entry. After a second, it skips the entry.
     pub fn read(
         &mut self,
         spans: Spans,
@@ -131,25 +144,33 @@ impl LogCursor {
         fence(Acquire);
         let end = spans[SpanHeaderWord::Claim].load(Relaxed);
         let oldest = end.saturating_sub(spans.log.len() as u64);
+        // A reader that was lapped may land inside an entry, and must search for the next head.
         let mut is_at_an_entry = self.position >= oldest;
         self.position = self.position.max(oldest);
-        let (mut words, mut left) = (Vec::new(), max);
+        let mut words = Vec::new();
+        let mut remaining = max;
         while self.position < end {
-            if left == 0 {
+            if remaining == 0 {
                 return 0;
             }
             if spans.read_entry(self.position, &mut words) {
-                found.extend(record::decode(&words, resource));
+                if let Some(span) = record::decode(&words, resource) {
+                    found.push(span);
+                }
                 self.position = self.position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
-                (self.accounted, self.waiting_since) = (self.accounted.saturating_add(1), None);
-                (is_at_an_entry, left) = (true, left - 1);
+                self.accounted = self.accounted.saturating_add(1);
+                self.waiting_since = None;
+                is_at_an_entry = true;
+                remaining -= 1;
             } else if may_wait
                 && is_at_an_entry
-                && self.waiting_since.get_or_insert_with(Instant::now).elapsed() < HOLE_PATIENCE
+                && self.waiting_since.get_or_insert_with(Instant::now).elapsed()
+                    < UNFINISHED_ENTRY_TIMEOUT
             {
                 return 0;
             } else {
-                (is_at_an_entry, self.waiting_since) = (false, None);
+                is_at_an_entry = false;
+                self.waiting_since = None;
                 self.position += 1;
             }
         }

@@ -1,4 +1,4 @@
-//! One span as words.
+//! The encoding of one span as a record of 64-bit words.
 //!
 //! ```text
 //! 0, 1   trace id, high and low      4, 5   start and end, in Unix nanoseconds
@@ -7,7 +7,8 @@
 //! then fields: a word with the Tag and the length in bytes << 32, and the bytes, padded to words
 //! ```
 //!
-//! A key or an event's name is followed by its value or its time. Readers pass over unknown tags.
+//! The field of a key is followed by the field of its value. The field of an event's name is
+//! followed by an integer field with the event's time. Readers skip fields with unknown tags.
 
 use std::sync::Arc;
 
@@ -16,22 +17,25 @@ use ringtap_model::spans::{
 };
 use ringtap_model::text;
 
-/// The words before the first field.
+/// The number of words before the first field.
 pub const FIXED_WORDS: usize = 7;
-/// The word with the start.
+/// The index of the word that holds the start time.
 pub const START: usize = 4;
-/// The word with the end.
+/// The index of the word that holds the end time.
 pub const END: usize = 5;
-/// The word that [`summary`] makes.
+/// The index of the word that [`summary`] makes.
 pub const SUMMARY: usize = 6;
 
 /// What a field holds.
-#[allow(missing_docs)]
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Tag {
+    /// The span's name.
     Name = 1,
+    /// The id of the span's device.
     Device = 2,
+    /// The span's correlation id.
     Correlation = 3,
+    /// The message that goes with the span's status.
     Message = 4,
     /// An event's name.
     Event = 5,
@@ -39,9 +43,13 @@ pub enum Tag {
     Key = 6,
     /// The key of one of the last event's attributes.
     EventKey = 7,
+    /// A value that is UTF-8 text.
     Text = 8,
+    /// A value that is an `i64`, or an event's time.
     Integer = 9,
+    /// A value that is the bits of an `f64`.
     Float = 10,
+    /// A value that is one word, which is 0 for false.
     Bool = 11,
 }
 
@@ -51,14 +59,14 @@ impl Tag {
         [Name, Device, Correlation, Message, Event, Key, EventKey, Text, Integer, Float, Bool]
     };
 
-    /// The first word of a field of `len` bytes.
+    /// Returns the first word of a field that has this tag and `len` bytes.
     #[inline(always)]
     pub const fn head(self, len: usize) -> u64 {
         self as u64 | (len as u64) << 32
     }
 }
 
-/// The word at [`SUMMARY`].
+/// Returns the word to store at [`SUMMARY`].
 #[inline(always)]
 pub fn summary(kind: SpanKind, status: SpanStatus, cut_attributes: u16, cut_events: u16) -> u64 {
     kind as u64
@@ -70,37 +78,42 @@ pub fn summary(kind: SpanKind, status: SpanStatus, cut_attributes: u16, cut_even
 /// How many attributes and events an open span has been given, whether or not they were kept.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Offered {
-    /// Its own attributes and those of its events.
+    /// The span's own attributes and those of its events.
     pub attributes: u16,
-    /// Its events.
+    /// The span's events.
     pub events: u16,
 }
 
 impl Offered {
-    /// The low half of the span's id is in the word, so a slot's next span doesn't inherit it.
+    /// Packs the counts together with the low half of the span's id, so that the slot's next span
+    /// doesn't inherit them.
     pub(super) fn to_word(self, span: SpanId) -> u64 {
         span.0 << 32 | u64::from(self.events) << 16 | u64::from(self.attributes)
     }
 
+    /// Unpacks the counts. Returns `None` if `word` was stored for another span.
     fn from_word(word: u64, span: SpanId) -> Option<Self> {
         let offered = Self { attributes: word as u16, events: (word >> 16) as u16 };
         (offered.to_word(span) == word).then_some(offered)
     }
 }
 
-/// Ends a text of which an open slot holds only the start.
+/// The mark at the end of a text of which an open slot holds only the start.
 const CUT_MARK: &str = "…";
 
 struct Field<'a> {
     tag: Tag,
     bytes: &'a [u8],
+    /// Whether the record ends before the field does.
     is_cut: bool,
 }
 
 impl Field<'_> {
     fn text(&self) -> String {
+        if !self.is_cut {
+            return text::decode(self.bytes).into_owned();
+        }
         match str::from_utf8(self.bytes) {
-            _ if !self.is_cut => text::decode(self.bytes).into_owned(),
             Ok(text) => text.to_owned() + CUT_MARK,
             // The cut went through a character.
             Err(error) => text::decode(&self.bytes[..error.valid_up_to()]).into_owned() + CUT_MARK,
@@ -108,11 +121,12 @@ impl Field<'_> {
     }
 }
 
-/// The fields with known tags. An open slot may hold only the start of the last.
+/// Returns the fields that have known tags. In an open slot, the last field may be cut short.
 fn fields(mut words: &[u64]) -> impl Iterator<Item = Field<'_>> {
     let next = move || {
         let (&head, rest) = words.split_first()?;
-        let (bytes, len): (&[u8], _) = (bytemuck::cast_slice(rest), (head >> 32) as usize);
+        let bytes: &[u8] = bytemuck::cast_slice(rest);
+        let len = (head >> 32) as usize;
         words = rest.get(len.div_ceil(8)..).unwrap_or_default();
         let tag = Tag::ALL.into_iter().find(|&tag| tag as u32 == head as u32);
         let is_cut = len > bytes.len();
@@ -121,7 +135,8 @@ fn fields(mut words: &[u64]) -> impl Iterator<Item = Field<'_>> {
     std::iter::from_fn(next).flatten()
 }
 
-fn value(field: Field) -> Option<Value<'static>> {
+/// Returns the value in `field`, or `None` if the field holds no valid value.
+fn decode_value(field: Field) -> Option<Value<'static>> {
     let word = || field.bytes.try_into().ok().map(u64::from_le_bytes);
     match field.tag {
         Tag::Text => Some(field.text().into()),
@@ -132,16 +147,22 @@ fn value(field: Field) -> Option<Value<'static>> {
     }
 }
 
-/// A key that is set again keeps its place, and takes the later value.
-fn set(attributes: &mut Vec<(String, Value<'static>)>, key: String, value: Option<Value<'static>>) {
-    match (attributes.iter_mut().find(|(known, _)| *known == key), value) {
-        (Some((_, old)), Some(value)) => *old = value,
-        (None, Some(value)) => attributes.push((key, value)),
-        (_, None) => {}
+/// Sets an attribute, unless `value` is `None`. A key that is set again keeps its place and takes
+/// the later value.
+fn set_attribute(
+    attributes: &mut Vec<(String, Value<'static>)>,
+    key: String,
+    value: Option<Value<'static>>,
+) {
+    let Some(value) = value else { return };
+    match attributes.iter_mut().find(|(known, _)| *known == key) {
+        Some((_, old)) => *old = value,
+        None => attributes.push((key, value)),
     }
 }
 
-/// Decodes what an open slot shows, and counts as cut what it has no room for.
+/// Decodes the record in an open slot. The attributes and events that the slot has no room for
+/// count as dropped.
 pub(super) fn decode_open(
     words: &[u64],
     offered: u64,
@@ -155,7 +176,7 @@ pub(super) fn decode_open(
     while let Some(field) = fields.next() {
         match field.tag {
             Tag::Name => has_name = true,
-            Tag::Key | Tag::EventKey if fields.next().and_then(value).is_some() => {
+            Tag::Key | Tag::EventKey if fields.next().and_then(decode_value).is_some() => {
                 shown_attributes += 1;
             }
             _ => {}
@@ -169,7 +190,7 @@ pub(super) fn decode_open(
     Some(span)
 }
 
-/// Returns `None` if `words` is too short for a span.
+/// Decodes a record. Returns `None` if `words` is too short for a span.
 pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
     let (&[high, low, span_id, parent_id, start, end, summary], rest) =
         words.split_first_chunk::<FIXED_WORDS>()?;
@@ -186,14 +207,16 @@ pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
     let mut fields = fields(rest);
     while let Some(field) = fields.next() {
         let text = field.text();
-        let mut next_value = || fields.next().and_then(value);
+        let mut next_value = || fields.next().and_then(decode_value);
         match (field.tag, span.events.last_mut()) {
             (Tag::Name, _) => span.name = text,
             (Tag::Device, _) => span.device_id = text,
             (Tag::Correlation, _) => span.correlation_id = text,
             (Tag::Message, _) => span.message = text,
-            (Tag::Key, _) => set(&mut span.attributes, text, next_value()),
-            (Tag::EventKey, Some(event)) => set(&mut event.attributes, text, next_value()),
+            (Tag::Key, _) => set_attribute(&mut span.attributes, text, next_value()),
+            (Tag::EventKey, Some(event)) => {
+                set_attribute(&mut event.attributes, text, next_value())
+            }
             (Tag::Event, _) => {
                 if let Some(Value::Integer(time)) = next_value() {
                     let mut event = SpanEvent::default();
