@@ -12,50 +12,63 @@ use super::rows::RowNames;
 use super::totals;
 use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock};
 
-/// One kernel's handle, from [`Kernels::kernel`](crate::Kernels::kernel). Any thread may record
-/// through it, without lock, allocation or system call.
+/// A handle to one kernel, from [`Kernels::kernel`](crate::Kernels::kernel). Any thread may record
+/// through it, without a lock, an allocation or a system call.
+///
+/// A kernel is any named, timed piece of work, on a CPU or a device.
 #[derive(Debug, Clone)]
 pub struct Kernel(pub(super) Option<Arc<KernelState>>);
 
 impl Kernel {
-    /// Records an execution that has ended, as a device timer measured it.
+    /// Records an execution that has already ended, such as one that a device's timer measured.
     #[inline]
     pub fn record(&self, duration: Duration, success: bool) {
         if let Some(state) = &self.0 {
-            state.execution(duration.as_nanos().try_into().unwrap_or(u64::MAX), success);
+            state.record_execution(duration.as_nanos().try_into().unwrap_or(u64::MAX), success);
         }
     }
 
-    /// Times an execution until the guard is dropped. A panic meanwhile makes it a failure.
+    /// Times an execution until the returned guard is dropped. If a panic drops the guard, the
+    /// execution counts as a failure.
     #[inline]
     pub fn start(&self) -> Execution<'_> {
-        let started_ns = self.0.as_ref().map_or(0, |state| {
-            state.started();
-            clock::now_ns()
-        });
+        let started_ns = match &self.0 {
+            Some(state) => {
+                state.record_start();
+                clock::now_ns()
+            }
+            None => 0,
+        };
         let kernel = self.0.as_ref().map(Cow::Borrowed);
         Execution { kernel, started_ns, success: true, was_panicking: std::thread::panicking() }
     }
 
-    /// Records memory taken.
+    /// Records that the kernel allocated memory.
     pub fn record_allocation(&self, bytes: u64) {
-        self.0.as_ref().inspect(|state| state.allocation(bytes));
+        if let Some(state) = &self.0 {
+            state.record_allocation(bytes);
+        }
     }
 
-    /// Records memory given back.
+    /// Records that the kernel freed memory.
     pub fn record_deallocation(&self, bytes: u64) {
-        self.0.as_ref().inspect(|state| state.deallocation(bytes));
+        if let Some(state) = &self.0 {
+            state.record_deallocation(bytes);
+        }
     }
 
     /// Records a message of this many bytes.
     pub fn record_message(&self, bytes: u64) {
-        self.0.as_ref().inspect(|state| state.message(bytes));
+        if let Some(state) = &self.0 {
+            state.record_message(bytes);
+        }
     }
 
     pub(crate) fn id(&self) -> &str {
         self.0.as_ref().map_or("", |state| &state.id)
     }
 
+    /// Records a successful execution that allocated `memory_bytes` and then freed them.
     pub(crate) fn record_with_memory(&self, duration: Duration, memory_bytes: u64) {
         self.record(duration, true);
         if memory_bytes > 0 {
@@ -65,26 +78,28 @@ impl Kernel {
     }
 }
 
-/// An execution in flight. Dropping it, on any thread, records it.
+/// An execution of a kernel that is in flight. Dropping this guard, on any thread, records the
+/// execution.
 #[derive(Debug)]
 #[must_use = "the execution ends when this is dropped"]
 pub struct Execution<'a> {
     kernel: Option<Cow<'a, Arc<KernelState>>>,
     started_ns: u64,
     success: bool,
-    /// Work that a destructor does during another's panic has not failed.
+    /// Whether the thread was already panicking at the start. Work that a destructor does during an
+    /// earlier panic has not failed.
     was_panicking: bool,
 }
 
 impl Execution<'_> {
-    /// Ends it now, well or not.
+    /// Ends the execution now, as a success or a failure.
     #[inline]
     pub fn finish(mut self, success: bool) {
         self.success = success;
     }
 
-    /// Gives it up, as when a garbage collector finds it unfinished. It counts as a failure, and
-    /// the ring is kept as evidence.
+    /// Abandons the execution, as when a garbage collector finds it unfinished. It counts as a
+    /// failure, and the ring is kept as evidence.
     pub fn abandon(self) {
         if let Some(kernel) = &self.kernel {
             kernel.writer.count_abandoned();
@@ -92,7 +107,8 @@ impl Execution<'_> {
         self.finish(false);
     }
 
-    /// Frees it from the handle's lifetime, as for a completion callback.
+    /// Returns a guard that does not borrow the handle, for example to move into a completion
+    /// callback.
     pub fn into_owned(mut self) -> Execution<'static> {
         let Self { started_ns, success, was_panicking, .. } = self;
         let kernel = self.kernel.take().map(|kernel| Cow::Owned(kernel.into_owned()));
@@ -105,21 +121,26 @@ impl Drop for Execution<'_> {
     fn drop(&mut self) {
         if let Some(kernel) = &self.kernel {
             let ns = clock::now_ns().saturating_sub(self.started_ns);
-            kernel.execution(ns, self.success && (self.was_panicking || !std::thread::panicking()));
+            let success = self.success && (self.was_panicking || !std::thread::panicking());
+            kernel.record_execution(ns, success);
             kernel.decrement_in_flight();
         }
     }
 }
 
+/// What all handles to one kernel share.
 #[derive(Debug)]
 pub(super) struct KernelState {
     id: Box<str>,
     writer: MpscWriter,
     section: Region,
+    /// The index of the kernel's entry in the table.
     index: usize,
+    /// The names of the kernel's rows, or `None` if it emits no rows.
     rows: Option<RowNames>,
-    /// Held through a reset too. Handles never take it.
-    open: Mutex<OpenStarts>,
+    /// The starts that were recorded by id. The lock is also held during a reset, so that only one
+    /// thread resets at a time. Recording through a handle never takes it.
+    open_starts: Mutex<OpenStarts>,
 }
 
 impl KernelState {
@@ -130,7 +151,7 @@ impl KernelState {
         index: usize,
         rows: Option<RowNames>,
     ) -> Self {
-        Self { id: id.into(), writer, section, index, rows, open: Mutex::default() }
+        Self { id: id.into(), writer, section, index, rows, open_starts: Mutex::default() }
     }
 
     #[inline(always)]
@@ -140,34 +161,34 @@ impl KernelState {
     }
 
     #[inline(always)]
-    fn row(&self, category: Category, name: impl FnOnce(&RowNames) -> Name, value: u64) {
+    fn emit_row(&self, category: Category, name: impl FnOnce(&RowNames) -> Name, value: u64) {
         if let Some(rows) = &self.rows {
             self.writer.emit(category, name(rows), value);
         }
     }
 
-    fn open(&self) -> MutexGuard<'_, OpenStarts> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock_open_starts(&self) -> MutexGuard<'_, OpenStarts> {
+        self.open_starts.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn started(&self) {
+    fn record_start(&self) {
         let in_flight = self.with_words(|_, entry| totals::add(&entry[EntryWord::InFlight], 1));
-        self.row(Category::PERFORMANCE, |rows| rows.started, in_flight.unwrap_or(0));
+        self.emit_row(Category::PERFORMANCE, |rows| rows.started, in_flight.unwrap_or(0));
     }
 
     #[inline]
     fn decrement_in_flight(&self) {
-        self.with_words(|_, entry| totals::take(&entry[EntryWord::InFlight], 1));
+        self.with_words(|_, entry| totals::subtract(&entry[EntryWord::InFlight], 1));
     }
 
-    fn anomaly(&self) {
+    fn record_anomaly(&self) {
         self.with_words(|_, entry| totals::add(&entry[EntryWord::Anomalies], 1));
     }
 
-    fn execution(&self, ns: u64, success: bool) {
-        self.with_words(|_, entry| totals::execution(entry, ns, success));
+    fn record_execution(&self, ns: u64, success: bool) {
+        self.with_words(|_, entry| totals::record_execution(entry, ns, success));
         if success {
-            self.row(Category::PERFORMANCE, |rows| rows.time, ns);
+            self.emit_row(Category::PERFORMANCE, |rows| rows.time, ns);
         } else if let Some(rows) = &self.rows {
             let time = Event::new(Category::PERFORMANCE, rows.time, ns);
             self.writer.emit_batch(&[time, Event::new(Category::ERROR, rows.failed, 1)]);
@@ -175,38 +196,39 @@ impl KernelState {
     }
 
     pub(super) fn start_at(&self, ns: u64) {
-        // Held throughout, so that the start is in flight before any end can take it.
-        let mut open = self.open();
-        if open.start(ns) { self.started() } else { self.anomaly() }
+        // The lock is held throughout, so that the start counts as in flight before any end can
+        // take it.
+        let mut starts = self.lock_open_starts();
+        if starts.start(ns) { self.record_start() } else { self.record_anomaly() }
     }
 
     pub(super) fn end_at(&self, ns: u64, success: bool) {
-        let mut open = self.open();
-        match open.end(ns) {
-            Paired::Lasted(ns) => self.execution(ns, success),
+        let mut starts = self.lock_open_starts();
+        match starts.end(ns) {
+            Paired::Lasted(ns) => self.record_execution(ns, success),
             Paired::Overcounted(ns) => {
-                self.with_words(|_, entry| totals::take(&entry[EntryWord::TotalNs], ns));
-                self.execution(0, success);
+                self.with_words(|_, entry| totals::subtract(&entry[EntryWord::TotalNs], ns));
+                self.record_execution(0, success);
             }
-            Paired::BeforeItsStart => self.anomaly(),
-            Paired::NoStart => return self.anomaly(),
+            Paired::BeforeItsStart => self.record_anomaly(),
+            Paired::NoStart => return self.record_anomaly(),
         }
         self.decrement_in_flight();
     }
 
-    pub(super) fn allocation(&self, bytes: u64) {
-        self.with_words(|table, entry| totals::allocation(table, entry, bytes));
-        self.row(Category::MEMORY, |rows| rows.allocated, bytes);
+    pub(super) fn record_allocation(&self, bytes: u64) {
+        self.with_words(|table, entry| totals::record_allocation(table, entry, bytes));
+        self.emit_row(Category::MEMORY, |rows| rows.allocated, bytes);
     }
 
-    pub(super) fn deallocation(&self, bytes: u64) {
-        self.with_words(|table, entry| totals::deallocation(table, entry, bytes));
-        self.row(Category::MEMORY, |rows| rows.freed, bytes);
+    pub(super) fn record_deallocation(&self, bytes: u64) {
+        self.with_words(|table, entry| totals::record_deallocation(table, entry, bytes));
+        self.emit_row(Category::MEMORY, |rows| rows.freed, bytes);
     }
 
-    pub(super) fn message(&self, bytes: u64) {
-        self.with_words(|_, entry| totals::message(entry, bytes, clock::now_ns()));
-        self.row(Category::TRANSFER, |rows| rows.message, bytes);
+    pub(super) fn record_message(&self, bytes: u64) {
+        self.with_words(|_, entry| totals::record_message(entry, bytes, clock::now_ns()));
+        self.emit_row(Category::TRANSFER, |rows| rows.message, bytes);
     }
 
     pub(super) fn metrics(&self) -> Option<KernelMetrics> {
@@ -214,7 +236,7 @@ impl KernelState {
     }
 
     pub(super) fn reset(&self) {
-        let _alone = self.open();
+        let _only_resetter = self.lock_open_starts();
         self.with_words(|_, entry| totals::reset(entry, clock::now_ns()));
     }
 }

@@ -95,8 +95,10 @@ fn a_reader_sees_the_names_of_a_used_entry() {
 fn a_counted_execution_has_its_time() {
     model(1, || {
         let section = Section::new();
-        let short = section.spawn(|section| totals::execution(section.entry(), SHORT_NS, true));
-        let long = section.spawn(|section| totals::execution(section.entry(), LONG_NS, false));
+        let short =
+            section.spawn(|section| totals::record_execution(section.entry(), SHORT_NS, true));
+        let long =
+            section.spawn(|section| totals::record_execution(section.entry(), LONG_NS, false));
         let copy = section.spawn(Section::read).join().unwrap();
         let latency = &copy.metrics.latency;
         // The time may be ahead of the count, but never behind it.
@@ -119,8 +121,10 @@ fn a_counted_execution_has_its_time() {
 fn an_execution_is_wholly_before_or_after_a_reset() {
     model(3, || {
         let section = Section::new();
-        totals::execution(section.entry(), LONG_NS, true);
-        section.race(Section::reset, |section| totals::execution(section.entry(), SHORT_NS, false));
+        totals::record_execution(section.entry(), LONG_NS, true);
+        section.race(Section::reset, |section| {
+            totals::record_execution(section.entry(), SHORT_NS, false)
+        });
         let end = section.read();
         assert_eq!(lifetime_executions(&end), (2, 1, SHORT_NS + LONG_NS));
         // A copy hides the words of an empty histogram, so these are read directly.
@@ -138,8 +142,8 @@ fn an_execution_is_wholly_before_or_after_a_reset() {
 fn a_message_is_wholly_before_or_after_a_reset() {
     model(3, || {
         let section = Section::new();
-        totals::message(section.entry(), 100, 0);
-        section.race(Section::reset, |section| totals::message(section.entry(), 8, 0));
+        totals::record_message(section.entry(), 100, 0);
+        section.race(Section::reset, |section| totals::record_message(section.entry(), 8, 0));
         let end = section.read();
         assert_eq!((end.lifetime.messages, end.lifetime.message_bytes), (2, 108));
         let live = (end.metrics.messages, end.metrics.message_bytes);
@@ -153,8 +157,8 @@ fn a_message_is_wholly_before_or_after_a_reset() {
 fn a_copy_is_from_before_or_after_a_reset() {
     model(1, || {
         let section = Section::new();
-        totals::execution(section.entry(), SHORT_NS, true);
-        totals::allocation(section.table(), section.entry(), 8);
+        totals::record_execution(section.entry(), SHORT_NS, true);
+        totals::record_allocation(section.table(), section.entry(), 8);
         let copy = section.race(Section::reset, |section| {
             let entry = section.entry();
             let bucket = bucket_of(SHORT_NS);
@@ -186,11 +190,13 @@ fn the_peak_covers_an_allocation_that_races_with_a_reset() {
     model(3, || {
         let section = Section::new();
         let table = section.table();
-        totals::allocation(table, section.entry(), 100);
-        totals::deallocation(table, section.entry(), 100);
-        section.race(reset_all, |section| totals::allocation(section.table(), section.entry(), 8));
+        totals::record_allocation(table, section.entry(), 100);
+        totals::record_deallocation(table, section.entry(), 100);
+        section.race(reset_all, |section| {
+            totals::record_allocation(section.table(), section.entry(), 8)
+        });
         // A copy raises the peak to the bytes in use, so those are freed first.
-        totals::deallocation(table, section.entry(), 8);
+        totals::record_deallocation(table, section.entry(), 8);
         let end = section.read();
         assert_eq!((end.metrics.peak_bytes, table[TableWord::Peak].load(Relaxed)), (8, 8));
         assert_eq!((end.lifetime.bytes_allocated, end.lifetime.bytes_freed), (108, 108));
@@ -202,9 +208,10 @@ fn a_deallocation_that_races_with_a_reset_is_counted_once() {
     model(3, || {
         let section = Section::new();
         let table = section.table();
-        totals::allocation(table, section.entry(), 100);
-        section
-            .race(reset_all, |section| totals::deallocation(section.table(), section.entry(), 60));
+        totals::record_allocation(table, section.entry(), 100);
+        section.race(reset_all, |section| {
+            totals::record_deallocation(section.table(), section.entry(), 60)
+        });
         let end = section.read();
         assert_eq!((end.metrics.bytes_in_use, table[TableWord::InUse].load(Relaxed)), (40, 40));
         assert_eq!((end.lifetime.bytes_allocated, end.lifetime.bytes_freed), (100, 60));
@@ -219,8 +226,8 @@ fn the_table_holds_what_its_kernels_hold() {
     model(3, || {
         let section = Section::new();
         section.race(
-            |section| totals::allocation(section.table(), section.entry(), 8),
-            |section| totals::deallocation(section.table(), section.entry(), 8),
+            |section| totals::record_allocation(section.table(), section.entry(), 8),
+            |section| totals::record_deallocation(section.table(), section.entry(), 8),
         );
         let end = section.read().metrics;
         assert_eq!(section.table()[TableWord::InUse].load(Relaxed), end.bytes_in_use);

@@ -1,4 +1,5 @@
-//! Exact totals for each kernel, kept in the ring's file.
+//! Exact totals for each kernel, kept in the ring's file. A kernel is any named, timed piece of
+//! work, on a CPU or a device.
 
 mod handle;
 #[cfg(all(test, ringtap_loom))]
@@ -20,43 +21,53 @@ use self::rows::{RowNames, Stems};
 use crate::process::Generation;
 use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env};
 
-/// Kernel telemetry by string id, from any thread. [`Kernels`] implements it.
+/// Records and reads kernel totals by string id, from any thread. [`Kernels`] implements it.
 ///
-/// Timestamps are the caller's nanoseconds, on any one clock for each kernel.
+/// A kernel is any named, timed piece of work, on a CPU or a device.
 ///
-/// When a kernel's executions overlap, an end pairs with its own thread's oldest start, or else
-/// with the oldest of all. The count and the total time are exact whichever start was really its
-/// own; the minimum, the maximum and the percentiles are those of the pairs.
+/// Timestamps are in nanoseconds. The caller may use any clock, but must use the same clock for all
+/// timestamps of one kernel.
+///
+/// When a kernel's executions overlap, an end is paired with the oldest start from the same thread,
+/// or else with the oldest start of all. The count and the total time are exact even if that was
+/// not the end's real start. The minimum, the maximum and the percentiles are those of the chosen
+/// pairs.
 pub trait KernelProvider: Send + Sync {
-    /// An execution began. Past 65,536 of one kernel in flight, it counts as an anomaly instead.
+    /// Records that an execution began. If the kernel already has 65,536 executions in flight, the
+    /// call counts as an anomaly instead.
     fn record_execution_start(&self, kernel_id: &str, timestamp_ns: u64);
 
-    /// An execution ended. With no start, or before its start, it counts as an anomaly instead.
+    /// Records that an execution ended. An end with no start, or one before its start, counts as an
+    /// anomaly instead.
     fn record_execution_end(&self, kernel_id: &str, timestamp_ns: u64, success: bool);
 
-    /// The kernel took memory.
+    /// Records that the kernel allocated memory.
     fn record_memory_allocation(&self, kernel_id: &str, bytes: u64);
 
-    /// It gave memory back. More than it holds frees what it holds, and counts as an anomaly.
+    /// Records that the kernel freed memory. Freeing more than the kernel holds frees all that it
+    /// holds, and counts as an anomaly.
     fn record_memory_deallocation(&self, kernel_id: &str, bytes: u64);
 
-    /// A long-lived kernel handled a message of this many bytes.
+    /// Records that a long-lived kernel handled a message of `message_size` bytes.
     fn record_message_processed(&self, kernel_id: &str, message_size: u64);
 
-    /// One kernel's figures. An unknown kernel's are empty.
+    /// Returns one kernel's figures, which are empty if the kernel is unknown.
     fn metrics(&self, kernel_id: &str) -> KernelMetrics;
 
-    /// All kernels' figures together.
+    /// Returns the figures of all kernels together.
     fn aggregated_metrics(&self) -> KernelMetrics;
 
-    /// Starts one kernel again from zero, but for executions in flight and memory still held.
+    /// Resets one kernel's figures to zero, except for its executions in flight and the memory that
+    /// it still holds.
     fn reset_metrics(&self, kernel_id: &str);
 
-    /// Does so for every kernel.
+    /// Resets every kernel, as [`reset_metrics`](Self::reset_metrics) does for one.
     fn reset_all_metrics(&self);
 }
 
 /// A ring with a table of kernel totals, or the disabled provider. Clones share the ring.
+///
+/// A kernel is any named, timed piece of work, on a CPU or a device.
 ///
 /// ```no_run
 /// use ringtap_writer::{KernelProvider, Kernels};
@@ -79,17 +90,19 @@ struct Shared {
     max_kernels: usize,
     emits_rows: bool,
     generation: Generation,
-    known: RwLock<Known>,
+    registry: RwLock<Registry>,
 }
 
+/// The kernels that have an entry in the table.
 #[derive(Debug, Default)]
-struct Known {
+struct Registry {
     by_id: HashMap<Box<str>, Arc<KernelState>>,
     stems: Stems,
 }
 
 impl Kernels {
-    /// Records into the kernel table of `writer`'s ring. It is disabled if the ring has none.
+    /// Returns a provider that records into the kernel table of `writer`'s ring. The provider is
+    /// disabled if the ring has no such table.
     pub(crate) fn attach(writer: &MpscWriter, options: &Options) -> Self {
         let Some(section) = writer.file().and_then(|file| file.section(Section::KERNELS)) else {
             return Self::disabled();
@@ -101,7 +114,7 @@ impl Kernels {
             max_kernels: options.max_kernels as usize,
             emits_rows: options.kernel_rows,
             generation: Generation::current(),
-            known: RwLock::default(),
+            registry: RwLock::default(),
         })))
     }
 
@@ -110,73 +123,83 @@ impl Kernels {
         Self::create(&Options::from_env()?)
     }
 
-    /// As [`from_env`](Self::from_env), but a failure gives a disabled provider and one warning.
+    /// Like [`from_env`](Self::from_env), but on failure it logs one warning and returns a disabled
+    /// provider.
     pub fn from_env_or_disabled() -> Self {
         env::or_disabled(Self::from_env(), Self::disabled)
     }
 
-    /// A provider that discards everything, and whose snapshots are empty.
+    /// Returns a provider that discards everything, and whose snapshots are empty.
     pub const fn disabled() -> Self {
         Self(None)
     }
 
-    /// The ring's writer, for rows of your own.
+    /// Returns the ring's writer, with which you can emit rows of your own.
     pub fn writer(&self) -> &MpscWriter {
         static DISABLED: MpscWriter = MpscWriter::disabled();
         self.0.as_ref().map_or(&DISABLED, |shared| &shared.writer)
     }
 
-    /// The handle for hot code: look it up once, and it records without lock or allocation.
+    /// Returns a handle to one kernel, for hot code. Look the handle up once, and it then records
+    /// without locking or allocating.
     ///
-    /// An id of over 1,024 bytes, or one past [`Options::max_kernels`], is summed under `(other)`.
+    /// A kernel is counted under `(other)` if its id has over 1,024 bytes, or if the table already
+    /// has [`Options::max_kernels`] kernels.
     pub fn kernel(&self, kernel_id: &str) -> Kernel {
         Kernel(self.with_state(kernel_id, Arc::clone))
     }
 
-    /// Nothing in a forked child, where another thread may have held the lock.
-    fn known(&self) -> Option<(&Shared, RwLockReadGuard<'_, Known>)> {
+    /// Locks the registry for reading. Returns `None` if the provider is disabled. It also returns
+    /// `None` in a forked child, because another thread may have held the lock at the fork.
+    fn read_registry(&self) -> Option<(&Shared, RwLockReadGuard<'_, Registry>)> {
         let shared = self.0.as_deref().filter(|shared| !shared.generation.is_inherited())?;
-        Some((shared, shared.known.read().unwrap_or_else(PoisonError::into_inner)))
+        Some((shared, shared.registry.read().unwrap_or_else(PoisonError::into_inner)))
     }
 
+    /// Calls `work` with the kernel's state, and registers the kernel first if it is new.
     fn with_state<T>(&self, id: &str, work: impl FnOnce(&Arc<KernelState>) -> T) -> Option<T> {
-        let (shared, known) = self.known()?;
-        if let Some(state) =
-            known.by_id.get(id).or_else(|| known.by_id.get(shared.admit(&known, id)))
-        {
+        let (shared, registry) = self.read_registry()?;
+        let state = registry
+            .by_id
+            .get(id)
+            .or_else(|| registry.by_id.get(shared.id_to_count_under(&registry, id)));
+        if let Some(state) = state {
             return Some(work(state));
         }
-        drop(known);
-        shared.register(id).as_ref().map(work)
+        drop(registry);
+        let state = shared.register(id)?;
+        Some(work(&state))
     }
 }
 
 impl Shared {
-    /// The id under which a kernel that is not known is to be counted.
-    fn admit<'a>(&self, known: &Known, id: &'a str) -> &'a str {
-        let named = known.by_id.len() - usize::from(known.by_id.contains_key(OVERFLOW_ID));
+    /// Returns the id under which to count a new kernel: its own id, or `OVERFLOW_ID`.
+    fn id_to_count_under<'a>(&self, registry: &Registry, id: &'a str) -> &'a str {
+        let named = registry.by_id.len() - usize::from(registry.by_id.contains_key(OVERFLOW_ID));
         if id.len() <= MAX_ID_LEN && named < self.max_kernels { id } else { OVERFLOW_ID }
     }
 
     #[cold]
     fn register(&self, id: &str) -> Option<Arc<KernelState>> {
-        let mut known = self.known.write().unwrap_or_else(PoisonError::into_inner);
-        let admitted = self.admit(&known, id);
-        if let Some(state) = known.by_id.get(id).or(known.by_id.get(admitted)) {
+        let mut registry = self.registry.write().unwrap_or_else(PoisonError::into_inner);
+        let counted_id = self.id_to_count_under(&registry, id);
+        if let Some(state) = registry.by_id.get(id).or(registry.by_id.get(counted_id)) {
             return Some(state.clone());
         }
-        let (table, index) = (Table::new(self.section.words())?, known.by_id.len());
-        let (entry, stem) = (table.entry(index)?, known.stems.for_id(admitted));
-        totals::publish(table, entry, index, admitted, &stem, clock::now_ns());
+        let table = Table::new(self.section.words())?;
+        let index = registry.by_id.len();
+        let entry = table.entry(index)?;
+        let stem = registry.stems.for_id(counted_id);
+        totals::publish(table, entry, index, counted_id, &stem, clock::now_ns());
         let rows = RowNames::new(&stem).filter(|_| self.emits_rows);
         let state = Arc::new(KernelState::new(
-            admitted,
+            counted_id,
             self.writer.clone(),
             self.section.clone(),
             index,
             rows,
         ));
-        known.by_id.insert(admitted.into(), state.clone());
+        registry.by_id.insert(counted_id.into(), state.clone());
         Some(state)
     }
 }
@@ -191,19 +214,20 @@ impl KernelProvider for Kernels {
     }
 
     fn record_memory_allocation(&self, kernel_id: &str, bytes: u64) {
-        self.with_state(kernel_id, |kernel| kernel.allocation(bytes));
+        self.with_state(kernel_id, |kernel| kernel.record_allocation(bytes));
     }
 
     fn record_memory_deallocation(&self, kernel_id: &str, bytes: u64) {
-        self.with_state(kernel_id, |kernel| kernel.deallocation(bytes));
+        self.with_state(kernel_id, |kernel| kernel.record_deallocation(bytes));
     }
 
     fn record_message_processed(&self, kernel_id: &str, message_size: u64) {
-        self.with_state(kernel_id, |kernel| kernel.message(message_size));
+        self.with_state(kernel_id, |kernel| kernel.record_message(message_size));
     }
 
     fn metrics(&self, kernel_id: &str) -> KernelMetrics {
-        let state = self.known().and_then(|(_, known)| known.by_id.get(kernel_id).cloned());
+        let state =
+            self.read_registry().and_then(|(_, registry)| registry.by_id.get(kernel_id).cloned());
         state.and_then(|state| state.metrics()).unwrap_or_default()
     }
 
@@ -215,15 +239,20 @@ impl KernelProvider for Kernels {
     }
 
     fn reset_metrics(&self, kernel_id: &str) {
-        let state = self.known().and_then(|(_, known)| known.by_id.get(kernel_id).cloned());
-        state.inspect(|state| state.reset());
+        let state =
+            self.read_registry().and_then(|(_, registry)| registry.by_id.get(kernel_id).cloned());
+        if let Some(state) = state {
+            state.reset();
+        }
     }
 
     fn reset_all_metrics(&self) {
-        let Some((shared, known)) = self.known() else { return };
-        let states = Vec::from_iter(known.by_id.values().cloned());
-        drop(known);
-        states.iter().for_each(|state| state.reset());
+        let Some((shared, registry)) = self.read_registry() else { return };
+        let states = Vec::from_iter(registry.by_id.values().cloned());
+        drop(registry);
+        for state in &states {
+            state.reset();
+        }
         if let Some(table) = Table::new(shared.section.words()) {
             totals::lower_peak(&table[TableWord::Peak], &table[TableWord::InUse]);
         }

@@ -1,11 +1,11 @@
-//! The names of a kernel's rows.
+//! The names of a kernel's rows. Each is a *stem*, which stands for the kernel's id, and a suffix.
 
 use std::collections::HashSet;
 
 use crate::Name;
 use crate::shorten::shortened;
 
-/// What is left of a name beside its longest ending, `.alloc_bytes`.
+/// The longest stem that fits in a name together with the longest suffix, `.alloc_bytes`.
 const MAX_STEM_LEN: usize = 19;
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub(super) struct RowNames {
 
 impl RowNames {
     pub(super) fn new(stem: &str) -> Option<Self> {
-        let name = |ending| Name::new(&format!("{stem}.{ending}")).ok();
+        let name = |suffix| Name::new(&format!("{stem}.{suffix}")).ok();
         Some(Self {
             started: name("started")?,
             time: name("time_ns")?,
@@ -32,20 +32,19 @@ impl RowNames {
     }
 }
 
-/// The stems that one ring has given out.
+/// The stems that one ring's kernels already use.
 #[derive(Debug, Default)]
 pub(super) struct Stems(HashSet<String>);
 
 impl Stems {
-    /// The id itself if it fits. Otherwise its start and a hash, which is the same in every
-    /// process unless it collides.
+    /// Returns an unused stem for `id`, and marks it as used. The stem is the id itself if that
+    /// fits. Otherwise it is the start of the id and a hash, which is the same in every process
+    /// unless it collides with another stem.
     pub(super) fn for_id(&mut self, id: &str) -> String {
         let mut stem = id.to_owned();
         for salt in 0.. {
-            if (1..=MAX_STEM_LEN).contains(&stem.len())
-                && !stem.contains('\0')
-                && self.0.insert(stem.clone())
-            {
+            let fits = (1..=MAX_STEM_LEN).contains(&stem.len()) && !stem.contains('\0');
+            if fits && self.0.insert(stem.clone()) {
                 break;
             }
             stem = shortened(id, MAX_STEM_LEN, salt);

@@ -1,8 +1,10 @@
-//! How a kernel's words change. Recording never waits, and no total wraps.
+//! The changes to a kernel's words: recording and resetting. Recording never waits, and no total
+//! wraps around.
 //!
-//! An execution or a message changes several words, and a reset must take all of them or none.
-//! So each first *enters*, and is counted last: once the counts match the entries, nobody is in
-//! between. Totals that guard no other data are relaxed.
+//! An execution or a message changes several words, and a reset must retire all of those changes or
+//! none. So a recording thread first increments `Entered`, and increments its bucket or `Messages`
+//! last. Once those counts add up to `Entered`, no thread is in the middle of recording. Totals
+//! that guard no other data use relaxed ordering.
 
 use std::time::{Duration, Instant};
 
@@ -11,27 +13,29 @@ use ringtap_core::atomic::{AtomicU64, fence, timeout, yield_now};
 use ringtap_core::kernels::{Entry, EntryWord, RETIRED, Table, TableWord};
 use ringtap_model::histogram::bucket_of;
 
-/// A record that is still unfinished after this long is stopped, or the file was scribbled on.
-const RESET_PATIENCE: Duration = timeout(Duration::from_secs(1));
+/// How long a reset waits for threads that are recording. After that, it assumes that such a thread
+/// is stopped, or that something else has written to the file.
+const RECORDING_TIMEOUT: Duration = timeout(Duration::from_secs(1));
 
-/// Gives the value before.
+/// Applies `change` to `word` atomically, and returns the previous value.
 #[inline(always)]
 fn update(word: &AtomicU64, change: impl Fn(u64) -> u64) -> u64 {
     word.fetch_update(Relaxed, Relaxed, |value| Some(change(value))).unwrap_or_else(|value| value)
 }
 
-/// Gives the value after.
+/// Adds `amount` to `word`, stopping at `u64::MAX`, and returns the new value.
 #[inline(always)]
 pub(super) fn add(word: &AtomicU64, amount: u64) -> u64 {
     update(word, |value| value.saturating_add(amount)).saturating_add(amount)
 }
 
-/// Gives how much there was to take.
+/// Subtracts `amount` from `word`, stopping at zero, and returns how much was subtracted.
 #[inline(always)]
-pub(super) fn take(word: &AtomicU64, amount: u64) -> u64 {
+pub(super) fn subtract(word: &AtomicU64, amount: u64) -> u64 {
     update(word, |value| value.saturating_sub(amount)).min(amount)
 }
 
+/// Sets `word` to `value` if that is higher.
 #[inline(always)]
 fn raise(word: &AtomicU64, value: u64) {
     if value > word.load(Relaxed) {
@@ -48,17 +52,19 @@ pub(super) fn publish(table: Table, entry: Entry, index: usize, id: &str, stem: 
     table[TableWord::Used].store(index as u64 + 1, Release);
 }
 
-/// Tells whether the live totals may be changed. If not, a reset is under way.
+/// Begins a recording, and returns whether it may change the live totals. If not, a reset is under
+/// way, and the recording must go to the retired totals.
 #[inline(always)]
 fn enter(entry: Entry) -> bool {
-    // Acquire: pairs with the release that ends `reset`, so its zeroes come before our changes.
+    // Acquire: pairs with the release that ends `reset`, so the reset's zeroes come before this
+    // thread's changes.
     entry[EntryWord::Entered].fetch_add(1, Acquire) & Entry::RESETTING == 0
 }
 
 #[inline(always)]
-pub(super) fn execution(entry: Entry, ns: u64, success: bool) {
+pub(super) fn record_execution(entry: Entry, ns: u64, success: bool) {
     if !enter(entry) {
-        return retired_execution(entry, ns, success);
+        return record_retired_execution(entry, ns, success);
     }
     add(&entry[EntryWord::TotalNs], ns);
     raise(&entry[EntryWord::FlippedMinNs], !ns);
@@ -66,53 +72,61 @@ pub(super) fn execution(entry: Entry, ns: u64, success: bool) {
     if !success {
         entry[EntryWord::Failed].fetch_add(1, Relaxed);
     }
-    // Release: pairs with the acquire of the counts in `reset` and in a reader.
+    // Release: pairs with the acquire of the counts in `finished_recordings` and in a reader.
     entry.buckets()[bucket_of(ns)].fetch_add(1, Release);
 }
 
+/// Records an execution during a reset. It counts as if it had come before the reset.
 #[cold]
-fn retired_execution(entry: Entry, ns: u64, success: bool) {
+fn record_retired_execution(entry: Entry, ns: u64, success: bool) {
     add(&entry[EntryWord::RetiredTotalNs], ns);
     add(&entry[EntryWord::RetiredFailed], u64::from(!success));
     add(entry.retired_bucket(bucket_of(ns)), 1);
 }
 
 #[inline]
-pub(super) fn message(entry: Entry, bytes: u64, now_ns: u64) {
+pub(super) fn record_message(entry: Entry, bytes: u64, now_ns: u64) {
     entry[EntryWord::LastMessageNs].store(now_ns, Relaxed);
-    let (total, count) = match enter(entry) {
-        true => (EntryWord::MessageBytes, EntryWord::Messages),
-        false => (EntryWord::RetiredMessageBytes, EntryWord::RetiredMessages),
+    let (total, count) = if enter(entry) {
+        (EntryWord::MessageBytes, EntryWord::Messages)
+    } else {
+        (EntryWord::RetiredMessageBytes, EntryWord::RetiredMessages)
     };
     add(&entry[total], bytes);
-    // Release: pairs with the acquire of the counts in `reset`.
+    // Release: pairs with the acquire of the counts in `finished_recordings`.
     entry[count].fetch_add(1, Release);
 }
 
-pub(super) fn allocation(table: Table, entry: Entry, bytes: u64) {
+pub(super) fn record_allocation(table: Table, entry: Entry, bytes: u64) {
     add(&entry[EntryWord::Allocated], bytes);
-    // The table rises first and falls last, so it never holds less than its kernels do.
-    raise_peak(&table[TableWord::Peak], add(&table[TableWord::InUse], bytes));
-    raise_peak(&entry[EntryWord::Peak], add(&entry[EntryWord::InUse], bytes));
+    // The table's bytes in use rise first and fall last, so they are never less than the sum of its
+    // kernels'.
+    let table_in_use = add(&table[TableWord::InUse], bytes);
+    raise_peak(&table[TableWord::Peak], table_in_use);
+    let kernel_in_use = add(&entry[EntryWord::InUse], bytes);
+    raise_peak(&entry[EntryWord::Peak], kernel_in_use);
 }
 
-pub(super) fn deallocation(table: Table, entry: Entry, bytes: u64) {
-    let held = take(&entry[EntryWord::InUse], bytes);
-    // Acquire: pairs with the fence in `raise_peak`. The table has risen by what was just taken.
+pub(super) fn record_deallocation(table: Table, entry: Entry, bytes: u64) {
+    let freed = subtract(&entry[EntryWord::InUse], bytes);
+    // Acquire: pairs with the fence in `raise_peak`, so the table's total already includes the
+    // bytes that were just subtracted from the kernel's.
     fence(Acquire);
-    take(&table[TableWord::InUse], held);
-    add(&entry[EntryWord::Freed], held);
-    if held < bytes {
+    subtract(&table[TableWord::InUse], freed);
+    add(&entry[EntryWord::Freed], freed);
+    if freed < bytes {
         add(&entry[EntryWord::Anomalies], 1);
     }
 }
 
 fn raise_peak(peak: &AtomicU64, in_use: u64) {
-    // SeqCst: pairs with the fence in `lower_peak`. It sees these bytes, or we see its store.
+    // SeqCst: pairs with the fence in `lower_peak`. Either `lower_peak` sees the new bytes in use,
+    // or this thread sees the zero that `lower_peak` stored.
     fence(SeqCst);
     raise(peak, in_use);
 }
 
+/// Lowers `peak` to the bytes in use now, without losing an allocation that races with this call.
 pub(super) fn lower_peak(peak: &AtomicU64, in_use: &AtomicU64) {
     peak.store(0, Relaxed);
     // SeqCst: pairs with the fence in `raise_peak`.
@@ -120,35 +134,38 @@ pub(super) fn lower_peak(peak: &AtomicU64, in_use: &AtomicU64) {
     raise(peak, in_use.load(Relaxed));
 }
 
-/// Retires the totals. Only one thread at a time may reset a kernel.
+/// Returns how many executions and messages have been completely recorded since the last reset.
+fn finished_recordings(entry: Entry) -> u64 {
+    let counts = entry.buckets().iter().chain([&entry[EntryWord::Messages]]);
+    // Acquire: pairs with the release of each count, and shows the rest of that recording.
+    counts.fold(0, |sum, count| sum.saturating_add(count.load(Acquire)))
+}
+
+/// Moves the live totals into the retired totals. Only one thread at a time may reset a kernel.
 pub(super) fn reset(entry: Entry, now_ns: u64) {
     let entered = entry[EntryWord::Entered].swap(Entry::RESETTING, Relaxed) & !Entry::RESETTING;
-    let counts = || entry.buckets().iter().chain([&entry[EntryWord::Messages]]);
-    let deadline = Instant::now() + RESET_PATIENCE;
-    // Acquire: pairs with the release of each count, and shows the rest of that record.
-    while counts().fold(0, |sum: u64, count| sum.saturating_add(count.load(Acquire))) < entered
-        && Instant::now() < deadline
-    {
+    let deadline = Instant::now() + RECORDING_TIMEOUT;
+    while finished_recordings(entry) < entered && Instant::now() < deadline {
         yield_now();
     }
 
     let sequence = entry[EntryWord::ResetSequence].load(Relaxed) | 1;
     entry[EntryWord::ResetSequence].store(sequence, Relaxed);
-    // Release: pairs with a reader's acquire fence after its copy.
+    // Release: pairs with the acquire fence after the copy in `Entry::read_between_resets`.
     fence(Release);
     for (live, retired) in RETIRED {
         add(&entry[retired], entry[live].swap(0, Relaxed));
     }
-    for (bucket, count) in
-        entry.buckets().iter().enumerate().filter(|(_, count)| count.load(Relaxed) != 0)
-    {
-        add(entry.retired_bucket(bucket), count.swap(0, Relaxed));
+    for (bucket, count) in entry.buckets().iter().enumerate() {
+        if count.load(Relaxed) != 0 {
+            add(entry.retired_bucket(bucket), count.swap(0, Relaxed));
+        }
     }
     entry[EntryWord::FlippedMinNs].store(0, Relaxed);
     entry[EntryWord::MaxNs].store(0, Relaxed);
     entry[EntryWord::SinceNs].store(now_ns, Relaxed);
     lower_peak(&entry[EntryWord::Peak], &entry[EntryWord::InUse]);
-    // Release: pairs with a reader's acquire fence before its copy.
+    // Release: pairs with the acquire fence before the copy in `Entry::read_between_resets`.
     entry[EntryWord::ResetSequence].store(sequence.wrapping_add(1), Release);
     // Release: pairs with the acquire in `enter`.
     entry[EntryWord::Entered].store(0, Release);

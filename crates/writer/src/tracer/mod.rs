@@ -24,9 +24,10 @@ use crate::{Error, Kernels, Options, TraceOptions, env};
 
 /// A ring with kernel totals and spans, or the disabled tracer. Clones share the ring.
 ///
-/// [`span`](Self::span) gives guards, which take no lock and write only to the file.
-/// [`start_trace`](Self::start_trace) and its kin go by correlation id, and also keep completed
-/// traces in the process, where `ringtap-trace` analyses them and `ringtap-export` exports them.
+/// [`span`](Self::span) returns a guard, which takes no lock and writes only to the file.
+/// [`start_trace`](Self::start_trace) and the related methods look traces up by correlation id
+/// instead. They also keep completed traces in the process, where `ringtap-trace` analyses them and
+/// `ringtap-export` exports them.
 ///
 /// ```no_run
 /// let tracer = ringtap_writer::Tracer::from_env_or_disabled();
@@ -45,9 +46,10 @@ struct Shared {
 }
 
 impl Tracer {
-    /// Records into the span section of `kernels`' ring. It is disabled if the ring has none.
+    /// Returns a tracer that records into the span section of `kernels`' ring. The tracer is
+    /// disabled if the ring has no such section.
     pub(crate) fn attach(kernels: &Kernels, options: &TraceOptions) -> Self {
-        Self(Shared::over(kernels, options).map(Arc::new))
+        Self(Shared::new(kernels, options).map(Arc::new))
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.
@@ -55,37 +57,40 @@ impl Tracer {
         Self::create(&Options::from_env()?)
     }
 
-    /// As [`from_env`](Self::from_env), but a failure gives a disabled tracer and one warning.
+    /// Like [`from_env`](Self::from_env), but on failure it logs one warning and returns a disabled
+    /// tracer.
     pub fn from_env_or_disabled() -> Self {
         env::or_disabled(Self::from_env(), Self::disabled)
     }
 
-    /// A tracer that records nothing. It still hands a parent's context on, and a span with no
-    /// parent has [`SpanContext::INVALID`].
+    /// Returns a tracer that records nothing. Its spans still pass on their parent's context. A
+    /// span with no parent has [`SpanContext::INVALID`].
     pub const fn disabled() -> Self {
         Self(None)
     }
 
-    /// The ring's kernel provider, and through that its writer.
+    /// Returns the ring's kernel provider, which also gives access to the ring's writer.
     pub fn kernels(&self) -> &Kernels {
         static DISABLED: Kernels = Kernels::disabled();
         self.0.as_ref().map_or(&DISABLED, |shared| &shared.sink.kernels)
     }
 
-    /// Starts a span under `parent`, or a new trace. `device_id` is empty for work on no device.
+    /// Starts a span under `parent`, or in a new trace if there is no valid parent. `device_id` is
+    /// empty for work on no device.
     #[inline]
     pub fn span(&self, name: &str, device_id: &str, parent: Option<SpanContext>) -> Span<'_> {
         Span::start(self.sink(), Parentage::of(parent, None), name, device_id)
     }
 
-    /// Starts a span in the trace of every process that has this correlation id. See
+    /// Starts a span in the trace that a correlation id stands for. Every process that uses the
+    /// same id joins the same trace. See
     /// [`TraceId::of_correlation`](crate::trace::TraceId::of_correlation).
     pub fn span_for(&self, correlation_id: &str, name: &str, device_id: &str) -> Span<'_> {
         self.correlated_span(None, correlation_id, name, device_id)
     }
 
-    /// As [`span_for`](Self::span_for), but a valid `parent` chooses the trace. The span has the
-    /// correlation id either way.
+    /// Like [`span_for`](Self::span_for), but if `parent` is valid, the span joins the parent's
+    /// trace. The span has the correlation id either way.
     pub fn correlated_span(
         &self,
         parent: Option<SpanContext>,
@@ -99,14 +104,16 @@ impl Tracer {
         span
     }
 
-    /// Its clock: Unix time as it stood when the ring was made, moved by no later step.
+    /// Returns the time on the tracer's clock. That clock matched Unix time when the ring was made,
+    /// and setting the wall clock later does not move it.
     pub fn now_unix_ns(&self) -> u64 {
-        self.0
-            .as_ref()
-            .map_or_else(|| unix_ns(SystemTime::now()), |shared| shared.sink.now_unix_ns())
+        match &self.0 {
+            Some(shared) => shared.sink.now_unix_ns(),
+            None => unix_ns(SystemTime::now()),
+        }
     }
 
-    /// What its limits have cut so far.
+    /// Returns the counts of what the tracer's limits have cut so far.
     pub fn cuts(&self) -> Cuts {
         self.0
             .as_ref()
@@ -115,10 +122,13 @@ impl Tracer {
             .unwrap_or_default()
     }
 
-    /// Finishes the live traces as unfinished, and starts no more. Completed ones can still be
-    /// exported. Dropping the last clone does this too, and doing it twice is harmless.
+    /// Ends the live traces as unfinished, and starts no more of them. Completed traces can still
+    /// be exported. Dropping the last clone also closes the tracer, and closing it twice is
+    /// harmless.
     pub fn close(&self) {
-        self.0.as_ref().inspect(|shared| shared.close());
+        if let Some(shared) = &self.0 {
+            shared.close();
+        }
     }
 
     #[inline(always)]
@@ -128,7 +138,7 @@ impl Tracer {
 }
 
 impl Shared {
-    fn over(kernels: &Kernels, options: &TraceOptions) -> Option<Self> {
+    fn new(kernels: &Kernels, options: &TraceOptions) -> Option<Self> {
         let file = kernels.writer().file()?;
         let section = file.section(Section::SPANS)?;
         let layout = SpanLayout::of(section.words()).ok()?;
@@ -148,23 +158,25 @@ impl Shared {
         })
     }
 
-    /// Nothing in a forked child, where another thread may have held the lock.
-    fn store(&self) -> Option<MutexGuard<'_, Store>> {
-        (!self.generation.is_inherited())
-            .then(|| self.store.lock().unwrap_or_else(PoisonError::into_inner))
+    /// Locks the store. Returns `None` in a forked child, because another thread may have held the
+    /// lock at the fork.
+    fn lock_store(&self) -> Option<MutexGuard<'_, Store>> {
+        if self.generation.is_inherited() {
+            return None;
+        }
+        Some(self.store.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     fn close(&self) {
-        let Some(mut store) = self.store().filter(|store| !store.is_closed) else { return };
+        let Some(mut store) = self.lock_store().filter(|store| !store.is_closed) else { return };
         store.is_closed = true;
-        while let Some(oldest) = store.oldest() {
+        while let Some(oldest) = store.oldest_live_trace() {
             store.finish_trace(oldest, SpanStatus::Unfinished, &self.sink.options);
             self.sink.kernels.writer().count_abandoned();
         }
         drop(store);
-        if let Some(cuts) =
-            self.sink.spans().map(|spans| spans.cuts()).filter(|cuts| *cuts != Cuts::default())
-        {
+        let cuts = self.sink.spans().map(|spans| spans.cuts()).unwrap_or_default();
+        if cuts != Cuts::default() {
             log::warn!(target: "ringtap", "the tracer's limits cut: {cuts}");
         }
     }
@@ -174,7 +186,8 @@ impl Drop for Shared {
     fn drop(&mut self) {
         self.close();
         if self.generation.is_inherited() {
-            // The fork may have caught another thread in the middle of changing it.
+            // The fork may have caught another thread in the middle of changing the store, so
+            // dropping the store is not safe.
             std::mem::forget(std::mem::take(&mut self.store));
         }
     }

@@ -1,4 +1,4 @@
-//! A tracer's section of the file, which is all that a span guard touches.
+//! A tracer's section of the file. A span guard writes only here.
 
 use std::cell::Cell;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use ringtap_model::spans::{Resource, TraceId};
 use crate::{Kernels, TraceOptions, clock, random};
 
 thread_local! {
-    /// The slot that this thread is likeliest to find free, and in its cache.
+    /// The slot that this thread is most likely to find free and in its cache.
     static SLOT_HINT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
@@ -36,24 +36,28 @@ impl Sink {
         clock::now_ns().wrapping_add(self.epoch_offset_ns)
     }
 
+    /// Returns whether to record `trace`. The answer depends only on the trace id and the sample
+    /// ratio, so processes with the same ratio agree.
     pub(super) fn samples(&self, trace: TraceId) -> bool {
+        // 53 bits, which an `f64` holds exactly.
         let draw = random::mix(random::mix(trace.0 as u64) ^ (trace.0 >> 64) as u64) >> 11;
         (draw as f64) < self.options.sample_ratio * (1u64 << 53) as f64
     }
 
     #[cold]
-    pub(super) fn count_cut(&self, what: SpanHeaderWord) {
-        // The count guards no other data.
-        self.spans().map(|spans| spans[what].fetch_add(1, Ordering::Relaxed));
+    pub(super) fn count_cut(&self, counter: SpanHeaderWord) {
+        // Relaxed: the count guards no other data.
+        if let Some(spans) = self.spans() {
+            spans[counter].fetch_add(1, Ordering::Relaxed);
+        }
     }
 
-    /// Shows a new span in the file, and gives its slot.
+    /// Shows a new span in the file, and returns its slot. Returns `None` if no slot is free.
     #[inline]
     pub(super) fn open(&self, record: &[u64]) -> Option<usize> {
         let spans = self.spans()?;
-        let Some(slot) =
-            spans.claim_slot(SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize))
-        else {
+        let hint = SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize);
+        let Some(slot) = spans.claim_slot(hint) else {
             self.count_cut(SpanHeaderWord::Unlisted);
             return None;
         };
@@ -62,6 +66,7 @@ impl Sink {
         Some(slot)
     }
 
+    /// Appends a finished span to the log, and frees its slot.
     #[inline]
     pub(super) fn close(&self, slot: Option<usize>, record: &[u64]) {
         let Some(spans) = self.spans() else { return };

@@ -16,20 +16,23 @@ use crate::trace::{Attribute, KernelPerformance, SpanContext, SpanKind, SpanStat
 
 const MAX_TEXT_LEN: usize = 1024;
 const MAX_FIELD_WORDS: usize = 1 + MAX_TEXT_LEN / 8;
-/// Past this a record takes no more attributes or events. One more and a message still fit.
+/// A record that is longer than this takes no more attributes or events. The margin leaves room for
+/// the last key and value, and for a message.
 const FULL_WORDS: usize = MAX_RECORD_WORDS - 3 * MAX_FIELD_WORDS;
-/// A record allocates only past this many words.
+/// A record allocates memory only when it grows past this many words.
 const INLINE_WORDS: usize = 20;
 
-/// An open span. It shows in the file from its start, and dropping it, on any thread, finishes
-/// it: as an error during a panic, and otherwise as ok.
+/// An open span, which shows in the file from its start. Dropping this guard, on any thread,
+/// finishes the span. Its status is then an error if a panic dropped it, and ok otherwise.
 #[derive(Debug)]
 #[must_use = "the span ends when this is dropped"]
 pub struct Span<'a> {
-    /// Nothing if it is not being recorded, or has finished.
+    /// `None` if the span is not being recorded, or has finished.
     sink: Option<Cow<'a, Arc<Sink>>>,
     context: SpanContext,
+    /// The span's record, encoded as it is in the file.
     words: SmallVec<[u64; INLINE_WORDS]>,
+    /// The open slot that shows the span, if a slot was free.
     slot: Option<usize>,
     state: State,
 }
@@ -37,13 +40,18 @@ pub struct Span<'a> {
 #[derive(Debug, Clone, Copy, Default)]
 struct State {
     kind: SpanKind,
+    /// The number of calls to `set_attribute`.
     attributes: u16,
+    /// The number of events that were kept.
     events: u16,
-    /// Every attribute that it or its events were given, kept or not.
+    /// The number of attributes that the span and its events were given, whether or not they were
+    /// kept.
     offered_attributes: u16,
     cut_attributes: u16,
     cut_events: u16,
+    /// Whether `set_times` was called.
     has_own_times: bool,
+    /// Whether the thread was already panicking when the span started.
     was_panicking: bool,
 }
 
@@ -55,7 +63,7 @@ pub(super) enum Parentage {
 }
 
 impl Parentage {
-    /// A valid parent comes before a correlation id.
+    /// Chooses where a span belongs. A valid parent takes precedence over a correlation id.
     #[inline(always)]
     pub(super) fn of(parent: Option<SpanContext>, correlation_id: Option<&str>) -> Self {
         match (parent.filter(SpanContext::is_valid), correlation_id) {
@@ -84,7 +92,8 @@ impl<'a> Span<'a> {
             // A valid context that is not sampled would turn tracing off downstream.
             (_, None) => (TraceId(0), 0, false),
         };
-        // One that is not recorded stands for its parent, so that its children are no orphans.
+        // A span that is not recorded takes its parent's id, so that its children do not name a
+        // parent that is missing.
         let needs_id = sink.is_some() && (sampled || parent_id == 0);
         let span_id = SpanId(if needs_id { next_id() } else { parent_id });
         let sink = sink.filter(|_| sampled);
@@ -92,7 +101,8 @@ impl<'a> Span<'a> {
         let mut span =
             Self { sink, context, words: SmallVec::new(), slot: None, state: State::default() };
         if let Some(sink) = &span.sink {
-            let (high, low) = ((trace_id.0 >> 64) as u64, trace_id.0 as u64);
+            let high = (trace_id.0 >> 64) as u64;
+            let low = trace_id.0 as u64;
             let mut fixed = [0; INLINE_WORDS];
             fixed[..=START].copy_from_slice(&[high, low, span_id.0, parent_id, sink.now_unix_ns()]);
             span.words = SmallVec::from_buf_and_len(fixed, record::FIXED_WORDS);
@@ -101,13 +111,14 @@ impl<'a> Span<'a> {
         span
     }
 
+    /// Adds the name and the device to the record, and shows the span in an open slot.
     fn begin(&mut self, name: &str, device_id: &str) {
         self.state.was_panicking = std::thread::panicking();
         self.push_text(Tag::Device, device_id);
         self.push_text(Tag::Name, name);
         self.slot = self.sink.as_ref().and_then(|sink| sink.open(&self.words));
         if self.words.len() > SHOWN_WORDS {
-            self.show();
+            self.show_in_slot();
         }
     }
 
@@ -117,23 +128,23 @@ impl<'a> Span<'a> {
         Span::start(self.sink.clone(), Parentage::Parent(self.context), name, device_id)
     }
 
-    /// What another thread or process needs to continue the trace.
+    /// Returns the context that another thread or process needs to continue the trace.
     #[inline]
     pub fn context(&self) -> SpanContext {
         self.context
     }
 
-    /// It is internal unless this says otherwise.
+    /// Sets the span's kind. The default is [`SpanKind::Internal`].
     pub fn set_kind(&mut self, kind: SpanKind) {
-        self.change(|span| {
+        self.update(|span| {
             span.state.kind = kind;
             span.words[SUMMARY] = record::summary(kind, SpanStatus::Open, 0, 0);
         });
     }
 
-    /// Sets an attribute, or replaces its value. Each call counts against the limit.
+    /// Sets an attribute, or replaces its value. Each call counts against the limit on attributes.
     pub fn set_attribute<'v>(&mut self, key: &str, value: impl Into<Value<'v>>) {
-        self.change(|span| {
+        self.update(|span| {
             span.push_attribute(Tag::Key, span.state.attributes.into(), key, &value.into());
             span.state.attributes = span.state.attributes.saturating_add(1);
         });
@@ -141,11 +152,11 @@ impl<'a> Span<'a> {
 
     /// Records that something happened now.
     pub fn record_event(&mut self, name: &str, attributes: &[Attribute]) {
-        self.change(|span| span.push_event(name, attributes.iter().cloned()));
+        self.update(|span| span.push_event(name, attributes.iter().cloned()));
     }
 
-    /// Records a kernel's execution as an event, and in that kernel's totals. Its memory counts
-    /// there as taken and given back.
+    /// Records a kernel's execution as an event of this span, and in that kernel's totals. The
+    /// totals count `memory_bytes` as allocated and then freed.
     pub fn record_kernel_execution(
         &mut self,
         kernel: &Kernel,
@@ -157,21 +168,23 @@ impl<'a> Span<'a> {
         self.push_kernel_event(kernel.id(), duration, memory_bytes, performance);
     }
 
-    /// Replaces both its times, as with a device timer's. [`Tracer::now_unix_ns`](crate::Tracer::now_unix_ns) is their clock.
+    /// Replaces the span's start and end times, for example with those from a device's timer. The
+    /// times must be on the clock of [`Tracer::now_unix_ns`](crate::Tracer::now_unix_ns).
     pub fn set_times(&mut self, start_unix_ns: u64, end_unix_ns: u64) {
-        self.change(|span| {
-            (span.words[START], span.words[END]) = (start_unix_ns, end_unix_ns.max(start_unix_ns));
+        self.update(|span| {
+            span.words[START] = start_unix_ns;
+            span.words[END] = end_unix_ns.max(start_unix_ns);
             span.state.has_own_times = true;
         });
     }
 
-    /// Ends it now, with a status of your own.
+    /// Ends the span now, with the given status.
     pub fn finish(mut self, status: SpanStatus, message: Option<&str>) {
         self.end(status, message);
     }
 
-    /// Gives it up, as when a garbage collector finds it open. It ends as unfinished, and the ring
-    /// is kept as evidence.
+    /// Abandons the span, as when a garbage collector finds it open. The span ends as unfinished,
+    /// and the ring is kept as evidence.
     pub fn abandon(self) {
         if let Some(sink) = &self.sink {
             sink.kernels.writer().count_abandoned();
@@ -179,7 +192,8 @@ impl<'a> Span<'a> {
         self.finish(SpanStatus::Unfinished, None);
     }
 
-    /// Frees it from the tracer's lifetime, as for a completion callback.
+    /// Returns a guard that does not borrow the tracer, for example to move into a completion
+    /// callback.
     pub fn into_owned(mut self) -> Span<'static> {
         let sink = self.sink.take().map(|sink| Cow::Owned(sink.into_owned()));
         let Self { context, slot, state, .. } = self;
@@ -187,7 +201,7 @@ impl<'a> Span<'a> {
     }
 
     pub(super) fn set_correlation_id(&mut self, correlation_id: &str) {
-        self.change(|span| span.push_text(Tag::Correlation, correlation_id));
+        self.update(|span| span.push_text(Tag::Correlation, correlation_id));
     }
 
     pub(super) fn push_kernel_event(
@@ -210,10 +224,11 @@ impl<'a> Span<'a> {
             (keys::MEMORY_BANDWIDTH, performance.memory_bandwidth),
         ];
         let given = optional.into_iter().filter_map(|(key, value)| Some((key, value?.into())));
-        self.change(|span| span.push_event(keys::KERNEL_EXECUTION, known.into_iter().chain(given)));
+        self.update(|span| span.push_event(keys::KERNEL_EXECUTION, known.into_iter().chain(given)));
     }
 
-    /// Ends it, and gives what was written.
+    /// Ends the span, and returns the record that was written. Returns `None` if the span is not
+    /// being recorded.
     pub(super) fn into_record(
         mut self,
         status: SpanStatus,
@@ -240,17 +255,19 @@ impl<'a> Span<'a> {
         }
     }
 
-    /// Makes a change if it is being recorded, and shows that in the file.
-    fn change(&mut self, change: impl FnOnce(&mut Self)) {
+    /// Applies `change` and shows the result in the file, if the span is being recorded.
+    fn update(&mut self, change: impl FnOnce(&mut Self)) {
         if self.sink.is_some() {
             change(self);
-            self.show();
+            self.show_in_slot();
         }
     }
 
-    fn show(&self) {
-        let spans = self.sink.as_ref().and_then(|sink| sink.spans());
-        let Some((spans, slot)) = spans.zip(self.slot) else { return };
+    /// Copies the record to the span's open slot. If the slot can't show all that the span was
+    /// given, this also stores the counts from which a reader works out what is missing.
+    fn show_in_slot(&self) {
+        let Some(spans) = self.sink.as_ref().and_then(|sink| sink.spans()) else { return };
+        let Some(slot) = self.slot else { return };
         spans.show_open(slot, &self.words);
         let State { offered_attributes, events, cut_attributes, cut_events, .. } = self.state;
         if self.words.len() > SHOWN_WORDS || cut_attributes > 0 || cut_events > 0 {
@@ -264,23 +281,28 @@ impl<'a> Span<'a> {
         let Some(sink) = &self.sink else { return };
         if self.state.events >= sink.options.max_events || self.words.len() > FULL_WORDS {
             self.state.cut_events = self.state.cut_events.saturating_add(1);
-            return sink.count_cut(SpanHeaderWord::CutEvents);
+            sink.count_cut(SpanHeaderWord::CutEvents);
+            return;
         }
         let now = sink.now_unix_ns();
         self.state.events += 1;
         self.push_text(Tag::Event, name);
         self.words.extend_from_slice(&[Tag::Integer.head(8), now]);
-        for (before, (key, value)) in attributes.enumerate() {
-            self.push_attribute(Tag::EventKey, before, key, &value);
+        for (index, (key, value)) in attributes.enumerate() {
+            self.push_attribute(Tag::EventKey, index, key, &value);
         }
     }
 
-    fn push_attribute(&mut self, tag: Tag, before: usize, key: &str, value: &Value) {
+    /// Appends an attribute, unless a limit is reached. `earlier_attributes` is the number that the
+    /// span or the event was given before this one.
+    fn push_attribute(&mut self, tag: Tag, earlier_attributes: usize, key: &str, value: &Value) {
         let Some(sink) = &self.sink else { return };
         self.state.offered_attributes = self.state.offered_attributes.saturating_add(1);
-        if before >= sink.options.max_attributes.into() || self.words.len() > FULL_WORDS {
+        if earlier_attributes >= sink.options.max_attributes.into() || self.words.len() > FULL_WORDS
+        {
             self.state.cut_attributes = self.state.cut_attributes.saturating_add(1);
-            return sink.count_cut(SpanHeaderWord::CutAttributes);
+            sink.count_cut(SpanHeaderWord::CutAttributes);
+            return;
         }
         self.push_text(tag, key);
         let (tag, word) = match value {
@@ -293,17 +315,23 @@ impl<'a> Span<'a> {
         self.words.extend_from_slice(&[tag.head(8), word]);
     }
 
+    /// Appends a text field, truncated to `MAX_TEXT_LEN` bytes and padded to whole words.
     #[inline(always)]
     fn push_text(&mut self, tag: Tag, mut text: &str) {
         if text.len() > MAX_TEXT_LEN {
             text = &text[..text.floor_char_boundary(MAX_TEXT_LEN)];
-            self.sink.as_ref().inspect(|sink| sink.count_cut(SpanHeaderWord::CutTexts));
+            if let Some(sink) = &self.sink {
+                sink.count_cut(SpanHeaderWord::CutTexts);
+            }
         }
         self.words.push(tag.head(text.len()));
         let (whole, rest) = text.as_bytes().as_chunks();
-        whole.iter().for_each(|bytes| self.words.push(u64::from_le_bytes(*bytes)));
+        for bytes in whole {
+            self.words.push(u64::from_le_bytes(*bytes));
+        }
         if !rest.is_empty() {
-            self.words.push(rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
+            let last_word = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+            self.words.push(last_word);
         }
     }
 }
@@ -312,9 +340,10 @@ impl Drop for Span<'_> {
     #[inline]
     fn drop(&mut self) {
         let has_failed = std::thread::panicking() && !self.state.was_panicking;
-        match has_failed {
-            true => self.end(SpanStatus::Error, Some("panicked")),
-            false => self.end(SpanStatus::Ok, None),
+        if has_failed {
+            self.end(SpanStatus::Error, Some("panicked"));
+        } else {
+            self.end(SpanStatus::Ok, None);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! The traces that are looked up by correlation id: the live ones, and those lately completed.
+//! The traces that are looked up by correlation id: the live traces, and the recently completed
+//! ones.
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -12,18 +13,22 @@ use crate::trace::{SpanContext, SpanStatus, Trace};
 
 #[derive(Debug, Default)]
 pub(super) struct Store {
-    /// Each live trace's number, which tells its age.
+    /// The number of each live trace, by correlation id. An older trace has a lower number.
     numbers: HashMap<Arc<str>, u64>,
-    live: BTreeMap<u64, Live>,
+    /// The live traces, by number.
+    live: BTreeMap<u64, LiveTrace>,
+    /// Each open span, with the number of its trace.
     open: HashMap<SpanId, (Span<'static>, u64)>,
     next_number: u64,
-    completed: VecDeque<Completed>,
+    /// The completed traces, oldest first.
+    completed: VecDeque<CompletedTrace>,
+    /// The number of spans in `completed`.
     completed_spans: usize,
     pub(super) is_closed: bool,
 }
 
 #[derive(Debug)]
-struct Live {
+struct LiveTrace {
     correlation_id: Arc<str>,
     root: SpanContext,
     open: HashSet<SpanId>,
@@ -31,28 +36,29 @@ struct Live {
 }
 
 #[derive(Debug)]
-struct Completed {
+struct CompletedTrace {
     correlation_id: Arc<str>,
-    at: Instant,
+    completed_at: Instant,
     trace: Arc<Trace>,
 }
 
 impl Store {
-    pub(super) fn live_traces(&self) -> usize {
+    pub(super) fn live_trace_count(&self) -> usize {
         self.live.len()
     }
 
-    pub(super) fn oldest(&self) -> Option<u64> {
+    /// Returns the number of the oldest live trace.
+    pub(super) fn oldest_live_trace(&self) -> Option<u64> {
         self.live.keys().next().copied()
     }
 
-    /// A live trace's number and its root.
+    /// Returns a live trace's number and the context of its root span.
     pub(super) fn trace(&self, correlation_id: &str) -> Option<(u64, SpanContext)> {
         let number = *self.numbers.get(correlation_id)?;
         Some((number, self.live.get(&number)?.root))
     }
 
-    /// An open span, and its trace's number.
+    /// Returns an open span and the number of its trace.
     pub(super) fn span(&mut self, context: SpanContext) -> Option<(&mut Span<'static>, u64)> {
         let (span, number) = self.open.get_mut(&context.span_id)?;
         (span.context() == context).then_some((span, *number))
@@ -63,10 +69,11 @@ impl Store {
     }
 
     pub(super) fn add_trace(&mut self, correlation_id: &str, root: Span<'static>) {
-        let (number, correlation_id) = (self.next_number, Arc::<str>::from(correlation_id));
+        let number = self.next_number;
+        let correlation_id = Arc::<str>::from(correlation_id);
         self.next_number += 1;
         self.numbers.insert(correlation_id.clone(), number);
-        let live = Live {
+        let live = LiveTrace {
             correlation_id,
             root: root.context(),
             open: HashSet::new(),
@@ -78,7 +85,9 @@ impl Store {
 
     pub(super) fn add_span(&mut self, number: u64, span: Span<'static>) {
         let context = span.context();
-        if let Some(live) = self.live.get_mut(&number).filter(|_| context.sampled) {
+        if context.sampled
+            && let Some(live) = self.live.get_mut(&number)
+        {
             live.open.insert(context.span_id);
             self.open.insert(context.span_id, (span, number));
         }
@@ -89,10 +98,13 @@ impl Store {
             && let Some(live) = self.live.get_mut(&number)
         {
             live.open.remove(&id);
-            live.finished.extend(span.into_record(status, message));
+            if let Some(record) = span.into_record(status, message) {
+                live.finished.push(record);
+            }
         }
     }
 
+    /// Ends a live trace. The root span gets `status`, and other open spans end as unfinished.
     pub(super) fn finish_trace(
         &mut self,
         number: u64,
@@ -105,14 +117,14 @@ impl Store {
             self.finish_span(id, SpanStatus::Unfinished, None);
         }
         self.finish_span(root.span_id, status, None);
-        let Live { correlation_id, finished, .. } = self.live.remove(&number)?;
+        let LiveTrace { correlation_id, finished, .. } = self.live.remove(&number)?;
         self.numbers.remove(&correlation_id);
         let trace = Arc::new(Trace::new(root.trace_id, finished));
         if root.sampled {
             self.completed_spans += trace.spans.len();
-            self.completed.push_back(Completed {
+            self.completed.push_back(CompletedTrace {
                 correlation_id,
-                at: Instant::now(),
+                completed_at: Instant::now(),
                 trace: trace.clone(),
             });
             self.forget_old(options);
@@ -127,14 +139,15 @@ impl Store {
     ) -> Vec<Arc<Trace>> {
         self.forget_old(options);
         let is_wanted =
-            |kept: &&Completed| ids.is_none_or(|ids| ids.contains(&&*kept.correlation_id));
+            |kept: &&CompletedTrace| ids.is_none_or(|ids| ids.contains(&&*kept.correlation_id));
         self.completed.iter().filter(is_wanted).map(|kept| kept.trace.clone()).collect()
     }
 
+    /// Drops the oldest completed traces until the rest are within the limits on spans and age.
     fn forget_old(&mut self, options: &TraceOptions) {
         while let Some(oldest) = self.completed.front()
             && (self.completed_spans > options.retained_spans
-                || oldest.at.elapsed() >= options.retention)
+                || oldest.completed_at.elapsed() >= options.retention)
         {
             self.completed_spans -= oldest.trace.spans.len();
             self.completed.pop_front();
