@@ -1,8 +1,9 @@
-//! Removing rings whose writer is surely gone.
+//! Removing rings whose writer is gone.
 //!
-//! NIXL's files have no lock, and mapped writes leave a file's time alone, so nothing proves such
-//! a writer dead. Removal therefore has two steps: [`Candidate::inspect`], and after
-//! [`Candidate::wait`] has passed, [`Candidate::remove`], which sees whether the cursors moved.
+//! Nothing can prove that a NIXL writer is gone. Its file has no lock, and stores through a mapping
+//! don't update the file's modification time. So removal has two steps. [`Candidate::inspect`]
+//! checks the file and records its cursors. After [`Candidate::wait`] has passed,
+//! [`Candidate::remove`] checks the file again, and keeps it if the cursors have moved.
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;
@@ -17,13 +18,15 @@ use ringtap_core::lock::Lock;
 use ringtap_model::identity::FileId;
 use rustix::fs::OFlags;
 
-use crate::ring::{describe, open_file};
+use crate::notice::counted;
+use crate::ring::{describe_file_type, open_file};
 use crate::{Cause, Error, ReadOptions, Ring, Status};
 
-/// Ten of NIXL's bursts.
-const STANDSTILL: Duration = Duration::from_secs(1);
+/// How long a file must stay unchanged if nothing proves that its writer is gone. NIXL writes its
+/// events in bursts, and this is the time of ten bursts.
+const QUIET_PERIOD: Duration = Duration::from_secs(1);
 
-/// What may be removed. By default, only rings of successful runs that were read to the end.
+/// Which files may be removed. By default, only fully read rings of successful runs may be.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
 pub struct Policy {
@@ -33,30 +36,37 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// The default.
+    /// Creates the default policy.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Also failures, unread events, rings that were emptied or cut short, the eviction record, and
-    /// files whose writer is unknown but whose cursors stand still.
+    /// Sets whether these files may be removed too:
+    ///
+    /// - rings of failed runs, and rings with unread events
+    /// - rings that were emptied or truncated
+    /// - rings whose writer's state is unknown, if their cursors don't move
+    /// - the eviction record
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
     }
 
-    /// Whether the user named this very file. If not, an empty file passes for an emptied ring only
-    /// if it is closed to other users, as rings are by default.
+    /// Sets whether the user named the file itself, and not just its directory.
+    ///
+    /// An empty file that was not named counts as an emptied ring only if other users have no
+    /// access to it, which is the default for rings.
     pub fn named(self, named: bool) -> Self {
         Self { named, ..self }
     }
 
-    /// Only files whose modification time is this old: a clean end, or else the ring's making.
+    /// Keeps files that were modified more recently than this. A ring's modification time is that
+    /// of its clean end, or otherwise that of its creation.
     pub fn older_than(self, older_than: Duration) -> Self {
         Self { older_than, ..self }
     }
 }
 
-/// Why a ring stays.
+/// Why a file is not removed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant means")]
@@ -65,9 +75,9 @@ pub enum Kept {
     Alive,
     #[error("its writer crashed")]
     Crashed,
-    #[error("it has {0} unread events")]
+    #[error("it has {}", counted(*.0, "unread event", "unread events"))]
     Unread(u64),
-    #[error("nothing proves its writer gone")]
+    #[error("nothing proves that its writer is gone")]
     Unproven,
     #[error("it is too recent")]
     Recent,
@@ -77,111 +87,158 @@ pub enum Kept {
     Failed,
     #[error("its process left {0} spans or executions open")]
     LeftOpen(u64),
-    #[error("it counts the rings that were evicted")]
+    #[error("it is the record of the rings that were evicted")]
     EvictionRecord,
 }
 
-/// A ring that the policy allows to be removed. It holds no descriptor, so there may be many.
+/// A file that the policy allows to be removed.
+///
+/// A candidate holds no file descriptor, so a program can keep many of them.
 #[derive(Debug)]
 pub struct Candidate {
     path: PathBuf,
     policy: Policy,
-    seen: Seen,
+    observation: Observation,
     ready_at: Instant,
 }
 
+/// What one check of a file found. The file is removed only if two checks find the same.
 #[derive(Debug, PartialEq, Eq)]
-struct Seen {
+struct Observation {
     file: FileId,
-    cursors: (u64, u64),
-    proven: bool,
+    activity: Activity,
+    /// Whether the file is known to have no writer, so that there is no need to wait.
+    is_writer_gone: bool,
+}
+
+/// The numbers that change while a file is in use.
+#[derive(Debug, PartialEq, Eq)]
+enum Activity {
+    /// A ring's cursors.
+    Cursors { write_mark: u64, unread: u64 },
+    /// The length of a ring that was emptied or truncated.
+    Length(u64),
+    /// An unfinished ring or the eviction record, neither of which has numbers to compare.
+    Untracked,
 }
 
 impl Candidate {
-    /// Judges one file. What is not a ring, and was not one, is an error and is never removed.
+    /// Checks whether `policy` allows the file to be removed. The inner error says why it does not.
+    ///
+    /// A file that is not a ring, and never was one, is an outer error. It is never removed.
     pub fn inspect(path: &Path, policy: Policy) -> Result<Result<Self, Kept>, Error> {
-        Ok(judge(path, policy, OFlags::RDONLY)?.map(|(_, seen)| {
-            let ready_at = Instant::now() + if seen.proven { Duration::ZERO } else { STANDSTILL };
-            Self { path: path.into(), policy, seen, ready_at }
+        Ok(check_file(path, policy, OFlags::RDONLY)?.map(|(_, observation)| {
+            let wait = if observation.is_writer_gone { Duration::ZERO } else { QUIET_PERIOD };
+            Self { path: path.into(), policy, observation, ready_at: Instant::now() + wait }
         }))
     }
 
-    /// Its path.
+    /// Returns the file's path.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// How much longer its cursors must be left to move. [`remove`](Self::remove) sleeps for this.
+    /// Returns how much longer the file must stay unchanged before it can be removed.
+    /// [`remove`](Self::remove) sleeps for this time.
     pub fn wait(&self) -> Duration {
         self.ready_at.saturating_duration_since(Instant::now())
     }
 
-    /// Judges it again and, unless `dry_run`, removes it.
+    /// Checks the file again, and removes it unless `dry_run` is set. The inner error says why the
+    /// file must be kept after all.
     pub fn remove(self, dry_run: bool) -> Result<Result<(), Kept>, Error> {
         std::thread::sleep(self.wait());
-        // Only our writers rename files, and only they take the lock, which needs write access.
-        let locks = self.seen.proven && !dry_run;
-        let (file, seen) = match judge(
-            &self.path,
-            self.policy,
-            if locks { OFlags::RDWR } else { OFlags::RDONLY },
-        )? {
-            Ok(judged) => judged,
+        // The disposal lock needs write access. Only ringtap's writers rename files, and only they
+        // take that lock, so other files can do without it.
+        let needs_lock = self.observation.is_writer_gone && !dry_run;
+        let access = if needs_lock { OFlags::RDWR } else { OFlags::RDONLY };
+        let (file, observation) = match check_file(&self.path, self.policy, access)? {
+            Ok(checked) => checked,
             Err(kept) => return Ok(Err(kept)),
         };
-        let remove = || {
-            let ours = !locks || Lock::Disposal.try_acquire(&file)?;
-            if !ours || seen != self.seen || file_id(&self.path.symlink_metadata()?) != seen.file {
+        let remove = || -> std::io::Result<_> {
+            if needs_lock && !Lock::Disposal.try_acquire(&file)? {
                 return Ok(Err(Kept::InUse));
             }
-            if dry_run { Ok(Ok(())) } else { std::fs::remove_file(&self.path).map(Ok) }
+            let is_unchanged = observation == self.observation
+                && file_id(&self.path.symlink_metadata()?) == observation.file;
+            if !is_unchanged {
+                return Ok(Err(Kept::InUse));
+            }
+            if !dry_run {
+                std::fs::remove_file(&self.path)?;
+            }
+            Ok(Ok(()))
         };
         remove().map_err(|error| Error::new(&self.path, error))
     }
 }
 
-fn judge(path: &Path, policy: Policy, access: OFlags) -> Result<Result<(File, Seen), Kept>, Error> {
+/// Opens the file, and returns it with its observed state if `policy` allows its removal.
+fn check_file(
+    path: &Path,
+    policy: Policy,
+    access: OFlags,
+) -> Result<Result<(File, Observation), Kept>, Error> {
     let error = |cause: Cause| Error::new(path, cause);
     let kind = path.symlink_metadata().map_err(|cause| error(cause.into()))?.file_type();
     if !kind.is_file() {
-        return Err(error(Cause::NotAFile(describe(kind))));
+        return Err(error(Cause::NotAFile(describe_file_type(kind))));
     }
     let file = open_file(path, access, false).map_err(error)?;
     let metadata = file.metadata().map_err(|cause| error(cause.into()))?;
-    let seen = |cursors, proven| Seen { file: file_id(&metadata), cursors, proven };
+    let observe = |activity, is_writer_gone| Observation {
+        file: file_id(&metadata),
+        activity,
+        is_writer_gone,
+    };
+    let is_unlocked = || matches!(Lock::Writer.is_held(&file), Ok(false));
+
     if path.file_name().is_some_and(is_unfinished) {
         let is_stranded = is_stranded(&metadata);
-        let may_go =
-            (is_stranded || policy.force) && matches!(Lock::Writer.is_held(&file), Ok(false));
-        return Ok(if may_go { Ok((file, seen((0, 0), is_stranded))) } else { Err(Kept::Alive) });
+        if (is_stranded || policy.force) && is_unlocked() {
+            return Ok(Ok((file, observe(Activity::Untracked, is_stranded))));
+        }
+        return Ok(Err(Kept::Alive));
     }
     let age = metadata.modified().ok().and_then(|time| time.elapsed().ok()).unwrap_or_default();
-    let if_old_enough = |seen| if age < policy.older_than { Err(Kept::Recent) } else { Ok(seen) };
-    if path.file_name().is_some_and(is_eviction_record) {
-        let seen = policy.force.then(|| seen((0, 0), true)).ok_or(Kept::EvictionRecord);
-        return Ok(seen.and_then(if_old_enough).map(|seen| (file, seen)));
-    }
-    let second = file.try_clone().map_err(|cause| error(cause.into()))?;
-    let judged = match Ring::from_file(path, second, &ReadOptions::new(), false) {
-        Ok(ring) => judge_ring(&ring, policy)?
-            .map(|status| seen((status.write_mark, status.unread), status.writer.is_gone())),
-        Err(cause) => {
-            let is_private = metadata.mode() & 0o007 == 0;
-            let was_emptied = metadata.len() == 0 && (policy.named || is_private);
-            if !(policy.force && (was_emptied || matches!(cause, Cause::Cut { .. }))) {
-                return Err(error(cause));
-            }
-            // NIXL's file is empty for a moment as it starts, so the length must stand still.
-            match Lock::Writer.is_held(&file) {
-                Ok(false) => Ok(seen((metadata.len(), 0), false)),
-                _ => Err(Kept::Alive),
+    let observation = if path.file_name().is_some_and(is_eviction_record) {
+        if !policy.force {
+            return Ok(Err(Kept::EvictionRecord));
+        }
+        observe(Activity::Untracked, true)
+    } else {
+        let duplicate = file.try_clone().map_err(|cause| error(cause.into()))?;
+        match Ring::from_file(path, duplicate, &ReadOptions::new(), false) {
+            Ok(ring) => match check_ring(&ring, policy)? {
+                Ok(Status { write_mark, unread, writer, .. }) => {
+                    observe(Activity::Cursors { write_mark, unread }, writer.is_gone())
+                }
+                Err(kept) => return Ok(Err(kept)),
+            },
+            Err(cause) => {
+                let is_private = metadata.mode() & 0o007 == 0;
+                let was_emptied = metadata.len() == 0 && (policy.named || is_private);
+                let was_a_ring = was_emptied || matches!(cause, Cause::Cut { .. });
+                if !(policy.force && was_a_ring) {
+                    return Err(error(cause));
+                }
+                if !is_unlocked() {
+                    return Ok(Err(Kept::Alive));
+                }
+                // NIXL's file is empty for a moment as NIXL starts, so the length must not change.
+                observe(Activity::Length(metadata.len()), false)
             }
         }
     };
-    Ok(judged.and_then(if_old_enough).map(|seen| (file, seen)))
+    if age < policy.older_than {
+        return Ok(Err(Kept::Recent));
+    }
+    Ok(Ok((file, observation)))
 }
 
-fn judge_ring(ring: &Ring, policy: Policy) -> Result<Result<Status, Kept>, Error> {
+/// Returns the ring's status if `policy` allows its removal, whatever its age.
+fn check_ring(ring: &Ring, policy: Policy) -> Result<Result<Status, Kept>, Error> {
     let status = ring.status()?;
     let ending = ring.ending()?;
     Ok(match Failure::of(status.writer, &ending) {

@@ -1,4 +1,4 @@
-//! Decides what a file is, by reads alone: nothing is mapped until it has passed.
+//! Detects and validates a file's format. It uses only `pread`, so an invalid file is never mapped.
 
 use std::fs::File;
 use std::mem::offset_of;
@@ -12,25 +12,26 @@ use ringtap_core::{Layout, TELEMETRY_VERSION};
 
 use crate::{Cause, ReadOptions};
 
-/// How many slots are looked at to tell layouts apart.
+/// How many slots are sampled to tell layouts apart.
 const SAMPLE_SLOTS: u64 = 64;
-/// How much of a longer file must be zeroes for it to pass as padded.
+/// How many bytes after the slots must be zeroes for a longer file to count as padded.
 const PADDING_SAMPLE: u64 = 16 << 10;
 
-/// What a file was found to be.
+/// A file's detected format.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct FileFormat {
     pub(crate) layout: Layout,
     pub(crate) capacity: u64,
-    /// Only in a ring that we wrote.
+    /// Only a ringtap ring has an extension.
     pub(crate) extension: Option<Extension>,
-    /// Only when salvaging.
+    /// What is wrong with the file. It is only ever set when salvaging.
     pub(crate) damage: Option<Damage>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Damage {
     pub(crate) description: String,
+    /// How many complete slots the file still has.
     pub(crate) whole_slots: u64,
 }
 
@@ -40,15 +41,16 @@ pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<FileFormat, C
     let start = &mut start[..len.min(HEADER_LEN) as usize];
     file.read_exact_at(start, 0).map_err(Cause::from_read)?;
     let header = parse_header(start, options)?;
-    let found = Candidate { file, len, header };
+    let probe = Probe { file, len, header };
 
-    let (layout, checked) = match found.extension() {
+    let (layout, checked) = match probe.extension() {
         Ok(None) => {
-            let layout = found.layout(options.layout)?;
-            (layout, found.check_length(layout).map(|()| None))
+            let layout = probe.layout(options.layout)?;
+            (layout, probe.check_length(layout).map(|()| None))
         }
-        ours => match options.layout {
-            None | Some(Layout::V2) => (Layout::V2, ours),
+        // The file is a ringtap ring, though its extension may be damaged.
+        extension => match options.layout {
+            None | Some(Layout::V2) => (Layout::V2, extension),
             Some(expected) => {
                 return Err(Cause::UnexpectedLayout { found: "a ringtap ring".into(), expected });
             }
@@ -63,11 +65,12 @@ pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<FileFormat, C
         Err(Cause::Damaged(description)) if options.salvage => description,
         Err(cause) => return Err(cause),
     };
-    let damage = Damage { description, whole_slots: found.whole_slots(layout) };
+    let damage = Damage { description, whole_slots: probe.whole_slots(layout) };
     Ok(FileFormat { layout, capacity, extension: None, damage: Some(damage) })
 }
 
-/// Checks a file's first bytes, the version before all else: a later one may move the rest.
+/// Parses and validates a file's first bytes. The version is checked first, because a later version
+/// may move the other fields.
 pub(crate) fn parse_header(start: &[u8], options: &ReadOptions) -> Result<Header, Cause> {
     let header: Header = match bytemuck::try_pod_read_unaligned(start) {
         Ok(header) => header,
@@ -91,14 +94,15 @@ pub(crate) fn parse_header(start: &[u8], options: &ReadOptions) -> Result<Header
     Ok(header)
 }
 
-/// A file with a valid header.
-struct Candidate<'a> {
+/// A file whose header is valid, and whose other parts are still to be checked.
+struct Probe<'a> {
     file: &'a File,
     len: u64,
     header: Header,
 }
 
-impl Candidate<'_> {
+impl Probe<'_> {
+    /// Returns the validated extension, or `None` if ringtap did not write the file.
     fn extension(&self) -> Result<Option<Extension>, Cause> {
         if self.header.version != TELEMETRY_VERSION {
             return Ok(None);
@@ -108,12 +112,15 @@ impl Candidate<'_> {
         match Extension::read(self.file, self.len, self.header.capacity) {
             Ok(Some(extension)) => self.check_positions(&extension).map(|()| Some(extension)),
             Ok(None) if !self.has_stamps()? => Ok(None),
-            Ok(None) => match Extension::offset(self.header.capacity) + 4096 {
-                least if self.len < least => Err(cut(least, "a ringtap ring, at the least")),
-                _ => Err(Cause::Damaged(
+            Ok(None) => {
+                let shortest = Extension::offset(self.header.capacity) + 4096;
+                if self.len < shortest {
+                    return Err(cut(shortest, "the smallest ringtap ring of this capacity"));
+                }
+                Err(Cause::Damaged(
                     "found no ringtap extension after slots that ringtap wrote".into(),
-                )),
-            },
+                ))
+            }
             Err(BadExtension::Cut { expected, .. }) => Err(cut(expected, "this ringtap ring")),
             Err(BadExtension::Damaged(problem)) => {
                 Err(Cause::Damaged(format!("in the extension, {problem}")))
@@ -125,31 +132,28 @@ impl Candidate<'_> {
 
     fn check_positions(&self, extension: &Extension) -> Result<(), Cause> {
         let word = |offset| extension.read_control_word(self.file, offset);
-        let mut positions = (0, 0);
-        // A read may tear a word that a live writer is storing, but hardly three times running.
+        let mut consumed = 0;
+        let mut claim = 0;
+        // A read may tear a word that a live writer is storing, but hardly three times in a row.
         for _ in 0..3 {
-            positions = (word(offset_of!(Control, consumed))?, word(offset_of!(Control, claim))?);
-            if positions.0 <= positions.1 && positions.1 < 1 << 62 {
+            consumed = word(offset_of!(Control, consumed))?;
+            claim = word(offset_of!(Control, claim))?;
+            if consumed <= claim && claim < 1 << 62 {
                 return Ok(());
             }
         }
-        let (consumed, claim) = positions;
         Err(Cause::Damaged(format!("found {consumed} events consumed of {claim} written")))
     }
 
-    /// Whether the slots are ours, though the extension is gone.
+    /// Returns whether the slots have stamps, which shows that ringtap wrote them.
     fn has_stamps(&self) -> Result<bool, Cause> {
         let sample = self.sample(Layout::V2)?;
         let slots = sample.chunks_exact(Layout::V2.slot_len() as usize);
-        // One slot's garbage could pass for a stamp, and a real NIXL file must never be refused.
-        let enough = if self.len == self.full_len(Layout::V2)
-            || self.len == self.full_len(Layout::V2Coded)
-        {
-            2
-        } else {
-            1
-        };
-        Ok(slots.len() >= enough
+        // One slot's padding could look like a stamp, and a real NIXL file must never be refused.
+        let has_nixl_length =
+            self.len == self.full_len(Layout::V2) || self.len == self.full_len(Layout::V2Coded);
+        let min_slots = if has_nixl_length { 2 } else { 1 };
+        Ok(slots.len() >= min_slots
             && (0..).zip(slots).all(|(index, slot)| {
                 Stamp::of_slot(&bytemuck::pod_read_unaligned(slot))
                     .fits_slot(index, self.header.mask)
@@ -163,7 +167,7 @@ impl Candidate<'_> {
             Some(expected) => {
                 Err(Cause::UnexpectedLayout { found: format!("version {version}"), expected })
             }
-            None if version == TELEMETRY_VERSION => self.which_version_2(),
+            None if version == TELEMETRY_VERSION => self.version_2_layout(),
             None => {
                 let layout = Layout::ALL.iter().find(|layout| layout.version() == version);
                 layout.copied().ok_or(Cause::UnknownVersion { found: version })
@@ -171,12 +175,14 @@ impl Candidate<'_> {
         }
     }
 
-    /// Content goes before length, since a cut or padded copy may have the other layout's length.
-    fn which_version_2(&self) -> Result<Layout, Cause> {
-        let (named, coded) = (self.full_len(Layout::V2), self.full_len(Layout::V2Coded));
+    /// Chooses between the two layouts of version 2. The content counts for more than the length,
+    /// because a truncated or padded copy may have the other layout's length.
+    fn version_2_layout(&self) -> Result<Layout, Cause> {
+        let named = self.full_len(Layout::V2);
+        let coded = self.full_len(Layout::V2Coded);
         let (plausible, sampled) = self.count_plausible(Layout::V2)?;
         let looks_named = plausible * 2 > sampled;
-        // Two thirds of a named slot can pass as coded ones, so here every slot must.
+        // Two thirds of a named slot can look like coded slots, so every slot must be plausible.
         let (plausible, sampled) = self.count_plausible(Layout::V2Coded)?;
         let looks_coded = plausible == sampled && sampled > 0;
         match (looks_named, looks_coded) {
@@ -188,13 +194,14 @@ impl Candidate<'_> {
         }
     }
 
+    /// Returns how many of the sampled slots are plausible in `layout`, and how many were sampled.
     fn count_plausible(&self, layout: Layout) -> Result<(usize, usize), Cause> {
         let sample = self.sample(layout)?;
         let slots = sample.chunks_exact(layout.slot_len() as usize);
         Ok((slots.clone().filter(|slot| layout.is_plausible(slot)).count(), slots.len()))
     }
 
-    /// The first slots, as far as this run surely wrote them. Others may be an earlier run's.
+    /// Reads the first slots that this run certainly wrote. Later slots may be an earlier run's.
     fn sample(&self, layout: Layout) -> Result<Vec<u8>, Cause> {
         let Header { write_pos, read_pos, capacity, .. } = self.header;
         let written = if read_pos > write_pos { capacity } else { write_pos };
@@ -203,22 +210,20 @@ impl Candidate<'_> {
     }
 
     fn check_length(&self, layout: Layout) -> Result<(), Cause> {
-        let (found, expected) = (self.len, self.full_len(layout));
+        let found = self.len;
+        let expected = self.full_len(layout);
         let what = || format!("layout {layout} with {} slots", self.header.capacity);
         if found < expected {
             return Err(Cause::Cut { found, expected, what: what() });
         }
-        match self
-            .read(expected, (found - expected).min(PADDING_SAMPLE))?
-            .iter()
-            .all(|&byte| byte == 0)
-        {
-            true => Ok(()),
-            false => Err(Cause::Damaged(format!(
+        let padding = self.read(expected, (found - expected).min(PADDING_SAMPLE))?;
+        if padding.iter().any(|&byte| byte != 0) {
+            return Err(Cause::Damaged(format!(
                 "{found} bytes, expected {expected} for {}, and the rest is not zeroes",
                 what()
-            ))),
+            )));
         }
+        Ok(())
     }
 
     fn full_len(&self, layout: Layout) -> u64 {

@@ -1,4 +1,4 @@
-//! Finding rings.
+//! Finding the default directories, and listing the rings in a directory.
 
 use std::fs::Metadata;
 use std::io::ErrorKind;
@@ -7,27 +7,35 @@ use std::path::{Path, PathBuf};
 use ringtap_core::directory::{is_eviction_record, is_unfinished, private_default};
 
 pub use crate::evictions::{evictions, parent};
-use crate::ring::describe;
+use crate::ring::describe_file_type;
 use crate::{Cause, Error};
 
 /// The most files that a directory of rings may have.
 pub const MAX_FILES: usize = 100_000;
 
-/// Where to look when no path is given: `$RINGTAP_DIR` or else `/dev/shm/ringtap-<uid>`, and
-/// `$NIXL_TELEMETRY_DIR` if that is set.
+/// Returns the directories to read when no path is given.
+///
+/// The first is `$RINGTAP_DIR`, or `/dev/shm/ringtap-<uid>` if that is not set. The second is
+/// `$NIXL_TELEMETRY_DIR`, if that is set and is a different directory.
 pub fn defaults() -> Vec<PathBuf> {
-    let named =
-        |variable| std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from);
-    let ours = named("RINGTAP_DIR").unwrap_or_else(private_default);
-    let same = |other: &PathBuf| {
-        *other == ours
-            || matches!((other.canonicalize(), ours.canonicalize()), (Ok(a), Ok(b)) if a == b)
-    };
-    let nixl = named("NIXL_TELEMETRY_DIR").filter(|nixl| !same(nixl));
-    std::iter::once(ours).chain(nixl).collect()
+    let mut directories = vec![path_from_env("RINGTAP_DIR").unwrap_or_else(private_default)];
+    if let Some(nixl) = path_from_env("NIXL_TELEMETRY_DIR")
+        && !is_same_path(&nixl, &directories[0])
+    {
+        directories.push(nixl);
+    }
+    directories
 }
 
-/// One entry of a directory. A link stands for what it points to.
+fn path_from_env(variable: &str) -> Option<PathBuf> {
+    std::env::var_os(variable).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn is_same_path(one: &Path, other: &Path) -> bool {
+    one == other || matches!((one.canonicalize(), other.canonicalize()), (Ok(a), Ok(b)) if a == b)
+}
+
+/// One entry of a directory. A symbolic link is followed.
 #[derive(Debug)]
 pub struct Entry {
     pub(crate) path: PathBuf,
@@ -40,19 +48,23 @@ impl Entry {
         Ok(Self { path, metadata })
     }
 
-    /// Its path if it is a regular file, and so might be a ring.
+    /// Returns the entry's path if it is a regular file, and so might be a ring. Returns an error
+    /// for anything else.
     pub fn into_file(self) -> Result<PathBuf, Error> {
-        match self.metadata.is_file() {
-            true => Ok(self.path),
-            false => {
-                Err(Error::new(self.path, Cause::NotAFile(describe(self.metadata.file_type()))))
-            }
+        if self.metadata.is_file() {
+            Ok(self.path)
+        } else {
+            Err(Error::new(
+                self.path,
+                Cause::NotAFile(describe_file_type(self.metadata.file_type())),
+            ))
         }
     }
 }
 
-/// A directory's entries by name, without its eviction record and rings that are still being made.
-/// It does not descend.
+/// Returns a directory's entries, sorted by name. It does not search subdirectories.
+///
+/// The eviction record is left out, and so is any ring that is still being created.
 pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::new();
     for path in paths(directory)? {
@@ -68,12 +80,12 @@ pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
     Ok(entries)
 }
 
-/// Every path in a directory, by name. More than [`MAX_FILES`] are refused.
+/// Returns every path in a directory, sorted by name. Fails if there are more than [`MAX_FILES`].
 pub fn paths(directory: &Path) -> Result<Vec<PathBuf>, Error> {
     paths_up_to(directory, MAX_FILES)
 }
 
-/// As [`paths`], with no limit, so that a directory that is past it can be cleaned.
+/// Does what [`paths`] does, but with no limit, so that an overfull directory can be cleaned.
 pub fn all_paths(directory: &Path) -> Result<Vec<PathBuf>, Error> {
     paths_up_to(directory, usize::MAX)
 }

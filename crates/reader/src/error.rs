@@ -6,7 +6,7 @@ use ringtap_core::extension::BadExtension;
 use ringtap_core::header::ImpossibleHeader;
 use ringtap_model::text::printable_path;
 
-/// A path that could not be read, and why. The file is left as it was.
+/// The error for a path that could not be read. The file is left unchanged.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {cause}", printable_path(path))]
 pub struct Error {
@@ -19,17 +19,18 @@ impl Error {
         Self { path: path.into(), cause: cause.into() }
     }
 
-    /// The file or directory.
+    /// Returns the path of the file or directory.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// What was found, and what was expected.
+    /// Returns why the path could not be read.
     pub fn cause(&self) -> &Cause {
         &self.cause
     }
 
-    /// Whether the file's content is at fault, rather than access to it.
+    /// Returns whether the file was refused for its type or content. Returns `false` for an I/O
+    /// error, or for a limit on the number of files.
     pub fn is_refusal(&self) -> bool {
         !matches!(
             self.cause,
@@ -49,7 +50,7 @@ pub enum Cause {
     #[error("not a ring: found {0}, expected a regular file")]
     NotAFile(&'static str),
 
-    #[error("not a ring, or not yet one: {0}, expected a header with version 1 to 4")]
+    #[error("not a ring, or not ready yet: {0}, expected a header with version 1 to 4")]
     NotReady(&'static str),
 
     #[error("not a ring, or cut short: {found} bytes, expected at least a 40-byte header")]
@@ -71,8 +72,8 @@ pub enum Cause {
     Cut { found: u64, expected: u64, what: String },
 
     #[error(
-        "{found} bytes, expected {named} for layout v2 or {coded} for v2-coded, and the content \
-         could be either"
+        "can't detect the layout from the content or the length: {found} bytes, expected {named} \
+         for layout v2 or {coded} for v2-coded"
     )]
     Ambiguous { found: u64, named: u64, coded: u64 },
 
@@ -91,21 +92,21 @@ pub enum Cause {
     #[error("{0}")]
     Refused(String),
 
-    #[error("it unpacks to more than the limit of {limit} bytes")]
+    #[error("the uncompressed data is larger than the limit of {limit} bytes")]
     TooLarge { limit: u64 },
 
-    #[error("it was cut short or made anew while it was being read")]
+    #[error("the file was cut short or recreated while it was being read")]
     Changed,
 
     #[error("the directory has more than the limit of {limit} files")]
     TooManyFiles { limit: usize },
 
-    #[error("{limit} rings are open already, which is the limit")]
+    #[error("too many rings are open: the limit is {limit}")]
     TooManyRings { limit: usize },
 }
 
 impl Cause {
-    /// Every word that [`kind`](Self::kind) gives.
+    /// Every value that [`kind`](Self::kind) can return.
     pub const KINDS: &[&str] = &[
         "unreadable",
         "not_a_ring",
@@ -117,7 +118,7 @@ impl Cause {
         "over_limit",
     ];
 
-    /// One word for its kind, fit for a metric's label.
+    /// Returns a short name for this kind of cause, which is suitable as a metric's label.
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Io(_) => "unreadable",
@@ -138,7 +139,8 @@ impl Cause {
         }
     }
 
-    /// A read of bytes that the file had a moment ago.
+    /// Converts an error from reading bytes that the file had a moment ago. An early end of the
+    /// file then means that the file has changed.
     pub(crate) fn from_read(error: io::Error) -> Self {
         match error.kind() {
             io::ErrorKind::UnexpectedEof => Self::Changed,

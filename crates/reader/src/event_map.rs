@@ -1,9 +1,9 @@
-//! A map from an event's key, which is its category and its name, with lookups of a few nanoseconds.
+//! A map whose key is an event's category and name. A lookup takes a few nanoseconds.
 
 use foldhash::HashMap;
 use ringtap_model::Event;
 
-/// The first five words of an event.
+/// The first five words of an event, which hold its category and its name.
 type EventKey = [u64; 5];
 
 const GUESS_BITS: u32 = 8;
@@ -12,8 +12,10 @@ const GUESS_BITS: u32 = 8;
 #[derive(Debug, Clone)]
 pub struct EventMap<T> {
     entries: Vec<(EventKey, T)>,
-    places: HashMap<EventKey, u32>,
-    /// The place last found for each quick, weak hash. A wrong guess costs one proper lookup.
+    /// Each key's index in `entries`.
+    indexes: HashMap<EventKey, u32>,
+    /// A cache of the index that was last found for each value of a fast, weak hash. A wrong guess
+    /// costs one lookup in `indexes`.
     guesses: Box<[u32; 1 << GUESS_BITS]>,
 }
 
@@ -21,7 +23,7 @@ impl<T> Default for EventMap<T> {
     fn default() -> Self {
         Self {
             entries: Vec::new(),
-            places: HashMap::default(),
+            indexes: HashMap::default(),
             guesses: Box::new([0; 1 << GUESS_BITS]),
         }
     }
@@ -34,17 +36,17 @@ fn key_of(event: &Event) -> EventKey {
 }
 
 impl<T> EventMap<T> {
-    /// Returns the value for `event`'s key.
+    /// Returns the value for `event`'s key, or `None` if there is none.
     #[inline(always)]
     pub fn get_mut(&mut self, event: &Event) -> Option<&mut T> {
         let key = key_of(event);
         let mixed = (0..5).fold(0, |mixed, at| mixed ^ key[at].rotate_left(13 * at as u32));
         let guess =
             (mixed.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - GUESS_BITS)) as usize;
-        let is_right = |(known, _): &(EventKey, T)| {
+        let has_key = |(known, _): &(EventKey, T)| {
             (0..5).fold(0, |differs, at| differs | (known[at] ^ key[at])) == 0
         };
-        if !self.entries.get(self.guesses[guess] as usize).is_some_and(is_right) {
+        if !self.entries.get(self.guesses[guess] as usize).is_some_and(has_key) {
             self.guesses[guess] = self.look_up(event)?;
         }
         self.entries.get_mut(self.guesses[guess] as usize).map(|(_, entry)| entry)
@@ -52,16 +54,16 @@ impl<T> EventMap<T> {
 
     #[inline(never)]
     fn look_up(&self, event: &Event) -> Option<u32> {
-        self.places.get(&key_of(event)).copied()
+        self.indexes.get(&key_of(event)).copied()
     }
 
     /// Returns the value for `event`'s key, which `new` creates if there is none.
     pub fn get_or_insert(&mut self, event: &Event, new: impl FnOnce() -> T) -> &mut T {
-        let place = *self.places.entry(key_of(event)).or_insert_with(|| {
+        let index = *self.indexes.entry(key_of(event)).or_insert_with(|| {
             self.entries.push((key_of(event), new()));
             self.entries.len() as u32 - 1
         });
-        &mut self.entries[place as usize].1
+        &mut self.entries[index as usize].1
     }
 
     /// Returns the number of keys.

@@ -11,18 +11,21 @@ use rustix::fs::OFlags;
 use crate::ring::open_file;
 use crate::{Cause, Error, Notice, Remark};
 
-/// What writers have evicted from `directory`, or `None` if they have evicted nothing.
+/// Returns what writers have evicted from `directory`, or `None` if they have evicted nothing.
 pub fn evictions(directory: &Path) -> Result<Option<Evictions>, Error> {
-    Ok(read(directory)?.map(|(record, _)| record.total()).filter(|total| total.rings > 0))
+    let Some((record, _)) = read_record(directory)? else { return Ok(None) };
+    let total = record.total();
+    Ok((total.rings > 0).then_some(total))
 }
 
-/// The directory that holds the file at `path`.
+/// Returns the directory that holds the file at `path`.
 #[doc(hidden)]
 pub fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn read(directory: &Path) -> Result<Option<(Record, File)>, Error> {
+/// Returns the eviction record and its open file, or `None` if the directory has no record.
+fn read_record(directory: &Path) -> Result<Option<(Record, File)>, Error> {
     let path = directory.join(FILE_NAME);
     let file = match open_file(&path, OFlags::RDONLY, false) {
         Err(Cause::Io(error)) if error.kind() == ErrorKind::NotFound => {
@@ -36,38 +39,47 @@ fn read(directory: &Path) -> Result<Option<(Record, File)>, Error> {
         Record::read(&file)
     };
     let record = Record::read(&file).or_else(retry).or_else(retry);
-    Ok(Some((record.map_err(|error| Error::new(&path, error))?, file)))
+    let record = record.map_err(|error| Error::new(&path, error))?;
+    Ok(Some((record, file)))
 }
 
-/// Follows the evictions from a directory, or those under one ring's name.
+/// Follows the evictions from a directory, or only those under one ring's name.
 #[derive(Debug, Default)]
 pub(crate) struct EvictionWatch {
-    /// `None` before the first look.
+    /// How much of the record has been reported. It is `None` before the first poll.
     position: Option<Position>,
     has_reported_error: bool,
 }
 
 impl EvictionWatch {
-    /// Returns what is new since the last look at `path`. `has_read` is asked about rings' ids.
-    pub(crate) fn look(
+    /// Returns a notice of the evictions at `path` since the last poll, if there were any.
+    ///
+    /// If `has_read` accepts a ring's id, that ring's rows are not counted as lost.
+    pub(crate) fn poll(
         &mut self,
         path: &Path,
         is_directory: bool,
         has_read: impl Fn(u64) -> bool,
     ) -> Option<Notice> {
-        let found = match read(if is_directory { path } else { parent(path) }) {
+        let directory = if is_directory { path } else { parent(path) };
+        let found = match read_record(directory) {
             Ok(found) => found,
+            Err(_) if self.has_reported_error => return None,
             Err(error) => {
-                let is_news = !std::mem::replace(&mut self.has_reported_error, true);
-                return is_news.then_some(Notice::Skipped(error));
+                self.has_reported_error = true;
+                return Some(Notice::Skipped(error));
             }
         };
-        let remark = if self.position.is_some() { Remark::Evicted } else { Remark::EvictedEarlier };
+        let is_first_poll = self.position.is_none();
         let position = self.position.get_or_insert_default();
         let (record, file) = found?;
-        let name = text::decode(path.file_name().unwrap_or_default().as_encoded_bytes());
-        let name = (!is_directory).then_some(&*name);
-        let new = record.advance(&file, position, name, has_read);
-        (new.rings > 0).then(|| Notice::Remark(path.into(), remark(new)))
+        let file_name = text::decode(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let ring_name = if is_directory { None } else { Some(&*file_name) };
+        let new = record.advance(&file, position, ring_name, has_read);
+        if new.rings == 0 {
+            return None;
+        }
+        let remark = if is_first_poll { Remark::EvictedEarlier(new) } else { Remark::Evicted(new) };
+        Some(Notice::Remark(path.into(), remark))
     }
 }

@@ -1,10 +1,10 @@
-//! Outlives a file that is cut short under its mapping, as NIXL's is at a restart.
+//! Survives the truncation of a mapped file, which happens to NIXL's file when NIXL restarts.
 //!
-//! Touching a lost page raises SIGBUS. If this thread is guarding that mapping, the handler puts
-//! zeroes in its place and the work runs on to its end, where its result is thrown away.
+//! An access to a lost page raises SIGBUS. If this thread is guarding that mapping, the handler
+//! replaces the mapping with zeroes. The work then runs to its end, and its result is discarded.
 //!
-//! The program may replace our handler later, as Python's `faulthandler` does. Ours then takes its
-//! place only while a read is under way, so that at all other times the program's choice stands.
+//! The program may install its own handler later, as Python's `faulthandler` does. The reader's
+//! handler then displaces the program's only during a read, and puts it back afterwards.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
@@ -20,33 +20,37 @@ use ringtap_core::mapping::Mapping;
 use crate::Cause;
 
 thread_local! {
-    static GUARDING: Cell<*const Guarded> = const { Cell::new(ptr::null()) };
+    /// The mapping that this thread is guarding, or null.
+    static GUARDING: Cell<*const GuardedMapping> = const { Cell::new(ptr::null()) };
     /// How many [`SigbusHandler`]s this thread holds.
     static DEPTH: Cell<usize> = const { Cell::new(0) };
-    /// Held across a fork, so that the child gets a free mutex.
+    /// Keeps `HOLDERS` locked during a fork, so that the child can unlock it.
     static FORKING: Cell<Option<ManuallyDrop<MutexGuard<'static, Holders>>>> = const { Cell::new(None) };
 }
 
-/// The handler from before the first read, which gets every signal that is not ours.
+/// The handler from before the first read. It receives the signals that the reader did not cause.
 static PREVIOUS: OnceLock<libc::sigaction> = OnceLock::new();
-/// The program's later handler, while ours stands in for it.
+/// The program's later handler while the reader's handler displaces it, and otherwise null.
 static DISPLACED: AtomicPtr<libc::sigaction> = AtomicPtr::new(ptr::null_mut());
-static HOLDERS: Mutex<Holders> = Mutex::new(Holders { threads: 0, seen: Vec::new() });
+static HOLDERS: Mutex<Holders> = Mutex::new(Holders { threads: 0, leaked_actions: Vec::new() });
 
 struct Holders {
+    /// How many threads hold a [`SigbusHandler`].
     threads: usize,
     /// Each handler that was ever displaced. They are leaked, since a signal may be using one.
-    seen: Vec<&'static libc::sigaction>,
+    leaked_actions: Vec<&'static libc::sigaction>,
 }
 
-/// Keeps our handler installed. Taking one costs a system call unless the thread has another, so a
-/// program that leaves SIGBUS alone can hold one throughout.
+/// Keeps the reader's SIGBUS handler installed until this value is dropped.
+///
+/// Creating one costs a system call, unless the thread already holds another. So a program that
+/// never changes the SIGBUS handler can save those calls by holding one all the time.
 #[doc(hidden)]
 #[derive(Debug)]
 pub struct SigbusHandler(PhantomData<*const ()>);
 
 impl SigbusHandler {
-    /// Makes sure that our handler is the current one.
+    /// Installs the reader's handler, unless it is installed already.
     #[inline]
     pub fn hold() -> Self {
         if DEPTH.replace(DEPTH.get() + 1) == 0 {
@@ -56,8 +60,9 @@ impl SigbusHandler {
             PREVIOUS.get_or_init(|| swap_action(Some(&our_action())));
             let current = swap_action(None);
             if !is_ours(&current) {
-                // Release: pairs with the acquire in `take_displaced`, and shows the action.
-                DISPLACED.store(ptr::from_ref(holders.keep(current)).cast_mut(), Ordering::Release);
+                let displaced = ptr::from_ref(holders.leak(current)).cast_mut();
+                // Release: pairs with the acquire in `take_displaced`, which then sees the action.
+                DISPLACED.store(displaced, Ordering::Release);
                 swap_action(Some(&our_action()));
             }
         }
@@ -83,13 +88,16 @@ impl Drop for SigbusHandler {
 }
 
 impl Holders {
-    fn keep(&mut self, action: libc::sigaction) -> &'static libc::sigaction {
-        let key = |action: &libc::sigaction| (action.sa_sigaction, action.sa_flags);
-        self.seen.iter().copied().find(|seen| key(seen) == key(&action)).unwrap_or_else(|| {
-            let kept = Box::leak(Box::new(action));
-            self.seen.push(kept);
-            kept
-        })
+    /// Returns a copy of `action` that is never freed. Each distinct action is leaked only once.
+    fn leak(&mut self, action: libc::sigaction) -> &'static libc::sigaction {
+        for &known in &self.leaked_actions {
+            if known.sa_sigaction == action.sa_sigaction && known.sa_flags == action.sa_flags {
+                return known;
+            }
+        }
+        let leaked = Box::leak(Box::new(action));
+        self.leaked_actions.push(leaked);
+        leaked
     }
 }
 
@@ -110,7 +118,7 @@ fn install_fork_handlers() {
             holders.threads = usize::from(DEPTH.get() > 0);
         }
     }
-    // The flag guards no other data.
+    // Relaxed: the flag guards no other data.
     if !INSTALLED.load(Ordering::Relaxed) && !INSTALLED.swap(true, Ordering::Relaxed) {
         // SAFETY: the handlers take no arguments and don't unwind, and the C library removes them
         // if this code is unloaded.
@@ -119,27 +127,28 @@ fn install_fork_handlers() {
 }
 
 fn take_displaced() -> Option<&'static libc::sigaction> {
-    // SAFETY: the pointer is null or comes from `Holders::keep`, which leaks what it returns.
+    // SAFETY: the pointer is null or comes from `Holders::leak`, whose result is never freed.
     // Acquire: pairs with the release in `SigbusHandler::hold`.
     unsafe { DISPLACED.swap(ptr::null_mut(), Ordering::Acquire).as_ref() }
 }
 
-/// A mapping that is touched only within [`Guarded::run`].
+/// A mapping that may be accessed only within [`GuardedMapping::run`].
 #[derive(Debug)]
-pub(crate) struct Guarded {
+pub(crate) struct GuardedMapping {
     mapping: Arc<Mapping>,
-    /// Only the faulting thread's own handler sets it, so relaxed accesses do.
-    cut: AtomicBool,
+    /// The handler sets this on the thread that faulted, so relaxed accesses are enough.
+    truncated: AtomicBool,
 }
 
-impl Guarded {
+impl GuardedMapping {
     pub(crate) fn new(mapping: Arc<Mapping>) -> Self {
-        Self { mapping, cut: AtomicBool::new(false) }
+        Self { mapping, truncated: AtomicBool::new(false) }
     }
 
-    /// Runs `work`, which may touch the mapping. After a cut, this and every later call fail.
+    /// Runs `work`, which may access the mapping. If an access finds that the file was truncated,
+    /// this call and every later call fail with [`Cause::Changed`].
     pub(crate) fn run<T>(&self, work: impl FnOnce(&Mapping) -> T) -> Result<T, Cause> {
-        struct Restore(*const Guarded);
+        struct Restore(*const GuardedMapping);
         impl Drop for Restore {
             fn drop(&mut self) {
                 compiler_fence(Ordering::SeqCst);
@@ -148,11 +157,12 @@ impl Guarded {
         }
         let _handler = SigbusHandler::hold();
         let restore = Restore(GUARDING.replace(self));
-        // With its twin in `Restore`, this keeps the work between the two stores the handler reads.
+        // Pairs with the fence in `Restore::drop`. Together they keep `work` between the two stores
+        // to `GUARDING`, which the handler reads.
         compiler_fence(Ordering::SeqCst);
         let result = work(&self.mapping);
         drop(restore);
-        if self.cut.load(Ordering::Relaxed) { Err(Cause::Changed) } else { Ok(result) }
+        if self.truncated.load(Ordering::Relaxed) { Err(Cause::Changed) } else { Ok(result) }
     }
 }
 
@@ -168,10 +178,10 @@ fn is_ours(action: &libc::sigaction) -> bool {
     action.sa_sigaction == our_action().sa_sigaction && action.sa_flags & libc::SA_SIGINFO != 0
 }
 
-/// Installs `new`, if it is given, and returns the action from before.
+/// Installs `new`, if it is given, and returns the previous SIGBUS action.
 fn swap_action(new: Option<&libc::sigaction>) -> libc::sigaction {
-    // SAFETY: zeroes are a valid `sigaction`, and both pointers outlive the call. `new` is either
-    // ours, whose handler has the signature that `SA_SIGINFO` calls for, or was installed before.
+    // SAFETY: zeroes are a valid `sigaction`, and both pointers outlive the call. `new` either was
+    // installed before, or is `our_action`, whose handler has the signature for `SA_SIGINFO`.
     unsafe {
         let mut before = std::mem::zeroed();
         libc::sigaction(libc::SIGBUS, new.map_or(ptr::null(), ptr::from_ref), &mut before);
@@ -180,22 +190,26 @@ fn swap_action(new: Option<&libc::sigaction>) -> libc::sigaction {
 }
 
 extern "C" fn on_sigbus(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes a valid `info`. `GUARDING` is null or points to a `Guarded` that
-    // is borrowed by the `run` that this signal interrupted.
-    let (code, address, guarded) =
-        unsafe { ((*info).si_code, (*info).si_addr().addr(), GUARDING.get().as_ref()) };
+    // SAFETY: the kernel passes a valid `info`.
+    let code = unsafe { (*info).si_code };
+    // SAFETY: the kernel passes a valid `info`.
+    let address = unsafe { (*info).si_addr().addr() };
+    // SAFETY: `GUARDING` is null, or points to a `GuardedMapping` that is borrowed by the `run`
+    // that this signal interrupted.
+    let guarded = unsafe { GUARDING.get().as_ref() };
+    // A signal that a process sent has a code of 0 or less.
     let is_fault = code > 0;
     if let Some(guarded) = guarded
         && is_fault
         && guarded.mapping.addresses().contains(&address)
     {
-        guarded.cut.store(true, Ordering::Relaxed);
+        guarded.truncated.store(true, Ordering::Relaxed);
         if guarded.mapping.detach() {
             return;
         }
     }
     if let Some(theirs) = take_displaced() {
-        // A fault happens again once we return, and then goes to the program's own handler.
+        // A fault repeats when this handler returns, and then goes to the program's own handler.
         swap_action(Some(theirs));
         if !is_fault {
             // SAFETY: `raise` may be called in a handler.
@@ -205,8 +219,8 @@ extern "C" fn on_sigbus(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
     }
     let previous =
         PREVIOUS.get().map_or((libc::SIG_DFL, 0), |action| (action.sa_sigaction, action.sa_flags));
-    // SAFETY: `signal` and `raise` may be called in a handler. Any other value than those two is
-    // the function that was installed before ours, and its flags give its signature.
+    // SAFETY: `signal` and `raise` may be called in a handler. Any value other than `SIG_DFL` and
+    // `SIG_IGN` is the function that was installed before, and its flags give its signature.
     unsafe {
         match previous {
             (libc::SIG_IGN, _) if !is_fault => {}

@@ -1,8 +1,20 @@
 //! Reads ringtap's and NIXL's telemetry rings, from another process or from a copy.
 //!
-//! - A [`Ring`] is one validated file. It gives its [`Status`] and its stored rows, and changes nothing.
-//! - A [`Reader`] streams one live ring, as its consumer or as a watcher.
-//! - A [`Follower`] streams paths and directories, as rings come, go and restart.
+//! A *ring* is a file that holds a circular buffer of events, which are also called *rows*. One
+//! process writes it. One reader at a time can *consume* it, which records that reader's progress
+//! in the file. Any number of readers can *watch* it, which changes nothing.
+//!
+//! # Where to start
+//!
+//! - To inspect one file, open a [`Ring`]. It returns its [`Status`], stored rows, kernel totals
+//!   and spans, and never changes the file.
+//! - To read a list of files and directories once, use [`Sources`]. It can also open each file as
+//!   a [`Source`], which is either a ring or text such as a CSV recording.
+//! - To stream one live ring, open a [`Reader`], as the consumer or as a watcher.
+//! - To stream many live rings as their writers start, end and restart, create a [`Follower`].
+//!   Then call [`Follower::run`] with a [`Sink`] that receives the events.
+//!
+//! This example prints a ring's unread events without consuming them:
 //!
 //! ```no_run
 //! use ringtap_reader::{ReadOptions, Ring, Rows};
@@ -17,9 +29,12 @@
 //! # Ok::<(), ringtap_reader::Error>(())
 //! ```
 //!
-//! Every byte of a file is untrusted. To outlive a file that is cut short under its mapping, the
-//! first read installs a SIGBUS handler, which passes on any fault that is not ours. If the program
-//! replaces that handler, ours stands in for the program's during each read.
+//! # Untrusted files and SIGBUS
+//!
+//! This crate trusts no byte of a file. Another process can also truncate a file while it is
+//! mapped, and a load from the lost part then raises SIGBUS. To survive that, the first read
+//! installs a SIGBUS handler, which passes on any fault that this crate did not cause. If the
+//! program later installs its own handler, this crate's handler replaces it only during each read.
 
 mod batch;
 pub mod clean;

@@ -8,19 +8,19 @@ use ringtap_model::text::printable_path;
 
 use crate::{Error, Gap};
 
-/// Something about a path that a person should know, and that stops nothing.
+/// A message for the user about a path. Unlike an [`Error`], it does not stop the reading.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Notice {
-    /// A file that is not being read. It is tried again when it changes.
+    /// A file could not be read. A [`Follower`](crate::Follower) tries the file again later.
     Skipped(Error),
-    /// Anything else.
+    /// Any other message, with the path that it is about.
     Remark(PathBuf, Remark),
 }
 
 impl Notice {
-    /// The gap that it leaves in a stream of rows, with the path that it is about. Only an
-    /// eviction has one: any other gap comes with a ring's batch.
+    /// Returns the path and the gap if this notice reports rows that were just evicted, and
+    /// otherwise `None`. Every other gap arrives in a ring's [`Batch`](crate::Batch).
     pub fn gap(&self) -> Option<(&Path, Gap)> {
         match self {
             Self::Remark(path, Remark::Evicted(evicted)) if evicted.missed_rows() > 0 => {
@@ -40,7 +40,7 @@ impl fmt::Display for Notice {
     }
 }
 
-/// What a [`Notice`] says of its path.
+/// What a [`Notice`] says about its path. Use `Display` to get the message.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each message says what its variant and fields mean")]
@@ -61,7 +61,10 @@ pub enum Remark {
         "another consumer, which takes no lock, moved the cursor; the rows that it takes are marked as a gap"
     )]
     ForeignConsumer,
-    #[error("missed {0} events, which were overwritten before they could be read")]
+    #[error(
+        "missed {} overwritten before being read",
+        counted(*.0, "event, which was", "events, which were")
+    )]
     Missed(u64),
     #[error(
         "the writer lapped this watcher or restarted, so an unknown number of events was missed"
@@ -72,12 +75,14 @@ pub enum Remark {
     )]
     Restarted,
     #[error(
-        "it was cut or made anew, as when NIXL restarts; any rows that were still unread are gone"
+        "the file was cut or made anew, as when NIXL restarts; any rows that were still unread are gone"
     )]
     Remade,
-    #[error("it was full, loss unknown: NIXL drops new events then, and counts none")]
+    #[error(
+        "the ring was full, loss unknown: a full NIXL ring drops new events without counting them"
+    )]
     WasFull,
-    #[error("{0} events were lost")]
+    #[error("{} lost", counted(*.0, "event was", "events were"))]
     Lost(u64),
     #[error(
         "{0} unread events are missing: their slots are damaged, or a consumer has just taken them"
@@ -87,19 +92,24 @@ pub enum Remark {
     WriterGone(WriterState),
     #[error("it was removed or replaced, and every event is read")]
     Removed,
-    #[error("it stands still, and is let go until its cursor moves")]
+    #[error("the ring is idle, so it is closed until its writer adds an event")]
     Resting,
     #[error(
         "it is on a disk-backed file system, where writeback stalls the writer; prefer /dev/shm"
     )]
     DiskBacked,
     #[error(
-        "the first {0} rows may be from an earlier run: NIXL clears no slots, and marks no runs"
+        "the first {} may be from an earlier run: NIXL neither clears old slots nor marks where a \
+         run starts",
+        counted(*.0, "row", "rows")
     )]
     MaybeEarlierRun(u64),
     #[error("slots that an earlier run left behind are not shown")]
     EarlierRunLeftOut,
-    #[error("salvaging: {damage}; {missing} of the events asked for are missing")]
+    #[error(
+        "salvaging: {damage}; {missing} of the events asked for {} missing",
+        if *missing == 1 { "is" } else { "are" }
+    )]
     Salvaged { damage: String, missing: u64 },
     #[error("later runs have just evicted {0} (evicted data is lost)")]
     Evicted(Evictions),
@@ -109,10 +119,16 @@ pub enum Remark {
     NoDirectory,
     #[error("no rings in this directory")]
     EmptyDirectory,
-    #[error("{0} older spans have been overwritten")]
+    #[error("{} been overwritten", counted(*.0, "older span has", "older spans have"))]
     SpansOverwritten(u64),
     #[error("the tracer's limits cut: {0}")]
     SpansCut(Cuts),
     #[error("the last line is cut short, and is left out: {0}")]
     LastLineCut(String),
+}
+
+/// Returns `count` followed by the words that agree with it.
+pub(crate) fn counted(count: u64, singular: &str, plural: &str) -> String {
+    let words = if count == 1 { singular } else { plural };
+    format!("{count} {words}")
 }

@@ -1,6 +1,7 @@
 use ringtap_core::Layout;
 
-/// How to judge a file. By default any known layout is taken, and a cut file is refused.
+/// Options for opening a ring. By default, any known layout is accepted and a truncated file is
+/// refused.
 #[derive(Debug, Clone, Copy, Default)]
 #[must_use]
 pub struct ReadOptions {
@@ -10,22 +11,23 @@ pub struct ReadOptions {
 }
 
 impl ReadOptions {
-    /// The defaults.
+    /// Creates the default options.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Refuses a ring with any other version in its header.
+    /// Sets the version that a ring's header must have. With `None`, any known version is accepted.
     pub fn expect_version(self, version: Option<u32>) -> Self {
         Self { expect_version: version, ..self }
     }
 
-    /// Settles which layout a padded or cut copy has, where its content can't.
+    /// Forces a slot layout, for a padded or truncated copy whose layout can't be detected.
     pub fn layout(self, layout: Option<Layout>) -> Self {
         Self { layout, ..self }
     }
 
-    /// Opens a cut or damaged copy for the whole events that are in it. Live reading ignores this.
+    /// Sets whether to open a truncated or damaged copy, and read the events that are intact.
+    /// A [`Reader`](crate::Reader) or a [`Follower`](crate::Follower) ignores this option.
     pub fn salvage(self, salvage: bool) -> Self {
         Self { salvage, ..self }
     }

@@ -1,4 +1,4 @@
-//! One live ring, streamed.
+//! Streaming the events of one live ring.
 
 use std::io::ErrorKind;
 use std::mem::offset_of;
@@ -18,23 +18,25 @@ use crate::{Batch, Cause, Error, ReadOptions, Remark, Ring};
 /// Whether a reader moves the ring's cursor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Access {
-    /// It does, which makes room for the writer. A ring has one consumer, so a second one, or one
-    /// without write permission, watches instead.
+    /// The reader moves the cursor, which makes room for the writer. A ring has only one consumer.
+    /// If it has one already, or the reader has no write permission, the reader watches instead.
     Consume,
-    /// It changes nothing, and reports what it misses.
+    /// The reader changes nothing in the file, and reports the events that it misses.
     Watch,
 }
 
 /// Streams one ring, from its oldest unread event on.
 ///
-/// [`poll`](Self::poll) copies events out, and [`commit`](Self::commit) says that they have been
-/// handed on. Only then does the cursor move, so a reader that dies in between loses nothing.
+/// Call [`poll`](Self::poll) to copy events out of the ring, and [`commit`](Self::commit) once you
+/// have handled them. Only a commit moves the cursor, so a reader that dies between the two calls
+/// loses nothing.
 #[derive(Debug)]
 pub struct Reader {
     ring: Ring,
     cursor: Cursor,
     role: Role,
-    /// A forked child shares the consumer's lock, and must not release it.
+    /// The process that opened the ring. A forked child shares the consumer lock, and must not
+    /// release it.
     pid: u32,
 }
 
@@ -46,9 +48,13 @@ enum Cursor {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Role {
+    /// Holds the consumer lock.
     Consumer,
+    /// Was asked to consume, and watches until the current consumer leaves.
     Standby,
+    /// Was asked to consume, but watches because it can't write to the file.
     ReadOnly,
+    /// Was asked to watch.
     Watcher,
 }
 
@@ -96,33 +102,35 @@ impl Reader {
         Ok(Self { ring, cursor, role, pid: std::process::id() })
     }
 
-    /// The ring, for its status and its writer.
+    /// Returns the ring, which has the status and the writer's state.
     pub fn ring(&self) -> &Ring {
         &self.ring
     }
 
-    /// Whether a writer is removing the file, or has just done so, and counts its rows as evicted.
-    pub(crate) fn came_too_late(&self) -> bool {
+    /// Returns whether a writer is evicting the file, or has just evicted it. That writer counts
+    /// the unread rows as lost, so this reader must not deliver them.
+    pub(crate) fn is_evicted(&self) -> bool {
         let Ring { file, format, .. } = &self.ring;
         let Some(extension) = &format.extension else { return false };
         // An evicting writer holds the disposal and consumer locks until it has set `evicted`.
-        (self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false))
-            || extension
-                .read_control_word(file, offset_of!(Control, evicted))
-                .is_ok_and(|it| it == 1)
+        if self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false) {
+            return true;
+        }
+        matches!(extension.read_control_word(file, offset_of!(Control, evicted)), Ok(1))
     }
 
-    /// Has its ring go by another path than the one that it was opened by.
-    pub(crate) fn rename(&mut self, path: &Path) {
+    /// Changes the path that the ring reports. It does not rename the file.
+    pub(crate) fn set_path(&mut self, path: &Path) {
         self.ring.path = path.into();
     }
 
-    /// Whether it is the ring's consumer.
+    /// Returns whether this reader is the ring's consumer.
     pub fn is_consuming(&self) -> bool {
         self.role == Role::Consumer
     }
 
-    /// Why it watches, if it was asked to consume.
+    /// Returns why this reader is only watching although it was asked to consume. Returns `None`
+    /// if it is consuming, or was asked to watch.
     pub fn why_watching(&self) -> Option<Remark> {
         match self.role {
             Role::Standby => Some(Remark::ConsumerBusy),
@@ -131,15 +139,15 @@ impl Reader {
         }
     }
 
-    /// Fills `batch` with up to `max` events. Without a commit, the next poll gives them again.
+    /// Fills `batch` with up to `max` events. Without a commit, the next poll returns them again.
     ///
-    /// After [`Cause::Changed`] the file must be opened anew.
+    /// After an error with [`Cause::Changed`], you must open the file again.
     pub fn poll(&mut self, max: usize, batch: &mut Batch) -> Result<(), Error> {
         let ring = &self.ring;
         let result = match &mut self.cursor {
             Cursor::Nixl(cursor) => cursor.poll(ring, max, batch),
             Cursor::Native(cursor) => match ring.memory.run(|_| cursor.poll(max, false, batch)) {
-                // Only a writer that is gone leaves a slot unfinished for good.
+                // The next slot is unfinished. Skip it only if its writer can never finish it.
                 Ok(true) if ring.writer_state()? != WriterState::Alive => {
                     ring.memory.run(|_| cursor.poll(max, true, batch)).map(drop)
                 }
@@ -152,9 +160,9 @@ impl Reader {
         })
     }
 
-    /// Passes the last batch's gap and its first `count` events.
+    /// Moves the cursor past the last batch's gap and its first `count` events.
     ///
-    /// If the file has changed meanwhile nothing is stored, and the next poll says so.
+    /// If the file has changed since the poll, nothing is stored and the next poll reports that.
     pub fn commit(&mut self, count: usize) {
         let _ = match &mut self.cursor {
             Cursor::Nixl(cursor) => cursor.commit(&self.ring, count),
@@ -162,8 +170,11 @@ impl Reader {
         };
     }
 
-    /// Becomes the consumer, if it was asked to be and the other one has left. Call it after a
-    /// commit. It waits until it has caught up, so no event is missed or given twice.
+    /// Makes this reader the consumer, if it was asked to consume and the other consumer has left.
+    /// Returns whether it took over. Call this after a commit.
+    ///
+    /// The attempt fails until this reader has caught up with the other consumer, so no event is
+    /// missed or delivered twice.
     pub fn try_take_over(&mut self) -> bool {
         if self.role != Role::Standby
             || !Lock::Consumer.try_acquire(&self.ring.file).unwrap_or(false)
@@ -182,8 +193,9 @@ impl Reader {
         self.is_consuming()
     }
 
-    /// Whether a ring of NIXL's was full at a point that has not been reached. The file does not
-    /// record that, so it is forgotten with this reader.
+    /// Returns whether a NIXL ring was full at a position that this reader has not reached yet.
+    ///
+    /// The file does not record such a gap, so no later reader can know about it.
     pub fn has_unreported_gap(&self) -> bool {
         matches!(&self.cursor, Cursor::Nixl(cursor) if cursor.has_unreported_gap())
     }

@@ -18,34 +18,37 @@ use ringtap_model::identity::Identity;
 use rustix::fs::{Mode, OFlags};
 
 use crate::detect::{FileFormat, detect};
-use crate::guard::Guarded;
+use crate::guard::GuardedMapping;
 use crate::{Cause, Error, ReadOptions, native, nixl};
 
-/// A ring or a copy of one, recognised and checked. Nothing here changes the file.
+/// An open ring, or a copy of one, whose format has been detected and validated.
+///
+/// No method changes the file. To consume events, use a [`Reader`](crate::Reader).
 #[derive(Debug)]
 pub struct Ring {
     pub(crate) path: PathBuf,
     pub(crate) file: File,
     pub(crate) format: FileFormat,
     pub(crate) options: ReadOptions,
-    /// The whole of a ring of ours, and the header alone of NIXL's.
-    pub(crate) memory: Guarded,
-    /// Only in a ring of ours. Touch it only within `memory.run`.
+    /// Maps the whole file of a ringtap ring, but only the header of a NIXL ring.
+    pub(crate) memory: GuardedMapping,
+    /// Only a ringtap ring has this view of the mapping. Use it only within `memory.run`.
     pub(crate) shared: Option<SharedRing>,
 }
 
 /// How a part of the file is read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Via {
-    /// In place, which shows a live writer's stores and allows our own.
+pub(crate) enum ReadMethod {
+    /// Through the mapping, which shows a live writer's stores and lets a consumer store too.
     Mapping,
-    /// From a private copy, which leaves the file's holes alone.
+    /// From a private copy, which does not allocate pages for the file's holes.
     Copy,
 }
 
-impl Via {
-    /// A dead ring may have holes, which loads through the mapping would fill.
-    pub(crate) fn suiting(writer: WriterState) -> Self {
+impl ReadMethod {
+    /// Uses the mapping only while the writer is alive. A dead ring may have holes, and a load
+    /// through the mapping would allocate their pages.
+    pub(crate) fn for_writer(writer: WriterState) -> Self {
         if writer == WriterState::Alive { Self::Mapping } else { Self::Copy }
     }
 }
@@ -70,32 +73,32 @@ impl Ring {
             file,
             format,
             options: *options,
-            memory: Guarded::new(mapping),
+            memory: GuardedMapping::new(mapping),
             shared,
         })
     }
 
-    /// The path that it was opened by.
+    /// Returns the path by which the ring was opened.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// How its slots are laid out. [`Layout::version`] gives the version.
+    /// Returns the layout of the ring's slots. [`Layout::version`] returns the header's version.
     pub fn layout(&self) -> Layout {
         self.format.layout
     }
 
-    /// Its number of slots. It holds one event fewer.
+    /// Returns the number of slots. A ring holds at most `capacity - 1` events.
     pub fn capacity(&self) -> u64 {
         self.format.capacity
     }
 
-    /// Who writes it. NIXL's rings don't say.
+    /// Returns the writer's identity, or `None` for a NIXL ring, which does not record one.
     pub fn identity(&self) -> Option<&Identity> {
         self.format.extension.as_ref().map(|extension| &extension.identity)
     }
 
-    /// Whether its writer lives, as of now.
+    /// Returns the writer's current state. For a NIXL ring, the state is always unknown.
     pub fn writer_state(&self) -> Result<WriterState, Error> {
         match &self.format.extension {
             Some(extension) => WriterState::of(&self.file, extension)
@@ -104,15 +107,17 @@ impl Ring {
         }
     }
 
-    /// How its process ended, as far as the file says. NIXL's rings say nothing.
+    /// Returns what the file records about how the writer's process ended. A NIXL ring records
+    /// nothing, so the result is then the default.
     pub fn ending(&self) -> Result<Ending, Error> {
         let Some(extension) = &self.format.extension else { return Ok(Ending::default()) };
         Ending::read(&self.file, extension, self.writer_state()?)
             .map_err(|error| self.error(Cause::from_read(error)))
     }
 
-    /// When it was copied and what its writer was doing then, if [`snapshot`](Self::snapshot)
-    /// made it from a ring of ours.
+    /// Returns when this copy was made, and the writer's state at that time.
+    ///
+    /// Returns `None` unless [`snapshot`](Self::snapshot) made this file from a ringtap ring.
     pub fn snapshot_info(&self) -> Result<Option<SnapshotInfo>, Error> {
         let Some(extension) = &self.format.extension else { return Ok(None) };
         SnapshotInfo::read(&self.file, extension)
@@ -126,34 +131,31 @@ impl Ring {
         let result = match (&self.shared, &self.format.extension) {
             (Some(shared), Some(extension)) => {
                 let writer = self.writer_state()?;
-                // A copy of a copy keeps what the first one saw.
+                // A snapshot of a snapshot keeps the original's time and writer state.
                 let info = self.snapshot_info()?.unwrap_or_else(|| SnapshotInfo::now(writer));
                 let start = Extension::offset(extension.capacity());
-                self.read_words(
-                    Via::suiting(writer),
-                    start,
-                    extension.file_len() - start,
-                    |words| {
-                        let alive = writer == WriterState::Alive;
-                        native::snapshot(shared, extension, words, alive, info, out)
-                    },
-                )
-                .and_then(|written| Ok(written?))
+                let len = extension.file_len() - start;
+                let alive = writer == WriterState::Alive;
+                self.read_words(ReadMethod::for_writer(writer), start, len, |words| {
+                    native::snapshot(shared, extension, words, alive, info, out)
+                })
+                .and_then(|written| written.map_err(Cause::from))
             }
             _ => nixl::snapshot(self, out),
         };
         result.map_err(|cause| self.error(cause))
     }
 
-    /// Passes `len` bytes at `offset` to `read`, which may also touch the ring's claimed slots.
+    /// Passes the `len` bytes at `offset` to `read`. The mapping is guarded meanwhile, so `read`
+    /// may also access the ring's claimed slots.
     pub(crate) fn read_words<T>(
         &self,
-        via: Via,
+        method: ReadMethod,
         offset: u64,
         len: u64,
         read: impl FnOnce(&[AtomicU64]) -> T,
     ) -> Result<T, Cause> {
-        if via == Via::Mapping {
+        if method == ReadMethod::Mapping {
             return self.memory.run(|all| read(all.words_at(offset, len).unwrap_or_default()));
         }
         let copy = Mapping::copy_of(&self.file, offset, len).map_err(Cause::from_read)?;
@@ -165,11 +167,14 @@ impl Ring {
     }
 }
 
-/// Opens a regular file, or a pipe if that will do. It never blocks, and never opens a device.
-pub(crate) fn open_file(path: &Path, access: OFlags, pipe_will_do: bool) -> Result<File, Cause> {
-    let check = |kind: FileType| match kind.is_file() || (kind.is_fifo() && pipe_will_do) {
-        true => Ok(()),
-        false => Err(Cause::NotAFile(describe(kind))),
+/// Opens a regular file, or also a pipe if `allow_pipe`. It never blocks, and never opens a device.
+pub(crate) fn open_file(path: &Path, access: OFlags, allow_pipe: bool) -> Result<File, Cause> {
+    let check = |kind: FileType| {
+        if kind.is_file() || (kind.is_fifo() && allow_pipe) {
+            Ok(())
+        } else {
+            Err(Cause::NotAFile(describe_file_type(kind)))
+        }
     };
     check(path.metadata()?.file_type())?;
     let flags = access | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
@@ -179,7 +184,8 @@ pub(crate) fn open_file(path: &Path, access: OFlags, pipe_will_do: bool) -> Resu
     Ok(file)
 }
 
-pub(crate) fn describe(kind: FileType) -> &'static str {
+/// Returns the words for something that is not a regular file.
+pub(crate) fn describe_file_type(kind: FileType) -> &'static str {
     match kind {
         _ if kind.is_dir() => "a directory",
         _ if kind.is_fifo() => "a FIFO",

@@ -1,4 +1,4 @@
-//! What a ring of ours may hold beside its rows.
+//! Reading the optional sections of a ringtap ring: its kernel totals and its spans.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use ringtap_core::kernels::KernelTable;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
 use ringtap_model::spans::{Resource, SpanRecord};
 
-use crate::ring::Via;
+use crate::ring::ReadMethod;
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
 
 /// Streams one ring's finished spans, from where the last consumer left off.
@@ -21,7 +21,7 @@ pub struct SpanFeed {
 }
 
 impl SpanFeed {
-    /// Gives nothing if the ring has no span section.
+    /// Opens a feed of the ring's spans. Returns `None` if the ring has no span section.
     pub fn open(ring: &Ring) -> Result<Option<Self>, Error> {
         ring.with_spans(|spans, identity| Self {
             cursor: LogCursor::load(spans),
@@ -30,13 +30,15 @@ impl SpanFeed {
         })
     }
 
-    /// What its spans' times go by.
+    /// Returns the writer's offset from the boot clock to Unix time, which the spans' times use.
     pub fn epoch(&self) -> Epoch {
         self.epoch
     }
 
-    /// Appends up to `max` spans, and gives how many more it now knows were overwritten unread.
-    /// If `reader` is the ring's consumer, the file remembers how far it got.
+    /// Appends up to `max` spans to `found`. Returns how many more spans are now known to have been
+    /// overwritten before they were read.
+    ///
+    /// If `reader` is the ring's consumer, the feed's position is stored in the file.
     pub fn poll(
         &mut self,
         reader: &Reader,
@@ -44,8 +46,8 @@ impl SpanFeed {
         found: &mut Vec<SpanRecord>,
     ) -> Result<u64, Error> {
         let ring = reader.ring();
-        let is_idle = ring.with_spans(|spans, _| self.cursor.is_at_end(spans))?;
-        if is_idle != Some(false) {
+        let is_at_end = ring.with_spans(|spans, _| self.cursor.is_at_end(spans))?;
+        if is_at_end.unwrap_or(true) {
             return Ok(0);
         }
         let may_wait = ring.writer_state()? == WriterState::Alive;
@@ -61,49 +63,53 @@ impl SpanFeed {
 }
 
 impl Ring {
-    /// Its kernel totals, if it has them. They are exact whatever became of the rows.
+    /// Returns the kernel totals, or `None` if the ring has no kernel section. The totals are exact
+    /// even if rows were lost.
     pub fn kernels(&self) -> Result<Option<KernelTable>, Error> {
         let writer = self.writer_state()?;
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
-        self.read_section(Section::KERNELS, Via::suiting(writer), |words| {
+        self.read_section(Section::KERNELS, ReadMethod::for_writer(writer), |words| {
             KernelTable::read(words, now_ns)
         })
     }
 
-    /// Its newest finished spans and its open ones, if it has a span section.
+    /// Returns the open spans and the newest finished spans, or `None` if the ring has no span
+    /// section.
     pub fn spans(&self) -> Result<Option<StoredSpans>, Error> {
         let writer = self.writer_state()?;
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
-        self.read_spans(Via::suiting(writer), |spans, identity| spans.read(identity, now_ns))
+        self.read_spans(ReadMethod::for_writer(writer), |spans, identity| {
+            spans.read(identity, now_ns)
+        })
     }
 
-    /// Uses the mapping whatever became of the writer, so `read` may store the log's cursor. It
-    /// must keep to the header and the claimed part of the log, which are never holes.
+    /// Uses the mapping even if the writer is gone, so that `read` can store the log's cursor.
+    /// `read` must access only the header and the claimed part of the log, which are never holes.
     fn with_spans<T>(&self, read: impl FnOnce(Spans, &Identity) -> T) -> Result<Option<T>, Error> {
-        self.read_spans(Via::Mapping, read)
+        self.read_spans(ReadMethod::Mapping, read)
     }
 
     fn read_spans<T>(
         &self,
-        via: Via,
+        method: ReadMethod,
         read: impl FnOnce(Spans, &Identity) -> T,
     ) -> Result<Option<T>, Error> {
         let read = |words: &[AtomicU64]| {
             let spans = SpanLayout::of(words)?.view(words).zip(self.identity());
             Ok(spans.map(|(spans, identity)| read(spans, identity)))
         };
-        self.read_section(Section::SPANS, via, read).map(Option::flatten)
+        self.read_section(Section::SPANS, method, read).map(Option::flatten)
     }
 
     fn read_section<T>(
         &self,
         kind: u32,
-        via: Via,
+        method: ReadMethod,
         read: impl FnOnce(&[AtomicU64]) -> Result<T, BadExtension>,
     ) -> Result<Option<T>, Error> {
         let section = self.format.extension.as_ref().and_then(|extension| extension.section(kind));
         let Some(section) = section else { return Ok(None) };
-        self.read_words(via, section.offset, section.len, read)
+        self.read_words(method, section.offset, section.len, read)
             .and_then(|result| result.map(Some).map_err(Cause::Unsupported))
             .map_err(|cause| self.error(cause))
     }

@@ -3,33 +3,36 @@ use ringtap_core::lock::Lock;
 
 use crate::{Cause, Error, Ring, native, nixl};
 
-/// A ring's figures at one moment. For a ring of ours, `attempted` is what was delivered, plus
-/// `unread`, plus `lost`.
+/// A ring's counters and state at one moment.
+///
+/// In a ringtap ring, `attempted` equals the number of delivered events plus `unread` plus `lost`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 #[non_exhaustive]
 pub struct Status {
-    /// The events that wait for a consumer.
+    /// The number of events that are waiting for a consumer.
     pub unread: u64,
-    /// The events dropped, evicted unread or unfinished at a crash. NIXL counts none.
+    /// The number of events that were dropped, overwritten before they were read, or left
+    /// unfinished by a crash. It is `None` for a NIXL ring, which does not count them.
     pub lost: Option<u64>,
-    /// The events that the writer was given. NIXL counts none.
+    /// The number of events that the writer was given. It is `None` for a NIXL ring.
     pub attempted: Option<u64>,
-    /// The unread events as a share of what the ring holds, from 0 to 1.
+    /// The unread events as a fraction of the most that the ring can hold, from 0 to 1.
     pub fill: f64,
-    /// Whether the next event would be dropped, or would evict an unread one.
+    /// Whether the next event would be dropped, or would overwrite an unread event.
     pub full: bool,
-    /// Whether the next unread slot is still being written, and so holds up the rest.
+    /// Whether the next unread slot is still being written, and so holds up the later slots.
     pub unfinished: bool,
-    /// What became of the writer.
+    /// The writer's state.
     pub writer: WriterState,
-    /// Whether another ringtap reader is consuming it. NIXL's readers can't be seen.
+    /// Whether another ringtap reader is consuming the ring. NIXL's readers can't be detected.
     pub has_consumer: bool,
-    /// Differs from an earlier status's if anything was written in between, short of whole laps.
+    /// A number that changes when an event is written. Compare two statuses to detect activity.
+    /// In a NIXL ring, it has the same value again after each whole lap.
     pub write_mark: u64,
 }
 
 impl Ring {
-    /// Its figures now.
+    /// Returns the ring's current counters and state.
     pub fn status(&self) -> Result<Status, Error> {
         let writer = self.writer_state()?;
         let has_consumer = Lock::Consumer.is_held(&self.file).map_err(|error| self.error(error))?;
@@ -47,12 +50,12 @@ impl Ring {
         };
         let result: Result<Status, Cause> = match &self.shared {
             Some(shared) => self.memory.run(|_| {
-                let account = native::Account::of(shared, writer == WriterState::Alive);
+                let counts = native::EventCounts::of(shared, writer == WriterState::Alive);
                 Status {
-                    lost: Some(account.lost),
-                    attempted: Some(account.attempted),
-                    unfinished: account.unfinished,
-                    ..status(account.unread, account.attempted)
+                    lost: Some(counts.lost),
+                    attempted: Some(counts.attempted),
+                    unfinished: counts.is_next_unfinished,
+                    ..status(counts.unread, counts.attempted)
                 }
             }),
             None => {

@@ -1,4 +1,4 @@
-//! The rows that a ring holds now, read without consuming them.
+//! Reading the rows that a ring holds now, without consuming them.
 
 use ringtap_core::liveness::WriterState;
 use ringtap_model::{Event, Mode};
@@ -7,35 +7,37 @@ use crate::native::NativeCursor;
 use crate::nixl::SlotScan;
 use crate::{Batch, Cause, Error, Gap, Notice, Observer, Progress, Remark, Ring};
 
-/// Small enough to stay in the first-level cache.
+/// How many slots of a dead ring are copied at once. They fit in the first-level cache.
 const CHUNK: usize = 256;
-/// A live ring is copied whole, and progress must still show while its rows are visited.
-const ROWS_A_VISIT: usize = 2048;
+/// A live ring is copied whole, but its rows are visited in parts so that progress can be reported.
+const ROWS_PER_VISIT: usize = 2048;
 
 /// Which of a ring's rows to read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Rows {
-    /// Those that no consumer has taken.
+    /// The rows that no consumer has taken.
     Unread,
-    /// Those too that were consumed and are still in their slots.
+    /// The unread rows, and also the consumed rows that are still in their slots.
     History,
 }
 
-/// One pass over a ring's stored rows, oldest first.
+/// One pass over a ring's stored rows, oldest first. [`Ring::stored`] starts it.
 #[derive(Debug)]
 pub struct Stored<'a> {
     ring: &'a Ring,
-    source: Source,
+    scan: Scan,
     batch: Batch,
     remarks: Vec<Remark>,
     expected: u64,
-    /// Of a ring at rest: the events that its counters call unread, less those given so far.
-    owed: u64,
+    /// If the ring's writer is gone, the events that its counters call unread and that this pass
+    /// has not returned yet. Any that remain at the end are reported as unreadable.
+    unread_remaining: u64,
 }
 
+/// How far the pass has got, for each kind of ring.
 #[derive(Debug)]
-enum Source {
+enum Scan {
     Native { cursor: NativeCursor, end: u64, alive: bool },
     Nixl(SlotScan),
 }
@@ -43,8 +45,8 @@ enum Source {
 impl Ring {
     /// Passes the rows that are stored now to `visit`, a few at a time and oldest first.
     ///
-    /// Returns notices about any rows that are lost, missing or in doubt. `observer` is told only
-    /// of the progress.
+    /// Returns notices about any rows that are lost, missing or in doubt. `observer` receives only
+    /// the progress.
     pub fn visit_stored<E: From<Error>>(
         &self,
         rows: Rows,
@@ -56,7 +58,7 @@ impl Ring {
         let mut done = 0;
         let mut visit_all = || {
             while let Some(events) = stored.next_events()? {
-                for events in events.chunks(ROWS_A_VISIT) {
+                for events in events.chunks(ROWS_PER_VISIT) {
                     visit(events)?;
                     done += events.len() as u64;
                     observer.progress(self.path(), Progress::Rows { done, total });
@@ -75,83 +77,92 @@ impl Ring {
     pub fn stored(&self, rows: Rows) -> Result<Stored<'_>, Error> {
         let status = self.status()?;
         let mut remarks = Vec::new();
-        remarks.extend(status.lost.filter(|&lost| lost > 0).map(Remark::Lost));
-        let (source, expected) = match &self.shared {
+        if let Some(lost @ 1..) = status.lost {
+            remarks.push(Remark::Lost(lost));
+        }
+        let (scan, expected) = match &self.shared {
             Some(shared) => {
                 let (cursor, end) = self
                     .memory
                     .run(|_| NativeCursor::over_stored(shared.clone(), rows))
                     .map_err(|cause| self.error(cause))?;
                 if let Some(damage) = &self.format.damage {
-                    remarks
-                        .push(Remark::Salvaged { damage: damage.description.clone(), missing: 0 });
+                    let damage = damage.description.clone();
+                    remarks.push(Remark::Salvaged { damage, missing: 0 });
                 }
                 let expected = end.saturating_sub(cursor.position());
-                (
-                    Source::Native { cursor, end, alive: status.writer == WriterState::Alive },
-                    expected,
-                )
+                let alive = status.writer == WriterState::Alive;
+                (Scan::Native { cursor, end, alive }, expected)
             }
             None => {
-                remarks.extend(
-                    (status.full && status.unread > 0 && self.format.damage.is_none())
-                        .then_some(Remark::WasFull),
-                );
+                if status.full && status.unread > 0 && self.format.damage.is_none() {
+                    remarks.push(Remark::WasFull);
+                }
                 let slots =
                     SlotScan::plan(self, rows, &mut remarks).map_err(|cause| self.error(cause))?;
                 let expected = slots.remaining();
-                (Source::Nixl(slots), expected)
+                (Scan::Nixl(slots), expected)
             }
         };
-        let is_at_rest = matches!(source, Source::Native { alive: false, .. });
-        let owed = if is_at_rest { status.unread } else { 0 };
-        Ok(Stored { ring: self, source, batch: Batch::new(), remarks, expected, owed })
+        let is_writer_gone = matches!(scan, Scan::Native { alive: false, .. });
+        let unread_remaining = if is_writer_gone { status.unread } else { 0 };
+        Ok(Stored { ring: self, scan, batch: Batch::new(), remarks, expected, unread_remaining })
     }
 }
 
 impl Stored<'_> {
-    /// The next events, or nothing at the end.
+    /// Returns the next events, or `None` at the end of the pass.
     pub fn next_events(&mut self) -> Result<Option<&[Event]>, Error> {
-        let more = self.fill().map_err(|cause| self.ring.error(cause))?;
-        self.remarks.extend(self.batch.take_remark());
-        if more {
-            self.owed = self.owed.saturating_sub(self.batch.events().len() as u64);
-        } else if self.owed > 0 {
-            self.remarks.push(Remark::Unreadable(std::mem::take(&mut self.owed)));
+        let has_batch = self.fill_batch().map_err(|cause| self.ring.error(cause))?;
+        if let Some(remark) = self.batch.take_remark() {
+            self.remarks.push(remark);
         }
-        Ok(more.then_some(self.batch.events()))
+        if !has_batch {
+            if self.unread_remaining > 0 {
+                self.remarks.push(Remark::Unreadable(self.unread_remaining));
+                self.unread_remaining = 0;
+            }
+            return Ok(None);
+        }
+        let events = self.batch.events();
+        self.unread_remaining = self.unread_remaining.saturating_sub(events.len() as u64);
+        Ok(Some(events))
     }
 
-    /// About how many events the whole pass gives.
+    /// Returns an estimate of the number of events in the whole pass.
     pub fn expected(&self) -> u64 {
         self.expected
     }
 
-    /// What is known to be lost, missing or in doubt. It is complete once the pass has ended.
+    /// Returns remarks about any rows that are lost, missing or in doubt. The list is complete once
+    /// the pass has ended.
     pub fn remarks(&self) -> &[Remark] {
         &self.remarks
     }
 
-    fn fill(&mut self) -> Result<bool, Cause> {
+    /// Reads the next batch. Returns `false` at the end of the pass.
+    fn fill_batch(&mut self) -> Result<bool, Cause> {
         let batch = &mut self.batch;
-        match &mut self.source {
-            Source::Nixl(slots) => slots.next(self.ring, batch),
-            Source::Native { cursor, end, .. } if cursor.position() >= *end => Ok(false),
-            Source::Native { cursor, end, alive: true } => {
-                // One copy takes it all, so a slow caller can't be lapped.
+        match &mut self.scan {
+            Scan::Nixl(slots) => slots.next(self.ring, batch),
+            Scan::Native { cursor, end, .. } if cursor.position() >= *end => Ok(false),
+            Scan::Native { cursor, end, alive: true } => {
+                // Copy every row at once and end the pass, so the writer can't lap a slow caller.
                 *end = 0;
                 self.ring.memory.run(|_| cursor.read_committed(batch))?;
-                let evicts =
+                let overwrites =
                     self.ring.identity().is_some_and(|identity| identity.mode == Mode::Overwrite);
-                if let (Some(Gap::Lost(count)), false) = (batch.gap(), evicts) {
+                if let Some(Gap::Lost(count)) = batch.gap()
+                    && !overwrites
+                {
                     batch.remark = Some(Remark::Missed(count));
                 }
                 Ok(true)
             }
-            Source::Native { cursor, .. } => self.ring.memory.run(|_| {
+            Scan::Native { cursor, .. } => self.ring.memory.run(|_| {
                 cursor.poll(CHUNK, true, batch);
                 cursor.commit(batch.events().len());
-                // The ring's whole loss has been remarked on already.
+                // `Ring::stored` has already reported the ring's total loss.
                 batch.remark = None;
                 !batch.is_empty()
             }),

@@ -1,12 +1,13 @@
-//! Following paths and directories for as long as one likes, with nothing to restart.
+//! Following live rings and directories of rings, through their writers' restarts.
 
-mod finder;
-mod pace;
+mod backoff;
 mod resting;
 mod run;
+mod scanner;
 mod target;
 
 use std::collections::VecDeque;
+use std::mem::{Discriminant, discriminant};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -14,72 +15,101 @@ use ringtap_core::directory::is_disk_backed;
 use ringtap_core::lock::Lock;
 use ringtap_model::identity::FileId;
 
-use self::finder::{Finder, Found};
-use self::pace::Pace;
-use self::resting::Resting;
+use self::backoff::Backoff;
+use self::resting::RestingFiles;
 pub use self::run::{Sink, Until};
+use self::scanner::{Found, Scanner};
 use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, SigbusHandler};
 
-/// The most events that one ring gives before the others have their turn.
-const TURN: usize = 4096;
-/// How often an idle ring's writer and consumer are asked after.
-const UPKEEP: Duration = Duration::from_millis(500);
+/// The most events that one ring delivers before the other rings have their turns.
+const EVENTS_PER_TURN: usize = 4096;
+/// How often an idle ring is checked for a writer that has ended or a consumer that has left.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
+/// How long a ring's remark is suppressed if it is of the same kind as the last one.
+const REMARK_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Streams rings and directories of rings, as they come, go and restart.
+/// Streams rings and directories of rings, as their writers start, end and restart.
+///
+/// A follower works in *rounds*, in which each open ring has one turn to deliver a batch. The
+/// simplest way to use it is to call [`run`](Self::run) with a [`Sink`]. To write your own loop,
+/// call [`poll`](Self::poll) instead.
+///
+/// This example counts a directory's events, until there has been none for five seconds:
 ///
 /// ```no_run
-/// use ringtap_reader::{Access, Follower, ReadOptions, Update};
+/// use std::ops::ControlFlow;
+/// use std::time::Duration;
 ///
-/// let mut follower = Follower::new(["/dev/shm/job7".into()], &ReadOptions::new(), Access::Consume);
-/// loop {
-///     match follower.poll()? {
-///         Update::Rows(rows) => {
-///             println!("{:?}", rows.batch().events());
-///             rows.commit_all();
-///         }
-///         Update::Notice(notice) => eprintln!("{notice}"),
-///         Update::RoundEnded(pause) => std::thread::sleep(pause),
-///         _ => {}
+/// use ringtap_reader::{Access, Delivery, Error, Follower, Notice, ReadOptions, Sink, Until};
+///
+/// struct Counter(usize);
+///
+/// impl Sink for Counter {
+///     type Error = Error;
+///
+///     fn rows(&mut self, delivery: Delivery) -> Result<(), Error> {
+///         self.0 += delivery.batch().events().len();
+///         delivery.commit_all();
+///         Ok(())
+///     }
+///
+///     fn notice(&mut self, notice: Notice) -> Result<(), Error> {
+///         eprintln!("{notice}");
+///         Ok(())
 ///     }
 /// }
-/// # Ok::<(), ringtap_reader::Error>(())
+///
+/// let mut follower = Follower::new(["/dev/shm/job7".into()], &ReadOptions::new(), Access::Watch);
+/// let until = Until::new().idle(Some(Duration::from_secs(5)));
+/// let mut counter = Counter(0);
+/// follower.run(&mut counter, until, |_, _, pause| {
+///     std::thread::sleep(pause);
+///     Ok::<_, Error>(ControlFlow::Continue(()))
+/// })?;
+/// println!("{} events", counter.0);
+/// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
 pub struct Follower {
-    finder: Finder,
+    scanner: Scanner,
+    /// The open rings, in ascending order of id.
     rings: Vec<Followed>,
-    resting: Resting,
-    /// The index of the ring whose turn it is, or nothing between rounds.
+    resting: RestingFiles,
+    /// The index of the ring whose turn is next, or `None` between rounds.
     turn: Option<usize>,
-    news: VecDeque<News>,
+    pending: VecDeque<PendingUpdate>,
     batch: Batch,
-    pace: Pace,
+    backoff: Backoff,
     next_id: u64,
-    upkeep_at: Instant,
-    upkeep_now: bool,
-    warned_of_disk: bool,
+    idle_check_at: Instant,
+    /// Whether the current round checks its idle rings.
+    is_idle_check_due: bool,
+    has_warned_of_disk: bool,
 }
 
+/// An [`Update`] that `poll` has yet to return. Unlike an `Update`, it borrows nothing.
 #[derive(Debug)]
-enum News {
+enum PendingUpdate {
     Notice(Notice),
+    /// Holds the ring's id.
     Opened(u64),
     Closed(Box<Followed>),
 }
 
-/// What a [`Follower`] has next.
+/// What [`Follower::poll`] returns.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Update<'a> {
-    /// Events or a gap. Unless they are committed, they come again.
+    /// A ring has events or a gap. They are delivered again unless they are committed.
     Rows(Delivery<'a>),
     /// A ring is now followed.
     Opened(&'a Followed),
-    /// A ring has been drained, or has changed past reading, and is let go.
+    /// A ring is no longer followed. It has been drained, or its file can no longer be read.
     Closed(Box<Followed>),
-    /// Something to tell a person.
+    /// There is a message for the user.
     Notice(Notice),
-    /// Every ring has had its turn. Pause this long; it is zero while any has more to give.
+    /// Every ring has had its turn. Pause for this long before the next poll. The pause is zero
+    /// while any ring seems to have more events.
     RoundEnded(Duration),
 }
 
@@ -89,50 +119,52 @@ pub struct Followed {
     id: u64,
     file: FileId,
     reader: Reader,
-    /// The ring that had this path before, which must be drained first.
-    after: Option<u64>,
-    /// Why it is to be let go, if its next poll is empty too.
-    ending: Option<Remark>,
-    /// Its `write_pos` from before the poll that is to be its last.
-    resting_at: Option<u64>,
-    /// The last remark and when it was made, so that one that repeats is not a flood.
-    remarked: Option<(std::mem::Discriminant<Remark>, Instant)>,
+    /// The id of the ring that had this path before. That ring must be drained first.
+    predecessor: Option<u64>,
+    /// Why the ring will be closed if its next poll is empty.
+    close_reason: Option<Remark>,
+    /// If the ring is to rest, its `write_pos` from before its last poll.
+    resting_write_pos: Option<u64>,
+    /// The kind and the time of the last remark that was reported.
+    last_remark: Option<(Discriminant<Remark>, Instant)>,
 }
 
 impl Followed {
-    /// Differs for each ring that this follower opens.
+    /// Returns a number that is different for each ring that this follower opens.
     pub fn id(&self) -> u64 {
         self.id
     }
 
-    /// The ring. Its path is the one that it had when it was opened.
+    /// Returns the ring. Its path is the one that it had when it was opened.
     pub fn ring(&self) -> &Ring {
         self.reader.ring()
     }
 
-    /// Its reader, which says whether it consumes.
+    /// Returns the ring's reader, which knows whether it is consuming.
     pub fn reader(&self) -> &Reader {
         &self.reader
     }
 
-    fn notice(&self, remark: Remark) -> News {
-        News::Notice(Notice::Remark(self.ring().path().into(), remark))
+    fn notice(&self, remark: Remark) -> PendingUpdate {
+        PendingUpdate::Notice(Notice::Remark(self.ring().path().into(), remark))
     }
 
-    fn is_worth_saying(&mut self, remark: &Remark) -> bool {
-        let kind = std::mem::discriminant(remark);
-        let repeats = *remark != Remark::Restarted
-            && self
-                .remarked
-                .is_some_and(|(last, at)| last == kind && at.elapsed() < Duration::from_secs(10));
-        if !repeats {
-            self.remarked = Some((kind, Instant::now()));
+    /// Limits repeated remarks, so that they don't flood the user. Every restart is reported.
+    fn should_report(&mut self, remark: &Remark) -> bool {
+        let kind = discriminant(remark);
+        if *remark != Remark::Restarted
+            && let Some((last_kind, reported_at)) = self.last_remark
+            && last_kind == kind
+            && reported_at.elapsed() < REMARK_INTERVAL
+        {
+            return false;
         }
-        !repeats
+        self.last_remark = Some((kind, Instant::now()));
+        true
     }
 }
 
-/// One ring's batch, waiting to be handed on.
+/// One ring's batch. Commit it once you have handled it, or it is delivered again.
 #[derive(Debug)]
 pub struct Delivery<'a> {
     from: &'a mut Followed,
@@ -140,72 +172,70 @@ pub struct Delivery<'a> {
 }
 
 impl<'a> Delivery<'a> {
-    /// The ring that it is from.
+    /// Returns the ring that the batch is from.
     pub fn from(&self) -> &Followed {
         self.from
     }
 
-    /// The gap and the events.
+    /// Returns the batch, which holds the gap and the events.
     pub fn batch(&self) -> &'a Batch {
         self.batch
     }
 
-    /// Says that the gap and the first `count` events have been handed on.
+    /// Moves the ring's reader past the gap and the first `count` events.
     pub fn commit(self, count: usize) {
         self.from.reader.commit(count);
     }
 
-    /// Says that all of it has been handed on.
+    /// Moves the ring's reader past the whole batch.
     pub fn commit_all(self) {
         self.commit(usize::MAX);
     }
 }
 
 impl Follower {
-    /// Follows each path, be it a ring, a directory, or not there yet.
+    /// Creates a follower. Each path may be a ring or a directory, and need not exist yet.
     pub fn new(
         paths: impl IntoIterator<Item = PathBuf>,
         options: &ReadOptions,
         access: Access,
     ) -> Self {
         Self {
-            finder: Finder::new(paths, options, access),
+            scanner: Scanner::new(paths, options, access),
             rings: Vec::new(),
-            resting: Resting::new(),
+            resting: RestingFiles::new(),
             turn: None,
-            news: VecDeque::new(),
+            pending: VecDeque::new(),
             batch: Batch::new(),
-            pace: Pace::new(),
+            backoff: Backoff::new(),
             next_id: 0,
-            upkeep_at: Instant::now(),
-            upkeep_now: false,
-            warned_of_disk: false,
+            idle_check_at: Instant::now(),
+            is_idle_check_due: false,
+            has_warned_of_disk: false,
         }
     }
 
-    /// The next update. It never waits.
+    /// Returns the next update, without waiting.
     ///
-    /// It fails only for a path that it was given and has never been able to read. Trouble with
-    /// anything found in a directory, or with a ring that was once good, is a [`Notice`].
+    /// It fails only if a path that was passed to [`new`](Self::new) has never been readable. A
+    /// problem with a file in a directory, or with a path that was read before, is a [`Notice`].
     pub fn poll(&mut self) -> Result<Update<'_>, Error> {
         let _handler = SigbusHandler::hold();
         loop {
-            match self.news.pop_front() {
-                Some(News::Notice(notice)) => return Ok(Update::Notice(notice)),
-                Some(News::Closed(ring)) => return Ok(Update::Closed(ring)),
-                Some(News::Opened(id)) => {
-                    match self.rings.binary_search_by_key(&id, Followed::id) {
-                        Ok(index) => return Ok(Update::Opened(&self.rings[index])),
-                        Err(_) => continue,
-                    }
-                }
+            match self.pending.pop_front() {
+                Some(PendingUpdate::Notice(notice)) => return Ok(Update::Notice(notice)),
+                Some(PendingUpdate::Closed(ring)) => return Ok(Update::Closed(ring)),
+                Some(PendingUpdate::Opened(id)) => match self.index_of(id) {
+                    Some(index) => return Ok(Update::Opened(&self.rings[index])),
+                    None => continue,
+                },
                 None => {}
             }
             match self.turn {
                 None => self.start_round()?,
                 Some(index) if index == self.rings.len() => {
                     self.turn = None;
-                    return Ok(Update::RoundEnded(self.pace.end_round()));
+                    return Ok(Update::RoundEnded(self.backoff.end_round()));
                 }
                 Some(index) => {
                     if self.take_turn(index) {
@@ -219,150 +249,169 @@ impl Follower {
         }
     }
 
-    /// As [`Delivery::commit`], for a caller that could not keep the delivery of the ring with
-    /// this id. Call it once, before the next poll.
+    /// Does what [`Delivery::commit`] does, for the ring with this id. It is for a caller that
+    /// can't keep the [`Delivery`]. Call it once, before the next poll.
     pub fn commit(&mut self, id: u64, count: usize) {
-        if let Ok(index) = self.rings.binary_search_by_key(&id, Followed::id) {
+        if let Some(index) = self.index_of(id) {
             self.rings[index].reader.commit(count);
         }
     }
 
-    /// The rings that are open, oldest first.
+    /// Returns the open rings, in the order in which they were opened.
     pub fn rings(&self) -> &[Followed] {
         &self.rings
     }
 
-    /// For each file that is being skipped, the [kind](crate::Cause::kind) of the cause.
+    /// Returns the [kind of cause](crate::Cause::kind) for each file that is being skipped.
     pub fn skipped(&self) -> impl Iterator<Item = &'static str> {
-        self.finder.skipped()
+        self.scanner.skipped()
     }
 
-    /// Has the next round look for new rings at once, as before a last drain.
+    /// Makes the next round scan for new rings, even if no scan is due. This is useful before a
+    /// last drain.
     pub fn look_again(&mut self) {
-        self.finder.look_again();
+        self.scanner.scan_soon();
     }
 
-    /// Lets a ring go once it is drained, and opens it anew when its cursor moves. Files that pile
-    /// up then cost no descriptor, and between them a bounded time. Any new row cancels it.
+    /// Closes the ring with this id once it is drained, and reopens it when its write cursor moves.
+    /// If the ring delivers another batch first, it stays open.
+    ///
+    /// Use this for idle files that pile up. A resting file needs no descriptor, and checking the
+    /// resting files takes a bounded time however many there are.
     pub fn let_rest(&mut self, id: u64) {
-        if let Ok(index) = self.rings.binary_search_by_key(&id, Followed::id) {
+        if let Some(index) = self.index_of(id) {
             let ring = &mut self.rings[index];
-            ring.resting_at = resting::write_pos(&ring.ring().file);
-            ring.ending.get_or_insert(Remark::Resting);
+            ring.resting_write_pos = resting::write_pos(&ring.ring().file);
+            ring.close_reason.get_or_insert(Remark::Resting);
         }
+    }
+
+    fn index_of(&self, id: u64) -> Option<usize> {
+        self.rings.binary_search_by_key(&id, Followed::id).ok()
     }
 
     fn start_round(&mut self) -> Result<(), Error> {
         let now = Instant::now();
         self.turn = Some(0);
-        self.upkeep_now = now >= self.upkeep_at;
-        if self.upkeep_now {
-            self.upkeep_at = now + UPKEEP;
+        self.is_idle_check_due = now >= self.idle_check_at;
+        if self.is_idle_check_due {
+            self.idle_check_at = now + IDLE_CHECK_INTERVAL;
         }
-        self.resting.wake(now).into_iter().for_each(|file| self.finder.wake(file));
-        for found in self.finder.scan(now, self.rings.len())? {
+        for file in self.resting.take_changed(now) {
+            self.scanner.forget_if_finished(file);
+        }
+        for found in self.scanner.scan(now, self.rings.len())? {
             match found {
-                Found::Notice(notice) => self.news.push_back(News::Notice(notice)),
-                Found::Ring(file, reader) => self.admit(file, *reader),
+                Found::Notice(notice) => self.pending.push_back(PendingUpdate::Notice(notice)),
+                Found::Ring(file, reader) => self.add_ring(file, *reader),
             }
         }
         Ok(())
     }
 
-    fn admit(&mut self, file: FileId, reader: Reader) {
+    fn add_ring(&mut self, file: FileId, reader: Reader) {
         let path = reader.ring().path().as_os_str();
-        let after =
+        let predecessor =
             self.rings.iter().rfind(|old| old.ring().path().as_os_str() == path).map(Followed::id);
         let ring = Followed {
             id: self.next_id,
             file,
             reader,
-            after,
-            ending: None,
-            resting_at: None,
-            remarked: None,
+            predecessor,
+            close_reason: None,
+            resting_write_pos: None,
+            last_remark: None,
         };
         self.next_id += 1;
-        self.news.push_back(News::Opened(ring.id));
-        self.news.extend(ring.reader.why_watching().map(|remark| ring.notice(remark)));
-        if !self.warned_of_disk
+        self.pending.push_back(PendingUpdate::Opened(ring.id));
+        if let Some(remark) = ring.reader.why_watching() {
+            self.pending.push_back(ring.notice(remark));
+        }
+        if !self.has_warned_of_disk
             && is_disk_backed(&ring.ring().file)
             && !ring.ring().writer_state().is_ok_and(|state| state.is_gone())
         {
-            self.warned_of_disk = true;
-            self.news.push_back(ring.notice(Remark::DiskBacked));
+            self.has_warned_of_disk = true;
+            self.pending.push_back(ring.notice(Remark::DiskBacked));
         }
         self.rings.push(ring);
     }
 
-    /// Polls one ring, and tells whether the batch is worth delivering.
+    /// Polls one ring into `self.batch`, and returns whether there is a batch to deliver.
     fn take_turn(&mut self, index: usize) -> bool {
         self.turn = Some(index + 1);
-        if let Some(earlier) = self.rings[index].after {
-            let is_draining = self.pace.was_active(earlier);
-            self.rings[index].after = is_draining.then_some(earlier);
-            if is_draining {
+        let ring = &mut self.rings[index];
+        if let Some(predecessor) = ring.predecessor {
+            if self.backoff.was_active(predecessor) {
                 return false;
             }
+            ring.predecessor = None;
         }
-        let ring = &mut self.rings[index];
-        if ring.reader.poll(TURN, &mut self.batch).is_err() {
+        if ring.reader.poll(EVENTS_PER_TURN, &mut self.batch).is_err() {
             self.close(index, None);
             return false;
         }
-        if let Some(remark) = self.batch.take_remark().filter(|remark| ring.is_worth_saying(remark))
+        if let Some(remark) = self.batch.take_remark()
+            && ring.should_report(&remark)
         {
-            self.news.push_back(ring.notice(remark));
+            self.pending.push_back(ring.notice(remark));
         }
         if !self.batch.is_empty() {
-            ring.ending.take_if(|ending| *ending == Remark::Resting);
-            self.pace.note(ring.id, self.batch.events().len(), TURN, ring.ring().capacity());
+            if matches!(ring.close_reason, Some(Remark::Resting)) {
+                ring.close_reason = None;
+            }
+            let events = self.batch.events().len();
+            self.backoff.record(ring.id, events, EVENTS_PER_TURN, ring.ring().capacity());
             return true;
         }
-        if let Some(remark) = ring.ending.take() {
-            self.close(index, Some(remark));
-        } else if self.upkeep_now {
-            self.keep_up(index);
+        if let Some(reason) = ring.close_reason.take() {
+            self.close(index, Some(reason));
+        } else if self.is_idle_check_due {
+            self.check_idle_ring(index);
         }
         false
     }
 
-    /// An ending is seen before the last poll, so that nothing written in between is missed.
-    fn keep_up(&mut self, index: usize) {
+    /// Takes over from a consumer that has left, and checks whether the ring has ended.
+    ///
+    /// A ring that has ended is not closed here. It is polled again first, so that the events
+    /// written just before its end are not missed.
+    fn check_idle_ring(&mut self, index: usize) {
         let ring = &mut self.rings[index];
         if ring.reader.try_take_over() {
-            self.news.push_back(ring.notice(Remark::TookOver));
+            self.pending.push_back(ring.notice(Remark::TookOver));
         }
-        // A live writer's events would be lost for good if nobody held on to its file. Its lock
-        // alone says enough, and asking for no more keeps idle rings cheap.
+        // A live writer's ring stays open even if its file was removed, or its events would be
+        // lost for good. Testing only the lock is enough for that, and keeps idle rings cheap.
         if ring.ring().identity().is_some()
             && Lock::Writer.is_held(&ring.ring().file).unwrap_or(false)
         {
             return;
         }
-        ring.ending = match ring.ring().writer_state() {
+        ring.close_reason = match ring.ring().writer_state() {
             Ok(state) if state.is_gone() => Some(Remark::WriterGone(state)),
-            _ => self.finder.has_left(ring.file).then_some(Remark::Removed),
+            _ if self.scanner.is_removed(ring.file) => Some(Remark::Removed),
+            _ => None,
         };
     }
 
-    /// Lets a ring go: at its end, or with no remark because its file changed under it.
-    fn close(&mut self, index: usize, end: Option<Remark>) {
+    /// Stops following a ring. `reason` is `None` if a poll failed because the file has changed.
+    fn close(&mut self, index: usize, reason: Option<Remark>) {
         let ring = self.rings.remove(index);
         self.turn = Some(index);
-        match end {
+        match reason {
             Some(remark) => {
-                self.finder.finish(ring.file, ring.ring());
+                self.scanner.mark_finished(ring.file, ring.ring());
                 if remark == Remark::Resting {
-                    self.resting.add(ring.file, ring.ring().path(), ring.resting_at);
+                    self.resting.add(ring.file, ring.ring().path(), ring.resting_write_pos);
                 }
-                self.news.push_back(ring.notice(remark));
+                self.pending.push_back(ring.notice(remark));
             }
             None => {
-                self.finder.forget(ring.file);
-                self.news.push_back(ring.notice(Remark::Remade));
+                self.scanner.forget(ring.file);
+                self.pending.push_back(ring.notice(Remark::Remade));
             }
         }
-        self.news.push_back(News::Closed(Box::new(ring)));
+        self.pending.push_back(PendingUpdate::Closed(Box::new(ring)));
     }
 }

@@ -1,4 +1,6 @@
-//! Files that were let go for standing still. However many there are, few are looked at at a time.
+//! Tracks the files that were closed for being idle, and notices when one is written again.
+//!
+//! Only a few files are checked at a time, so the cost is bounded however many there are.
 
 use std::collections::VecDeque;
 use std::fs::File;
@@ -12,43 +14,57 @@ use rustix::fs::OFlags;
 
 use crate::ring::open_file;
 
-const EVERY: Duration = Duration::from_millis(100);
-const AT_ONCE: usize = 100;
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const FILES_PER_CHECK: usize = 100;
 
 #[derive(Debug)]
-pub(super) struct Resting {
-    files: VecDeque<(FileId, PathBuf, Option<u64>)>,
-    look_at: Instant,
+pub(super) struct RestingFiles {
+    /// The file that has waited longest for a check is first.
+    files: VecDeque<RestingFile>,
+    check_at: Instant,
 }
 
+#[derive(Debug)]
+struct RestingFile {
+    id: FileId,
+    path: PathBuf,
+    /// The header's `write_pos` from before the ring's last poll.
+    write_pos: Option<u64>,
+}
+
+/// Reads `write_pos` from a ring's header. Returns `None` if the read fails.
 pub(super) fn write_pos(file: &File) -> Option<u64> {
     read_at(file, 0).ok()
 }
 
-impl Resting {
+impl RestingFile {
+    fn is_unchanged(&self) -> bool {
+        let Ok(file) = open_file(&self.path, OFlags::RDONLY, false) else { return false };
+        let is_same_file = file.metadata().is_ok_and(|metadata| file_id(&metadata) == self.id);
+        is_same_file && write_pos(&file) == self.write_pos
+    }
+}
+
+impl RestingFiles {
     pub(super) fn new() -> Self {
-        Self { files: VecDeque::new(), look_at: Instant::now() }
+        Self { files: VecDeque::new(), check_at: Instant::now() }
     }
 
-    pub(super) fn add(&mut self, file: FileId, path: &Path, write_pos: Option<u64>) {
-        self.files.retain(|(known, ..)| *known != file);
-        self.files.push_back((file, path.into(), write_pos));
+    pub(super) fn add(&mut self, id: FileId, path: &Path, write_pos: Option<u64>) {
+        self.files.retain(|file| file.id != id);
+        self.files.push_back(RestingFile { id, path: path.into(), write_pos });
     }
 
-    /// Gives those of the next few that have moved or gone.
-    pub(super) fn wake(&mut self, now: Instant) -> Vec<FileId> {
-        if now < self.look_at {
+    /// Checks the next few files, if a check is due. Removes and returns those that have been
+    /// written, replaced or deleted.
+    pub(super) fn take_changed(&mut self, now: Instant) -> Vec<FileId> {
+        if now < self.check_at {
             return Vec::new();
         }
-        self.look_at = now + EVERY;
-        let is_still = |(id, path, before): &(FileId, PathBuf, _)| {
-            open_file(path, OFlags::RDONLY, false).is_ok_and(|file| {
-                file.metadata().is_ok_and(|now| file_id(&now) == *id) && write_pos(&file) == *before
-            })
-        };
-        let turn = self.files.drain(..self.files.len().min(AT_ONCE));
-        let (still, moved): (Vec<_>, Vec<_>) = turn.partition(is_still);
-        self.files.extend(still);
-        moved.into_iter().map(|(file, ..)| file).collect()
+        self.check_at = now + CHECK_INTERVAL;
+        let due = self.files.drain(..self.files.len().min(FILES_PER_CHECK));
+        let (unchanged, changed): (Vec<_>, Vec<_>) = due.partition(RestingFile::is_unchanged);
+        self.files.extend(unchanged);
+        changed.into_iter().map(|file| file.id).collect()
     }
 }

@@ -67,37 +67,7 @@ impl Follower {
     /// After each round it calls `between_rounds` with how long to pause. That closure does the
     /// waiting, so it can watch a terminal or a socket meanwhile, and it can end the run.
     ///
-    /// ```no_run
-    /// use std::ops::ControlFlow;
-    /// use std::time::Duration;
-    ///
-    /// use ringtap_reader::{Access, Delivery, Error, Follower, Notice, ReadOptions, Sink, Until};
-    ///
-    /// struct Counter(usize);
-    ///
-    /// impl Sink for Counter {
-    ///     type Error = Error;
-    ///
-    ///     fn rows(&mut self, delivery: Delivery) -> Result<(), Error> {
-    ///         self.0 += delivery.batch().events().len();
-    ///         delivery.commit_all();
-    ///         Ok(())
-    ///     }
-    ///
-    ///     fn notice(&mut self, notice: Notice) -> Result<(), Error> {
-    ///         eprintln!("{notice}");
-    ///         Ok(())
-    ///     }
-    /// }
-    ///
-    /// let mut follower = Follower::new(["/dev/shm/job7".into()], &ReadOptions::new(), Access::Watch);
-    /// let until = Until::new().idle(Some(Duration::from_secs(5)));
-    /// follower.run(&mut Counter(0), until, |_, _, pause| {
-    ///     std::thread::sleep(pause);
-    ///     Ok::<_, Error>(ControlFlow::Continue(()))
-    /// })?;
-    /// # Ok::<(), Error>(())
-    /// ```
+    /// See [`Follower`] for an example.
     pub fn run<S: Sink, E: From<S::Error>>(
         &mut self,
         sink: &mut S,

@@ -1,4 +1,4 @@
-//! A consumer's or a watcher's place in one of our rings.
+//! A consumer's or a watcher's position in a ringtap ring.
 
 use std::collections::VecDeque;
 
@@ -7,79 +7,88 @@ use ringtap_core::control::unmask_after;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_model::Mode;
 
-use super::{Commits, Progress, claim, copy_window, oldest, released};
+use super::{Checkpoint, CommitTracker, claim, copy_window, oldest, released};
 use crate::{Batch, Gap, Remark, Rows};
 
-/// Past this many gaps that the reader has yet to reach, the latest ones merge.
+/// If this many drops are ahead of the reader, the last of them is merged into each new one.
 const MAX_PENDING_DROPS: usize = 256;
 
-/// The reading half of the protocol. It is public for the models and tests that drive it.
+/// The reader's half of the protocol. It is public only so that models and tests can drive it.
 #[derive(Debug)]
 pub struct NativeCursor {
     ring: SharedRing,
     consuming: bool,
-    progress: Progress,
-    /// The position that `read_pos` stood for when we last stored or saw it.
+    /// The state after the last commit.
+    checkpoint: Checkpoint,
+    /// The position that `read_pos` stood for when this cursor last stored or loaded it.
     released: u64,
+    /// The value of `claim` when the ring was opened. Earlier events are the backlog.
     opened_at: u64,
-    /// Where drops happened that are not yet reported, with the ring's total after each.
-    drops: VecDeque<(u64, u64)>,
-    /// What a commit of no events would make of `progress`.
-    offered: Progress,
+    /// The drops that have not been committed as gaps yet, oldest first.
+    drops: VecDeque<PendingDrop>,
+    /// What `checkpoint` becomes if the last batch's gap is committed with none of its events.
+    offered: Checkpoint,
+    /// How many of the last batch's events have not been committed.
     offered_events: usize,
 }
 
+/// A place where the writer dropped events.
+#[derive(Debug, Clone, Copy)]
+struct PendingDrop {
+    /// The gap is just before this position.
+    position: u64,
+    /// The ring's total of dropped events, including these.
+    total: u64,
+}
+
 impl NativeCursor {
-    /// Starts at the oldest unread event. A consumer must hold the consumer's lock.
+    /// Creates a cursor at the oldest unread event. A consumer must hold the consumer lock.
     pub fn new(ring: SharedRing, consuming: bool) -> Self {
-        let progress = Progress::load(&ring);
+        let checkpoint = Checkpoint::load(&ring);
         Self {
             consuming,
-            progress,
+            checkpoint,
             released: released(&ring),
             opened_at: claim(&ring),
             drops: VecDeque::new(),
-            offered: progress,
+            offered: checkpoint,
             offered_events: 0,
             ring,
         }
     }
 
-    /// A watcher of the stored rows, and the position at which they end.
+    /// Returns a watcher at the first of the stored `rows`, and the position at which they end.
     pub(crate) fn over_stored(ring: SharedRing, rows: Rows) -> (Self, u64) {
         let mut cursor = Self::new(ring, false);
         let end = cursor.opened_at;
-        let unread = if rows == Rows::Unread { cursor.progress.position } else { 0 };
-        cursor.progress.position = unread.max(oldest(&cursor.ring, end));
+        let unread = if rows == Rows::Unread { cursor.checkpoint.position } else { 0 };
+        cursor.checkpoint.position = unread.max(oldest(&cursor.ring, end));
         (cursor, end)
     }
 
     pub(crate) fn position(&self) -> u64 {
-        self.progress.position
+        self.checkpoint.position
     }
 
-    /// Fills `batch`, and tells whether an unfinished slot left it empty. With `writer_gone`,
-    /// such a slot is passed as lost.
+    /// Fills `batch` with up to `max` events. Returns whether the batch is empty because the next
+    /// slot is unfinished. With `writer_gone`, unfinished slots are skipped and counted as lost.
     pub fn poll(&mut self, max: usize, writer_gone: bool, batch: &mut Batch) -> bool {
         batch.clear();
-        self.note_drops();
+        self.record_new_drops();
         let from = self.follow_read_pos(batch);
         let mut start = copy_window(&self.ring, from, max as u64, &mut batch.slots);
         if writer_gone && batch.slots.first().is_some_and(|slot| !slot.stamp().is_for(start)) {
             let claim = claim(&self.ring).min(start.saturating_add(self.ring.mask()));
-            let next = (start..claim).find(|&at| self.ring.slot(at).stamp().commits(at));
-            start = copy_window(
-                &self.ring,
-                next.unwrap_or(claim).max(start),
-                max as u64,
-                &mut batch.slots,
-            );
+            let next_commit = (start..claim).find(|&at| self.ring.slot(at).stamp().commits(at));
+            let resume_at = next_commit.unwrap_or(claim).max(start);
+            start = copy_window(&self.ring, resume_at, max as u64, &mut batch.slots);
         } else if start > from && !self.consuming {
             batch.remark = Some(Remark::Missed(start - from));
         }
 
-        let reached = self.drops.partition_point(|&(position, _)| position <= start);
-        let next_gap = self.drops.get(reached).map_or(u64::MAX, |&(position, _)| position);
+        // The batch ends at the next drop or at the first unfinished slot.
+        let drops_reached = self.drops.partition_point(|pending| pending.position <= start);
+        let next_gap = self.drops.get(drops_reached).map_or(u64::MAX, |pending| pending.position);
         let before_gap = (next_gap - start).min(batch.slots.len() as u64) as usize;
         let slots = batch.slots[..before_gap].iter().enumerate();
         let complete =
@@ -87,12 +96,14 @@ impl NativeCursor {
         SlotCopy::append_events(&batch.slots[..complete], &mut batch.events);
         batch.set_backlog(start, self.opened_at);
 
-        let Progress { position, skipped, drops_reported } = self.progress;
-        let drops = reached.checked_sub(1).map_or(drops_reported, |last| self.drops[last].1);
+        let Checkpoint { position, skipped, drops_reported } = self.checkpoint;
+        let drops =
+            if drops_reached > 0 { self.drops[drops_reached - 1].total } else { drops_reported };
         let lost = (start - position).saturating_add(drops - drops_reported);
         batch.gap = (lost > 0).then_some(Gap::Lost(lost));
-        // What a foreign consumer took is a gap to us, but no loss to the ring.
-        self.offered = Progress {
+        // Any events from `position` up to `from` went to a consumer that takes no lock. They are a
+        // gap for this reader, but the ring has not lost them, so `skipped` leaves them out.
+        self.offered = Checkpoint {
             position: start,
             skipped: skipped.saturating_add(start - from),
             drops_reported: drops,
@@ -101,44 +112,48 @@ impl NativeCursor {
         batch.is_empty() && !batch.slots.is_empty()
     }
 
-    /// Fills `batch` with all that is committed now, what lies behind unfinished slots too.
+    /// Fills `batch` with every event that is committed now, even those after an unfinished slot.
     pub(crate) fn read_committed(&self, batch: &mut Batch) {
         batch.clear();
         let start = copy_window(&self.ring, self.position(), u64::MAX, &mut batch.slots);
-        let mut commits = Commits::default();
+        let mut commits = CommitTracker::default();
         let committed = batch
             .slots
             .iter()
             .zip(start..=u64::MAX)
-            .filter(|(slot, at)| commits.next(*at, slot.stamp()));
+            .filter(|(slot, at)| commits.is_committed(*at, slot.stamp()));
         batch.events.extend(committed.map(|(slot, _)| slot.event()));
         batch.gap = (start > self.position()).then(|| Gap::Lost(start - self.position()));
     }
 
-    /// Passes the last batch's gap and its first `count` events.
+    /// Moves the cursor past the last batch's gap and its first `count` events.
     pub fn commit(&mut self, count: usize) {
         let count = count.min(self.offered_events);
         self.offered_events -= count;
         self.offered.position += count as u64;
-        if self.offered != self.progress {
-            self.progress = self.offered;
-            self.drops.retain(|&(_, total)| total > self.progress.drops_reported);
+        if self.offered != self.checkpoint {
+            self.checkpoint = self.offered;
+            self.drops.retain(|pending| pending.total > self.checkpoint.drops_reported);
             self.store();
         }
     }
 
-    /// Turns a watcher into the consumer, unless it is behind the last one.
+    /// Turns a watcher into the consumer. Returns `false` if it is behind the previous consumer.
     pub(crate) fn start_consuming(&mut self) -> bool {
-        let theirs = Progress::load(&self.ring);
-        if theirs.position > self.progress.position {
+        let previous = Checkpoint::load(&self.ring);
+        if previous.position > self.checkpoint.position {
             return false;
         }
-        // Of what we missed as a watcher, the other consumer delivered all before its position.
-        let evicted = oldest(&self.ring, claim(&self.ring))
-            .min(self.progress.position)
-            .saturating_sub(theirs.position);
-        self.progress.skipped = theirs.skipped.saturating_add(evicted.min(self.progress.skipped));
-        (self.consuming, self.offered, self.offered_events) = (true, self.progress, 0);
+        // The previous consumer accounted for every event before its position. So the events that
+        // this watcher missed are lost to the ring only if they were overwritten after that.
+        let overwritten = oldest(&self.ring, claim(&self.ring))
+            .min(self.checkpoint.position)
+            .saturating_sub(previous.position);
+        self.checkpoint.skipped =
+            previous.skipped.saturating_add(overwritten.min(self.checkpoint.skipped));
+        self.consuming = true;
+        self.offered = self.checkpoint;
+        self.offered_events = 0;
         self.released = released(&self.ring);
         self.store();
         true
@@ -146,64 +161,69 @@ impl NativeCursor {
 
     fn store(&mut self) {
         if self.consuming {
-            self.progress.store(&self.ring);
+            self.checkpoint.store(&self.ring);
             self.release_slots();
         }
     }
 
-    fn note_drops(&mut self) {
+    /// Adds to `drops` if the writer has dropped more events since the last poll.
+    fn record_new_drops(&mut self) {
         let control = self.ring.control();
-        // Acquire: pairs with the writer's release of `dropped`, and shows `dropped_at`.
+        // Acquire: pairs with the writer's release of `dropped`, and makes `dropped_at` visible.
         let total = acquire(&control.dropped);
-        let last = self.drops.back().copied().unwrap_or((0, self.progress.drops_reported));
-        if total > last.1 {
-            let position =
-                control.dropped_at.load(Ordering::Relaxed).min(claim(&self.ring)).max(last.0);
-            if position == last.0 || self.drops.len() == MAX_PENDING_DROPS {
+        let already_reported = PendingDrop { position: 0, total: self.checkpoint.drops_reported };
+        let last = self.drops.back().copied().unwrap_or(already_reported);
+        if total > last.total {
+            let dropped_at = control.dropped_at.load(Ordering::Relaxed);
+            let position = dropped_at.min(claim(&self.ring)).max(last.position);
+            if position == last.position || self.drops.len() == MAX_PENDING_DROPS {
                 self.drops.pop_back();
             }
-            self.drops.push_back((position, total));
+            self.drops.push_back(PendingDrop { position, total });
         }
     }
 
-    /// Where to read from: past whatever a consumer that takes no lock has taken.
+    /// Returns the position to read from. For a consumer in drop mode, that is after any events
+    /// that another consumer, which takes no lock, has taken.
     fn follow_read_pos(&mut self, batch: &mut Batch) -> u64 {
         if !self.consuming || self.ring.mode() != Mode::Drop {
-            return self.progress.position;
+            return self.checkpoint.position;
         }
-        if self.ring.cursors().read_pos.load(Ordering::Relaxed) != self.released & self.ring.mask()
-        {
+        let read_pos = self.ring.cursors().read_pos.load(Ordering::Relaxed);
+        if read_pos != self.released & self.ring.mask() {
             self.released = released(&self.ring);
             batch.remark = Some(Remark::ForeignConsumer);
         }
         // `write_pos` may have caught up since the last commit.
         self.release_slots();
-        self.progress.position.max(self.released)
+        self.checkpoint.position.max(self.released)
     }
 
-    /// Gives consumed slots back, but never passes `write_pos`: NIXL's readers would see a full lap.
+    /// Moves `read_pos` so that the writer can reuse the consumed slots. `read_pos` never passes
+    /// `write_pos`, or NIXL's readers would see a whole lap of unread events.
     fn release_slots(&mut self) {
-        if self.ring.mode() != Mode::Drop || self.progress.position <= self.released {
+        if self.ring.mode() != Mode::Drop || self.checkpoint.position <= self.released {
             return;
         }
-        let (cursors, mask) = (self.ring.cursors(), self.ring.mask());
-        // Acquire: pairs with the writer's release of `write_pos`. Whoever reuses these slots then
-        // comes after the helper that read their stamps.
+        let cursors = self.ring.cursors();
+        let mask = self.ring.mask();
+        // Acquire: pairs with the writer's release of `write_pos`. A thread that reuses these slots
+        // is then ordered after the helper that read their stamps.
         let published = unmask_after(acquire(&cursors.write_pos), self.released, mask);
-        let target = published.min(self.progress.position);
-        // Release: pairs with the writer's acquire of `read_pos`; we have finished with the slots.
-        // It fails only if a foreign consumer has moved the cursor, which the next poll reports.
-        if target > self.released
-            && cursors
-                .read_pos
-                .compare_exchange(
-                    self.released & mask,
-                    target & mask,
-                    Ordering::Release,
-                    Ordering::Relaxed,
-                )
-                .is_ok()
-        {
+        let target = published.min(self.checkpoint.position);
+        if target <= self.released {
+            return;
+        }
+        // Release: pairs with the writer's acquire of `read_pos`, so the slots are copied before
+        // they are reused. The exchange fails only if a consumer that takes no lock has moved the
+        // cursor, and the next poll reports that.
+        let exchange = cursors.read_pos.compare_exchange(
+            self.released & mask,
+            target & mask,
+            Ordering::Release,
+            Ordering::Relaxed,
+        );
+        if exchange.is_ok() {
             self.released = target;
         }
     }

@@ -1,4 +1,6 @@
-//! Reading our own rings, by their stamps and 64-bit positions.
+//! Reading ringtap's rings, by their stamps and 64-bit positions.
+//!
+//! `docs/format.md` defines the terms, and specifies the protocol under "Reading events".
 
 mod cursor;
 mod snapshot;
@@ -7,28 +9,32 @@ pub use cursor::NativeCursor;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
 use ringtap_core::shared::{SharedRing, SlotCopy};
+use ringtap_core::stamp::Stamp;
 use ringtap_model::Mode;
 pub(crate) use snapshot::snapshot;
 
-/// Slots copied between looks at `claim`. Each look takes that cache line from the writer.
-const STRIDE: u64 = 512;
+/// How many slots are copied between loads of `claim`. Each load takes that cache line from the
+/// writer.
+const SLOTS_PER_LAP_CHECK: u64 = 512;
+/// How far ahead of the copy to prefetch.
 const PREFETCH_SLOTS: u64 = 96;
 
-/// The next position that the writer will hand out.
+/// Returns the next position that the writer will hand out.
 fn claim(ring: &SharedRing) -> u64 {
     // Acquire: pairs with the writer's release of `claim`.
     acquire(&ring.control().claim)
 }
 
-/// The oldest position that a ring with this `claim` still holds.
+/// Returns the oldest position that a ring with this `claim` still holds.
 fn oldest(ring: &SharedRing, claim: u64) -> u64 {
     claim.saturating_sub(ring.mask())
 }
 
-/// In drop mode, the position that `read_pos` stands for. Any consumer may have stored it.
+/// Returns the position that `read_pos` stands for in drop mode. Any consumer may have stored
+/// `read_pos`, including one that takes no lock.
 fn released(ring: &SharedRing) -> u64 {
     let mut position = 0;
-    // `claim` picks the lap, which is right only if `read_pos` stood still meanwhile.
+    // `claim` determines the lap. The result is right only if `read_pos` did not move meanwhile.
     for _ in 0..8 {
         // Acquire: pairs with the consumer's release of `read_pos`, so `claim` is no older.
         let read_pos = acquire(&ring.cursors().read_pos);
@@ -40,27 +46,31 @@ fn released(ring: &SharedRing) -> u64 {
     position
 }
 
-/// What the consumers so far have left in the file.
+/// How far a reader has got. A consumer stores this in the file, and the next reader starts there.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Progress {
+struct Checkpoint {
+    /// The next position to deliver.
     position: u64,
+    /// How many positions before `position` were passed as lost.
     skipped: u64,
+    /// How many of the writer's dropped events have been reported as gaps.
     drops_reported: u64,
 }
 
-impl Progress {
+impl Checkpoint {
     fn load(ring: &SharedRing) -> Self {
         let control = ring.control();
         let released = if ring.mode() == Mode::Drop { released(ring) } else { 0 };
         Self {
-            // Acquire: pairs with the release in `store`, and shows the two counts.
+            // Acquire: pairs with the release in `store`, and makes the two counts visible.
             position: acquire(&control.consumed).max(released),
             skipped: control.skipped.load(Ordering::Relaxed),
             drops_reported: control.drops_reported.load(Ordering::Relaxed),
         }
     }
 
-    /// A consumer killed between these stores has counted a gap twice, never not at all.
+    /// If the consumer is killed between these stores, a gap may be counted twice but is never
+    /// missed.
     fn store(&self, ring: &SharedRing) {
         let control = ring.control();
         control.skipped.store(self.skipped, Ordering::Relaxed);
@@ -70,21 +80,27 @@ impl Progress {
     }
 }
 
-/// Copies up to `max` claimed slots that no lap has touched, and gives the first one's position:
-/// `from`, unless the writer has overwritten that.
+/// Copies up to `max` claimed slots that the writer has not lapped, and returns the position of the
+/// first. That position is `from`, unless the writer has overwritten `from`.
 fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut Vec<SlotCopy>) -> u64 {
-    // A reader at the writer's heel would be lapped for ever, so each retry starts further ahead.
-    let (mut lead, mut next_lead) = (0, ring.mask() / 64);
+    // A fast writer could lap a copy of the oldest slots every time, so each retry starts further
+    // from the oldest slot.
+    let mut lead = 0;
+    let mut next_lead = ring.mask() / 64;
     loop {
         let claim = claim(ring);
         let start = from.max(oldest(ring, claim).saturating_add(lead).min(claim));
-        if copy_intact(ring, start, claim.min(start.saturating_add(max)), claim, slots) {
+        let end = claim.min(start.saturating_add(max));
+        if copy_intact(ring, start, end, claim, slots) {
             return start;
         }
-        (lead, next_lead) = (next_lead, next_lead.saturating_mul(2) | 1);
+        lead = next_lead;
+        next_lead = next_lead.saturating_mul(2) | 1;
     }
 }
 
+/// Copies the slots from `start` up to `end`. Returns `false` if the writer may have changed one of
+/// them during the copy.
 fn copy_intact(
     ring: &SharedRing,
     mut start: u64,
@@ -94,8 +110,8 @@ fn copy_intact(
 ) -> bool {
     slots.clear();
     while start < end {
-        let stop = end.min(start.saturating_add(STRIDE));
-        // Only slots that the writer has finished with: others it would have to take back.
+        let stop = end.min(start.saturating_add(SLOTS_PER_LAP_CHECK));
+        // Don't prefetch past `claim`, or the writer would have to take those cache lines back.
         let ahead = (claim - stop).min(PREFETCH_SLOTS);
         slots.extend((start..stop).map(|position| {
             ring.slot(position + ahead).prefetch_for_reading();
@@ -112,50 +128,59 @@ fn copy_intact(
     true
 }
 
-/// Tells, slot by slot in order, which hold committed events.
+/// Decides which of a series of consecutive slots hold committed events.
 #[derive(Default)]
-struct Commits {
-    /// A batch's later slots are complete before it commits, so after a hole they don't count.
+struct CommitTracker {
+    /// Whether the previous slot was uncommitted. A batch's later slots are written before its
+    /// first slot commits it, so they don't count if they follow an uncommitted slot.
     in_hole: bool,
 }
 
-impl Commits {
-    fn next(&mut self, position: u64, stamp: ringtap_core::stamp::Stamp) -> bool {
-        self.in_hole = !(stamp.commits(position) || (stamp.is_for(position) && !self.in_hole));
-        !self.in_hole
+impl CommitTracker {
+    /// Returns whether the slot at `position` is committed. Call it for each slot, in order.
+    fn is_committed(&mut self, position: u64, stamp: Stamp) -> bool {
+        let is_committed = stamp.commits(position) || (stamp.is_for(position) && !self.in_hole);
+        self.in_hole = !is_committed;
+        is_committed
     }
 }
 
-/// Where every attempted event went.
-pub(crate) struct Account {
+/// A ring's loss accounting: each attempted event was delivered, is unread, or is lost.
+pub(crate) struct EventCounts {
     pub(crate) attempted: u64,
     pub(crate) unread: u64,
     pub(crate) lost: u64,
-    pub(crate) unfinished: bool,
+    /// Whether a live writer is still writing the next unread slot.
+    pub(crate) is_next_unfinished: bool,
 }
 
-impl Account {
+impl EventCounts {
     pub(crate) fn of(ring: &SharedRing, writer_alive: bool) -> Self {
-        let progress = Progress::load(ring);
+        let checkpoint = Checkpoint::load(ring);
         let dropped = ring.control().dropped.load(Ordering::Relaxed);
         let claim = claim(ring);
-        let start = progress.position.clamp(oldest(ring, claim), claim);
-        let evicted = start.saturating_sub(progress.position);
-        let mut commits = Commits::default();
-        let holes = match writer_alive {
-            true => 0,
-            false => {
-                // All before `write_pos` is committed.
-                let write_pos = ring.cursors().write_pos.load(Ordering::Relaxed);
-                let unpublished = unmask_before(write_pos, claim, ring.mask()).max(start)..claim;
-                unpublished.filter(|&at| !commits.next(at, ring.slot(at).stamp())).count() as u64
+        let start = checkpoint.position.clamp(oldest(ring, claim), claim);
+        let overwritten = start.saturating_sub(checkpoint.position);
+        let mut unfinished = 0;
+        if !writer_alive {
+            // Every slot before `write_pos` is committed, so only the later ones are checked.
+            let write_pos = ring.cursors().write_pos.load(Ordering::Relaxed);
+            let first_unpublished = unmask_before(write_pos, claim, ring.mask()).max(start);
+            let mut commits = CommitTracker::default();
+            for position in first_unpublished..claim {
+                if !commits.is_committed(position, ring.slot(position).stamp()) {
+                    unfinished += 1;
+                }
             }
-        };
+        }
         Self {
             attempted: claim.saturating_add(dropped),
-            unread: claim - start - holes,
-            lost: dropped.saturating_add(progress.skipped).saturating_add(evicted + holes),
-            unfinished: writer_alive
+            unread: claim - start - unfinished,
+            lost: dropped
+                .saturating_add(checkpoint.skipped)
+                .saturating_add(overwritten + unfinished),
+            // A lapped slot has the wrong stamp too, so the last test loads `claim` again.
+            is_next_unfinished: writer_alive
                 && start < claim
                 && !ring.slot(start).stamp().is_for(start)
                 && start >= oldest(ring, self::claim(ring)),

@@ -1,4 +1,4 @@
-//! A copy of one of our rings that is right even while the writer laps it.
+//! Makes a consistent copy of a ringtap ring, even while the writer is lapping it.
 
 use std::fs::File;
 use std::io;
@@ -17,7 +17,7 @@ use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_model::Mode;
 use ringtap_model::time::unix_ns;
 
-use super::{Commits, Progress, copy_window};
+use super::{Checkpoint, CommitTracker, copy_window};
 
 pub(crate) fn snapshot(
     ring: &SharedRing,
@@ -27,34 +27,37 @@ pub(crate) fn snapshot(
     info: SnapshotInfo,
     out: &File,
 ) -> io::Result<()> {
-    let (mask, control) = (ring.mask(), ring.control());
-    // Acquire: pairs with the writer's release of `dropped`, and shows `dropped_at`.
-    let (dropped, dropped_at) = (acquire(&control.dropped), control.dropped_at.load(Relaxed));
-    // Filled first, since page faults would slow the copy that has to outrun the writer.
-    let mut slots =
-        vec![<SlotCopy as bytemuck::Zeroable>::zeroed(); super::claim(ring).min(mask) as usize];
-    slots.iter_mut().for_each(|slot| *slot = std::hint::black_box(*slot));
+    let mask = ring.mask();
+    let control = ring.control();
+    // Acquire: pairs with the writer's release of `dropped`, and makes `dropped_at` visible.
+    let dropped = acquire(&control.dropped);
+    let dropped_at = control.dropped_at.load(Relaxed);
+    let slot_count = super::claim(ring).min(mask) as usize;
+    let mut slots = vec![<SlotCopy as bytemuck::Zeroable>::zeroed(); slot_count];
+    // Touch the whole buffer first. Page faults would slow the copy, which must outrun the writer.
+    for slot in &mut slots {
+        *slot = std::hint::black_box(*slot);
+    }
     let start = copy_window(ring, 0, u64::MAX, &mut slots);
-    let progress = Progress::load(ring);
+    let checkpoint = Checkpoint::load(ring);
 
-    let mut commits = Commits::default();
+    let mut commits = CommitTracker::default();
     let committed: Vec<bool> = slots
         .iter()
         .zip(start..=u64::MAX)
-        .map(|(slot, at)| commits.next(at, slot.stamp()))
+        .map(|(slot, at)| commits.is_committed(at, slot.stamp()))
         .collect();
     if writer_alive {
-        // What is still being written at the end belongs after the snapshot, and is no loss.
-        slots.truncate(
-            committed.iter().rposition(|&committed| committed).map_or(0, |last| last + 1),
-        );
+        // The last slots may still be being written. They are newer than the snapshot, not lost.
+        let last_committed = committed.iter().rposition(|&committed| committed);
+        slots.truncate(last_committed.map_or(0, |last| last + 1));
     }
     let claim = start + slots.len() as u64;
     let published = start + committed.iter().take_while(|&&committed| committed).count() as u64;
-    let consumed = progress.position.min(claim);
+    let consumed = checkpoint.position.min(claim);
     let first_unread = consumed.max(start);
-    // Slots that were overwritten before they could be copied are lost to the copy.
-    let skipped = progress.skipped.saturating_add(first_unread - consumed);
+    // Unread slots that were overwritten before they could be copied count as lost in the copy.
+    let skipped = checkpoint.skipped.saturating_add(first_unread - consumed);
     let read_pos = if ring.mode() == Mode::Drop { first_unread.min(published) } else { start };
 
     let capacity = extension.capacity();
@@ -62,7 +65,8 @@ pub(crate) fn snapshot(
     let header =
         Header { write_pos: published & mask, read_pos: read_pos & mask, ..Header::new(capacity) };
     out.write_all_at(bytemuck::bytes_of(&header), 0)?;
-    let (to_end, wrapped) = slots.split_at(slots.len().min((capacity - (start & mask)) as usize));
+    let slots_before_wrap = (capacity - (start & mask)) as usize;
+    let (to_end, wrapped) = slots.split_at(slots.len().min(slots_before_wrap));
     out.write_all_at(bytemuck::cast_slice(to_end), Layout::V2.slot_offset(start & mask))?;
     out.write_all_at(bytemuck::cast_slice(wrapped), Layout::V2.slot_offset(0))?;
     copy_extension(extension, extension_words, out)?;
@@ -73,7 +77,7 @@ pub(crate) fn snapshot(
         (offset_of!(Control, dropped_at), dropped_at.min(claim)),
         (offset_of!(Control, consumed), first_unread),
         (offset_of!(Control, skipped), skipped),
-        (offset_of!(Control, drops_reported), progress.drops_reported.min(dropped)),
+        (offset_of!(Control, drops_reported), checkpoint.drops_reported.min(dropped)),
         (offset_of!(Control, snapshot_at), unix_ns(info.taken_at)),
         (offset_of!(Control, snapshot_writer), SnapshotInfo::number_of(info.writer)),
     ] {
@@ -82,7 +86,7 @@ pub(crate) fn snapshot(
     Ok(())
 }
 
-/// Word by word, so that no counter is torn.
+/// Copies the extension with an atomic load for each word, so that no counter is torn.
 fn copy_extension(extension: &Extension, words: &[AtomicU64], out: &File) -> io::Result<()> {
     let mut offset = Extension::offset(extension.capacity());
     for words in words.chunks(8192) {

@@ -1,41 +1,46 @@
-//! A consumer's or a watcher's place in one of NIXL's rings.
+//! A consumer's or a watcher's position in a NIXL ring.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 
 use ringtap_core::control::{unmask_after, unmask_before};
 
 use super::{LiveHeader, check_format, decode, move_read_pos, read_slots};
 use crate::{Batch, Cause, Gap, Remark, Ring};
 
-/// How many slots past `head` a watcher remembers, to tell a restart from a wrap.
-const WITNESS_SLOTS: u64 = 32;
-/// Fewer slots than this may well be written again with the same bytes.
-const TELLING_SLOTS: u64 = 8;
+/// How many slots from `head` on a watcher remembers, to tell a restart from a wrap.
+const SAMPLE_SLOTS: u64 = 32;
+/// A smaller sample proves nothing by staying the same, because so few slots may well be written
+/// again with the same bytes.
+const MIN_CONCLUSIVE_SLOTS: u64 = 8;
 
 #[derive(Debug)]
 pub(crate) struct NixlCursor {
     consuming: bool,
     mask: u64,
+    /// The next position to deliver.
     position: u64,
-    /// The position that `write_pos` stood for at the last look.
+    /// The position that `write_pos` stood for when `head` was last updated.
     head: u64,
+    /// Events before this position are the backlog.
     opened_at: u64,
-    /// Positions ahead at which events may be missing.
+    /// The positions ahead at which events may be missing.
     gaps: VecDeque<u64>,
-    /// The latest such position, so that a ring that stays full is marked once.
+    /// The latest position that was added to `gaps`, so that a ring that stays full has one gap.
     last_gap: Option<u64>,
-    /// The start and end of the last batch.
-    offered: (u64, u64),
-    /// A consumer's: the last batch's first slot.
+    /// The positions of the last batch's events that have not been committed.
+    offered: Range<u64>,
+    /// The bytes of the last batch's first slot. A consumer compares them to detect a restart.
     first_offered: Vec<u8>,
-    /// A watcher's: the slot before `head` and some after it, as they were at the last look.
-    witness: Vec<u8>,
+    /// The bytes of the slot before `head` and of some slots after it, from when `head` last moved.
+    /// A watcher compares them to detect a lap or a restart.
+    head_sample: Vec<u8>,
 }
 
 impl NixlCursor {
     pub(crate) fn new(ring: &Ring, consuming: bool) -> Result<Self, Cause> {
         let header = LiveHeader::load(ring)?;
-        // One lap in, so that the slot before always has a position.
+        // Start counting in the second lap, so that the previous slot always has a position.
         let position = ring.capacity() + header.read_pos;
         let head = position + header.unread();
         let mut cursor = Self {
@@ -46,17 +51,17 @@ impl NixlCursor {
             opened_at: head,
             gaps: VecDeque::new(),
             last_gap: None,
-            offered: (position, position),
+            offered: position..position,
             first_offered: Vec::new(),
-            witness: Vec::new(),
+            head_sample: Vec::new(),
         };
-        cursor.take_witness(ring)?;
+        cursor.save_head_sample(ring)?;
         Ok(cursor)
     }
 
     pub(crate) fn poll(&mut self, ring: &Ring, max: usize, batch: &mut Batch) -> Result<(), Cause> {
         batch.clear();
-        if let Some(remark) = self.look(ring)? {
+        if let Some(remark) = self.update_head(ring)? {
             return self.start_over(ring, remark, batch);
         }
         let mut start = self.position.max(self.head - self.mask);
@@ -64,7 +69,7 @@ impl NixlCursor {
         let end = self.head.min(start.saturating_add(max as u64)).min(next_gap);
         if start < end {
             read_slots(ring, start..end, &mut batch.bytes)?;
-            if let Some(remark) = self.look(ring)? {
+            if let Some(remark) = self.update_head(ring)? {
                 return self.start_over(ring, remark, batch);
             }
             check_format(ring)?;
@@ -82,36 +87,41 @@ impl NixlCursor {
         if self.gaps.front().is_some_and(|&gap| gap <= start) {
             batch.gap = Some(Gap::Unknown);
         }
-        self.offered = (start, end);
+        self.offered = start..end;
         Ok(())
     }
 
+    /// Moves the cursor past the last batch's gap and its first `count` events.
     pub(crate) fn commit(&mut self, ring: &Ring, count: usize) -> Result<(), Cause> {
-        let (start, end) = self.offered;
-        let (old, new) = (self.position, end.min(start.saturating_add(count as u64)));
+        let Range { start, end } = self.offered;
+        let old = self.position;
+        let new = end.min(start.saturating_add(count as u64));
         self.gaps.retain(|&gap| gap > start);
         if self.consuming && new > old {
-            if !(self.is_same_run(ring)? && move_read_pos(ring, old, new)?) {
+            let has_moved = self.is_same_run(ring)? && move_read_pos(ring, old, new)?;
+            if !has_moved {
                 return Ok(());
             }
-            // It may have filled while the batch was being handed on.
+            // The ring may have become full while the caller was handling the batch.
             let head = unmask_after(LiveHeader::load(ring)?.write_pos, self.head, self.mask);
             if (old + self.mask..=new + self.mask).contains(&head) {
                 self.add_gap(old + self.mask);
             }
         }
-        (self.position, self.offered.0) = (new, new);
+        self.position = new;
+        self.offered.start = new;
         self.first_offered.clear();
         Ok(())
     }
 
-    /// Turns a watcher into the consumer, unless it is behind the last one.
+    /// Turns a watcher into the consumer. Returns `false` if it is behind the previous consumer, or
+    /// if the writer has added events since the last poll.
     pub(crate) fn start_consuming(&mut self, ring: &Ring) -> Result<bool, Cause> {
         let header = LiveHeader::load(ring)?;
-        let theirs = unmask_before(header.read_pos, self.head, self.mask);
+        let consumed = unmask_before(header.read_pos, self.head, self.mask);
         self.consuming = header.write_pos == self.head & self.mask
-            && theirs <= self.position
-            && move_read_pos(ring, theirs, self.position)?;
+            && consumed <= self.position
+            && move_read_pos(ring, consumed, self.position)?;
         Ok(self.consuming)
     }
 
@@ -119,7 +129,8 @@ impl NixlCursor {
         !self.gaps.is_empty()
     }
 
-    /// A restart sets `read_pos` to 0, which the exchange can't notice if we left it there.
+    /// Returns `false` after a restart that [`move_read_pos`] can't detect. A restart sets
+    /// `read_pos` to 0, so the exchange still succeeds if this consumer had left it at 0.
     fn is_same_run(&self, ring: &Ring) -> Result<bool, Cause> {
         if self.position & self.mask != 0 {
             return Ok(true);
@@ -131,24 +142,23 @@ impl NixlCursor {
             && LiveHeader::load(ring)?.write_pos >= self.head & self.mask)
     }
 
-    /// Moves `head` on, or says why our positions no longer mean anything.
-    fn look(&mut self, ring: &Ring) -> Result<Option<Remark>, Cause> {
+    /// Moves `head` up to `write_pos`, and records a gap if the ring is full. Returns a remark
+    /// instead if this cursor's positions no longer match the file.
+    fn update_head(&mut self, ring: &Ring) -> Result<Option<Remark>, Cause> {
         let header = LiveHeader::load(ring)?;
         let head = unmask_after(header.write_pos, self.head, self.mask);
         if self.consuming {
             if header.read_pos != self.position & self.mask || head > self.position + self.mask {
-                return Ok(Some(if header.read_pos == 0 {
-                    Remark::Restarted
-                } else {
-                    Remark::ForeignConsumer
-                }));
+                let remark =
+                    if header.read_pos == 0 { Remark::Restarted } else { Remark::ForeignConsumer };
+                return Ok(Some(remark));
             }
         } else if head != self.head {
-            if self.lost_track(ring, &header)? {
+            if self.has_lost_track(ring, &header)? {
                 return Ok(Some(Remark::LostTrack));
             }
             self.head = head;
-            self.take_witness(ring)?;
+            self.save_head_sample(ring)?;
         }
         self.head = head;
         if header.unread() == self.mask {
@@ -157,40 +167,40 @@ impl NixlCursor {
         Ok(None)
     }
 
-    /// Masked cursors hide whole laps, and show a restart as a wrap. The slots tell more: a lap
-    /// rewrites the one before `head`, and a true wrap rewrites those after it.
-    fn lost_track(&self, ring: &Ring, header: &LiveHeader) -> Result<bool, Cause> {
+    /// Returns whether the writer has lapped this watcher or has restarted.
+    ///
+    /// The header's indexes hide whole laps, and make a restart look like a wrap. The slots show
+    /// more: a lap rewrites the slot before `head`, and a real wrap rewrites the slots after it.
+    fn has_lost_track(&self, ring: &Ring, header: &LiveHeader) -> Result<bool, Cause> {
         let slot_len = ring.layout().slot_len() as usize;
-        let now = self.read_witness(ring)?;
-        let wrapped = header.write_pos < self.head & self.mask;
-        let (before, after) = self.witness.split_at(slot_len);
-        if now[..slot_len] != *before {
+        let sample = self.read_head_sample(ring)?;
+        let (old_before, old_after) = self.head_sample.split_at(slot_len);
+        let (new_before, new_after) = sample.split_at(slot_len);
+        if new_before != old_before {
             return Ok(true);
         }
-        let telling = after.len() as u64 >= TELLING_SLOTS * slot_len as u64;
-        let untouched = after.is_empty() || now[slot_len..] == *after;
-        Ok(wrapped && untouched && (header.read_pos == 0 || telling))
+        let seems_wrapped = header.write_pos < self.head & self.mask;
+        let is_conclusive = old_after.len() as u64 >= MIN_CONCLUSIVE_SLOTS * slot_len as u64;
+        let is_unchanged = old_after.is_empty() || new_after == old_after;
+        Ok(seems_wrapped && is_unchanged && (header.read_pos == 0 || is_conclusive))
     }
 
-    fn take_witness(&mut self, ring: &Ring) -> Result<(), Cause> {
+    fn save_head_sample(&mut self, ring: &Ring) -> Result<(), Cause> {
         if !self.consuming {
-            self.witness = self.read_witness(ring)?;
+            self.head_sample = self.read_head_sample(ring)?;
             if LiveHeader::load(ring)?.write_pos != self.head & self.mask {
                 // The slots after `head` were being written, so they prove nothing.
-                self.witness.truncate(ring.layout().slot_len() as usize);
+                self.head_sample.truncate(ring.layout().slot_len() as usize);
             }
         }
         Ok(())
     }
 
-    fn read_witness(&self, ring: &Ring) -> Result<Vec<u8>, Cause> {
-        let to_end = self.mask + 1 - (self.head & self.mask);
+    fn read_head_sample(&self, ring: &Ring) -> Result<Vec<u8>, Cause> {
+        let slots_before_wrap = self.mask + 1 - (self.head & self.mask);
+        let slots_after = SAMPLE_SLOTS.min(slots_before_wrap).min(self.mask);
         let mut bytes = Vec::new();
-        read_slots(
-            ring,
-            self.head - 1..self.head + WITNESS_SLOTS.min(to_end).min(self.mask),
-            &mut bytes,
-        )?;
+        read_slots(ring, self.head - 1..self.head + slots_after, &mut bytes)?;
         Ok(bytes)
     }
 
@@ -201,14 +211,15 @@ impl NixlCursor {
         }
     }
 
-    /// Goes on from `read_pos`, since only the unread slots are surely this run's.
+    /// Starts again from `read_pos`, because only the unread slots are certainly from this run.
     fn start_over(&mut self, ring: &Ring, remark: Remark, batch: &mut Batch) -> Result<(), Cause> {
         check_format(ring)?;
-        let missed_some =
-            remark != Remark::Restarted || self.head > self.offered.1 || self.has_unreported_gap();
+        let may_have_missed_events = remark != Remark::Restarted
+            || self.head > self.offered.end
+            || self.has_unreported_gap();
         *self = Self::new(ring, self.consuming)?;
         self.opened_at = 0;
-        if missed_some {
+        if may_have_missed_events {
             self.gaps.push_back(self.position);
             batch.gap = Some(Gap::Unknown);
         }

@@ -1,7 +1,8 @@
-//! Reading NIXL's rings, which have two masked cursors and nothing else to go by.
+//! Reading NIXL's rings, which have no stamps or counters, but only the header's two indexes.
 //!
-//! Only the header is mapped. Slots are read with `pread`, so a restart that cuts the file gives
-//! a short read. Positions here are the reader's own count, and start at the slot's index.
+//! Only the header is mapped. Slots are read with `pread`, so if a restart truncates the file, the
+//! result is a short read. The file has no positions, so the reader counts its own. A position
+//! modulo the capacity is the slot's index.
 
 mod cursor;
 mod slot_scan;
@@ -19,10 +20,12 @@ pub(crate) use slot_scan::SlotScan;
 use crate::detect::detect;
 use crate::{Batch, Cause, Ring};
 
-/// Slots in one read: all of any ring that NIXL's users make.
+/// The most slots in one read. That covers the whole of any ring that NIXL's users make.
 const CHUNK: u64 = 1 << 16;
+/// How often a snapshot is attempted while the writer keeps overwriting the unread slots.
+const SNAPSHOT_ATTEMPTS: usize = 16;
 
-/// The cursors of a ring whose header still says what it said when it was opened.
+/// The current cursors of a ring whose version and capacity have not changed since it was opened.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct LiveHeader {
     pub(crate) write_pos: u64,
@@ -31,25 +34,24 @@ pub(crate) struct LiveHeader {
 }
 
 impl LiveHeader {
+    /// Fails with [`Cause::Changed`] if the header is invalid, or has another version or capacity.
     pub(crate) fn load(ring: &Ring) -> Result<Self, Cause> {
         let words: [u64; 5] = ring.memory.run(|mapping| {
             std::array::from_fn(|index| {
                 let word = mapping.words().get(index).map_or(0, |word| word.load(Relaxed));
-                // Acquire: pairs with NIXL's release of `write_pos`, and shows the slots before it.
+                // Acquire: pairs with NIXL's release of `write_pos`, and makes the slots before it
+                // visible.
                 fence(Acquire);
                 word
             })
         })?;
         let header: Header = bytemuck::cast(words);
-        let same = header.version == ring.layout().version() && header.capacity == ring.capacity();
-        match same && header.validate().is_ok() {
-            true => Ok(Self {
-                write_pos: header.write_pos,
-                read_pos: header.read_pos,
-                mask: header.mask,
-            }),
-            false => Err(Cause::Changed),
+        let is_same_format =
+            header.version == ring.layout().version() && header.capacity == ring.capacity();
+        if !is_same_format || header.validate().is_err() {
+            return Err(Cause::Changed);
         }
+        Ok(Self { write_pos: header.write_pos, read_pos: header.read_pos, mask: header.mask })
     }
 
     pub(crate) fn unread(&self) -> u64 {
@@ -57,83 +59,84 @@ impl LiveHeader {
     }
 }
 
-/// Moves `read_pos` only if it is where we left it. After a restart a plain store would make the
-/// new run overwrite its unread slots.
+/// Moves `read_pos` if it is still at `from`, and returns whether it moved. After a restart, a
+/// plain store would let the new run overwrite its own unread slots.
 fn move_read_pos(ring: &Ring, from: u64, to: u64) -> Result<bool, Cause> {
     let mask = ring.capacity() - 1;
     ring.memory.run(|mapping| {
-        // Release: pairs with NIXL's acquire of `read_pos`; we have finished with the slots.
-        mapping.words().get(1).is_some_and(|word| {
-            word.compare_exchange(from & mask, to & mask, Release, Relaxed).is_ok()
-        })
+        let Some(read_pos) = mapping.words().get(1) else { return false };
+        // Release: pairs with NIXL's acquire of `read_pos`, so the slots are read before NIXL
+        // reuses them.
+        read_pos.compare_exchange(from & mask, to & mask, Release, Relaxed).is_ok()
     })
 }
 
-/// Reads the slots of at most one lap into `bytes`.
+/// Reads the slots at `positions` into `bytes`. The range must be at most one lap long.
 fn read_slots(ring: &Ring, positions: Range<u64>, bytes: &mut Vec<u8>) -> Result<(), Cause> {
-    let (layout, capacity) = (ring.layout(), ring.capacity());
-    let (first, count) =
-        (positions.start % capacity, positions.end.saturating_sub(positions.start));
+    let layout = ring.layout();
+    let capacity = ring.capacity();
+    let first = positions.start % capacity;
+    let count = positions.end.saturating_sub(positions.start);
     bytes.resize((count * layout.slot_len()) as usize, 0);
-    let (to_end, wrapped) =
-        bytes.split_at_mut((count.min(capacity - first) * layout.slot_len()) as usize);
-    ring.file
-        .read_exact_at(to_end, layout.slot_offset(first))
-        .and_then(|()| ring.file.read_exact_at(wrapped, layout.slot_offset(0)))
-        .map_err(Cause::from_read)
+    let slots_before_wrap = count.min(capacity - first);
+    let (to_end, wrapped) = bytes.split_at_mut((slots_before_wrap * layout.slot_len()) as usize);
+    ring.file.read_exact_at(to_end, layout.slot_offset(first)).map_err(Cause::from_read)?;
+    ring.file.read_exact_at(wrapped, layout.slot_offset(0)).map_err(Cause::from_read)
 }
 
-/// A restart can change the layout and leave the header the same, so this follows each copy.
+/// Fails if the file no longer has the format that it was opened with. Call it after each copy of
+/// slots, because a restart can change the layout and leave the header the same.
 fn check_format(ring: &Ring) -> Result<(), Cause> {
-    match detect(&ring.file, &ring.options) {
-        Ok(format)
-            if (format.layout, format.capacity, &format.extension)
-                == (ring.layout(), ring.capacity(), &None) =>
-        {
-            Ok(())
-        }
-        _ => Err(Cause::Changed),
-    }
+    let is_same_format = detect(&ring.file, &ring.options).is_ok_and(|format| {
+        format.layout == ring.layout()
+            && format.capacity == ring.capacity()
+            && format.extension.is_none()
+    });
+    if is_same_format { Ok(()) } else { Err(Cause::Changed) }
 }
 
+/// Decodes the slots in `batch.bytes` into `batch.events`, except for the first `skip` slots.
 fn decode(ring: &Ring, batch: &mut Batch, skip: u64) {
     let layout = ring.layout();
     let slots = batch.bytes.chunks_exact(layout.slot_len() as usize).skip(skip as usize);
     batch.events.extend(slots.filter_map(|slot| layout.decode(slot)));
 }
 
-/// Copies the file as of its cursors at the start, without the slots written since.
+/// Copies the file with the cursors that it had when the copy began. Any slots that were written
+/// during the copy are zeroes in the result.
 pub(crate) fn snapshot(ring: &Ring, out: &File) -> Result<(), Cause> {
-    let (layout, capacity) = (ring.layout(), ring.capacity());
+    let layout = ring.layout();
+    let capacity = ring.capacity();
     let mut bytes = Vec::new();
-    for _ in 0..16 {
+    for _ in 0..SNAPSHOT_ATTEMPTS {
         let before = LiveHeader::load(ring)?;
         for first in (0..capacity).step_by(CHUNK as usize) {
             read_slots(ring, first..capacity.min(first + CHUNK), &mut bytes)?;
             out.write_all_at(&bytes, layout.slot_offset(first))?;
         }
-        let written =
-            LiveHeader::load(ring)?.write_pos.wrapping_sub(before.write_pos) & before.mask;
+        let after = LiveHeader::load(ring)?;
+        let written = after.write_pos.wrapping_sub(before.write_pos) & before.mask;
         check_format(ring)?;
         if before.unread() + written > before.mask {
+            // The writer has reached the slots that were unread when the copy began.
             continue;
         }
-        // One more than were written, since the next may have been half done.
-        for position in (before.write_pos..=before.write_pos + written).filter(|_| written > 0) {
-            out.write_all_at(
-                &vec![0; layout.slot_len() as usize],
-                layout.slot_offset(position & before.mask),
-            )?;
+        if written > 0 {
+            let zeroes = vec![0; layout.slot_len() as usize];
+            // Clear one more slot than was written, because that slot may have been half written.
+            for position in before.write_pos..=before.write_pos + written {
+                out.write_all_at(&zeroes, layout.slot_offset(position & before.mask))?;
+            }
         }
-        let (version, LiveHeader { write_pos, read_pos, .. }) = (layout.version(), before);
         let header = Header {
-            write_pos,
-            read_pos,
-            version,
-            expected_version: version,
+            write_pos: before.write_pos,
+            read_pos: before.read_pos,
+            version: layout.version(),
+            expected_version: layout.version(),
             ..Header::new(capacity)
         };
-        return Ok(out.write_all_at(bytemuck::bytes_of(&header), 0)?);
+        out.write_all_at(bytemuck::bytes_of(&header), 0)?;
+        return Ok(());
     }
     Err(Cause::Changed)
 }

@@ -1,4 +1,4 @@
-//! The stored rows of a ring that has only its header to go by: NIXL's, or a salvaged copy.
+//! Reads the stored rows of a file that has no extension: a NIXL ring, or a salvaged copy.
 
 use std::ops::Range;
 
@@ -9,44 +9,54 @@ use crate::{Batch, Cause, Remark, Ring, Rows};
 
 #[derive(Debug)]
 pub(crate) struct SlotScan {
-    /// What is left to read: before the wrap, and after it.
-    runs: [Range<u64>; 2],
+    /// The positions that are left to read: those before the ring wraps, and those after.
+    ranges: [Range<u64>; 2],
+    /// The position that `write_pos` stood for when the header was last loaded.
     head: u64,
 }
 
 impl SlotScan {
+    /// Chooses the slots to read, and adds a remark for any rows that are missing or in doubt.
     pub(crate) fn plan(ring: &Ring, rows: Rows, remarks: &mut Vec<Remark>) -> Result<Self, Cause> {
-        let (header, capacity) = (LiveHeader::load(ring)?, ring.capacity());
-        // Positions before `capacity` are the lap before the writer's present one.
+        let header = LiveHeader::load(ring)?;
+        let capacity = ring.capacity();
+        // The writer's current lap starts at position `capacity`, and the previous lap at 0.
         let head = capacity + header.write_pos;
         let whole_slots = ring.format.damage.as_ref().map_or(capacity, |damage| damage.whole_slots);
         let start = match rows {
             Rows::Unread => head - header.unread(),
+            // The ring has certainly wrapped, so every slot is from this run.
             Rows::History if header.read_pos > header.write_pos => head - header.mask,
             Rows::History => start_of_history(ring, head - header.mask, whole_slots, remarks)?,
         };
-        let clip =
-            |run: Range<u64>, lap: u64| run.start..run.end.min(lap + whole_slots).max(run.start);
-        let slots = Self {
-            runs: [clip(start..capacity, 0), clip(start.max(capacity)..head, capacity)],
-            head,
+        // A truncated file lacks the last slots of each lap.
+        let clip = |range: Range<u64>, lap_start: u64| {
+            range.start..range.end.min(lap_start + whole_slots).max(range.start)
         };
+        let previous_lap = clip(start..capacity, 0);
+        let current_lap = clip(start.max(capacity)..head, capacity);
+        let scan = Self { ranges: [previous_lap, current_lap], head };
         if let Some(damage) = &ring.format.damage {
-            let missing = head - start - slots.remaining();
+            let missing = head - start - scan.remaining();
             remarks.push(Remark::Salvaged { damage: damage.description.clone(), missing });
         }
-        Ok(slots)
+        Ok(scan)
     }
 
+    /// Returns how many slots are left to read.
     pub(crate) fn remaining(&self) -> u64 {
-        self.runs.iter().map(|run| run.end - run.start).sum()
+        self.ranges.iter().map(|range| range.end - range.start).sum()
     }
 
+    /// Fills `batch` with the next rows. Returns `false` if there are no slots left.
     pub(crate) fn next(&mut self, ring: &Ring, batch: &mut Batch) -> Result<bool, Cause> {
         batch.clear();
-        let Some(run) = self.runs.iter_mut().find(|run| !run.is_empty()) else { return Ok(false) };
-        let (start, end) = (run.start, run.end.min(run.start + CHUNK));
-        run.start = end;
+        let Some(range) = self.ranges.iter_mut().find(|range| !range.is_empty()) else {
+            return Ok(false);
+        };
+        let start = range.start;
+        let end = range.end.min(start + CHUNK);
+        range.start = end;
         read_slots(ring, start..end, &mut batch.bytes)?;
         let header = LiveHeader::load(ring)?;
         check_format(ring)?;
@@ -58,16 +68,21 @@ impl SlotScan {
     }
 }
 
-/// The cursors don't say whether the ring has wrapped. If it has, the slots from `oldest` to the
-/// end are all rows; an earlier run may have left them so too, and that can't be told apart.
+/// Returns the first position of the history, when the cursors don't show whether the ring wrapped.
+///
+/// If the ring has wrapped, every slot from `oldest` to the end of the file holds a row. An earlier
+/// run may have left rows there too, and the two cases look the same.
 fn start_of_history(
     ring: &Ring,
     oldest: u64,
     whole_slots: u64,
     remarks: &mut Vec<Remark>,
 ) -> Result<u64, Cause> {
-    let (layout, capacity) = (ring.layout(), ring.capacity());
-    let (mut bytes, mut start, mut any_written) = (Vec::new(), oldest, false);
+    let layout = ring.layout();
+    let capacity = ring.capacity();
+    let mut bytes = Vec::new();
+    let mut start = oldest;
+    let mut any_written = false;
     for first in (oldest..whole_slots).step_by(CHUNK as usize) {
         read_slots(ring, first..whole_slots.min(first + CHUNK), &mut bytes)?;
         for (position, slot) in (first..).zip(bytes.chunks_exact(layout.slot_len() as usize)) {
@@ -85,6 +100,8 @@ fn start_of_history(
         remarks.push(Remark::MaybeEarlierRun(whole_slots - start));
         return Ok(start);
     }
-    remarks.extend(any_written.then_some(Remark::EarlierRunLeftOut));
+    if any_written {
+        remarks.push(Remark::EarlierRunLeftOut);
+    }
     Ok(capacity)
 }
