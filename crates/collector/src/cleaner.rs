@@ -1,4 +1,5 @@
-//! Removes the files of rings whose series have left, without ever waiting.
+//! Removes the files of rings whose series have expired. It runs on the draining thread, so it
+//! never sleeps.
 
 use std::path::PathBuf;
 
@@ -11,7 +12,7 @@ use crate::log::Log;
 pub struct Cleaner {
     policy: Policy,
     log: Log,
-    /// Those whose cursors are still being watched.
+    /// The files that must stay unchanged for a while longer before they can be removed.
     waiting: Vec<Candidate>,
 }
 
@@ -20,10 +21,14 @@ impl Cleaner {
         Self { policy, log, waiting: Vec::new() }
     }
 
-    pub fn remove(&mut self, left: &[PathBuf]) {
-        self.waiting.extend(
-            left.iter().filter_map(|path| Candidate::inspect(path, self.policy).ok()?.ok()),
-        );
+    /// Queues each `expired` file that the policy allows to be removed. Then removes the queued
+    /// files that have waited long enough.
+    pub fn remove(&mut self, expired: &[PathBuf]) {
+        for path in expired {
+            if let Ok(Ok(candidate)) = Candidate::inspect(path, self.policy) {
+                self.waiting.push(candidate);
+            }
+        }
         for candidate in self.waiting.extract_if(.., |candidate| candidate.wait().is_zero()) {
             let path = printable_path(candidate.path());
             match candidate.remove(false) {

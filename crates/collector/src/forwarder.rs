@@ -1,4 +1,7 @@
-//! Forwards finished spans. When the queue is full they wait in their files, oldest at risk.
+//! Forwards finished spans over OTLP.
+//!
+//! The draining thread copies spans into a queue, and another thread sends them. While the queue is
+//! full, spans wait in their ring files, where the writer may overwrite the oldest.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
@@ -15,14 +18,19 @@ use crate::names::{SPANS_FORWARDED, SPANS_LOST, SPANS_QUEUED};
 use crate::shared::{lock, retry_after};
 
 const MAX_QUEUED: usize = 16_384;
-const AT_ONCE: usize = 512;
-/// Ended rings that are held open because the queue has no room for their last spans.
-const MAX_HELD: usize = 64;
-const GATHERING: Duration = Duration::from_millis(100);
+/// The most spans that are read from one ring at a time, or sent in one request.
+const BATCH_SIZE: usize = 512;
+/// The most ended rings that are kept open because the queue has no room for their last spans.
+const MAX_ENDED_RINGS: usize = 64;
+/// How long the sender waits for more spans after a batch that was not full.
+const BATCH_DELAY: Duration = Duration::from_millis(100);
+/// How often the clock alignment is measured again.
+const ALIGNMENT_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 struct Queue {
     waiting: VecDeque<SpanRecord>,
+    /// How many spans are in the request that is being sent.
     sending: usize,
     forwarded: u64,
     lost: u64,
@@ -30,15 +38,19 @@ struct Queue {
 
 pub struct SpanForwarder {
     queue: Arc<Mutex<Queue>>,
-    /// By the follower's id.
+    /// The feed of each ring that has spans, by the ring's [`Followed::id`].
     feeds: HashMap<u64, SpanFeed>,
-    held: VecDeque<Box<Followed>>,
-    alignment: (Alignment, Instant),
+    /// The rings that the follower has closed and that may have spans left, oldest first.
+    ended_rings: VecDeque<Box<Followed>>,
+    alignment: Alignment,
+    aligned_at: Instant,
+    /// The index of the ring that had the first turn in the last `collect`.
     first_turn: usize,
     log: Log,
 }
 
 impl SpanForwarder {
+    /// Starts the thread that sends spans.
     pub fn start(client: Client, log: Log) -> std::io::Result<Self> {
         log.text(format_args!("forwarding spans to {}", client.endpoint));
         let queue = Arc::<Mutex<Queue>>::default();
@@ -46,76 +58,94 @@ impl SpanForwarder {
         let outages = OutageLog::new(log.clone(), "forwarding spans");
         std::thread::Builder::new()
             .name("spans".into())
-            .spawn(move || send_for_ever(&client, &shared, outages))?;
+            .spawn(move || send_forever(&client, &shared, outages))?;
         Ok(Self {
             queue,
             feeds: HashMap::new(),
-            held: VecDeque::new(),
-            alignment: (Alignment::now(), Instant::now()),
+            ended_rings: VecDeque::new(),
+            alignment: Alignment::now(),
+            aligned_at: Instant::now(),
             first_turn: 0,
             log,
         })
     }
 
+    /// Starts to forward a ring's spans, if it has a span section.
     pub fn open(&mut self, followed: &Followed) {
         match SpanFeed::open(followed.ring()) {
-            Ok(feed) => self.feeds.extend(feed.map(|feed| (followed.id(), feed))),
+            Ok(Some(feed)) => {
+                self.feeds.insert(followed.id(), feed);
+            }
+            Ok(None) => {}
             Err(error) => self.log.notice(Notice::Skipped(error)),
         }
     }
 
+    /// Queues a closed ring's last spans, and keeps the ring open if they don't all fit.
+    ///
+    /// If too many rings are then being kept, the oldest is dropped and its spans count as lost.
     pub fn close(&mut self, followed: Box<Followed>) {
         if self.feeds.contains_key(&followed.id()) {
-            while self.take(&followed) == Some(AT_ONCE) {}
-            self.held.push_back(followed);
-            self.release_drained();
+            while self.enqueue_batch(&followed) == Some(BATCH_SIZE) {}
+            self.ended_rings.push_back(followed);
+            self.drain_ended_rings();
         }
-        if self.held.len() > MAX_HELD
-            && let Some(oldest) = self.held.pop_front()
+        if self.ended_rings.len() > MAX_ENDED_RINGS
+            && let Some(oldest) = self.ended_rings.pop_front()
             && let Some(mut feed) = self.feeds.remove(&oldest.id())
         {
-            let mut given_up = Vec::new();
-            let lost = feed.poll(oldest.reader(), usize::MAX, &mut given_up).unwrap_or(0);
-            lock(&self.queue).lose(lost.saturating_add(given_up.len() as u64));
+            let mut abandoned = Vec::new();
+            let lost = feed.poll(oldest.reader(), usize::MAX, &mut abandoned).unwrap_or(0);
+            lock(&self.queue).count_lost(lost.saturating_add(abandoned.len() as u64));
         }
     }
 
-    /// Gives each ring a turn, and tells whether any has more to give now.
+    /// Queues one batch of spans from each ring. Returns whether any ring may have more already.
     pub fn collect(&mut self, rings: &[Followed]) -> bool {
         if self.feeds.is_empty() {
             return false;
         }
-        if self.alignment.1.elapsed() > Duration::from_secs(10) {
-            self.alignment = (Alignment::now(), Instant::now());
+        if self.aligned_at.elapsed() > ALIGNMENT_INTERVAL {
+            self.alignment = Alignment::now();
+            self.aligned_at = Instant::now();
         }
-        self.release_drained();
-        // Whoever comes first gets what room there is.
+        self.drain_ended_rings();
+        // The first ring may take all the room in the queue, so the rings take turns to be first.
         self.first_turn = (self.first_turn + 1) % rings.len().max(1);
         let (later, sooner) = rings.split_at(self.first_turn);
-        sooner.iter().chain(later).filter(|ring| self.take(ring) == Some(AT_ONCE)).count() > 0
+        let mut has_more = false;
+        for ring in sooner.iter().chain(later) {
+            has_more |= self.enqueue_batch(ring) == Some(BATCH_SIZE);
+        }
+        has_more
     }
 
-    fn release_drained(&mut self) {
-        for ring in std::mem::take(&mut self.held) {
-            match self.take(&ring) {
-                Some(0) => drop(self.feeds.remove(&ring.id())),
-                _ => self.held.push_back(ring),
+    /// Queues one batch from each ended ring, and drops the rings that have no spans left.
+    fn drain_ended_rings(&mut self) {
+        for ring in std::mem::take(&mut self.ended_rings) {
+            if self.enqueue_batch(&ring) == Some(0) {
+                self.feeds.remove(&ring.id());
+            } else {
+                self.ended_rings.push_back(ring);
             }
         }
     }
 
-    /// Gives how many spans it queued, or nothing if there was no room.
-    fn take(&mut self, followed: &Followed) -> Option<usize> {
+    /// Returns how many of the ring's spans were queued, or `None` if a full batch would not fit.
+    fn enqueue_batch(&mut self, followed: &Followed) -> Option<usize> {
         let Some(feed) = self.feeds.get_mut(&followed.id()) else { return Some(0) };
-        if lock(&self.queue).waiting.len() + AT_ONCE > MAX_QUEUED {
+        if lock(&self.queue).waiting.len() + BATCH_SIZE > MAX_QUEUED {
             return None;
         }
         let mut spans = Vec::new();
-        let lost = feed.poll(followed.reader(), AT_ONCE, &mut spans).unwrap_or(0);
-        let (shift, count) = (self.alignment.0.shift_ns(feed.epoch()), spans.len());
-        spans.iter_mut().for_each(|span| span.shift(shift));
+        let lost = feed.poll(followed.reader(), BATCH_SIZE, &mut spans).unwrap_or(0);
+        let shift = self.alignment.shift_ns(feed.epoch());
+        for span in &mut spans {
+            span.shift(shift);
+        }
+        let count = spans.len();
         let mut queue = lock(&self.queue);
-        queue.lose(lost);
+        queue.count_lost(lost);
         queue.waiting.extend(spans);
         Some(count)
     }
@@ -131,12 +161,13 @@ impl SpanForwarder {
         }
     }
 
-    /// Waits until all is sent, or says what was not.
+    /// Waits until every span is sent or `deadline` has passed. Logs how many are still queued.
     pub fn finish(mut self, rings: &[Followed], deadline: Instant) {
         while Instant::now() < deadline && (self.collect(rings) || lock(&self.queue).len() > 0) {
             std::thread::sleep(Duration::from_millis(5));
         }
-        if let unsent @ 1.. = lock(&self.queue).len() {
+        let unsent = lock(&self.queue).len();
+        if unsent > 0 {
             self.log.send(Message::UnsentSpans(unsent));
         }
     }
@@ -147,21 +178,22 @@ impl Queue {
         self.waiting.len() + self.sending
     }
 
-    fn lose(&mut self, spans: u64) {
+    fn count_lost(&mut self, spans: u64) {
         self.lost = self.lost.saturating_add(spans);
     }
 }
 
-fn send_for_ever(client: &Client, queue: &Mutex<Queue>, mut outages: OutageLog) {
-    let never = Cancellation::new();
+/// Sends the queue's spans in batches. A batch is retried while the collector is unavailable.
+fn send_forever(client: &Client, queue: &Mutex<Queue>, mut outages: OutageLog) {
+    let never_cancelled = Cancellation::new();
     loop {
         let mut locked = lock(queue);
-        let count = locked.waiting.len().min(AT_ONCE);
+        let count = locked.waiting.len().min(BATCH_SIZE);
         let spans: Vec<_> = locked.waiting.drain(..count).collect();
         locked.sending = count;
         drop(locked);
         let refused = loop {
-            let outcome = client.send_spans(&spans, &never);
+            let outcome = client.send_spans(&spans, &never_cancelled);
             if count > 0 {
                 outages.record(&outcome);
             }
@@ -175,11 +207,12 @@ fn send_for_ever(client: &Client, queue: &Mutex<Queue>, mut outages: OutageLog) 
             }
         };
         let mut locked = lock(queue);
-        locked.lose(refused);
-        (locked.sending, locked.forwarded) = (0, locked.forwarded + count as u64 - refused);
+        locked.count_lost(refused);
+        locked.sending = 0;
+        locked.forwarded += count as u64 - refused;
         drop(locked);
-        if count < AT_ONCE {
-            std::thread::sleep(GATHERING);
+        if count < BATCH_SIZE {
+            std::thread::sleep(BATCH_DELAY);
         }
     }
 }

@@ -1,8 +1,8 @@
-//! The HTTP server, on a thread of its own so that no client can hold up draining.
+//! The HTTP server. It has its own thread, so that no client can hold up the draining of rings.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use http_body_util::Full;
@@ -16,19 +16,23 @@ use ringtap_export::prometheus;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 
-use crate::shared::Snapshots;
+use crate::shared::{Snapshots, lock};
 
-/// Past this the oldest is closed, so that idle clients can't keep a scraper out.
+/// Beyond this many connections the oldest is closed, so idle clients can't keep a scraper out.
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 << 10;
-const HEADER_TIME: Duration = Duration::from_secs(5);
-const CONNECTION_TIME: Duration = Duration::from_secs(20);
-/// A page is reused for this many times as long as it took to make, which bounds what a flood of
-/// scrapes costs in time, and in pages that slow clients hold.
-const REUSE: u32 = 10;
-const STALLED: Duration = Duration::from_secs(30);
+const HEADER_TIMEOUT: Duration = Duration::from_secs(5);
+const CONNECTION_TIMEOUT: Duration = Duration::from_secs(20);
+/// A metrics page is cached only if it has more bytes than this.
+const LARGE_PAGE_BYTES: usize = 256 << 10;
+/// A large page is cached for this many times as long as it took to render. That limits the time
+/// that a flood of scrapes can take, and the number of pages that slow clients can hold in memory.
+const CACHE_TIME_FACTOR: u32 = 10;
+const MAX_CACHE_TIME: Duration = Duration::from_secs(2);
+/// The health checks fail if the draining thread has not ended a round for this long.
+const STALL_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// When the draining thread last ended a round, unless it has yet to start or is stopping.
+/// When the draining thread last ended a round. It is `None` while the server starts or stops.
 #[derive(Default)]
 pub struct Heartbeat(Mutex<Option<Instant>>);
 
@@ -42,21 +46,27 @@ impl Heartbeat {
     }
 
     fn set(&self, at: Option<Instant>) {
-        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = at;
+        *lock(&self.0) = at;
     }
 
     fn age(&self) -> Option<Duration> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).map(|at| at.elapsed())
+        lock(&self.0).map(|at| at.elapsed())
     }
 }
 
-struct Site {
+/// What all connections share.
+struct HttpState {
     heartbeat: Arc<Heartbeat>,
     snapshots: Snapshots,
-    /// And until when it is good.
-    page: Mutex<Option<(Bytes, Instant)>>,
+    cached_page: Mutex<Option<CachedPage>>,
 }
 
+struct CachedPage {
+    body: Bytes,
+    expires_at: Instant,
+}
+
+/// Starts the HTTP thread. Returns the heartbeat, which the draining thread must keep up to date.
 pub fn start(
     listener: std::net::TcpListener,
     snapshots: Snapshots,
@@ -68,58 +78,66 @@ pub fn start(
         .build()?;
     let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
     let heartbeat = Arc::<Heartbeat>::default();
-    let site = Arc::new(Site { heartbeat: heartbeat.clone(), snapshots, page: Mutex::default() });
+    let state = Arc::new(HttpState {
+        heartbeat: heartbeat.clone(),
+        snapshots,
+        cached_page: Mutex::default(),
+    });
     std::thread::Builder::new()
         .name("http".into())
-        .spawn(move || runtime.block_on(accept(listener, site)))?;
+        .spawn(move || runtime.block_on(accept_connections(listener, state)))?;
     Ok(heartbeat)
 }
 
-async fn accept(listener: TcpListener, site: Arc<Site>) {
+async fn accept_connections(listener: TcpListener, state: Arc<HttpState>) {
     let mut connections = VecDeque::<JoinHandle<()>>::new();
     loop {
         let accepted = listener.accept().await;
         connections.retain(|connection| !connection.is_finished());
-        // An error most likely means that descriptors have run out.
-        if accepted.is_err() || connections.len() >= MAX_CONNECTIONS {
-            connections.pop_front().inspect(JoinHandle::abort);
+        // An error most likely means that file descriptors have run out, so make room then too.
+        let needs_room = accepted.is_err() || connections.len() >= MAX_CONNECTIONS;
+        if needs_room && let Some(oldest) = connections.pop_front() {
+            oldest.abort();
         }
         match accepted {
-            Ok((stream, _)) => connections.push_back(tokio::spawn(converse(stream, site.clone()))),
+            Ok((stream, _)) => {
+                connections.push_back(tokio::spawn(serve_connection(stream, state.clone())))
+            }
             Err(_) => tokio::time::sleep(Duration::from_millis(10)).await,
         }
     }
 }
 
-async fn converse(stream: TcpStream, site: Arc<Site>) {
+async fn serve_connection(stream: TcpStream, state: Arc<HttpState>) {
     let connection = http1::Builder::new()
         .keep_alive(false)
         .half_close(true)
         .timer(TokioTimer::new())
-        .header_read_timeout(HEADER_TIME)
+        .header_read_timeout(HEADER_TIMEOUT)
         .max_buf_size(MAX_HEADER_BYTES)
         .serve_connection(
             TokioIo::new(stream),
-            service_fn(|request| answer(request, site.clone())),
+            service_fn(|request| respond(request, state.clone())),
         );
-    // Whatever went wrong, it is the client's to retry.
-    let _ = tokio::time::timeout(CONNECTION_TIME, connection).await;
+    // Errors are ignored, because only the client can retry.
+    let _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
 }
 
-async fn answer(
+async fn respond(
     request: Request<Incoming>,
-    site: Arc<Site>,
+    state: Arc<HttpState>,
 ) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (age, unavailable) = (site.heartbeat.age(), StatusCode::SERVICE_UNAVAILABLE);
+    let age = state.heartbeat.age();
+    let unavailable = StatusCode::SERVICE_UNAVAILABLE;
     let (status, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".into())
         }
-        "/metrics" => match tokio::task::spawn_blocking(move || site.page()).await {
+        "/metrics" => match tokio::task::spawn_blocking(move || state.metrics_page()).await {
             Ok(Some(page)) => (StatusCode::OK, page),
             _ => (unavailable, "stopping\n".into()),
         },
-        "/healthz" | "/readyz" if age > Some(STALLED) => {
+        "/healthz" | "/readyz" if age > Some(STALL_TIMEOUT) => {
             (unavailable, "draining has stalled\n".into())
         }
         "/readyz" if age.is_none() => (unavailable, "starting or stopping\n".into()),
@@ -133,22 +151,26 @@ async fn answer(
     Ok(response)
 }
 
-impl Site {
-    fn page(&self) -> Option<Bytes> {
-        let mut kept = self.page.lock().unwrap_or_else(PoisonError::into_inner);
-        if kept.as_ref().is_none_or(|(_, until)| Instant::now() >= *until) {
-            *kept = None;
-            let snapshot = self.snapshots.take()?;
-            let started = Instant::now();
-            let page = Bytes::from(prometheus::render(&snapshot));
-            let is_large = page.len() > 256 << 10;
-            let good_for = if is_large {
-                (started.elapsed() * REUSE).min(Duration::from_secs(2))
-            } else {
-                Duration::ZERO
-            };
-            *kept = Some((page, Instant::now() + good_for));
+impl HttpState {
+    /// Returns the body for `/metrics`, or `None` if the server is stopping.
+    fn metrics_page(&self) -> Option<Bytes> {
+        let mut cached = lock(&self.cached_page);
+        if let Some(page) = &*cached
+            && Instant::now() < page.expires_at
+        {
+            return Some(page.body.clone());
         }
-        kept.as_ref().map(|(page, _)| page.clone())
+        // Drop the old page before rendering the new one.
+        *cached = None;
+        let snapshot = self.snapshots.take()?;
+        let started = Instant::now();
+        let body = Bytes::from(prometheus::render(&snapshot));
+        let cache_time = if body.len() > LARGE_PAGE_BYTES {
+            (started.elapsed() * CACHE_TIME_FACTOR).min(MAX_CACHE_TIME)
+        } else {
+            Duration::ZERO
+        };
+        *cached = Some(CachedPage { body: body.clone(), expires_at: Instant::now() + cache_time });
+        Some(body)
     }
 }

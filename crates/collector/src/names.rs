@@ -1,4 +1,4 @@
-//! Every metric but NIXL's. Their names are promised to users.
+//! The name, type and help text of every metric except NIXL's. The names are promised to users.
 
 use ringtap_export::metrics::{Kind, Metric};
 
@@ -12,38 +12,38 @@ metrics! {
     RINGS: Gauge "ringtap_rings" "Rings that are being followed, or whose last values still linger.";
     REFUSED_FILES: Gauge "ringtap_refused_files" "Files that are not being read, by cause.";
     SERIES: Gauge "ringtap_series" "Series that count against the limit.";
-    SERIES_LIMIT: Gauge "ringtap_series_limit" "Past this many series, the rest are summed under the ring (other).";
-    PUSH_FAILURES: Counter "ringtap_otlp_push_failures_total" "Pushes of metrics that the collector did not wholly accept.";
+    SERIES_LIMIT: Gauge "ringtap_series_limit" "The limit on series. Beyond it, new series are summed under the ring label (other).";
+    PUSH_FAILURES: Counter "ringtap_otlp_push_failures_total" "Pushes of metrics that the collector did not fully accept.";
     SPANS_FORWARDED: Counter "ringtap_spans_forwarded_total" "Spans that the collector accepted.";
-    SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or refused.";
-    SPANS_QUEUED: Gauge "ringtap_spans_queued" "Spans that wait for the collector.";
+    SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or that the collector refused.";
+    SPANS_QUEUED: Gauge "ringtap_spans_queued" "Spans that are waiting to be sent to the collector.";
     EVICTED_RINGS: Counter "ringtap_evicted_rings_total" "Dead rings that writers removed to make room or to free a name.";
     EVICTED_FAILURES: Counter "ringtap_evicted_failures_total" "Evicted rings whose process crashed, failed or left work open.";
-    EVICTED_ROWS: Counter "ringtap_evicted_rows_total" "Unread rows in evicted rings, and drops that no reader had reported.";
+    EVICTED_ROWS: Counter "ringtap_evicted_rows_total" "Unread rows in evicted rings, and their dropped rows that no reader had reported.";
     EVICTED_SPANS: Counter "ringtap_evicted_spans_total" "Spans in evicted rings that had not been forwarded.";
 
     RING_EVENTS: Counter "ringtap_ring_events_total" "Events read.";
     RING_LOST: Counter "ringtap_ring_lost_events_total" "Events dropped, overwritten or missed.";
     RING_LOSS_UNKNOWN: Counter "ringtap_ring_loss_unknown_total" "Gaps of unknown size, as when one of NIXL's rings was full.";
-    RING_CRASHES: Counter "ringtap_ring_writer_crashes_total" "Writers under this name that were found crashed.";
-    RING_FILL: Gauge "ringtap_ring_fill_ratio" "Unread events as a share of what the ring holds.";
-    RING_WRITER: Gauge "ringtap_ring_writer_state" "1 for the writer's state.";
+    RING_CRASHES: Counter "ringtap_ring_writer_crashes_total" "Writers with this ring name that have crashed.";
+    RING_FILL: Gauge "ringtap_ring_fill_ratio" "Unread events as a fraction of the most that the ring can hold.";
+    RING_WRITER: Gauge "ringtap_ring_writer_state" "1 for the writer's current state, and 0 for the other states.";
     RING_CONSUMING: Gauge "ringtap_ring_consuming" "1 if this server consumes the ring, and 0 if it only watches.";
-    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event or kernel record was seen, or since the ring was found.";
+    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event or change in the kernel totals was seen, or since the ring was opened.";
 
     EVENTS: Counter "ringtap_events_total" "Events of this category and name.";
-    EVENT_VALUES: Counter "ringtap_event_values_total" "The sum of their values.";
-    EVENT_LAST: Gauge "ringtap_event_last_value" "The latest of their values.";
+    EVENT_VALUES: Counter "ringtap_event_values_total" "The sum of the values of the events with this category and name.";
+    EVENT_LAST: Gauge "ringtap_event_last_value" "The value of the latest event with this category and name.";
 
-    EXECUTIONS: Counter "ringtap_kernel_executions_total" "Executions that have ended, well or not.";
+    EXECUTIONS: Counter "ringtap_kernel_executions_total" "Executions that have ended, including those that failed.";
     FAILURES: Counter "ringtap_kernel_failures_total" "Executions that failed.";
     IN_FLIGHT: Gauge "ringtap_kernel_in_flight" "Executions that have begun and not ended.";
     DURATION: Histogram "ringtap_kernel_duration_seconds" "How long executions took.";
-    ALLOCATED: Counter "ringtap_kernel_allocated_bytes_total" "Memory taken.";
-    FREED: Counter "ringtap_kernel_freed_bytes_total" "Memory given back.";
-    IN_USE: Gauge "ringtap_kernel_memory_in_use_bytes" "Memory held now.";
+    ALLOCATED: Counter "ringtap_kernel_allocated_bytes_total" "Bytes of memory allocated.";
+    FREED: Counter "ringtap_kernel_freed_bytes_total" "Bytes of memory freed.";
+    IN_USE: Gauge "ringtap_kernel_memory_in_use_bytes" "Bytes of memory held now.";
     PEAK: Gauge "ringtap_kernel_memory_peak_bytes" "The most memory held at once since the last reset.";
     MESSAGES: Counter "ringtap_kernel_messages_total" "Messages processed.";
-    MESSAGE_BYTES: Counter "ringtap_kernel_message_bytes_total" "Their bytes.";
-    ANOMALIES: Counter "ringtap_kernel_anomalies_total" "Ends with no start or before it, and frees of more than was held.";
+    MESSAGE_BYTES: Counter "ringtap_kernel_message_bytes_total" "The total size of the messages processed, in bytes.";
+    ANOMALIES: Counter "ringtap_kernel_anomalies_total" "Calls that could not be recorded normally, such as an end with no start, an end before its start, or a free of more memory than was held.";
 }

@@ -1,4 +1,5 @@
-//! Pushes metrics. They are cumulative, so an outage needs no queue: the next push has it all.
+//! Pushes metrics over OTLP. The metrics are cumulative, so an outage needs no queue: the next push
+//! has the full totals.
 
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
@@ -11,72 +12,78 @@ use crate::log::{Log, OutageLog};
 use crate::names::PUSH_FAILURES;
 use crate::shared::{Snapshots, lock, retry_after};
 
+/// The draining thread's handle to the thread that pushes metrics.
 pub struct MetricPusher {
     client: Client,
     cancellation: Cancellation,
-    record: Arc<Mutex<Record>>,
+    status: Arc<Mutex<PushStatus>>,
     log: Log,
 }
 
-struct Record {
+/// What the pushing thread tells the draining thread.
+struct PushStatus {
     failures: u64,
+    /// See [`MetricPusher::settled_until`].
     settled_until: Instant,
 }
 
 impl MetricPusher {
+    /// Starts a thread that pushes a snapshot once in each `interval`.
     pub fn start(
         client: Client,
-        every: Duration,
+        interval: Duration,
         snapshots: Snapshots,
         log: Log,
     ) -> std::io::Result<Self> {
         log.text(format_args!(
             "pushing metrics to {} every {}",
             client.endpoint,
-            humantime::format_duration(every)
+            humantime::format_duration(interval)
         ));
-        let record = Arc::new(Mutex::new(Record { failures: 0, settled_until: Instant::now() }));
+        let status =
+            Arc::new(Mutex::new(PushStatus { failures: 0, settled_until: Instant::now() }));
         let pusher = Self {
             client: client.clone(),
             cancellation: Cancellation::new(),
-            record: record.clone(),
+            status: status.clone(),
             log: log.clone(),
         };
         let cancellation = pusher.cancellation.clone();
         std::thread::Builder::new().name("metrics".into()).spawn(move || {
             let mut outages = OutageLog::new(log, "pushing metrics");
-            let mut pause = every;
+            let mut pause = interval;
             while cancellation.sleep(pause).is_ok() {
                 let started = Instant::now();
                 let Some(snapshot) = snapshots.take() else { return };
                 let outcome = client.send_metrics(&snapshot, &cancellation);
                 outages.record(&outcome);
-                pause = retry_after(&outcome).max(every.saturating_sub(started.elapsed()));
-                let mut record = lock(&record);
-                record.failures += u64::from(outcome.is_err());
+                pause = retry_after(&outcome).max(interval.saturating_sub(started.elapsed()));
+                let mut status = lock(&status);
+                if outcome.is_err() {
+                    status.failures += 1;
+                }
                 if !matches!(outcome, Err(Error::Unavailable { .. })) {
-                    record.settled_until = started;
+                    status.settled_until = started;
                 }
             }
         })?;
         Ok(pusher)
     }
 
-    /// Whatever happened before this has been taken by the collector, or refused for good.
+    /// Returns the time up to which the collector has either accepted the metrics, or refused them
+    /// with an error that is not retried.
     pub fn settled_until(&self) -> Instant {
-        lock(&self.record).settled_until
+        lock(&self.status).settled_until
     }
 
     pub fn report(&self, snapshot: &mut Snapshot, origin: &Arc<Origin>) {
-        snapshot.add(
-            &PUSH_FAILURES,
-            origin,
-            &[],
-            Sample::Whole(lock(&self.record).failures.into()),
-        );
+        let failures = lock(&self.status).failures;
+        snapshot.add(&PUSH_FAILURES, origin, &[], Sample::Whole(failures.into()));
     }
 
-    /// Starts the last push, on a new thread since the other may be stuck. It signals its end.
+    /// Starts the last push, and returns a channel that receives a message when the push ends.
+    ///
+    /// The push runs on a new thread, because the usual thread may be stuck in a request.
     pub fn push_last(self, snapshot: Snapshot) -> mpsc::Receiver<()> {
         self.cancellation.cancel();
         let (done, ended) = mpsc::channel();

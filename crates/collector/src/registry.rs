@@ -1,4 +1,4 @@
-//! Which rings have series, under what names, and for how long.
+//! Decides which rings have series, what their `ring` labels are, and when their series expire.
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
@@ -8,49 +8,68 @@ use std::time::{Instant, SystemTime};
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::text;
 use ringtap_model::time::unix_ns;
-use ringtap_reader::{Batch, Cause, Evictions, Followed, Follower, Notice, WriterState};
+use ringtap_reader::{
+    Batch, Cause, Evictions, Followed, Follower, LifetimeTotals, Notice, WriterState,
+};
 
-use crate::kernels::Counters;
 use crate::log::Log;
 use crate::names::*;
 use crate::series::{HEALTH_SERIES, OVERFLOW, RingSeries};
 use crate::{Limits, labels, nixl};
 
+/// The series of all rings. The draining thread owns it.
 pub struct Registry {
     limits: Limits,
     log: Log,
     host: String,
     origin: Arc<Origin>,
-    /// The series that are left.
+    /// How many more series may be created.
     budget: usize,
-    /// By their `ring` label.
-    named: BTreeMap<Arc<str>, Named>,
+    /// The series for each `ring` label.
+    entries: BTreeMap<Arc<str>, Entry>,
+    /// The `ring` label of each path that has an entry.
     names: HashMap<PathBuf, Arc<str>>,
+    /// The sums of the rings, events and kernels for which there was no room.
     overflow: RingSeries,
-    /// By the follower's id.
+    /// The rings that the follower has open, by their [`Followed::id`].
     open: HashMap<u64, OpenRing>,
-    /// Files that have no series to linger.
-    left: Vec<PathBuf>,
+    /// The closed files that have no series any more, and that `expire` has not returned yet.
+    expired_paths: Vec<PathBuf>,
     evictions: Evictions,
 }
 
-struct Named {
-    source: RingSeries,
+/// The series of one path. They outlast each ring at that path, so they continue after a restart.
+struct Entry {
+    series: RingSeries,
     path: PathBuf,
+    /// How many rings with this path are open. Around a restart there can be more than one.
     open_rings: usize,
+    /// When the latest ring with this path was closed.
     closed_at: Instant,
 }
 
 struct OpenRing {
-    /// Nothing if it is summed in the overflow.
+    /// The ring's key in `entries`, or `None` if the ring is summed in the overflow.
     name: Option<Arc<str>>,
-    kernels_seen: Vec<Counters>,
-    has_bad_kernels: bool,
-    /// Nothing can prove its writer dead, so standing still has to do.
+    /// For each kernel entry in the file, the counts that have already been added to the series.
+    kernels_counted: Vec<LifetimeTotals>,
+    has_reported_kernel_error: bool,
+    /// Whether the writer's state is unknown. Such a ring is closed once it has been idle for long
+    /// enough, because nothing can prove that its writer is gone.
     may_rest: bool,
+    /// Whether the follower has been asked to close the ring for being idle.
     is_resting: bool,
-    has_moved: bool,
-    moved_at: Instant,
+    /// Whether the ring has delivered an event that was written after the ring was opened.
+    has_had_new_events: bool,
+    /// When the ring was opened, or last delivered a batch.
+    active_at: Instant,
+}
+
+impl OpenRing {
+    /// Returns the ring's entry, or `None` if the ring is summed in the overflow.
+    fn entry<'a>(&self, entries: &'a mut BTreeMap<Arc<str>, Entry>) -> Option<&'a mut Entry> {
+        entries.get_mut(self.name.as_ref()?)
+    }
 }
 
 impl Registry {
@@ -58,100 +77,120 @@ impl Registry {
         let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
         let host = hostname.unwrap_or_else(own_host);
         let mut overflow = RingSeries::new();
-        overflow.describe(OVERFLOW, &host, None);
+        overflow.set_labels(OVERFLOW, &host, None);
         let labels = vec![("hostname".into(), host.clone())];
         let origin = Arc::new(Origin { labels, start_unix_ns: unix_ns(SystemTime::now()) });
-        let (named, names, open, left, evictions) = Default::default();
-        let budget = limits.max_series;
-        Self { budget, limits, log, host, origin, named, names, overflow, open, left, evictions }
+        Self {
+            limits,
+            log,
+            host,
+            origin,
+            budget: limits.max_series,
+            entries: BTreeMap::new(),
+            names: HashMap::new(),
+            overflow,
+            open: HashMap::new(),
+            expired_paths: Vec::new(),
+            evictions: Evictions::default(),
+        }
     }
 
-    /// That of the server's own series.
+    /// Returns the labels and the start time of the server's own series.
     pub fn origin(&self) -> &Arc<Origin> {
         &self.origin
     }
 
+    /// Registers a ring that the follower has opened. It continues any series that its path has.
     pub fn open(&mut self, followed: &Followed) {
         let ring = followed.ring();
-        let is_agent = ring.identity().is_none();
-        let name =
-            self.names.get(ring.path()).cloned().or_else(|| self.add_name(ring.path(), is_agent));
-        if let Some((name, named)) =
-            name.as_ref().and_then(|name| Some((name, self.named.get_mut(name)?)))
+        let is_nixl = ring.identity().is_none();
+        let name = match self.names.get(ring.path()) {
+            Some(name) => Some(name.clone()),
+            None => self.add_entry(ring.path(), is_nixl),
+        };
+        if let Some(name) = &name
+            && let Some(entry) = self.entries.get_mut(name)
         {
-            named.open_rings += 1;
-            named.source.describe(name, &self.host, ring.identity());
-            named.source.health.active_at = Instant::now();
-            if is_agent {
-                named.source.become_agent(&mut self.budget);
+            entry.open_rings += 1;
+            entry.series.set_labels(name, &self.host, ring.identity());
+            entry.series.health.active_at = Instant::now();
+            if is_nixl {
+                entry.series.add_agent_series(&mut self.budget);
             }
         }
         let open = OpenRing {
             name,
-            kernels_seen: Vec::new(),
-            has_bad_kernels: false,
+            kernels_counted: Vec::new(),
+            has_reported_kernel_error: false,
             may_rest: matches!(ring.writer_state(), Ok(WriterState::Unknown)),
             is_resting: false,
-            has_moved: false,
-            moved_at: Instant::now(),
+            has_had_new_events: false,
+            active_at: Instant::now(),
         };
         self.open.insert(followed.id(), open);
     }
 
-    /// A file's name is its label. If another directory has taken that, its whole path is.
-    fn add_name(&mut self, path: &Path, is_agent: bool) -> Option<Arc<str>> {
-        let mut source = RingSeries::new();
-        if self.budget < HEALTH_SERIES + if is_agent { nixl::SERIES } else { 0 } {
+    /// Creates the entry for a path and returns its `ring` label, or `None` if there is no room.
+    ///
+    /// The label is the file's name. If that label is taken, it is the whole path.
+    fn add_entry(&mut self, path: &Path, is_nixl: bool) -> Option<Arc<str>> {
+        let agent_series = if is_nixl { nixl::SERIES } else { 0 };
+        if self.budget < HEALTH_SERIES + agent_series {
             return None;
         }
-        source.spend(HEALTH_SERIES, &mut self.budget);
-        let is_taken = |name: &str| name == OVERFLOW || self.named.contains_key(name);
-        let [short, whole] = [path.file_name().unwrap_or_default(), path.as_os_str()]
-            .map(|name| text::decode(name.as_encoded_bytes()));
-        let name: Arc<str> =
-            labels::unique(if is_taken(&short) { whole } else { short }.into(), " #", is_taken)
-                .into();
+        let mut series = RingSeries::new();
+        series.reserve(HEALTH_SERIES, &mut self.budget);
+        let is_taken = |name: &str| name == OVERFLOW || self.entries.contains_key(name);
+        let file_name = text::decode(path.file_name().unwrap_or_default().as_encoded_bytes());
+        let whole_path = text::decode(path.as_os_str().as_encoded_bytes());
+        let wanted = if is_taken(&file_name) { whole_path } else { file_name };
+        let name: Arc<str> = labels::unique(wanted.into(), " #", is_taken).into();
         self.names.insert(path.into(), name.clone());
-        self.named.insert(
-            name.clone(),
-            Named { source, path: path.into(), open_rings: 0, closed_at: Instant::now() },
-        );
+        let entry = Entry { series, path: path.into(), open_rings: 0, closed_at: Instant::now() };
+        self.entries.insert(name.clone(), entry);
         Some(name)
     }
 
+    /// Adds a batch from the ring with this id. Events that find no room go to the overflow.
     pub fn add_batch(&mut self, id: u64, batch: &Batch) {
         let Some(open) = self.open.get_mut(&id) else { return };
-        (open.moved_at, open.is_resting) = (Instant::now(), false);
-        open.has_moved |= batch.events().len() > batch.backlog();
-        let Some(Named { source, .. }) =
-            open.name.as_ref().and_then(|name| self.named.get_mut(name))
-        else {
-            self.overflow.note(batch.gap(), batch.events().len());
-            return batch.events().iter().for_each(|event| self.overflow.add_overflow(event));
+        open.active_at = Instant::now();
+        open.is_resting = false;
+        open.has_had_new_events |= batch.events().len() > batch.backlog();
+        let Some(Entry { series, .. }) = open.entry(&mut self.entries) else {
+            self.overflow.count_batch(batch.gap(), batch.events().len());
+            for event in batch.events() {
+                self.overflow.add_overflow(event);
+            }
+            return;
         };
-        source.note(batch.gap(), batch.events().len());
+        series.count_batch(batch.gap(), batch.events().len());
         for event in batch.events() {
-            if !source.add(event, &mut self.budget) {
+            if !series.add(event, &mut self.budget) {
                 self.overflow.add_overflow(event);
             }
         }
     }
 
+    /// Reads a closed ring's final totals. Its series then linger, unless it was closed for being
+    /// idle.
     pub fn close(&mut self, followed: &Followed) {
         self.clear_gauges(followed.id());
         self.refresh(followed);
         let Some(open) = self.open.remove(&followed.id()) else { return };
-        let has_crashed =
-            u64::from(matches!(followed.ring().writer_state(), Ok(WriterState::Crashed)));
-        let Some((name, named)) =
-            open.name.as_ref().and_then(|name| Some((name, self.named.get_mut(name)?)))
-        else {
-            self.overflow.health.crashes += has_crashed;
-            return self.left.push(followed.ring().path().into());
+        let has_crashed = matches!(followed.ring().writer_state(), Ok(WriterState::Crashed));
+        let Some(entry) = open.entry(&mut self.entries) else {
+            self.overflow.health.crashes += u64::from(has_crashed);
+            self.expired_paths.push(followed.ring().path().into());
+            return;
         };
-        named.source.health.crashes += has_crashed;
-        (named.open_rings, named.closed_at) = (named.open_rings - 1, Instant::now());
-        if open.is_resting && named.open_rings == 0 {
+        entry.series.health.crashes += u64::from(has_crashed);
+        entry.open_rings -= 1;
+        entry.closed_at = Instant::now();
+        if open.is_resting
+            && entry.open_rings == 0
+            && let Some(name) = &open.name
+        {
             self.remove(name);
         }
     }
@@ -160,89 +199,99 @@ impl Registry {
         self.evictions.merge(evictions);
     }
 
-    /// The rings that have stood still for too long.
+    /// Returns the ids of the rings that have been idle for too long, and marks them as resting.
     pub fn take_idle_rings(&mut self) -> Vec<u64> {
-        let (Limits { linger, idle, .. }, now) = (&self.limits, Instant::now());
-        let is_due = |open: &OpenRing| {
-            now - open.moved_at >= if open.has_moved { *idle } else { *idle.min(linger) }
-        };
-        let due = self
-            .open
-            .iter_mut()
-            .filter(|(_, open)| open.may_rest && !open.is_resting && is_due(open));
-        due.map(|(id, open)| {
-            open.is_resting = true;
-            *id
-        })
-        .collect()
+        let Limits { linger, idle, .. } = self.limits;
+        let now = Instant::now();
+        let mut idle_rings = Vec::new();
+        for (&id, open) in &mut self.open {
+            let limit = if open.has_had_new_events { idle } else { idle.min(linger) };
+            if open.may_rest && !open.is_resting && now - open.active_at >= limit {
+                open.is_resting = true;
+                idle_rings.push(id);
+            }
+        }
+        idle_rings
     }
 
-    /// Removes the series that have lingered, and gives the paths of all that have left. While
-    /// there is room, those that a push has yet to carry stay.
+    /// Removes the series that have lingered for long enough. Returns the paths of the closed files
+    /// that have been left without series since the last call.
+    ///
+    /// The series of a ring that was closed after `pushed_until` are kept for the next push, as
+    /// long as more than half of the budget is unused.
     pub fn expire(&mut self, pushed_until: Option<Instant>) -> Vec<PathBuf> {
-        let (now, has_room) = (Instant::now(), self.budget > self.limits.max_series / 2);
-        let is_due = |named: &Named| {
-            let is_awaited = has_room && pushed_until.is_some_and(|until| until < named.closed_at);
-            named.open_rings == 0 && now - named.closed_at >= self.limits.linger && !is_awaited
-        };
-        let due: Vec<_> = self
-            .named
-            .iter()
-            .filter(|(_, named)| is_due(named))
-            .map(|(name, _)| name.clone())
-            .collect();
-        due.iter().for_each(|name| self.remove(name));
-        std::mem::take(&mut self.left)
+        let now = Instant::now();
+        let has_room = self.budget > self.limits.max_series / 2;
+        let mut expired = Vec::new();
+        for (name, entry) in &self.entries {
+            let has_lingered = entry.open_rings == 0 && now - entry.closed_at >= self.limits.linger;
+            let awaits_push = has_room && pushed_until.is_some_and(|until| until < entry.closed_at);
+            if has_lingered && !awaits_push {
+                expired.push(name.clone());
+            }
+        }
+        for name in expired {
+            self.remove(&name);
+        }
+        std::mem::take(&mut self.expired_paths)
     }
 
     fn remove(&mut self, name: &str) {
-        if let Some(named) = self.named.remove(name) {
-            self.budget += named.source.series;
-            self.names.remove(&named.path);
-            self.left.push(named.path);
+        if let Some(entry) = self.entries.remove(name) {
+            self.budget += entry.series.reserved;
+            self.names.remove(&entry.path);
+            self.expired_paths.push(entry.path);
         }
     }
 
     fn clear_gauges(&mut self, id: u64) {
-        let name = self.open.get(&id).and_then(|open| open.name.as_ref());
-        name.and_then(|name| self.named.get_mut(name))
-            .into_iter()
-            .for_each(|named| named.source.clear_kernel_gauges());
+        if let Some(open) = self.open.get(&id)
+            && let Some(entry) = open.entry(&mut self.entries)
+        {
+            entry.series.clear_kernel_gauges();
+        }
     }
 
-    /// Reads what only the file knows: its state, and its kernel totals.
+    /// Reads the values that don't arrive as events: the ring's status and its kernel totals.
     fn refresh(&mut self, followed: &Followed) {
-        let (ring, Some(open)) = (followed.ring(), self.open.get_mut(&followed.id())) else {
-            return;
-        };
-        let mut source = open
-            .name
-            .as_ref()
-            .and_then(|name| self.named.get_mut(name))
-            .map(|named| &mut named.source);
-        let table = ring.kernels().unwrap_or_else(|error| {
-            if !std::mem::replace(&mut open.has_bad_kernels, true) {
-                self.log.notice(Notice::Skipped(error));
+        let Some(open) = self.open.get_mut(&followed.id()) else { return };
+        let ring = followed.ring();
+        let mut series = open.entry(&mut self.entries).map(|entry| &mut entry.series);
+        let kernels = match ring.kernels() {
+            Ok(Some(table)) => table.kernels,
+            Ok(None) => Vec::new(),
+            Err(error) => {
+                if !open.has_reported_kernel_error {
+                    open.has_reported_kernel_error = true;
+                    self.log.notice(Notice::Skipped(error));
+                }
+                Vec::new()
             }
-            None
-        });
-        let kernels = table.map(|table| table.kernels).unwrap_or_default();
-        open.kernels_seen.resize(kernels.len().max(open.kernels_seen.len()), Counters::default());
-        let mut has_moved = false;
-        for (entry, seen) in kernels.iter().zip(&mut open.kernels_seen) {
-            let own = source.as_mut().and_then(|source| source.kernel(&entry.id, &mut self.budget));
-            let totals = own.or_else(|| self.overflow.kernel(OVERFLOW, &mut { usize::MAX }));
-            has_moved |= totals.is_some_and(|totals| totals.catch_up(entry, seen));
+        };
+        if open.kernels_counted.len() < kernels.len() {
+            open.kernels_counted.resize(kernels.len(), LifetimeTotals::default());
         }
-        if let Some(RingSeries { health, .. }) = source {
-            health.status = ring.status().ok().or(health.status);
+        let mut has_grown = false;
+        let mut unlimited = usize::MAX;
+        for (kernel, counted) in kernels.iter().zip(&mut open.kernels_counted) {
+            let own =
+                series.as_mut().and_then(|series| series.kernel(&kernel.id, &mut self.budget));
+            if let Some(totals) = own.or_else(|| self.overflow.kernel(OVERFLOW, &mut unlimited)) {
+                has_grown |= totals.add_entry(kernel, counted);
+            }
+        }
+        if let Some(RingSeries { health, .. }) = series {
+            if let Ok(status) = ring.status() {
+                health.status = Some(status);
+            }
             health.is_consuming = followed.reader().is_consuming();
-            if has_moved {
+            if has_grown {
                 health.active_at = Instant::now();
             }
         }
     }
 
+    /// Reads each open ring's status and kernel totals, and returns the value of every series.
     pub fn snapshot(&mut self, follower: &Follower) -> Snapshot {
         self.overflow.clear_kernel_gauges();
         for followed in follower.rings() {
@@ -250,13 +299,15 @@ impl Registry {
             self.refresh(followed);
         }
         let mut snapshot = Snapshot::at(unix_ns(SystemTime::now()));
-        let sources = self.named.values().map(|named| &named.source);
-        sources
-            .chain(Some(&self.overflow).filter(|it| !it.is_unused()))
-            .for_each(|source| source.report(&mut snapshot));
+        for entry in self.entries.values() {
+            entry.series.report(&mut snapshot);
+        }
+        if !self.overflow.is_unused() {
+            self.overflow.report(&mut snapshot);
+        }
 
-        let rings =
-            self.named.len() + self.open.values().filter(|open| open.name.is_none()).count();
+        let overflow_rings = self.open.values().filter(|open| open.name.is_none()).count();
+        let rings = self.entries.len() + overflow_rings;
         let limit = self.limits.max_series;
         for (metric, value) in
             [(RINGS, rings), (SERIES, limit - self.budget), (SERIES_LIMIT, limit)]
@@ -273,12 +324,8 @@ impl Registry {
         }
         for &cause in Cause::KINDS {
             let files = follower.skipped().filter(|kind| *kind == cause).count();
-            snapshot.add(
-                &REFUSED_FILES,
-                &self.origin,
-                &[("cause", cause.into())],
-                Sample::Whole(files as u128),
-            );
+            let labels = [("cause", cause.into())];
+            snapshot.add(&REFUSED_FILES, &self.origin, &labels, Sample::Whole(files as u128));
         }
         snapshot
     }

@@ -1,4 +1,4 @@
-//! The series of one name, through every ring that has had it.
+//! The series that have one `ring` label. They continue through every ring that has had that name.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,25 +14,34 @@ use crate::labels;
 use crate::names::*;
 use crate::nixl::{self, AgentTotals};
 
+/// The label under which rings, events and kernels are summed when there is no room for them.
 pub const OVERFLOW: &str = "(other)";
+/// How many series describe a ring itself.
 pub const HEALTH_SERIES: usize = 7 + STATES.len();
+/// How many series each distinct event has.
 const EVENT_SERIES: usize = 3;
-/// So that one ring can't take every series.
+/// The most distinct events in one ring, so that one ring can't use up all the series.
 const MAX_EVENT_KEYS: usize = 1000;
 const STATES: [WriterState; 4] =
     [WriterState::Alive, WriterState::Exited, WriterState::Crashed, WriterState::Unknown];
 
+/// The totals behind one ring name's series.
+///
+/// Methods that may add series take a `budget`, which is how many more series the server may have.
 pub struct RingSeries {
+    /// The labels of ringtap's own series.
     origin: Arc<Origin>,
+    /// The labels of NIXL's series.
     agent_origin: Arc<Origin>,
     pub health: Health,
-    /// How many series it has taken from the budget.
-    pub series: usize,
+    /// How many series have been taken from the budget.
+    pub reserved: usize,
     agent: Option<Box<AgentTotals>>,
-    kinds: EventMap<Destination>,
+    destinations: EventMap<Destination>,
     kernels: BTreeMap<Arc<str>, KernelTotals>,
 }
 
+/// The values of the series that describe a ring itself.
 pub struct Health {
     events: u64,
     lost: u128,
@@ -40,16 +49,21 @@ pub struct Health {
     pub crashes: u64,
     pub status: Option<Status>,
     pub is_consuming: bool,
+    /// When a ring was last opened, delivered a batch, or had a change in its kernel totals.
     pub active_at: Instant,
 }
 
+/// Where the events with one category and name are counted.
 enum Destination {
+    /// In NIXL's series, under this event code.
     Agent(usize),
+    /// In series of their own.
     Own(Box<EventTotals>),
 }
 
 struct EventTotals {
-    labels: [(&'static str, Arc<str>); 2],
+    category: Arc<str>,
+    name: Arc<str>,
     count: u64,
     sum: u128,
     latest: u64,
@@ -72,43 +86,48 @@ impl RingSeries {
             agent_origin: origin.clone(),
             origin,
             health,
-            series: 0,
+            reserved: 0,
             agent: None,
-            kinds: EventMap::default(),
+            destinations: EventMap::default(),
             kernels: BTreeMap::new(),
         }
     }
 
-    /// Takes its labels from its newest ring.
-    pub fn describe(&mut self, name: &str, host: &str, identity: Option<&Identity>) {
+    /// Sets the labels from the newest ring's identity. `host` is used if the ring has no identity.
+    pub fn set_labels(&mut self, name: &str, host: &str, identity: Option<&Identity>) {
         let host = identity.map_or(host, |identity| &identity.host);
         let start_unix_ns = self.origin.start_unix_ns;
-        let named =
-            |key: &str| vec![(key.to_owned(), name.to_owned()), ("hostname".into(), host.into())];
-        let mut own = named("ring");
-        labels::extend(&mut own, identity.map_or(&[], |identity| &identity.labels));
-        self.origin = Arc::new(Origin { labels: own, start_unix_ns });
-        self.agent_origin = Arc::new(Origin { labels: named("agent_name"), start_unix_ns });
-    }
-
-    /// Tells whether there was room.
-    pub fn spend(&mut self, series: usize, budget: &mut usize) -> bool {
-        let fits = series <= *budget;
-        if fits {
-            (*budget, self.series) = (*budget - series, self.series + series);
+        let base_labels = |name_key: &str| {
+            vec![(name_key.to_owned(), name.to_owned()), ("hostname".into(), host.into())]
+        };
+        let mut ring_labels = base_labels("ring");
+        if let Some(identity) = identity {
+            labels::extend(&mut ring_labels, &identity.labels);
         }
-        fits
+        self.origin = Arc::new(Origin { labels: ring_labels, start_unix_ns });
+        self.agent_origin = Arc::new(Origin { labels: base_labels("agent_name"), start_unix_ns });
     }
 
-    /// Gives it NIXL's series, and tells whether there was room.
-    pub fn become_agent(&mut self, budget: &mut usize) -> bool {
-        if self.agent.is_none() && self.spend(nixl::SERIES, budget) {
+    /// Takes `count` series from the budget. Returns `false`, and takes none, if it has too few.
+    pub fn reserve(&mut self, count: usize, budget: &mut usize) -> bool {
+        if count > *budget {
+            return false;
+        }
+        *budget -= count;
+        self.reserved += count;
+        true
+    }
+
+    /// Adds NIXL's series unless they exist already. Returns `false` if there is no room for them.
+    pub fn add_agent_series(&mut self, budget: &mut usize) -> bool {
+        if self.agent.is_none() && self.reserve(nixl::SERIES, budget) {
             self.agent = Some(Box::default());
         }
         self.agent.is_some()
     }
 
-    pub fn note(&mut self, gap: Option<Gap>, events: usize) {
+    /// Counts a batch's gap and its number of events in the ring's health.
+    pub fn count_batch(&mut self, gap: Option<Gap>, events: usize) {
         match gap {
             Some(Gap::Lost(count)) => self.health.lost += u128::from(count),
             Some(Gap::Unknown) => self.health.unknown_gaps += 1,
@@ -118,87 +137,111 @@ impl RingSeries {
         self.health.active_at = Instant::now();
     }
 
-    /// Tells whether there was room for it.
+    /// Adds an event to its series. Returns `false` if it needs new series and there is no room.
     #[inline(always)]
     pub fn add(&mut self, event: &Event, budget: &mut usize) -> bool {
         loop {
-            match (self.kinds.get_mut(event), &mut self.agent) {
-                (Some(Destination::Agent(code)), Some(agent)) => agent.add(*code, event.value),
-                (Some(Destination::Own(totals)), _) => {
-                    (totals.count, totals.latest) = (totals.count + 1, event.value);
-                    totals.sum += u128::from(event.value);
+            match (self.destinations.get_mut(event), &mut self.agent) {
+                (Some(Destination::Agent(code)), Some(agent)) => {
+                    agent.add(*code, event.value);
+                    return true;
                 }
-                _ => match self.learn(event, budget) {
-                    true => continue,
-                    false => return false,
-                },
+                (Some(Destination::Own(totals)), _) => {
+                    totals.count += 1;
+                    totals.latest = event.value;
+                    totals.sum += u128::from(event.value);
+                    return true;
+                }
+                // The event is the first of its kind. The next lookup finds its new destination.
+                _ => {
+                    if !self.add_destination(event, budget) {
+                        return false;
+                    }
+                }
             }
-            return true;
         }
     }
 
-    /// As the overflow: NIXL's events keep their series, and all others share one.
+    /// Adds an event to the overflow series, which have no budget. NIXL's events keep their own
+    /// series, and all other events are summed as one.
     pub fn add_overflow(&mut self, event: &Event) {
-        let kept = nixl::code_of(&event.name).map(|code| ringtap_model::nixl::EVENTS[code]);
-        let (category, name) = kept.unwrap_or((Category::CUSTOM, name!("(other)")));
-        self.add(&Event::new(category, name, event.value), &mut { usize::MAX });
+        let (category, name) = match nixl::code_of(&event.name) {
+            Some(code) => ringtap_model::nixl::EVENTS[code],
+            None => (Category::CUSTOM, name!("(other)")),
+        };
+        let mut unlimited = usize::MAX;
+        self.add(&Event::new(category, name, event.value), &mut unlimited);
     }
 
+    /// Creates the series for an event's category and name. Returns `false` if there is no room.
     #[cold]
-    fn learn(&mut self, event: &Event, budget: &mut usize) -> bool {
-        let destination = match nixl::code_of(&event.name) {
-            _ if self.kinds.len() >= MAX_EVENT_KEYS => return false,
-            Some(code) if self.become_agent(budget) => Destination::Agent(code),
-            None if self.spend(EVENT_SERIES, budget) => {
-                let category: Arc<str> = event.category.to_string().into();
-                // Bytes that are not UTF-8 become escapes, which another name may spell out.
-                let is_taken = |name: &str| {
-                    self.own_events()
-                        .any(|it| *it.labels[1].1 == *name && it.labels[0].1 == category)
-                };
-                let name = labels::unique(event.name.to_text().into(), " #", is_taken);
-                let labels = [("category", category), ("event", name.into())];
-                Destination::Own(Box::new(EventTotals { labels, count: 0, sum: 0, latest: 0 }))
+    fn add_destination(&mut self, event: &Event, budget: &mut usize) -> bool {
+        if self.destinations.len() >= MAX_EVENT_KEYS {
+            return false;
+        }
+        let destination = if let Some(code) = nixl::code_of(&event.name) {
+            if !self.add_agent_series(budget) {
+                return false;
             }
-            _ => return false,
+            Destination::Agent(code)
+        } else {
+            if !self.reserve(EVENT_SERIES, budget) {
+                return false;
+            }
+            let category: Arc<str> = event.category.to_string().into();
+            // Bytes that are not UTF-8 become escapes, so two different names can have one text.
+            let is_taken = |name: &str| {
+                self.own_events().any(|other| *other.name == *name && other.category == category)
+            };
+            let name = labels::unique(event.name.to_text().into(), " #", is_taken).into();
+            Destination::Own(Box::new(EventTotals { category, name, count: 0, sum: 0, latest: 0 }))
         };
-        self.kinds.get_or_insert(event, || destination);
+        self.destinations.get_or_insert(event, || destination);
         true
     }
 
-    /// Gives nothing if it is new and there is no room.
+    /// Returns a kernel's totals, or `None` if the kernel is new and there is no room for it.
     pub fn kernel(&mut self, id: &str, budget: &mut usize) -> Option<&mut KernelTotals> {
-        if !self.kernels.contains_key(id) && self.spend(kernels::SERIES, budget) {
+        if !self.kernels.contains_key(id) && self.reserve(kernels::SERIES, budget) {
             self.kernels.insert(id.into(), KernelTotals::default());
         }
         self.kernels.get_mut(id)
     }
 
     pub fn clear_kernel_gauges(&mut self) {
-        self.kernels.values_mut().for_each(|kernel| kernel.gauges = [0; 3]);
+        for kernel in self.kernels.values_mut() {
+            kernel.clear_gauges();
+        }
     }
 
+    /// Returns whether no series have been reserved and no loss has been counted.
     pub fn is_unused(&self) -> bool {
-        self.series == 0 && self.health.lost == 0 && self.health.unknown_gaps == 0
+        self.reserved == 0 && self.health.lost == 0 && self.health.unknown_gaps == 0
     }
 
+    /// Adds the current value of every series to `snapshot`.
     pub fn report(&self, snapshot: &mut Snapshot) {
         self.health.report(snapshot, &self.origin);
-        self.agent.iter().for_each(|agent| agent.report(snapshot, &self.agent_origin));
+        if let Some(agent) = &self.agent {
+            agent.report(snapshot, &self.agent_origin);
+        }
         for event in self.own_events() {
+            let labels = [("category", event.category.clone()), ("event", event.name.clone())];
             for (metric, value) in [
                 (EVENTS, event.count.into()),
                 (EVENT_VALUES, event.sum),
                 (EVENT_LAST, event.latest.into()),
             ] {
-                snapshot.add(&metric, &self.origin, &event.labels, Sample::Whole(value));
+                snapshot.add(&metric, &self.origin, &labels, Sample::Whole(value));
             }
         }
-        self.kernels.iter().for_each(|(id, kernel)| kernel.report(snapshot, &self.origin, id));
+        for (id, kernel) in &self.kernels {
+            kernel.report(snapshot, &self.origin, id);
+        }
     }
 
     fn own_events(&self) -> impl Iterator<Item = &EventTotals> {
-        self.kinds.values().filter_map(|destination| match destination {
+        self.destinations.values().filter_map(|destination| match destination {
             Destination::Own(totals) => Some(&**totals),
             Destination::Agent(_) => None,
         })
@@ -217,12 +260,9 @@ impl Health {
         add(RING_CONSUMING, Sample::Whole(self.is_consuming.into()));
         add(RING_AGE, Sample::Real(self.active_at.elapsed().as_millis() as f64 / 1e3));
         for state in STATES {
-            snapshot.add(
-                &RING_WRITER,
-                origin,
-                &[("state", state.name().into())],
-                Sample::Whole((state == status.writer).into()),
-            );
+            let labels = [("state", state.name().into())];
+            let is_current = state == status.writer;
+            snapshot.add(&RING_WRITER, origin, &labels, Sample::Whole(is_current.into()));
         }
     }
 }
