@@ -6,7 +6,7 @@ use ringtap_reader::{Cause, Notice, Remark};
 
 use crate::output::units;
 
-/// Returns the end of a message about a file that could not be read.
+/// Returns the advice to append to the message about a file that could not be read.
 pub fn for_cause(cause: &Cause) -> &'static str {
     match cause {
         Cause::Cut { .. } | Cause::Damaged(_) | Cause::BadPacking { .. } => {
@@ -23,7 +23,7 @@ pub fn for_cause(cause: &Cause) -> &'static str {
     }
 }
 
-/// Returns the end of a message about a file that `clean` leaves.
+/// Returns the advice to append to the message about a file that `clean` keeps.
 pub fn for_kept(kept: Kept) -> &'static str {
     match kept {
         Kept::Alive | Kept::Recent | Kept::InUse => "",

@@ -7,19 +7,22 @@ const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const REFUSED: u8 = 3;
 
-/// Arguments that parse, but make no sense.
+/// A usage error that the argument parser can't detect. Its exit status is 2.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Usage(pub String);
 
-/// Failures that were told as they happened, so that a command could go on with its other paths.
+/// The highest exit status of the errors that a command has already printed.
+///
+/// It lets a command continue with its other paths after one has failed.
 #[derive(Debug, Default, thiserror::Error)]
 #[error("already reported")]
 pub struct Failures(u8);
 
 impl Failures {
+    /// Prints `error` now, and remembers its exit status.
     pub fn report(&mut self, error: impl Into<anyhow::Error>) {
-        self.0 = self.0.max(status(Err(error.into())));
+        self.0 = self.0.max(report_outcome(Err(error.into())));
     }
 
     pub fn is_failure(&self) -> bool {
@@ -31,8 +34,8 @@ impl Failures {
     }
 }
 
-/// Tells of any error, and gives the status for it.
-pub fn status(result: anyhow::Result<()>) -> u8 {
+/// Prints the error, if there is one that has not been printed yet, and returns the exit status.
+pub fn report_outcome(result: anyhow::Result<()>) -> u8 {
     let Err(error) = result else { return 0 };
     if error.is::<ClosedPipe>() {
         return 0;

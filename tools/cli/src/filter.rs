@@ -3,7 +3,8 @@
 use globset::{Glob, GlobMatcher};
 use ringtap_reader::{Category, Name};
 
-/// Rows of any of the categories and any of the names. An empty list allows all.
+/// Selects the rows that match one of the categories and one of the names. An empty list matches
+/// every row.
 #[derive(clap::Args, Clone, Default)]
 pub struct Filter {
     /// Only this category, such as TRANSFER; repeat it or use commas for several
@@ -11,16 +12,16 @@ pub struct Filter {
     categories: Vec<Category>,
 
     /// Only events whose name matches, such as 'agent_*_bytes'; repeat it for several
-    #[arg(long = "event", value_name = "GLOB", value_parser = glob)]
+    #[arg(long = "event", value_name = "GLOB", value_parser = parse_glob)]
     events: Vec<GlobMatcher>,
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
+fn parse_glob(pattern: &str) -> Result<GlobMatcher, globset::Error> {
     Ok(Glob::new(pattern)?.compile_matcher())
 }
 
 impl Filter {
-    /// Whether rows of this kind are shown.
+    /// Returns `true` if rows with this category and name are shown.
     pub fn allows(&self, category: Category, name: &Name) -> bool {
         (self.categories.is_empty() || self.categories.contains(&category))
             && (self.events.is_empty()

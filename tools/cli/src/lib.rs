@@ -13,6 +13,7 @@ mod sources;
 use std::ffi::OsString;
 use std::process::Command;
 use std::sync::OnceLock;
+use std::{env, io};
 
 use clap::Parser;
 
@@ -35,25 +36,29 @@ struct Cli {
 
 static LAUNCHER: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
 
-/// Says how to start this command again, where it is not the whole executable. `demo` needs that.
+/// Sets the program and the first arguments that start this command, such as `python -m ringtap`.
+///
+/// Call it if the command is embedded in another program. `demo` uses it to start its children.
 pub fn set_launcher(program: OsString, first_args: Vec<OsString>) {
     let _ = LAUNCHER.set((program, first_args));
 }
 
-fn own_command() -> std::io::Result<Command> {
-    let own = || std::env::current_exe().map(|path| (path.into(), Vec::new()));
-    let (program, args) = LAUNCHER.get().cloned().map_or_else(own, Ok)?;
+/// Returns a command that starts `ringtap` again, as a child process.
+fn own_command() -> io::Result<Command> {
+    let Some((program, args)) = LAUNCHER.get() else {
+        return Ok(Command::new(env::current_exe()?));
+    };
     let mut command = Command::new(program);
     command.args(args);
     Ok(command)
 }
 
-/// Runs the command line `args`, which starts with the program's name, and gives the exit status.
+/// Runs the command line `args`, which starts with the program's name, and returns the exit status.
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
-    // No command changes the handler, so each read need not check it.
+    // No command replaces the SIGBUS handler. Holding it here saves a check on every read.
     let _handler = ringtap_reader::SigbusHandler::hold();
     match Cli::try_parse_from(args) {
-        Ok(cli) => exit::status(cli.command.run()),
+        Ok(cli) => exit::report_outcome(cli.command.run()),
         Err(usage) => {
             let _ = usage.print();
             usage.exit_code() as u8

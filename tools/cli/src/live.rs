@@ -1,4 +1,4 @@
-//! What the live commands share: following paths, and knowing when to stop.
+//! What the live commands share: following paths, and deciding when to stop.
 
 use std::time::Duration;
 
@@ -25,21 +25,24 @@ pub struct LiveArgs {
 
 /// Parses `250ms`, `2s` or `1h 30m`. A bare number is seconds.
 pub fn duration(text: &str) -> Result<Duration, String> {
-    let seconds = text.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
-    seconds
-        .map_or_else(|| humantime::parse_duration(text), Ok)
-        .map_err(|error| format!("{error}; write it as 250ms, 2s or 1h"))
+    if let Ok(Ok(seconds)) = text.parse().map(Duration::try_from_secs_f64) {
+        return Ok(seconds);
+    }
+    humantime::parse_duration(text).map_err(|error| format!("{error}; write it as 250ms, 2s or 1h"))
 }
 
-/// A [`duration`] between two updates.
+/// Parses a [`duration`] that separates two updates, and checks its range.
 pub fn interval(text: &str) -> Result<Duration, String> {
     const SHORTEST: Duration = Duration::from_millis(10);
     const LONGEST: Duration = Duration::from_secs(7 * 86_400);
-    Some(duration(text)?)
-        .filter(|every| (SHORTEST..=LONGEST).contains(every))
-        .ok_or_else(|| "it must be from 10ms to 7 days".into())
+    let every = duration(text)?;
+    if !(SHORTEST..=LONGEST).contains(&every) {
+        return Err("it must be from 10ms to 7 days".into());
+    }
+    Ok(every)
 }
 
+/// Starts to follow `sources` live. Standard input is a usage error.
 pub fn follow(sources: &Sources, access: Access) -> Result<Follower> {
     if sources.paths().iter().any(|path| sources.is_stdin(path)) {
         bail!(Usage(
@@ -53,14 +56,17 @@ pub fn follow(sources: &Sources, access: Access) -> Result<Follower> {
 }
 
 impl LiveArgs {
+    /// Returns `true` if any of these flags was passed.
     pub fn is_given(&self) -> bool {
         self.peek || self.run_for.is_some() || self.idle_exit.is_some()
     }
 
+    /// Starts to follow `sources`, as a watcher with `--peek` and otherwise as a consumer.
     pub fn follow(&self, sources: &Sources) -> Result<Follower> {
         follow(sources, if self.peek { Access::Watch } else { Access::Consume })
     }
 
+    /// Returns the conditions on which the command stops.
     pub fn until(&self) -> Until {
         Until::new().elapsed(self.run_for).idle(self.idle_exit)
     }

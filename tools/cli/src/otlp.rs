@@ -26,21 +26,22 @@ pub struct OtlpArgs {
 }
 
 impl OtlpArgs {
-    /// The `OTEL_*` variables, overridden by the flags.
+    /// Returns the settings from the `OTEL_*` variables. A flag overrides the matching variable.
     pub fn settings(&self) -> Result<Settings> {
         if self.headers.iter().any(|header| !header.contains('=')) {
             bail!(Usage("each --otlp-header must be KEY=VALUE".into()));
         }
-        let escaped =
-            self.headers.iter().map(|header| header.replace('%', "%25").replace(',', "%2C"));
-        let flags = [
-            ("HEADERS", Some(Vec::from_iter(escaped).join(",")).filter(|text| !text.is_empty())),
-            ("TIMEOUT", self.timeout.map(|timeout| timeout.as_millis().to_string())),
-            ("CERTIFICATE", self.certificate.as_ref().map(|path| path.to_string_lossy().into())),
-        ];
         let mut settings = Settings::from_env();
-        for (option, value) in flags {
-            value.into_iter().for_each(|value| settings.set(option, value));
+        if !self.headers.is_empty() {
+            let escape = |header: &String| header.replace('%', "%25").replace(',', "%2C");
+            let escaped: Vec<_> = self.headers.iter().map(escape).collect();
+            settings.set("HEADERS", escaped.join(","));
+        }
+        if let Some(timeout) = self.timeout {
+            settings.set("TIMEOUT", timeout.as_millis().to_string());
+        }
+        if let Some(path) = &self.certificate {
+            settings.set("CERTIFICATE", path.to_string_lossy().into_owned());
         }
         Ok(settings)
     }

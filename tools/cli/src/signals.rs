@@ -7,7 +7,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::{Handle, Signals};
 
-/// Says whether the command has been asked to stop.
+/// A flag that a signal sets, to ask the command to stop.
 #[derive(Clone)]
 pub struct Interrupt {
     requested: Arc<AtomicBool>,
@@ -15,8 +15,10 @@ pub struct Interrupt {
 }
 
 impl Interrupt {
-    /// If the command has not ended `grace` after a signal, as when its output is blocked, the
-    /// signal ends it.
+    /// Starts listening for SIGINT and SIGTERM.
+    ///
+    /// The command has `grace` to stop after a signal. If it is still running then, for example
+    /// because its output is blocked, the signal's default action ends it.
     pub fn listen(grace: Duration) -> std::io::Result<Self> {
         let mut signals = Signals::new([SIGINT, SIGTERM])?;
         let interrupt = Self { requested: Arc::default(), signals: signals.handle() };
@@ -32,10 +34,12 @@ impl Interrupt {
         Ok(interrupt)
     }
 
-    pub fn also_at(&self, signal: i32) -> std::io::Result<()> {
+    /// Treats `signal` as a request to stop too.
+    pub fn add_signal(&self, signal: i32) -> std::io::Result<()> {
         self.signals.add_signal(signal)
     }
 
+    /// Returns `true` once a signal has arrived.
     pub fn is_requested(&self) -> bool {
         self.requested.load(Ordering::Relaxed)
     }

@@ -1,4 +1,4 @@
-//! The paths that a command reads, and how to judge the files there.
+//! The paths that a command reads, and the format that it expects of their files.
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -9,7 +9,7 @@ use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources};
 use crate::exit::Failures;
 use crate::output::Console;
 
-/// What a file must be.
+/// The flags that say which version and layout a file must have.
 #[derive(clap::Args, Default)]
 pub struct Expectations {
     /// Refuse a ring with any other version
@@ -43,7 +43,7 @@ impl Paths {
         Sources::new(&self.given, options).dash_is_stdin(true)
     }
 
-    /// Whether rows may come from more than one file, and so need a `source` column.
+    /// Returns `true` if rows may come from more than one file, and so need a `source` column.
     pub fn are_many(&self) -> bool {
         match self.given.as_slice() {
             [only] => only.is_dir() || only.as_os_str().as_bytes().ends_with(b"/"),
@@ -52,21 +52,25 @@ impl Paths {
     }
 }
 
+/// Returns `true` for `-`, which means standard input or standard output.
 pub fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// Visits each ring once. A named path that can't be read fails the command, after the others have
-/// been visited. Any other error, such as a closed pipe, ends the visits at once.
+/// Calls `visit` once for each ring.
+///
+/// If a path that the user named can't be read, the other rings are still visited, and then the
+/// command fails. Any other error, such as a closed pipe, is returned immediately.
 pub fn for_each_ring(
     sources: &Sources,
     console: &mut Console,
     mut visit: impl FnMut(&Ring, &mut dyn Observer) -> Result<()>,
 ) -> Result<()> {
+    // The outer result is for an error in the file, and the inner one for any other error.
     let read = |ring, observer: &mut dyn Observer| match visit(&ring, observer) {
         Ok(()) => Ok(Ok(())),
         Err(error) => match error.downcast::<ringtap_reader::Error>() {
-            Ok(about_the_file) => Err(about_the_file),
+            Ok(read_error) => Err(read_error),
             Err(other) => Ok(Err(other)),
         },
     };

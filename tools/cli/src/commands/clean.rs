@@ -1,3 +1,5 @@
+//! `ringtap clean`.
+
 use std::path::Path;
 use std::time::Duration;
 
@@ -36,20 +38,29 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let policy = Policy::new().force(args.force).older_than(args.older_than.unwrap_or_default());
-    let (mut failures, mut candidates) = (Failures::default(), Vec::new());
+    let mut failures = Failures::default();
+    let mut candidates = Vec::new();
     for path in args.paths.sources(&ReadOptions::new()).existing(&mut output::report) {
         let is_directory = path.is_dir();
         let files = if is_directory { directory::all_paths(&path) } else { Ok(vec![path]) };
-        for file in files.map_err(|error| failures.report(error)).unwrap_or_default() {
+        let files = match files {
+            Ok(files) => files,
+            Err(error) => {
+                failures.report(error);
+                continue;
+            }
+        };
+        for file in files {
             match Candidate::inspect(&file, policy.named(!is_directory)) {
                 Ok(Ok(candidate)) => candidates.push(candidate),
-                Ok(Err(kept)) => tell_kept(&file, kept),
+                Ok(Err(kept)) => report_kept(&file, kept),
                 Err(error) if is_directory => output::report(Notice::Skipped(error)),
                 Err(error) => failures.report(error),
             }
         }
     }
-    // All were inspected first, so their cursors are watched through the same second.
+    // Some files must be seen not to change for a second. Inspecting them all before removing any
+    // lets them share that second.
     for candidate in candidates {
         let path = candidate.path().to_owned();
         match candidate.remove(args.dry_run) {
@@ -57,13 +68,13 @@ pub fn run(args: Args) -> Result<()> {
                 let verb = if args.dry_run { "would remove" } else { "removed" };
                 output::write(format!("{verb} {}\n", printable_path(&path)))?;
             }
-            Ok(Err(kept)) => tell_kept(&path, kept),
+            Ok(Err(kept)) => report_kept(&path, kept),
             Err(error) => failures.report(error),
         }
     }
     failures.into_result()
 }
 
-fn tell_kept(path: &Path, kept: Kept) {
+fn report_kept(path: &Path, kept: Kept) {
     notice(format_args!("keeping {}: {kept}{}", printable_path(path), advice::for_kept(kept)));
 }

@@ -1,3 +1,5 @@
+//! `ringtap dump`.
+
 use std::collections::VecDeque;
 
 use anyhow::Result;
@@ -39,7 +41,7 @@ pub struct Args {
 pub fn run(args: Args) -> Result<()> {
     let columns = Columns { observed_at: false, source: args.paths.are_many() };
     let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
-    // It is written with the first ring's rows, so a refused file prints nothing.
+    // The header stays in the buffer until the first ring is read, so a refused file prints nothing.
     rows.header();
     let sources = args.paths.sources(&args.expect.options().salvage(args.salvage));
     let which = if args.history || args.last.is_some() { Rows::History } else { Rows::Unread };
@@ -49,7 +51,9 @@ pub fn run(args: Args) -> Result<()> {
         let mut newest = VecDeque::new();
         let notices = ring.visit_stored(which, observer, |events| {
             let Some(count) = args.last else { return print(&mut rows, events) };
-            newest.extend(events.iter().filter(|it| args.filter.allows(it.category, &it.name)));
+            newest.extend(
+                events.iter().filter(|event| args.filter.allows(event.category, &event.name)),
+            );
             newest.drain(..newest.len().saturating_sub(count));
             Ok(())
         })?;

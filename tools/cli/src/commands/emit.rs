@@ -1,3 +1,5 @@
+//! `ringtap emit`.
+
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
@@ -52,6 +54,7 @@ impl Writer {
         }
     }
 
+    /// Returns `false` if the event was dropped.
     fn emit(&mut self, event: Event) -> bool {
         match self {
             Self::Spsc(writer) => writer.emit_batch(&[event]).is_written(),
@@ -61,6 +64,7 @@ impl Writer {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    // Open the input first, so that a mistyped path doesn't replace an existing ring.
     let (input, input_name) = open_input(&args)?;
     let mut options = Options::from_env()?.enabled(true).path(&args.ring);
     if let Some(capacity) = args.capacity {
@@ -69,13 +73,16 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(mode) = args.mode {
         options = options.mode(mode);
     }
-    let mut writer = match args.mpsc {
-        true => Writer::Mpsc(MpscWriter::create(&options)?),
-        false => Writer::Spsc(SpscWriter::create(&options)?),
+    let mut writer = if args.mpsc {
+        Writer::Mpsc(MpscWriter::create(&options)?)
+    } else {
+        Writer::Spsc(SpscWriter::create(&options)?)
     };
 
-    let (mut rows, mut failures) = (RowReader::new(input), Failures::default());
-    let (mut written, mut dropped) = (0u64, 0u64);
+    let mut rows = RowReader::new(input);
+    let mut failures = Failures::default();
+    let mut written = 0u64;
+    let mut dropped = 0u64;
     loop {
         let event = match rows.next_row() {
             Ok(Some(row)) => row.event,
@@ -91,7 +98,11 @@ pub fn run(args: Args) -> Result<()> {
             std::thread::sleep(pause);
             pause = (pause * 2).min(Duration::from_millis(5));
         }
-        *if writer.emit(event) { &mut written } else { &mut dropped } += 1;
+        if writer.emit(event) {
+            written += 1;
+        } else {
+            dropped += 1;
+        }
     }
     if dropped > 0 {
         failures.report(anyhow!(
@@ -103,7 +114,7 @@ pub fn run(args: Args) -> Result<()> {
     failures.into_result()
 }
 
-/// It comes before the ring is made, so that a mistyped path replaces no ring.
+/// Returns the input, and its name for use in messages.
 fn open_input(args: &Args) -> Result<(Box<dyn Read>, String)> {
     let Some(path) = args.csv.as_ref().filter(|path| !is_standard_stream(path)) else {
         return Ok((Box::new(io::stdin().lock()), "standard input".into()));

@@ -1,3 +1,5 @@
+//! `ringtap info`.
+
 use std::time::SystemTime;
 
 use anyhow::Result;

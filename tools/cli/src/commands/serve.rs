@@ -15,7 +15,7 @@ use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 
 const DEFAULT_PUSH_INTERVAL: Duration = Duration::from_secs(10);
-/// If the server takes this much longer to stop than it should, the signal ends it.
+/// The time that the server gets to stop, beyond its own longest shutdown. Then the signal ends it.
 const STOPPING_MARGIN: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
@@ -113,7 +113,7 @@ pub fn run(args: Args) -> Result<()> {
 
 fn print(message: Message) {
     match message {
-        Message::Notice(about_a_file) => report(about_a_file),
+        Message::Notice(file_notice) => report(file_notice),
         Message::UnsentSpans(_) => notice(format_args!(
             "{message}; `ringtap trace export` sends those that their files still hold"
         )),

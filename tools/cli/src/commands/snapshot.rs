@@ -1,3 +1,5 @@
+//! `ringtap snapshot`.
+
 use std::io::{IsTerminal, Read, stdout};
 use std::path::PathBuf;
 
@@ -30,7 +32,7 @@ pub fn run(args: Args) -> Result<()> {
         .sources(&args.expect.options())
         .open_ring(&args.ring, &mut Console::default())?;
     if is_standard_stream(&args.out) {
-        return to_standard_output(&ring);
+        return copy_to_standard_output(&ring);
     }
     let name = printable_path(&args.out);
     ring.save_snapshot(&args.out, args.force).map_err(|error| match error {
@@ -40,7 +42,7 @@ pub fn run(args: Args) -> Result<()> {
     })
 }
 
-fn to_standard_output(ring: &Ring) -> Result<()> {
+fn copy_to_standard_output(ring: &Ring) -> Result<()> {
     if stdout().is_terminal() {
         bail!(Usage("a snapshot is binary; redirect standard output, or name a file".into()));
     }

@@ -1,3 +1,5 @@
+//! `ringtap tail`.
+
 use std::ops::ControlFlow;
 use std::time::{Duration, SystemTime};
 
@@ -67,6 +69,7 @@ struct Printer<'a> {
 }
 
 impl Printer<'_> {
+    /// Returns the formatter. The first call creates it and adds the header.
     fn formatter(&mut self) -> &mut RowFormatter {
         let args = self.args;
         self.rows.get_or_insert_with(|| {
@@ -113,7 +116,7 @@ impl Sink for Printer<'_> {
     }
 }
 
-/// Returns how many of the batch's events it went through.
+/// Adds the batch's rows to `rows`. Returns the number of events that were processed.
 fn format_batch(
     rows: &mut RowFormatter,
     source: &str,

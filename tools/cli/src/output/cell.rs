@@ -1,27 +1,29 @@
-//! Other people's text as one cell of JSON or a table.
+//! Escapes untrusted text for use as a JSON string or as a cell of a table.
 
 use std::fmt::Write;
 
 use ringtap_model::text::{printable, steers_terminal};
 use unicode_width::UnicodeWidthStr;
 
+/// Returns `text` as a JSON string that is safe to print on a terminal.
 pub fn json(text: &str) -> String {
     inert_json(&serde_json::Value::from(text).to_string())
 }
 
-/// Escapes what JSON allows raw but a terminal would obey.
+/// Escapes the control characters that are valid in JSON but that a terminal would act on.
 pub fn inert_json(json: &str) -> String {
     let mut inert = String::with_capacity(json.len());
     for character in json.chars() {
-        let _ = match steers_terminal(character) {
-            true => write!(inert, "\\u{:04x}", u32::from(character)),
-            false => inert.write_char(character),
-        };
+        if steers_terminal(character) {
+            let _ = write!(inert, "\\u{:04x}", u32::from(character));
+        } else {
+            inert.push(character);
+        }
     }
     inert
 }
 
-/// Escaped, and padded to `width` columns of a terminal.
+/// Returns `text`, escaped and padded to `width` columns of a terminal.
 pub fn padded(text: &str, width: usize) -> String {
     let text = printable(text);
     format!("{text}{}", " ".repeat(width.saturating_sub(text.width())))

@@ -1,4 +1,4 @@
-//! Shows the reader's notices, and its progress where work turns out to be long.
+//! Shows the reader's notices, and a progress bar for work that takes long.
 
 use std::io::{IsTerminal, stdout};
 use std::path::Path;
@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use ringtap_model::text::printable_path;
 use ringtap_reader::{Notice, Observer, Progress};
+
+use super::report;
 
 /// Work that ends sooner than this shows no progress.
 const SHOW_AFTER: Duration = Duration::from_millis(500);
@@ -20,8 +22,8 @@ pub struct Console {
 }
 
 impl Console {
-    /// For a command that prints rows. On a terminal they are progress enough, and a bar would
-    /// garble them.
+    /// Returns a console for a command that prints rows. If the rows go to a terminal, it shows no
+    /// bar for them, because the bar would garble the rows.
     pub fn beside_rows() -> Self {
         Self { hides_row_progress: stdout().is_terminal(), ..Self::default() }
     }
@@ -43,7 +45,7 @@ impl Console {
 
 impl Observer for Console {
     fn notice(&mut self, notice: Notice) {
-        super::report(notice);
+        report(notice);
     }
 
     fn progress(&mut self, path: &Path, progress: Progress) {

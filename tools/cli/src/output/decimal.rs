@@ -1,11 +1,16 @@
-//! Digits for rows. `itoa` branches on a value's length, which in a ring is hard to predict.
+//! Formats the values of rows in decimal.
+//!
+//! `itoa` branches on the number of digits, which is hard to predict for a ring's values. This code
+//! has no such branch for values of up to eight digits.
 
+/// Appends the decimal digits of `value` to `buffer`.
 #[inline(always)]
 pub fn append(buffer: &mut Vec<u8>, value: u64) {
     if value >= 100_000_000 {
         return buffer.extend_from_slice(itoa::Buffer::new().format(value).as_bytes());
     }
-    // Splits into two lanes of four digits, four of two, and eight of one, dividing by multiplying.
+    // Split the value into two lanes of four digits, then four lanes of two, then eight of one.
+    // Each multiplication and shift divides all the lanes at once, by 100 and then by 10.
     let fours = (value / 10_000) | (value % 10_000) << 32;
     let high = ((fours * 10_486) >> 20) & 0x0000_007f_0000_007f;
     let twos = high | (fours - 100 * high) << 16;

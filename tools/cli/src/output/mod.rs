@@ -19,12 +19,14 @@ pub use rows::{Columns, Format, RowFormatter};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
 
-/// Whoever read our output has gone, which ends a command quietly.
+use crate::advice;
+
+/// The reader of standard output has closed it. The command then ends quietly, with status 0.
 #[derive(Debug, thiserror::Error)]
 #[error("standard output is closed")]
 pub(crate) struct ClosedPipe;
 
-/// One line on standard error. Whatever it quotes stays text.
+/// Prints one line on standard error, with any control characters escaped.
 pub(crate) fn notice(message: impl Display) {
     let line = format!("ringtap: {}\n", printable(&message.to_string()));
     let _ = io::stderr().write_all(line.as_bytes());
@@ -32,12 +34,13 @@ pub(crate) fn notice(message: impl Display) {
 
 /// Prints one of the reader's notices, with advice on what to try.
 pub(crate) fn report(message: Notice) {
-    notice(crate::advice::describe(&message));
+    notice(advice::describe(&message));
 }
 
-/// Writes to standard output with no buffer: once this returns, the bytes are handed on.
+/// Writes to standard output with no buffer. When this returns, all the bytes have been written.
 pub(crate) fn write(bytes: impl AsRef<[u8]>) -> Result<()> {
-    let (stdout, mut bytes) = (io::stdout(), bytes.as_ref());
+    let stdout = io::stdout();
+    let mut bytes = bytes.as_ref();
     while !bytes.is_empty() {
         match rustix::io::write(&stdout, bytes) {
             Ok(written) => bytes = &bytes[written..],
@@ -67,21 +70,20 @@ impl Paragraphs {
     }
 }
 
-/// One JSON object on a line of its own.
+/// Writes one JSON object on a line of its own.
 pub(crate) fn write_json(value: &impl serde::Serialize) -> Result<()> {
     write(cell::inert_json(&serde_json::to_string(value)?) + "\n")
 }
 
-/// Sleeps, but fails at once if standard output is closed, so an idle command does not linger.
+/// Sleeps for `duration`. Returns [`ClosedPipe`] as soon as standard output is closed, so that a
+/// command exits even when it has nothing to print.
 pub(crate) fn pause(duration: Duration) -> Result<()> {
     if duration.is_zero() {
         return Ok(());
     }
     let stdout = io::stdout();
-    match poll(
-        &mut [PollFd::new(&stdout, PollFlags::empty())],
-        Some(&Timespec::try_from(duration)?),
-    ) {
+    let timeout = Timespec::try_from(duration)?;
+    match poll(&mut [PollFd::new(&stdout, PollFlags::empty())], Some(&timeout)) {
         Ok(1..) => Err(ClosedPipe.into()),
         _ => Ok(()),
     }

@@ -1,20 +1,19 @@
 //! Events as rows of a table, CSV or JSON Lines.
 //!
-//! A ring has few kinds of event and many of each, so all that comes before the value is escaped,
-//! filtered and formatted once for each kind.
+//! A ring has few kinds of event, and many events of each kind. So the text before the value, the
+//! *prefix*, is filtered, escaped and formatted once for each kind, and then cached.
 
 use std::io::{IsTerminal, stdout};
 use std::time::SystemTime;
 
 use ringtap_export::rows::csv_field;
 use ringtap_model::text::printable;
-use ringtap_reader::EventMap;
-use ringtap_reader::{Event, Gap, Name};
+use ringtap_reader::{Event, EventMap, Gap, Name};
 
-use super::{cell, decimal};
+use super::{cell, decimal, write};
 use crate::filter::Filter;
 
-/// Past this many kinds the cache starts again, so a hostile ring can't grow it.
+/// The cache is emptied when it has this many prefixes, so a hostile ring can't use up memory.
 const MAX_EVENT_KEYS: usize = 1 << 16;
 const CATEGORY_WIDTH: usize = 11;
 const VALUE_WIDTH: usize = 14;
@@ -46,20 +45,27 @@ pub struct RowFormatter {
     columns: Columns,
     filter: Filter,
     on_terminal: bool,
-    /// What precedes the value, or nothing for a kind that is filtered out.
+    /// The text before the value, or `None` for a kind of event that is filtered out.
     prefixes: EventMap<Option<Prefix>>,
-    /// What follows it.
+    /// The text after the value, including the newline.
     suffix: Vec<u8>,
     buffer: Vec<u8>,
 }
 
 impl RowFormatter {
-    /// With no `format`, a terminal gets a table and anything else CSV.
+    /// Creates a formatter. The default format is a table on a terminal, and otherwise CSV.
     pub fn new(format: Option<Format>, columns: Columns, filter: Filter) -> Self {
         let on_terminal = stdout().is_terminal();
         let format = format.unwrap_or(if on_terminal { Format::Table } else { Format::Csv });
-        let (prefixes, suffix, buffer) = Default::default();
-        Self { format, columns, filter, on_terminal, prefixes, suffix, buffer }
+        Self {
+            format,
+            columns,
+            filter,
+            on_terminal,
+            prefixes: EventMap::default(),
+            suffix: Vec::new(),
+            buffer: Vec::new(),
+        }
     }
 
     /// Adds the line that names the columns, if the format has one.
@@ -85,7 +91,7 @@ impl RowFormatter {
         self.buffer.push(b'\n');
     }
 
-    /// Says where the rows that follow are from, and when they were seen.
+    /// Sets the `source` and `observed_at` columns of the rows that are added next.
     pub fn set_source(&mut self, source: &str, observed_at: Option<SystemTime>) {
         let time = observed_at.map(|time| humantime::format_rfc3339_micros(time).to_string());
         let mut suffix = String::new();
@@ -114,39 +120,45 @@ impl RowFormatter {
         append_row(&mut self.buffer, self.format, &prefix, event.value, &self.suffix);
     }
 
-    /// Adds the rows that pass the filter until `allowance` is used up, and gives how many events
-    /// it went through.
+    /// Adds up to `allowance` rows that pass the filter, and subtracts their number from it.
+    ///
+    /// Returns the number of events that were processed, including those that were filtered out.
     pub fn events(&mut self, events: &[Event], allowance: &mut u64) -> usize {
-        // As locals they stay in registers, where a store to the buffer might alias a field.
-        let (mut buffer, mut left, mut taken) = (std::mem::take(&mut self.buffer), *allowance, 0);
+        // Locals stay in registers. Fields would be reloaded after each store to the buffer,
+        // because the store might alias them.
+        let mut buffer = std::mem::take(&mut self.buffer);
+        let mut left = *allowance;
+        let mut taken = 0;
         while let Some(event) = events.get(taken).filter(|_| left > 0) {
             match self.prefixes.get_mut(event) {
                 Some(Some(prefix)) => {
                     append_row(&mut buffer, self.format, prefix, event.value, &self.suffix);
-                    (left, taken) = (left - 1, taken + 1);
+                    left -= 1;
+                    taken += 1;
                 }
                 Some(None) => taken += 1,
-                None => self.learn(event),
+                None => self.cache_prefix(event),
             }
         }
-        (self.buffer, *allowance) = (buffer, left);
+        self.buffer = buffer;
+        *allowance = left;
         taken
     }
 
-    /// As [`flush`](Self::flush), once there is enough to be worth a system call.
+    /// Calls [`flush`](Self::flush) if the buffer holds enough to be worth a system call.
     pub fn flush_if_large(&mut self) -> anyhow::Result<()> {
         if self.buffer.len() < 1 << 16 { Ok(()) } else { self.flush() }
     }
 
     /// Writes what has been added to standard output.
     pub fn flush(&mut self) -> anyhow::Result<()> {
-        let written = super::write(&self.buffer);
+        let written = write(&self.buffer);
         self.buffer.clear();
         written
     }
 
     #[cold]
-    fn learn(&mut self, event: &Event) {
+    fn cache_prefix(&mut self, event: &Event) {
         if self.prefixes.len() == MAX_EVENT_KEYS {
             self.prefixes = EventMap::default();
         }
@@ -155,7 +167,8 @@ impl RowFormatter {
     }
 
     fn prefix(&self, event: &Event) -> Prefix {
-        let (category, name) = (event.category, event.name.to_text());
+        let category = event.category;
+        let name = event.name.to_text();
         Prefix::new(match self.format {
             Format::Table => table_prefix(&category.to_string(), &name),
             Format::Csv => format!("{category},{},", self.csv_cell(&name)),
@@ -175,7 +188,7 @@ fn table_prefix(category: &str, name: &str) -> String {
     format!("{category:CATEGORY_WIDTH$}  {}  ", cell::padded(name, Name::MAX_LEN))
 }
 
-/// Text in whole blocks: a copy of a fixed length needs no call.
+/// Text that is padded to whole blocks, because copying a fixed length needs no call to `memcpy`.
 struct Prefix {
     blocks: Box<[[u8; 64]]>,
     len: usize,

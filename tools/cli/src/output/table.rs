@@ -1,6 +1,7 @@
 //! Aligned columns, as wide as their widest cell.
 
 use ringtap_model::text::printable;
+use rustix::termios::tcgetwinsize;
 use unicode_width::UnicodeWidthStr;
 
 const GAP: &str = "  ";
@@ -12,27 +13,29 @@ pub struct Column {
 }
 
 impl Column {
+    /// Returns a column that is aligned to the left.
     pub const fn text(title: &'static str) -> Self {
         Self { title, is_text: true, is_optional: false }
     }
 
+    /// Returns a column that is aligned to the right.
     pub const fn number(title: &'static str) -> Self {
         Self { title, is_text: false, is_optional: false }
     }
 
-    /// It is left out where the lines would wrap on a terminal.
+    /// Marks the column as one to leave out if the table is wider than the terminal.
     pub const fn optional(self) -> Self {
         Self { is_optional: true, ..self }
     }
 }
 
-/// The table's lines, with every cell escaped. With no rows there are none.
+/// Returns the table's lines, with every cell escaped. Returns an empty string if it has no rows.
 pub fn render<const N: usize>(
     columns: [Column; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
-    let terminal = rustix::termios::tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col);
-    render_within(columns, rows, if terminal == 0 { usize::MAX } else { terminal.into() })
+    let width = tcgetwinsize(std::io::stdout()).map_or(0, |size| size.ws_col);
+    render_within(columns, rows, if width == 0 { usize::MAX } else { width.into() })
 }
 
 fn render_within<const N: usize>(
@@ -55,7 +58,8 @@ fn render_within<const N: usize>(
     }
     let align = |line: &[String; N]| {
         let cells = shown.iter().map(|&(index, width)| {
-            let (cell, padding) = (&line[index], " ".repeat(width - line[index].width()));
+            let cell = &line[index];
+            let padding = " ".repeat(width - cell.width());
             if columns[index].is_text { format!("{cell}{padding}") } else { padding + cell }
         });
         cells.collect::<Vec<_>>().join(GAP).trim_end().to_owned() + "\n"

@@ -1,4 +1,4 @@
-//! Numbers for people, in the unit that their event's name implies.
+//! Formats numbers for people to read, in the unit that an event's name implies.
 
 use ringtap_analysis::{Loss, Unit};
 
@@ -14,10 +14,10 @@ pub trait Show {
     /// Rounds to three digits, in at most seven columns: `41.2µs`, `1.50MiB`, `12.3k`.
     fn short(self, value: f64) -> String;
 
-    /// Does what [`short`](Self::short) does, but a plain number keeps every digit.
+    /// Formats like [`short`](Self::short), except that a plain number keeps every digit.
     fn full(self, value: u128) -> String;
 
-    /// Does what [`full`](Self::full) does, for a value that may have a fraction.
+    /// Formats like [`full`](Self::full), for a value that may have a fraction.
     fn mean(self, value: f64) -> String;
 }
 
@@ -53,7 +53,7 @@ impl Show for Unit {
     }
 }
 
-/// Describes a loss in words, beside the `rows` that did arrive.
+/// Describes a loss in words. `rows` is the number of rows that were not lost.
 pub fn loss(loss: &Loss, rows: u64) -> String {
     let counted = count(loss.counted);
     match (loss.counted, loss.unknown) {

@@ -1,4 +1,4 @@
-//! The main job from end to end: a child process computes, and this one reads its ring.
+//! `ringtap demo`: child processes do real work, and this process reads their rings.
 
 mod pipeline;
 mod worker;
@@ -14,6 +14,7 @@ use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 use super::stats::kernel_tables;
 use crate::filter::Filter;
 use crate::output::{self, Columns, Format, RowFormatter, units};
+use crate::own_command;
 use crate::signals::Interrupt;
 
 const SHOW_EVERY: Duration = Duration::from_millis(400);
@@ -39,7 +40,10 @@ pub struct Args {
 struct Worker(Child);
 
 impl Worker {
-    /// Tells whether it is dead. It is stopped first, since between kernels there is little to see.
+    /// Kills the worker if it is running a kernel, and returns `true` if it did.
+    ///
+    /// The worker is stopped first, so that it can't finish the kernel between the check and the
+    /// kill.
     fn kill_in_mid_kernel(&mut self, ring: &Ring) -> Result<bool> {
         let pid = Pid::from_child(&self.0);
         kill_process(pid, Signal::STOP)?;
@@ -76,7 +80,7 @@ pub fn run(args: Args) -> Result<()> {
         pipeline::run(directory.path())?;
     }
     let path = directory.path().join("worker");
-    let mut command = crate::own_command()?;
+    let mut command = own_command()?;
     command.args(["demo", "--worker"]).arg(&path).stdin(Stdio::null()).stdout(Stdio::piped());
     let mut worker = Worker(command.spawn().context("can't start the worker")?);
 
@@ -125,7 +129,7 @@ fn open_when_ready(path: &Path, worker: &mut Worker) -> Result<Reader> {
     Ok(Reader::open(path, &ReadOptions::new(), Access::Consume)?)
 }
 
-/// Consumes every row and shows a few. It gives how many were delivered, and how many lost.
+/// Consumes every row and shows a few. Returns the numbers of delivered and lost rows.
 fn stream(
     reader: &mut Reader,
     worker: &mut Worker,
@@ -135,8 +139,10 @@ fn stream(
     let mut rows = RowFormatter::new(Some(Format::Table), Columns::default(), Filter::default());
     rows.header();
     rows.set_source("", None);
-    let (mut batch, mut show_at) = (Batch::new(), Instant::now());
-    let (mut delivered, mut lost) = (0, 0);
+    let mut batch = Batch::new();
+    let mut show_at = Instant::now();
+    let mut delivered = 0;
+    let mut lost = 0;
     let mut crash_at = crash.then(|| Instant::now() + CRASH_AFTER);
     while !interrupt.is_requested() {
         if crash_at.is_some_and(|at| Instant::now() >= at)

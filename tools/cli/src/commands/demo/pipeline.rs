@@ -5,22 +5,23 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ringtap_writer::trace::Span;
-use ringtap_writer::trace::{KernelPerformance, SpanContext, SpanKind};
+use ringtap_writer::trace::{KernelPerformance, Span, SpanContext, SpanKind};
 use ringtap_writer::{Options, Tracer};
 
 use crate::commands::trace::{Selection, render_analysis, render_waterfall};
-use crate::output;
+use crate::{output, own_command};
 
 fn tracer(directory: &Path, service: &str) -> Result<Tracer> {
     let options = Options::new().directory(directory).name(service).capacity(64).max_kernels(4);
     Ok(Tracer::create(&options.tracing(|tracing| tracing.service = service.into()))?)
 }
 
-/// Sums a vector for this long.
+/// Sums a vector repeatedly for `milliseconds`, and records that as a child span of `parent`.
 fn stage(tracer: &Tracer, parent: &Span, name: &str, device: &str, milliseconds: u64) {
-    let (mut span, started) = (parent.child(name, device), Instant::now());
-    let (vector, mut bytes) = (vec![1f32; 1 << 14], 0);
+    let mut span = parent.child(name, device);
+    let started = Instant::now();
+    let vector = vec![1f32; 1 << 14];
+    let mut bytes = 0;
     while started.elapsed() < Duration::from_millis(milliseconds) {
         black_box(black_box(&vector).iter().sum::<f32>());
         bytes += size_of_val(&vector[..]);
@@ -38,14 +39,14 @@ fn stage(tracer: &Tracer, parent: &Span, name: &str, device: &str, milliseconds:
     );
 }
 
-/// The first process. It prints what `trace show` and `trace analyze` make of both files.
+/// Runs the first process. Then prints the trace from both rings, and the analysis's advice.
 pub fn run(directory: &Path) -> Result<()> {
     let tracer = tracer(directory, "front")?;
     let request = tracer.span_for("request-1", "request", "");
     stage(&tracer, &request, "tokenize", "", 10);
     let mut call = request.child("call", "");
     call.set_kind(SpanKind::Client);
-    let mut back = crate::own_command()?;
+    let mut back = own_command()?;
     back.args(["demo", "--back-end"])
         .arg(directory)
         .env("TRACEPARENT", call.context().traceparent());
@@ -65,7 +66,7 @@ pub fn run(directory: &Path) -> Result<()> {
     })
 }
 
-/// The second process.
+/// Runs the second process.
 pub fn back_end(directory: &Path) -> Result<()> {
     let tracer = tracer(directory, "back")?;
     let mut generate =

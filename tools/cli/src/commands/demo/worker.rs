@@ -7,6 +7,8 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use ringtap_writer::{Category, Kernels, Options, name};
 
+use crate::output;
+
 pub const THREADS: usize = 3;
 const RUN_FOR: Duration = Duration::from_secs(2);
 const SIDE: usize = 96;
@@ -21,14 +23,16 @@ pub fn run(ring: &Path) -> Result<()> {
             (0..THREADS).map(|_| scope.spawn(|| compute(&kernels, deadline))).collect();
         threads.into_iter().filter_map(|thread| thread.join().ok()).sum()
     });
-    crate::output::write(format!("{rows}\n"))
+    output::write(format!("{rows}\n"))
 }
 
+/// Runs the kernels in turn until `deadline`. Returns the number of rows that it emitted.
 fn compute(kernels: &Kernels, deadline: Instant) -> usize {
     let [matmul, reduce, copy] = ["matmul", "reduce", "copy"].map(|id| kernels.kernel(id));
     let matrix: Vec<f32> = (0..SIDE * SIDE).map(|index| (index % 7) as f32).collect();
     let vector: Vec<f32> = (0..VECTOR_LEN).map(|index| (index % 13) as f32).collect();
-    let (mut product, mut copied) = (vec![0.0; matrix.len()], vec![0.0; vector.len()]);
+    let mut product = vec![0.0; matrix.len()];
+    let mut copied = vec![0.0; vector.len()];
     let bytes = size_of_val(&vector[..]) as u64;
     copy.record_allocation(bytes);
     let mut rounds = 0;
@@ -48,7 +52,8 @@ fn compute(kernels: &Kernels, deadline: Instant) -> usize {
         rounds += 1;
     }
     copy.record_deallocation(bytes);
-    // Each execution is a row at its start and one at its end.
+    // A round emits two rows for each of the three kernels, and one more for the bytes copied. The
+    // allocation and the deallocation emit one row each.
     rounds * (3 * 2 + 1) + 2
 }
 

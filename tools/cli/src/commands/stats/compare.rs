@@ -29,8 +29,13 @@ pub fn render(before: &Summary, after: &Summary, changes: &[Change]) -> String {
             both(&|values| count(values.count())),
         ]
     });
-    let size = |run: &Summary| {
+    let row_counts = |run: &Summary| {
         format!("{} rows, {}", count(run.rows()), units::loss(&run.loss, run.rows()))
     };
-    format!("before: {}\nafter:  {}\n{}", size(before), size(after), table::render(columns, rows))
+    format!(
+        "before: {}\nafter:  {}\n{}",
+        row_counts(before),
+        row_counts(after),
+        table::render(columns, rows)
+    )
 }

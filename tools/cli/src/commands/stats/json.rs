@@ -30,21 +30,21 @@ struct EventLine<'a> {
 pub fn print(report: &Report) -> Result<()> {
     let loss = report.summary.loss;
     if report.events.is_empty() && loss.is_seen() {
-        line(report, "loss", loss)?;
+        print_line(report, "loss", loss)?;
     }
     for event in &report.events {
-        line(report, "event", EventLine { event, loss })?;
+        print_line(report, "event", EventLine { event, loss })?;
     }
     for kernel in &report.kernels {
-        line(report, "kernel", KernelJson(kernel))?;
+        print_line(report, "kernel", KernelJson(kernel))?;
     }
     if !report.kernels.is_empty() {
-        line(report, "all_kernels", MetricsJson(&report.summary.all_kernels))?;
+        print_line(report, "all_kernels", MetricsJson(&report.summary.all_kernels))?;
     }
     Ok(())
 }
 
-fn line(report: &Report, r#type: &'static str, figures: impl Serialize) -> Result<()> {
+fn print_line(report: &Report, r#type: &'static str, figures: impl Serialize) -> Result<()> {
     write_json(&Line {
         r#type,
         source: &report.summary.source,

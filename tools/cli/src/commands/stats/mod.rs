@@ -75,6 +75,7 @@ enum Sort {
 }
 
 impl Sort {
+    /// Orders two distributions with the highest first. When sorting by name, all are equal.
     fn order(self, one: (&Histogram, Unit), other: (&Histogram, Unit)) -> Ordering {
         let key = |(values, unit): (&Histogram, Unit)| match self {
             Self::Name => 0.0,
@@ -112,11 +113,12 @@ pub fn run(args: Args) -> Result<()> {
     }
     let mut printer = Printer::new(&args);
     let loaded = args.for_each_summary(&args.paths, |summary| printer.add(summary, None));
-    printer.end(None).and(loaded)
+    printer.print_merged(None).and(loaded)
 }
 
 impl Args {
-    /// A named ring that can't be read fails the command after the other paths have been read.
+    /// Calls `take` with the summary of each source. If a path that the user named can't be read,
+    /// the other paths are still read, and then the command fails.
     fn for_each_summary(
         &self,
         paths: &Paths,
@@ -134,6 +136,7 @@ impl Args {
         failures.into_result()
     }
 
+    /// Returns one summary of all the sources at `path`.
     fn merged(&self, path: &Path) -> Result<Summary> {
         let mut all = Summary::of_all();
         self.for_each_summary(&Paths::one(path), |summary| {
@@ -180,7 +183,7 @@ fn print_intervals(args: &Args, every: Duration) -> Result<()> {
     Ok(())
 }
 
-/// Prints each summary as it comes, or with `--merge`, all as one at the end.
+/// Prints each summary as it arrives. With `--merge`, it prints one merged summary at the end.
 struct Printer<'a> {
     args: &'a Args,
     merged: Option<Summary>,
@@ -198,7 +201,7 @@ impl<'a> Printer<'a> {
         for (_, summary) in summaries {
             self.add(summary, interval)?;
         }
-        self.end(interval)
+        self.print_merged(interval)
     }
 
     fn add(&mut self, summary: Summary, interval: Option<(SystemTime, Duration)>) -> Result<()> {
@@ -209,8 +212,12 @@ impl<'a> Printer<'a> {
         Ok(())
     }
 
-    fn end(&mut self, interval: Option<(SystemTime, Duration)>) -> Result<()> {
-        self.merged.take().map_or(Ok(()), |merged| self.print(&merged, interval))
+    /// Prints the merged summary, if there is one.
+    fn print_merged(&mut self, interval: Option<(SystemTime, Duration)>) -> Result<()> {
+        if let Some(merged) = self.merged.take() {
+            self.print(&merged, interval)?;
+        }
+        Ok(())
     }
 
     fn print(&mut self, summary: &Summary, interval: Option<(SystemTime, Duration)>) -> Result<()> {

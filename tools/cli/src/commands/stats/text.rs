@@ -26,7 +26,8 @@ pub fn render(report: &Report) -> String {
         ],
         report.events.iter().map(|event| {
             let [sum, min, mean, p50, p90, p99, p999, max] = figures(&event.values, event.unit());
-            let (name, category) = (event.name.to_text().into(), event.category.to_string());
+            let name = event.name.to_text().into();
+            let category = event.category.to_string();
             [name, count(event.values.count()), sum, min, mean, p50, p90, p99, p999, max, category]
         }),
     );
@@ -34,7 +35,8 @@ pub fn render(report: &Report) -> String {
 }
 
 fn heading(report: &Report) -> String {
-    let (summary, rows) = (report.summary, report.summary.rows());
+    let summary = report.summary;
+    let rows = summary.rows();
     let mut line = format!(
         "{}: {} rows, {}",
         printable(&summary.source),
@@ -51,7 +53,7 @@ fn heading(report: &Report) -> String {
     line + "\n"
 }
 
-/// The headings of what [`figures`] gives after the sum, in its order.
+/// Returns the columns for the cells that [`figures`] returns after the sum.
 fn spread_columns() -> [Column; 7] {
     [
         Column::number("MIN").optional(),
@@ -64,6 +66,7 @@ fn spread_columns() -> [Column; 7] {
     ]
 }
 
+/// Returns the sum, the minimum, the mean, four percentiles and the maximum.
 fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
     let [p50, p90, p99, p999] =
         [50.0, 90.0, 99.0, 99.9].map(|at| unit.full(values.percentile(at).into()));
@@ -74,11 +77,14 @@ fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
     }
 }
 
-/// Executions, then memory and messages if there were any, then whatever needs a word.
+/// Returns the table of executions, the table of memory and messages, and notes about the kernels.
+/// A part that would be empty is left out.
 pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
     let mut rows: Vec<_> =
         kernels.iter().map(|kernel| (&*kernel.row_name, &kernel.metrics)).collect();
-    rows.extend((kernels.len() > 1).then_some(("(all)", all)));
+    if kernels.len() > 1 {
+        rows.push(("(all)", all));
+    }
     let [min, mean, p50, p90, p99, p999, max] = spread_columns();
     let executions = table::render(
         [

@@ -41,7 +41,7 @@ pub struct Args {
     expect: Expectations,
 }
 
-/// Gives the terminal back however the command ends.
+/// Restores the terminal when it is dropped, however the command ends.
 struct Screen(DefaultTerminal);
 
 impl Drop for Screen {
@@ -57,8 +57,8 @@ pub fn run(args: Args) -> Result<()> {
     let sources = args.paths.sources(&args.expect.options());
     let mut follower = args.live.follow(&sources)?;
     let interrupt = Interrupt::listen(Duration::from_secs(2))?;
-    interrupt.also_at(SIGHUP)?;
-    interrupt.also_at(SIGQUIT)?;
+    interrupt.add_signal(SIGHUP)?;
+    interrupt.add_signal(SIGQUIT)?;
     let mut screen = Screen(ratatui::try_init().context("can't set up the terminal")?);
     let last_notice = RefCell::new(String::new());
     let keep_notice = |notice: Notice| *last_notice.borrow_mut() = advice::describe(&notice);
@@ -74,7 +74,7 @@ pub fn run(args: Args) -> Result<()> {
             window.update(&intervals.take(follower), length, keep);
         }
         if event::poll(pause)? {
-            if matches!(event::read()?, Event::Key(key) if !press(&mut view, key)) {
+            if matches!(event::read()?, Event::Key(key) if handle_key(&mut view, key).is_break()) {
                 return Ok(ControlFlow::Break(()));
             }
             needs_drawing = true;
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> Result<()> {
             return Ok(ControlFlow::Break(()));
         }
         if needs_drawing {
-            // A pause freezes the figures, but the rings are still drained.
+            // Pausing freezes the figures on the screen. The rings are still read.
             if !view.is_paused {
                 view.overview = window.overview();
             }
@@ -97,28 +97,32 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-/// Tells whether to go on.
-fn press(view: &mut View, key: KeyEvent) -> bool {
-    if key.modifiers.contains(KeyModifiers::CONTROL) {
-        return key.code != KeyCode::Char('c');
-    }
+/// Applies a key press to the view. Returns `Break` if the user wants to quit.
+fn handle_key(view: &mut View, key: KeyEvent) -> ControlFlow<()> {
+    let has_control = key.modifiers.contains(KeyModifiers::CONTROL);
     match key.code {
+        KeyCode::Char('c') if has_control => return ControlFlow::Break(()),
+        _ if has_control => {}
         KeyCode::Esc => {
-            (view.filter, view.is_typing, view.shows_help) = (String::new(), false, false)
+            view.filter.clear();
+            view.is_typing = false;
+            view.shows_help = false;
         }
         KeyCode::Enter => view.is_typing = false,
-        KeyCode::Backspace if view.is_typing => drop(view.filter.pop()),
+        KeyCode::Backspace if view.is_typing => {
+            view.filter.pop();
+        }
         KeyCode::Char(letter) if view.is_typing => view.filter.push(letter),
-        KeyCode::Char('q') => return false,
+        KeyCode::Char('q') => return ControlFlow::Break(()),
         KeyCode::Char('/') => view.is_typing = true,
         KeyCode::Char('s') => view.sort = view.sort.next(),
-        KeyCode::Char('p' | ' ') => view.is_paused ^= true,
-        KeyCode::Char('?' | 'h') => view.shows_help ^= true,
+        KeyCode::Char('p' | ' ') => view.is_paused = !view.is_paused,
+        KeyCode::Char('?' | 'h') => view.shows_help = !view.shows_help,
         KeyCode::Down | KeyCode::Char('j') => view.scroll += 1,
         KeyCode::Up | KeyCode::Char('k') => view.scroll = view.scroll.saturating_sub(1),
         KeyCode::PageDown => view.scroll += 10,
         KeyCode::PageUp => view.scroll = view.scroll.saturating_sub(10),
         _ => {}
     }
-    true
+    ControlFlow::Continue(())
 }

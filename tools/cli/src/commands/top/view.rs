@@ -1,4 +1,4 @@
-//! Draws the picture. Colour only repeats what the words say.
+//! Draws `top`'s screen. Anything that is shown in colour is also said in words.
 
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
@@ -42,11 +42,18 @@ pub enum Sort {
 }
 
 impl Sort {
+    /// Returns the order that the `s` key selects after this one.
     pub fn next(self) -> Self {
-        [Self::Name, Self::Rate, Self::P50, Self::P99, Self::Straggling][self as usize]
+        match self {
+            Self::Straggling => Self::Name,
+            Self::Name => Self::Rate,
+            Self::Rate => Self::P50,
+            Self::P50 => Self::P99,
+            Self::P99 => Self::Straggling,
+        }
     }
 
-    /// The highest comes first.
+    /// Returns the figure to sort by. The line with the highest figure comes first.
     fn key(self, row: &SeriesActivity) -> f64 {
         let figure = match self {
             Self::Straggling => row.versus_peers.filter(|&times| times >= STRAGGLER_RATIO),
@@ -124,14 +131,17 @@ impl View {
         text.to_lowercase().contains(&self.filter.to_lowercase())
     }
 
-    /// Rings in trouble come first, so that they are in sight among any number.
+    /// Draws the table of rings. Rings in trouble come first, so that they are visible even when
+    /// the table doesn't fit.
     fn draw_rings(&self, frame: &mut Frame, area: Rect) {
         let mut rings: Vec<_> = self.overview.rings.iter().collect();
         rings.sort_by_key(|ring| (!self.matches(&ring.source), !is_in_trouble(ring), &ring.source));
         let rows = rings.into_iter().map(|ring| {
             let lost = ring.loss.known().map_or("?".into(), |lost| Unit::Number.short(lost as f64));
-            let straggler =
-                ring.straggler.as_ref().map(|it| format!("◀ {:.1}x slower: {}", it.ratio, it.name));
+            let straggler = ring
+                .straggler
+                .as_ref()
+                .map(|slow| format!("◀ {:.1}x slower: {}", slow.ratio, slow.name));
             let cells = [
                 left(&ring.source),
                 left(ring.status.map_or("gone", |status| status.writer.name())),

@@ -8,7 +8,7 @@ use super::{problems, time, title};
 use crate::output::table::{self, Column};
 use crate::output::units::{Show, count};
 
-/// The JSON has them all.
+/// The most bottlenecks that the text lists. The JSON output has all of them.
 const SHOWN_BOTTLENECKS: usize = 10;
 
 pub fn render(trace: &Trace) -> String {
@@ -16,7 +16,7 @@ pub fn render(trace: &Trace) -> String {
     let advice = analysis
         .recommendations
         .iter()
-        .map(|it| format!("recommendation: {}\n", printable(&it.message)));
+        .map(|advice| format!("recommendation: {}\n", printable(&advice.message)));
     let parts = [
         bottlenecks(&analysis),
         devices(&analysis),
@@ -41,18 +41,21 @@ fn bottlenecks(analysis: &Analysis) -> String {
         Column::number("SHARE"),
     ];
     let shown = analysis.bottlenecks.iter().take(SHOWN_BOTTLENECKS);
-    let rows = shown.map(|it| {
+    let rows = shown.map(|bottleneck| {
         [
-            it.name.clone(),
-            it.device_id.clone(),
-            it.spans.to_string(),
-            time(it.exclusive_ns),
-            percent(it.share),
+            bottleneck.name.clone(),
+            bottleneck.device_id.clone(),
+            bottleneck.spans.to_string(),
+            time(bottleneck.exclusive_ns),
+            percent(bottleneck.share),
         ]
     });
-    let more = analysis.bottlenecks.len().checked_sub(SHOWN_BOTTLENECKS).filter(|&more| more > 0);
-    table::render(columns, rows)
-        + &more.map(|more| format!("and {more} more; --json has them all\n")).unwrap_or_default()
+    let mut text = table::render(columns, rows);
+    let more = analysis.bottlenecks.len().saturating_sub(SHOWN_BOTTLENECKS);
+    if more > 0 {
+        text += &format!("and {more} more; --json has them all\n");
+    }
+    text
 }
 
 fn devices(analysis: &Analysis) -> String {
@@ -94,11 +97,18 @@ fn memory(title: &'static str, uses: &[MemoryUse]) -> String {
         Column::number("PEAK"),
         Column::number("BANDWIDTH"),
     ];
-    let rows = uses.iter().map(|it| {
+    let rows = uses.iter().map(|usage| {
         let [memory, peak, bandwidth] =
-            [it.memory_bytes as f64, it.peak_bytes as f64, it.bytes_per_second]
+            [usage.memory_bytes as f64, usage.peak_bytes as f64, usage.bytes_per_second]
                 .map(|bytes| Unit::Bytes.short(bytes));
-        [it.id.clone(), count(it.executions), time(it.total_ns), memory, peak, bandwidth + "/s"]
+        [
+            usage.id.clone(),
+            count(usage.executions),
+            time(usage.total_ns),
+            memory,
+            peak,
+            bandwidth + "/s",
+        ]
     });
     table::render(columns, rows)
 }

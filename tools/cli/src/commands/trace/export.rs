@@ -1,5 +1,7 @@
+//! `ringtap trace export`.
+
 use std::io::IsTerminal;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -10,7 +12,7 @@ use ringtap_reader::{ReadOptions, Ring};
 use super::Selection;
 use crate::exit::Usage;
 use crate::otlp::OtlpArgs;
-use crate::output::{self, notice};
+use crate::output::{self, cell, notice};
 use crate::sources::is_standard_stream;
 
 #[derive(clap::Args)]
@@ -43,13 +45,10 @@ pub fn run(args: Args) -> Result<()> {
     let settings = args.otlp.settings()?;
     let endpoint = args
         .endpoint
-        .map(|url| settings.endpoint(Signal::Traces, &with_path(url, format)))
+        .map(|url| settings.endpoint(Signal::Traces, &with_default_path(url, format)))
         .transpose()?;
     let file = args.output.filter(|path| !is_standard_stream(path));
-    if file
-        .as_ref()
-        .is_some_and(|path| path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok())
-    {
+    if file.as_deref().is_some_and(is_ring) {
         bail!(Usage("--output names a ring, which is left as it is".into()));
     }
     if format == Format::Otlp
@@ -70,19 +69,26 @@ pub fn run(args: Args) -> Result<()> {
             }
             (None, Some(path)) => Ok(export.write(path)?),
             (None, None) if format == Format::Otlp => output::write(export.to_bytes()),
-            (None, None) => output::write(
-                output::cell::inert_json(String::from_utf8_lossy(&export.to_bytes()).trim_end())
-                    + "\n",
-            ),
+            (None, None) => {
+                let json = export.to_bytes();
+                output::write(cell::inert_json(String::from_utf8_lossy(&json).trim_end()) + "\n")
+            }
         }
     })
 }
 
-fn with_path(url: String, format: Format) -> String {
+fn is_ring(path: &Path) -> bool {
+    path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok()
+}
+
+/// Appends the format's usual path to a URL that has no path and no query.
+fn with_default_path(url: String, format: Format) -> String {
     let base = url.trim_end_matches('/');
-    match (base.matches('/').count() > 2 || base.contains('?'), format) {
-        (true, _) => url,
-        (false, Format::Zipkin) => format!("{base}/api/v2/spans"),
-        (false, _) => format!("{base}/v1/traces"),
+    if base.matches('/').count() > 2 || base.contains('?') {
+        url
+    } else if format == Format::Zipkin {
+        format!("{base}/api/v2/spans")
+    } else {
+        format!("{base}/v1/traces")
     }
 }

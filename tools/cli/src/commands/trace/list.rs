@@ -1,3 +1,5 @@
+//! `ringtap trace list`.
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -16,7 +18,7 @@ struct Line<'a> {
     service: &'a str,
     started_at: String,
     total_ns: u64,
-    /// The main root's.
+    /// The status of the trace's main root span.
     status: &'static str,
     span_count: usize,
     open_spans: usize,
@@ -24,7 +26,8 @@ struct Line<'a> {
 }
 
 fn describe(trace: &Trace) -> Option<Line<'_>> {
-    let (root, (start, end)) = (Tree::of(trace).main_root()?, trace.bounds());
+    let root = Tree::of(trace).main_root()?;
+    let (start, end) = trace.bounds();
     Some(Line {
         trace_id: trace.trace_id.to_string(),
         correlation_id: trace.correlation_id(),

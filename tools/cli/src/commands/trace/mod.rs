@@ -8,7 +8,8 @@ mod waterfall;
 
 use anyhow::Result;
 use ringtap_analysis::Unit;
-use ringtap_trace::{Trace, analyze};
+use ringtap_model::text::printable;
+use ringtap_trace::{Analysis, Trace, analyze};
 
 pub use self::analysis::render as render_analysis;
 pub use self::selection::Selection;
@@ -64,25 +65,28 @@ fn time(ns: u64) -> String {
     Unit::Nanoseconds.short(ns as f64)
 }
 
-/// The first line of a trace's waterfall or analysis.
-fn title(trace: &Trace, analysis: &ringtap_trace::Analysis) -> String {
+/// Returns the first line of a trace's waterfall or analysis.
+fn title(trace: &Trace, analysis: &Analysis) -> String {
     let correlation = trace.correlation_id().filter(|id| **id != trace.trace_id.to_string());
     format!(
         "trace {}{}: {}; spans: {}, devices: {}\n",
         trace.trace_id,
-        correlation
-            .map(|id| format!(" ({})", ringtap_model::text::printable(id)))
-            .unwrap_or_default(),
+        correlation.map(|id| format!(" ({})", printable(id))).unwrap_or_default(),
         time(analysis.total_ns),
         analysis.span_count,
         analysis.device_count
     )
 }
 
-fn problems(analysis: &ringtap_trace::Analysis) -> String {
-    let lines = analysis
-        .problems
-        .iter()
-        .map(|it| format!("note: {} {} (one is {})\n", it.count, it.kind.describe(), it.span_id));
+/// Returns a line for each kind of defect in the trace, such as a missing parent.
+fn problems(analysis: &Analysis) -> String {
+    let lines = analysis.problems.iter().map(|problem| {
+        format!(
+            "note: {} {} (one is {})\n",
+            problem.count,
+            problem.kind.describe(),
+            problem.span_id
+        )
+    });
     lines.collect()
 }

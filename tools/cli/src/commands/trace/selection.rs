@@ -29,6 +29,7 @@ pub struct Selection {
 }
 
 impl Selection {
+    /// Selects every trace at `path`.
     pub fn all_in(path: &Path) -> Self {
         Self {
             paths: Paths::one(path),
@@ -38,7 +39,8 @@ impl Selection {
         }
     }
 
-    /// Hands on what could be read, and then fails if a named path could not.
+    /// Calls `take` with the selected traces. If a path that the user named can't be read, `take`
+    /// still gets the traces from the other paths, and then the command fails.
     pub fn with_traces(&self, take: impl FnOnce(Vec<Trace>) -> Result<()>) -> Result<()> {
         let sources = self.paths.sources(&self.expect.options());
         let joined = read_traces(&sources, &mut Console::default());

@@ -1,3 +1,5 @@
+//! Draws a trace as a waterfall chart, with one line for each span.
+
 use std::collections::HashSet;
 
 use ringtap_trace::{SpanRecord, SpanStatus, Trace, Tree, analyze};
@@ -12,7 +14,9 @@ const MAX_INDENT: usize = 12;
 const MAX_CHARACTERS: usize = 60;
 
 pub fn render(trace: &Trace) -> String {
-    let (analysis, tree, bounds) = (analyze(trace), Tree::of(trace), trace.bounds());
+    let analysis = analyze(trace);
+    let tree = Tree::of(trace);
+    let bounds = trace.bounds();
     let critical: HashSet<_> = analysis.critical_path.iter().map(|step| step.span_id).collect();
     let columns = [
         Column::text("  SPAN"),
@@ -26,17 +30,17 @@ pub fn render(trace: &Trace) -> String {
     let rows = tree.walk().map(|(span, depth)| {
         let is_critical = critical.contains(&span.span_id);
         let deeper = if depth > MAX_INDENT { format!("[{depth}] ") } else { String::new() };
-        let (mark, indent) =
-            (if is_critical { '*' } else { ' ' }, "  ".repeat(depth.min(MAX_INDENT)));
+        let mark = if is_critical { '*' } else { ' ' };
+        let indent = "  ".repeat(depth.min(MAX_INDENT));
         let status = match (span.status, &*span.message) {
             (SpanStatus::Ok, "") => String::new(),
             (status, "") => status.name().into(),
-            (status, message) => format!("{}: {}", status.name(), short(message)),
+            (status, message) => format!("{}: {}", status.name(), truncated(message)),
         };
         [
-            format!("{mark} {indent}{deeper}{}", short(&span.name)),
-            short(&span.device_id),
-            short(&span.resource.service),
+            format!("{mark} {indent}{deeper}{}", truncated(&span.name)),
+            truncated(&span.device_id),
+            truncated(&span.resource.service),
             time(span.start_unix_ns - bounds.0),
             time(span.duration_ns()) + if span.status == SpanStatus::Open { "+" } else { "" },
             bar(span, bounds, if is_critical { "█" } else { "░" }),
@@ -46,12 +50,13 @@ pub fn render(trace: &Trace) -> String {
     title(trace, &analysis) + &table::render(columns, rows) + &problems(&analysis)
 }
 
-fn short(text: &str) -> String {
+fn truncated(text: &str) -> String {
     text.char_indices()
         .nth(MAX_CHARACTERS)
         .map_or(text.into(), |(end, _)| format!("{}…", &text[..end]))
 }
 
+/// Draws the span's place in the trace, which runs from `first` to `last`.
 fn bar(span: &SpanRecord, (first, last): (u64, u64), block: &str) -> String {
     let column = |ns: u64| {
         (ns.saturating_sub(first) as f64 / (last - first).max(1) as f64 * BAR_WIDTH as f64).round()
