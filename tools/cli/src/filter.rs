@@ -3,16 +3,19 @@
 use globset::{Glob, GlobMatcher};
 use ringtap_reader::{Category, Name};
 
+use crate::help;
+
 /// Selects the rows that match one of the categories and one of the names. An empty list matches
 /// every row.
 #[derive(clap::Args, Clone, Default)]
 pub struct Filter {
-    /// Only this category, such as TRANSFER; repeat it or use commas for several
-    #[arg(long = "category", value_name = "CATEGORY", value_delimiter = ',')]
+    /// Show only this category, such as TRANSFER. For several, repeat the flag or use commas
+    #[arg(long = "category", value_name = "CATEGORY", value_delimiter = ',', help_heading = help::FILTERS)]
     categories: Vec<Category>,
 
-    /// Only events whose name matches, such as 'agent_*_bytes'; repeat it for several
-    #[arg(long = "event", value_name = "GLOB", value_parser = parse_glob)]
+    /// Show only events whose name matches, such as '*_bytes'. For several patterns, repeat the
+    /// flag
+    #[arg(long = "event", value_name = "GLOB", value_parser = parse_glob, help_heading = help::FILTERS)]
     events: Vec<GlobMatcher>,
 }
 

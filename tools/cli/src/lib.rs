@@ -4,6 +4,7 @@ mod advice;
 mod commands;
 mod exit;
 mod filter;
+mod help;
 mod live;
 mod otlp;
 mod output;
@@ -15,20 +16,37 @@ use std::process::Command;
 use std::sync::OnceLock;
 use std::{env, io};
 
-use clap::Parser;
+use clap::{FromArgMatches, Parser};
 
-const AFTER_HELP: &str = "\
-PATH is a ring or a directory of rings. With none, ringtap looks in $RINGTAP_DIR (or else \
-/dev/shm/ringtap-<uid>) and in $NIXL_TELEMETRY_DIR.
+const DESCRIPTION: &str = "\
+A program writes its telemetry to a ring, which is a ring buffer in a memory-mapped file. These \
+commands read rings, live or after a crash. They read NIXL's rings too.
 
-A ring in drop mode stalls unless someone consumes it, so the live commands consume what they \
-read, filtered-out rows too.
+A ring holds events, kernel totals and tracing spans. An event, or row, is a category, a name and \
+a number. A kernel is any named, timed piece of work, on a CPU or on a device such as a GPU.
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 file refused.";
+Start with `ringtap demo`. Then follow docs/guide.md, in ringtap's repository, to record a \
+program of your own. `ringtap COMMAND --help` describes each command.
 
-/// Shared-memory telemetry: tail live rings and inspect dumps, ringtap's and NIXL's
+Most commands take paths, each of which is a ring or a directory of rings. With no path, ringtap \
+looks in $RINGTAP_DIR (by default /dev/shm/ringtap-<uid>) and in $NIXL_TELEMETRY_DIR.
+
+The exit status is 0 for success, 1 for a failure, 2 for wrong usage, and 3 for a refused file.";
+
+const EXAMPLES: &str = "\
+# See ringtap at work, with no setup
+ringtap demo
+
+# List your rings, and see whether their writers are alive
+ringtap info
+
+# Print events as they arrive
+ringtap tail";
+
+/// Read and export the telemetry that programs write to shared memory
 #[derive(Parser)]
-#[command(name = "ringtap", version, after_help = AFTER_HELP, max_term_width = 100)]
+#[command(name = "ringtap", version, max_term_width = 100)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 struct Cli {
     #[command(subcommand)]
     command: commands::Command,
@@ -57,7 +75,8 @@ fn own_command() -> io::Result<Command> {
 pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
     // No command replaces the SIGBUS handler. Holding it here saves a check on every read.
     let _handler = ringtap_reader::SigbusHandler::hold();
-    match Cli::try_parse_from(args) {
+    let matches = help::command().try_get_matches_from(args);
+    match matches.and_then(|matches| Cli::from_arg_matches(&matches)) {
         Ok(cli) => exit::report_outcome(cli.command.run()),
         Err(usage) => {
             let _ = usage.print();

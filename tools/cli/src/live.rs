@@ -7,19 +7,20 @@ use ringtap_reader::{Access, Follower, Sources, Until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::exit::Usage;
+use crate::help;
 
 #[derive(clap::Args)]
 pub struct LiveArgs {
-    /// Watch without consuming, and report what is missed
-    #[arg(long)]
+    /// Read without consuming, and report any rows that are missed
+    #[arg(long, help_heading = help::LIVE)]
     peek: bool,
 
     /// Stop after this long, such as 30s or 1h
-    #[arg(long = "for", value_name = "DURATION", value_parser = duration)]
+    #[arg(long = "for", value_name = "DURATION", value_parser = duration, help_heading = help::LIVE)]
     run_for: Option<Duration>,
 
-    /// Stop once no ring has had a new row for this long
-    #[arg(long, value_name = "DURATION", value_parser = duration)]
+    /// Stop when no ring has had a new row for this long
+    #[arg(long, value_name = "DURATION", value_parser = duration, help_heading = help::LIVE)]
     idle_exit: Option<Duration>,
 }
 

@@ -7,21 +7,22 @@ use anyhow::{Result, bail};
 use ringtap_export::otlp::Settings;
 
 use crate::exit::Usage;
+use crate::help;
 use crate::live::interval;
 
 #[derive(clap::Args)]
 pub struct OtlpArgs {
-    /// A header for each request; repeat it for several. Other users can see a command line, so
-    /// give secrets in OTEL_EXPORTER_OTLP_HEADERS
-    #[arg(long = "otlp-header", value_name = "KEY=VALUE")]
+    /// Add this header to each request. For several, repeat the flag. Other users can see a command
+    /// line, so put secrets in OTEL_EXPORTER_OTLP_HEADERS instead
+    #[arg(long = "otlp-header", value_name = "KEY=VALUE", help_heading = help::OTLP)]
     headers: Vec<String>,
 
-    /// How long a request, and then its retries, may take [default: 10s]
-    #[arg(long = "otlp-timeout", value_name = "DURATION", value_parser = interval)]
+    /// The time limit for a request, and then again for its retries [default: 10s]
+    #[arg(long = "otlp-timeout", value_name = "DURATION", value_parser = interval, help_heading = help::OTLP)]
     timeout: Option<Duration>,
 
-    /// Trust the certificates in this PEM file, in place of the system's
-    #[arg(long = "otlp-certificate", value_name = "FILE")]
+    /// Trust the certificates in this PEM file instead of the system's
+    #[arg(long = "otlp-certificate", value_name = "FILE", help_heading = help::OTLP)]
     certificate: Option<PathBuf>,
 }
 

@@ -7,17 +7,18 @@ use anyhow::Result;
 use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources};
 
 use crate::exit::Failures;
+use crate::help;
 use crate::output::Console;
 
 /// The flags that say which version and layout a file must have.
 #[derive(clap::Args, Default)]
 pub struct Expectations {
-    /// Refuse a ring with any other version
-    #[arg(long, value_name = "N")]
+    /// Refuse a ring whose format version is not N
+    #[arg(long, value_name = "N", help_heading = help::ADVANCED)]
     expect_version: Option<u32>,
 
-    /// The layout of a padded or cut copy whose content does not tell: v2 or v2-coded
-    #[arg(long)]
+    /// Force a slot layout when it can't be detected: v2 or v2-coded
+    #[arg(long, help_heading = help::ADVANCED)]
     layout: Option<Layout>,
 }
 
@@ -29,8 +30,12 @@ impl Expectations {
 
 #[derive(clap::Args)]
 pub struct Paths {
-    /// Rings, or directories of rings [default: the default directories]
-    #[arg(value_name = "PATH")]
+    // A doc comment can't hold this text, because rustdoc would take `<uid>` for HTML.
+    #[arg(
+        value_name = "PATH",
+        help = "Rings, or directories of rings. With no path, ringtap looks in $RINGTAP_DIR (by \
+                default /dev/shm/ringtap-<uid>) and in $NIXL_TELEMETRY_DIR"
+    )]
     given: Vec<PathBuf>,
 }
 

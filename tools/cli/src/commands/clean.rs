@@ -14,24 +14,34 @@ use crate::live::duration;
 use crate::output::{self, notice};
 use crate::sources::Paths;
 
+const DESCRIPTION: &str = "\
+By default, clean removes only the rings of successful runs whose rows have all been read. It \
+never removes a ring whose writer is alive. A ring's kernel totals and spans are removed with it.";
+
+const EXAMPLES: &str = "\
+# See what would be removed
+ringtap clean --dry-run
+
+# Also remove failed runs and unread rows, if they are at least a day old
+ringtap clean --force --older-than 1d";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "By default it removes only the rings of successful runs that were read to the end."
-)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Say what would be removed, and remove nothing
+    /// Print what would be removed, and remove nothing
     #[arg(long)]
     dry_run: bool,
 
-    /// Only files last modified this long ago: at a clean end, or else when they were made
+    /// Remove only files that are at least this old, such as 1h. A ring's age counts from when its
+    /// run ended cleanly, or otherwise from when it was created
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     older_than: Option<Duration>,
 
-    /// Also remove failed runs, unread events, emptied rings and the eviction record, and NIXL's
-    /// files and copies whose cursors stand still for a second
+    /// Also remove failed runs, rings with unread rows, and the record of evicted rings. NIXL's
+    /// rings, copies and truncated rings are removed too, if they don't change for one second
     #[arg(long)]
     force: bool,
 }

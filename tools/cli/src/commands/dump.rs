@@ -6,33 +6,51 @@ use anyhow::Result;
 use ringtap_reader::{Event, Rows};
 
 use crate::filter::Filter;
+use crate::help;
 use crate::output::{Columns, Console, Format, RowFormatter, report};
 use crate::sources::{Expectations, Paths, for_each_ring};
 
+const DESCRIPTION: &str = "\
+By default, dump prints each ring's unread events, one row for each, and exits. It never changes \
+a ring.
+
+A PATH may also be a copy of a ring, which may be compressed with gzip or zstd. The path - means \
+standard input.";
+
+const EXAMPLES: &str = "\
+# Print the unread events of every ring
+ringtap dump
+
+# Print the newest 20 events of one ring, for example after a crash
+ringtap dump /dev/shm/job/rank0 --last 20
+
+# Print the byte counts in a compressed copy, as JSON Lines
+ringtap dump rank0.gz --event '*_bytes' --format jsonl";
+
 #[derive(clap::Args)]
-#[command(after_help = "A PATH may be gzip or zstd, and - is standard input.")]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Add the rows that were read and are still in their slots
+    /// Include the rows that have been read but are still in the ring
     #[arg(long)]
     history: bool,
 
-    /// Only each ring's newest N rows, read or not
+    /// Print only each ring's newest N rows, whether or not they have been read
     #[arg(long, value_name = "N")]
     last: Option<usize>,
 
-    /// Print the whole events of a cut or damaged copy, and say what is missing
-    #[arg(long)]
-    salvage: bool,
-
-    /// [default: table on a terminal, else csv]
+    /// The output format [default: table on a terminal, else csv]
     #[arg(long)]
     format: Option<Format>,
 
     #[command(flatten)]
     filter: Filter,
+
+    /// Print the intact events of a truncated or damaged copy, and say what is missing
+    #[arg(long, help_heading = help::ADVANCED)]
+    salvage: bool,
 
     #[command(flatten)]
     expect: Expectations,

@@ -11,29 +11,43 @@ use ringtap_model::text::printable_path;
 use ringtap_writer::{Event, Mode, MpscWriter, Options, SpscWriter};
 
 use crate::exit::Failures;
+use crate::help;
 use crate::sources::is_standard_stream;
 
+const DESCRIPTION: &str = "\
+Use emit to record events from a shell script, or to replay the output of dump. It stops at the \
+first bad row.
+
+The variables RINGTAP_CAPACITY, RINGTAP_MODE, RINGTAP_PERMISSIONS, RINGTAP_BUDGET, RINGTAP_EVICT \
+and RINGTAP_LABELS configure the ring. A flag overrides the matching variable.";
+
+const EXAMPLES: &str = "\
+# Create a ring that holds one event
+echo TRANSFER,tx_bytes,4096 | ringtap emit /dev/shm/try/ring
+
+# Replay a recording, no faster than a reader consumes it
+ringtap emit /dev/shm/try/replay run.csv --wait";
+
 #[derive(clap::Args)]
-#[command(
-    after_help = "RINGTAP_CAPACITY, RINGTAP_MODE, RINGTAP_PERMISSIONS, RINGTAP_BUDGET, RINGTAP_EVICT and RINGTAP_LABELS apply too."
-)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     /// The path of the new ring
     ring: PathBuf,
 
-    /// Rows with the columns category, event_name and value [default: standard input]
+    /// A file of rows with the columns category, event_name and value [default: standard input]
     csv: Option<PathBuf>,
 
-    /// Slots, a power of two; the ring holds one event fewer [default: 32768]
+    /// The number of slots, which must be a power of two. The ring holds up to N - 1 events
+    /// [default: 32768]
     #[arg(long, value_name = "N")]
     capacity: Option<u64>,
 
-    /// What a full ring does: drop the new events, or overwrite the oldest [default: drop]
+    /// Whether a full ring drops new events or overwrites the oldest [default: drop]
     #[arg(long, value_name = "drop|overwrite")]
     mode: Option<Mode>,
 
-    /// Use the writer that threads can share
-    #[arg(long)]
+    /// Use the multi-thread (MPSC) writer instead of the single-thread one
+    #[arg(long, help_heading = help::ADVANCED)]
     mpsc: bool,
 
     /// When the ring is full, wait for a consumer to make room instead of dropping rows

@@ -10,12 +10,25 @@ use ringtap_reader::{Identity, Notice, Remark, SnapshotInfo};
 use crate::output::{self, Console, Paragraphs, units};
 use crate::sources::{Expectations, Paths, for_each_ring};
 
+const DESCRIPTION: &str = "\
+For each ring, info shows its size, the numbers of unread and lost events, and the process that \
+writes it. If that process has ended, info shows any exit code and exception. It also says why no \
+events are arriving. It never changes a ring.";
+
+const EXAMPLES: &str = "\
+# Describe every ring
+ringtap info
+
+# Get one ring's state for use in a script
+ringtap info /dev/shm/job/rank0 --json";
+
 #[derive(clap::Args)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// One JSON object for each ring, a line each
+    /// Print one line of JSON for each ring
     #[arg(long)]
     json: bool,
 

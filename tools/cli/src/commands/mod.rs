@@ -15,32 +15,32 @@ mod trace;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Run real kernels in a child process, and show their telemetry
+    /// Run a small workload, and show and explain its telemetry
     Demo(demo::Args),
-    /// Stream rows live. It consumes them, filtered-out rows too, unless --peek is given
+    /// Print events as they arrive, and consume them
     Tail(tail::Args),
-    /// Print the unread rows of rings or copies, and change nothing
+    /// Print the events that are stored in rings, without consuming them
     Dump(dump::Args),
-    /// Describe rings: layout, unread and lost events, the writer, and why nothing is arriving
+    /// Show each ring's state, and whether its writer is alive or how it ended
     Info(info::Args),
-    /// Sum up each event and kernel: count, sum, minimum, mean, maximum and percentiles
+    /// Print statistics for each event name and each kernel
     Stats(stats::Args),
-    /// A live dashboard of rings, kernels and events. It consumes, unless --peek is given
+    /// Show a live dashboard of rings, kernels and events
     Top(top::Args),
-    /// Write rows from CSV or JSON Lines into a new ring
+    /// Write events from CSV or JSON Lines into a new ring
     Emit(emit::Args),
-    /// Take a consistent copy of a live ring
+    /// Make a consistent copy of a ring, even while it is being written
     Snapshot(snapshot::Args),
-    /// Remove rings whose writer is gone
+    /// Remove the rings of processes that have ended
     Clean(clean::Args),
-    /// Serve every ring's metrics to Prometheus, and push metrics and spans over OTLP
+    /// Serve metrics to Prometheus, and push metrics and spans over OTLP
     Serve(serve::Args),
-    /// List, show, analyze or export traces, from rings or OTLP/JSON files
+    /// List, show, analyze or export traces
     #[command(subcommand)]
     Trace(trace::Command),
-    /// Print the completions for a shell
+    /// Print a tab-completion script for a shell
     Completions(manual::Completions),
-    /// Print or write the manual pages
+    /// Generate the manual pages
     Man(manual::Man),
 }
 

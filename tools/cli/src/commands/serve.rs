@@ -8,36 +8,53 @@ use ringtap_export::otlp::Signal;
 use ringtap_reader::Access;
 use ringtap_reader::clean::Policy;
 
+use crate::help;
 use crate::live::{self, duration, interval};
 use crate::otlp::OtlpArgs;
 use crate::output::{notice, report};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 
+/// The heading of the flags that decide which series are exported, and for how long.
+const RETENTION: &str = "Keeping and removing series";
 const DEFAULT_PUSH_INTERVAL: Duration = Duration::from_secs(10);
 /// The time that the server gets to stop, beyond its own longest shutdown. Then the signal ends it.
 const STOPPING_MARGIN: Duration = Duration::from_secs(10);
 
+const DESCRIPTION: &str = "\
+The server follows the rings, consumes their rows, and exports them as time series. It runs until \
+it is stopped.
+
+It can also push to a collector over the OpenTelemetry protocol (OTLP). The standard OTEL_* \
+variables configure that, and a flag overrides the matching variable.";
+
+const EXAMPLES: &str = "\
+# Serve every ring at http://127.0.0.1:9464/metrics
+ringtap serve
+
+# Also push metrics and spans to an OpenTelemetry collector
+ringtap serve --otlp-endpoint http://localhost:4318";
+
 #[derive(clap::Args)]
-#[command(after_help = "It consumes the rings. The standard OTEL_* variables set up OTLP too.")]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Where to serve /metrics, /healthz and /readyz
+    /// The HOST:PORT on which to serve /metrics, /healthz and /readyz
     #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:9464")]
     listen: String,
 
     /// Push metrics and forward spans to this OTLP/HTTP collector, such as http://localhost:4318
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "URL", help_heading = help::OTLP)]
     otlp_endpoint: Option<String>,
 
     /// How often to push metrics [default: 10s]
-    #[arg(long, value_name = "DURATION", value_parser = interval)]
+    #[arg(long, value_name = "DURATION", value_parser = interval, help_heading = help::OTLP)]
     otlp_interval: Option<Duration>,
 
-    /// How requests are encoded [default: http/protobuf]
-    #[arg(long, value_name = "PROTOCOL", value_parser = ["http/protobuf", "http/json"])]
+    /// How to encode requests [default: http/protobuf]
+    #[arg(long, value_name = "PROTOCOL", value_parser = ["http/protobuf", "http/json"], help_heading = help::OTLP)]
     otlp_protocol: Option<String>,
 
     #[command(flatten)]
@@ -46,13 +63,17 @@ pub struct Args {
     #[command(flatten)]
     limits: LimitArgs,
 
-    /// Remove a ring's file when its series leave, if `ringtap clean` would
-    #[arg(long)]
+    /// When a ring's series are removed, also remove its file if `ringtap clean` would
+    #[arg(long, help_heading = RETENTION)]
     clean: bool,
 
-    /// With --clean, remove what `ringtap clean --force` would
-    #[arg(long, requires = "clean")]
+    /// With --clean, remove the file if `ringtap clean --force` would
+    #[arg(long, requires = "clean", help_heading = RETENTION)]
     force: bool,
+
+    /// The hostname label for rings that don't record a host, such as NIXL's [default: this host's]
+    #[arg(long, value_name = "NAME", help_heading = help::ADVANCED)]
+    hostname: Option<String>,
 
     #[command(flatten)]
     expect: Expectations,
@@ -60,22 +81,19 @@ pub struct Args {
 
 #[derive(clap::Args)]
 struct LimitArgs {
-    /// How long a ring's series stay once it is gone or its writer has ended
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m")]
+    /// How long to keep a ring's series after its writer has ended or its file is removed
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "5m", help_heading = RETENTION)]
     linger: Duration,
 
-    /// How long one of NIXL's rings may stand still before its series leave. One that has never
-    /// been seen to move gets --linger, if that is shorter
-    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h")]
+    /// How long a NIXL ring may be inactive before its series are removed. For a ring that was
+    /// never seen to be active, --linger applies if it is shorter
+    #[arg(long, value_name = "DURATION", value_parser = duration, default_value = "1h", help_heading = RETENTION)]
     idle: Duration,
 
-    /// Past this many series, new rings, events and kernels are summed under ring="(other)"
-    #[arg(long, value_name = "N", default_value = "250000")]
+    /// The most series to export. Beyond it, new rings, events and kernels are summed under
+    /// ring="(other)"
+    #[arg(long, value_name = "N", default_value = "250000", help_heading = RETENTION)]
     max_series: usize,
-
-    /// The hostname label of rings that record none, as NIXL's don't [default: this host's]
-    #[arg(long, value_name = "NAME")]
-    hostname: Option<String>,
 }
 
 pub fn run(args: Args) -> Result<()> {
@@ -86,11 +104,11 @@ pub fn run(args: Args) -> Result<()> {
     if let Some(protocol) = args.otlp_protocol {
         settings.set("PROTOCOL", protocol);
     }
-    let LimitArgs { linger, idle, max_series, hostname } = args.limits;
+    let LimitArgs { linger, idle, max_series } = args.limits;
     let config = Config {
         listen: args.listen,
         limits: Limits { linger, idle, max_series },
-        hostname,
+        hostname: args.hostname,
         metrics: settings.client(Signal::Metrics)?,
         spans: settings.client(Signal::Traces)?,
         push_interval: args

@@ -11,12 +11,24 @@ use crate::exit::Usage;
 use crate::output::{self, Console};
 use crate::sources::{Expectations, Paths, is_standard_stream};
 
+const DESCRIPTION: &str = "\
+The copy has the ring's events, kernel totals and spans. You can read it with dump, info, stats \
+and trace, on this machine or on another. The ring itself is not changed.";
+
+const EXAMPLES: &str = "\
+# Keep a copy of a ring
+ringtap snapshot /dev/shm/job/rank0 rank0.ring
+
+# Make a compressed copy
+ringtap snapshot /dev/shm/job/rank0 - | gzip > rank0.gz";
+
 #[derive(clap::Args)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
-    /// The ring to copy; it is not changed
+    /// The ring to copy
     ring: PathBuf,
 
-    /// The copy, which appears only once it is whole; - is standard output
+    /// The file to write, or - for standard output. The file appears only when it is complete
     out: PathBuf,
 
     /// Replace OUT if it exists

@@ -7,28 +7,48 @@ use anyhow::Result;
 use ringtap_reader::{Batch, Delivery, Followed, Notice, Sink, Sources};
 
 use crate::filter::Filter;
+use crate::help;
 use crate::live::LiveArgs;
 use crate::output::{self, Columns, Format, RowFormatter};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 
+const DESCRIPTION: &str = "\
+Each event is printed as one row. If a path doesn't exist yet, tail waits for it.
+
+Consuming a row marks it as read, which frees its space. By default, a full ring discards new \
+events until a reader consumes the old ones. Rows that a filter hides are consumed too. To leave \
+the rows unread, use --peek.";
+
+const EXAMPLES: &str = "\
+# Follow every ring until you press Ctrl-C
+ringtap tail
+
+# Watch for errors, and leave the rows for another reader
+ringtap tail --peek --category error
+
+# Record one minute of events, which `ringtap stats` can read later
+ringtap tail --for 1m > run.csv";
+
 #[derive(clap::Args)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Stop after this many rows, and consume no more. Rows that mark a gap don't count
-    #[arg(short = 'n', long = "count", value_name = "N")]
+    /// Stop after N rows, and leave the rest unread. Rows that report a loss don't count
+    #[arg(short = 'n', long = "count", value_name = "N", help_heading = help::LIVE)]
     count: Option<u64>,
 
     #[command(flatten)]
     live: LiveArgs,
 
-    /// [default: table on a terminal, else csv]
+    /// The output format [default: table on a terminal, else csv]
     #[arg(long)]
     format: Option<Format>,
 
-    /// Add observed_at: the reader's UTC clock, empty for rows that were already there
+    /// Add the column observed_at, the time in UTC when tail saw the row. It is empty for rows that
+    /// were already in the ring
     #[arg(long)]
     time: bool,
 

@@ -26,7 +26,7 @@ pub enum Format {
     Table,
     /// CSV with a header
     Csv,
-    /// One JSON object a line
+    /// One JSON object on each line
     Jsonl,
 }
 

@@ -21,17 +21,29 @@ const SHOW_EVERY: Duration = Duration::from_millis(400);
 const SHOWN_AT_ONCE: u64 = 4;
 const CRASH_AFTER: Duration = Duration::from_secs(1);
 
+const DESCRIPTION: &str = "\
+The demo starts child processes that do real work, and reads their rings. It shows a trace, live \
+events and kernel totals. It takes a few seconds, and removes its rings when it ends.";
+
+const EXAMPLES: &str = "\
+# See what ringtap records
+ringtap demo
+
+# See what a ring still holds after kill -9
+ringtap demo --crash";
+
 #[derive(clap::Args)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
-    /// Kill the child in mid-kernel, and show from its file what was running
+    /// Kill the child while it is running a kernel, and show what its ring recorded
     #[arg(long)]
     crash: bool,
 
-    /// Be the child process, and write this ring
+    /// Run as the child process, and write to this ring
     #[arg(long, hide = true)]
     worker: Option<PathBuf>,
 
-    /// Be the pipeline's second process, and write to this directory
+    /// Run as the pipeline's second process, and create a ring in this directory
     #[arg(long, hide = true)]
     back_end: Option<PathBuf>,
 }

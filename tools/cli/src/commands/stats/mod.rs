@@ -16,38 +16,57 @@ use ringtap_reader::{Histogram, KernelEntry, Rows};
 pub use self::text::kernel_tables;
 use crate::exit::{Failures, Usage};
 use crate::filter::Filter;
+use crate::help;
 use crate::live::{LiveArgs, interval};
 use crate::output::{self, Console, Paragraphs};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 
+const DESCRIPTION: &str = "\
+The statistics are the count, sum, minimum, mean, percentiles and maximum. For events, they cover \
+the unread rows. For kernels, which are named, timed pieces of work, they come from totals that \
+are exact even if rows were lost.
+
+A PATH may also be a CSV or JSON Lines recording of tail's output. Only --every consumes rows.";
+
+const EXAMPLES: &str = "\
+# Summarize all rings together, with the highest 99th percentile first
+ringtap stats --merge --sort p99
+
+# Print a summary of every ten seconds, live
+ringtap stats --every 10s
+
+# See what got slower between two recordings
+ringtap stats --compare before.csv after.csv";
+
 #[derive(clap::Args)]
-#[command(after_help = "A PATH may also be a CSV or JSON Lines recording that `tail` made.")]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// One JSON object for each event and each kernel, a line each
+    /// Print one line of JSON for each event name and each kernel
     #[arg(long)]
     json: bool,
 
-    /// Join all sources into one
+    /// Print one summary of all the rings and recordings together
     #[arg(long)]
     merge: bool,
 
-    /// By name, or with the highest first
+    /// Sort by name, or by a statistic with the highest first
     #[arg(long, default_value = "name")]
     sort: Sort,
 
-    /// Add the rows that were read and are still in their slots
+    /// Include the rows that have been read but are still in the ring
     #[arg(long, conflicts_with = "every")]
     history: bool,
 
-    /// Go on live, and print each interval's figures. It consumes, unless --peek is given
-    #[arg(long, value_name = "DURATION", value_parser = interval)]
+    /// Keep running, and print a summary of each interval of this length. This consumes the rows,
+    /// unless you pass --peek. The other flags in this group need --every
+    #[arg(long, value_name = "DURATION", value_parser = interval, help_heading = help::LIVE)]
     every: Option<Duration>,
 
-    /// Show what got slower from one ring, directory or recording to another
+    /// Compare two rings, directories or recordings, and list what got slower first
     #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], conflicts_with_all = ["given", "every", "sort"])]
     compare: Vec<PathBuf>,
 

@@ -22,12 +22,28 @@ use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 use crate::{advice, output};
 
+const DESCRIPTION: &str = "\
+The dashboard shows the rate and the percentiles of each kernel and event. It marks stragglers, \
+which are rings that do the same work more slowly than the others. Press ? for the keys and the \
+columns, and q to quit.
+
+Like tail, top consumes the rows that it reads, including those that a filter hides. To leave the \
+rows unread, use --peek.";
+
+const EXAMPLES: &str = "\
+# Show every ring
+ringtap top
+
+# Update five times a second, and leave the rows for another reader
+ringtap top --every 200ms --peek";
+
 #[derive(clap::Args)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// How often to update
+    /// How often to update the screen
     #[arg(long, value_name = "DURATION", value_parser = interval, default_value = "1s")]
     every: Duration,
 

@@ -15,12 +15,23 @@ use crate::otlp::OtlpArgs;
 use crate::output::{self, cell, notice};
 use crate::sources::is_standard_stream;
 
-#[derive(clap::Args)]
-pub struct Args {
-    #[command(flatten)]
-    selection: Selection,
+const DESCRIPTION: &str = "\
+Use export to view traces in another tool, such as Perfetto, Jaeger or Zipkin.
 
-    /// otlp, otlp-json, zipkin, jaeger or perfetto [default: otlp to an endpoint, else otlp-json]
+A PATH may also be an OTLP/JSON file.";
+
+const EXAMPLES: &str = "\
+# Write a file that Perfetto's viewer can open
+ringtap trace export --format perfetto -o trace.json
+
+# Send every trace to an OpenTelemetry collector
+ringtap trace export --endpoint http://localhost:4318";
+
+#[derive(clap::Args)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
+pub struct Args {
+    /// The format: otlp, otlp-json, zipkin, jaeger or perfetto [default: otlp to an endpoint, else
+    /// otlp-json]
     #[arg(long)]
     format: Option<Format>,
 
@@ -28,12 +39,16 @@ pub struct Args {
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
 
-    /// Send them here. A URL with no path gets /v1/traces, or for zipkin /api/v2/spans
+    /// Send the traces to this URL. If it has no path, ringtap adds /v1/traces, or /api/v2/spans
+    /// for zipkin
     #[arg(long, value_name = "URL", conflicts_with = "output")]
     endpoint: Option<String>,
 
     #[command(flatten)]
     otlp: OtlpArgs,
+
+    #[command(flatten)]
+    selection: Selection,
 }
 
 pub fn run(args: Args) -> Result<()> {

@@ -17,15 +17,67 @@ pub use self::waterfall::render as render_waterfall;
 use crate::output::units::Show;
 use crate::output::{Paragraphs, write_json};
 
+const DESCRIPTION: &str = "\
+A span is one timed operation, such as handling a request. A trace is a tree of spans, and it may \
+cross several processes. These commands join the spans from all their inputs into traces, and \
+never change a ring.
+
+They read rings, and OTLP/JSON files that have one document in all or one on each line.";
+
+const EXAMPLES: &str = "\
+# List the traces in every ring
+ringtap trace list
+
+# Draw the newest trace
+ringtap trace show --last 1";
+
+const LIST_DESCRIPTION: &str = "\
+Each line has a trace's id, name, duration, number of spans and status. Pass the start of an id \
+to --trace to select that trace in the other trace commands.
+
+A PATH may also be an OTLP/JSON file.";
+
+const LIST_EXAMPLES: &str = "\
+# List the newest 20 traces
+ringtap trace list --last 20";
+
+const SHOW_DESCRIPTION: &str = "\
+Each line is a span, indented under its parent, with a bar that shows when it ran. A * marks the \
+critical path, which is the chain of spans that the trace had to wait for. A span that has not \
+ended has the status `open`.
+
+A PATH may also be an OTLP/JSON file.";
+
+const SHOW_EXAMPLES: &str = "\
+# Draw the last five traces, for example after a crash
+ringtap trace show --last 5
+
+# Draw the trace of one request, by its correlation id
+ringtap trace show --trace req-7";
+
+const ANALYZE_DESCRIPTION: &str = "\
+The analysis ranks the spans on the critical path, which is the chain of spans that the trace had \
+to wait for. It also shows how busy each device was, and recommends what to change.
+
+A PATH may also be an OTLP/JSON file.";
+
+const ANALYZE_EXAMPLES: &str = "\
+# Find the bottleneck of the newest trace
+ringtap trace analyze --last 1";
+
 #[derive(clap::Subcommand)]
+#[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
 pub enum Command {
-    /// One line for each trace
+    /// Print one line for each trace
+    #[command(before_help = LIST_DESCRIPTION, after_help = LIST_EXAMPLES)]
     List(WithJson),
-    /// Each trace as a waterfall, with its critical path marked
+    /// Draw each trace as a waterfall chart
+    #[command(before_help = SHOW_DESCRIPTION, after_help = SHOW_EXAMPLES)]
     Show(Selection),
-    /// The critical path, the devices' use, bottlenecks and recommendations
+    /// Find what made each trace slow
+    #[command(before_help = ANALYZE_DESCRIPTION, after_help = ANALYZE_EXAMPLES)]
     Analyze(WithJson),
-    /// Write traces to a file, or send them to an endpoint
+    /// Write traces to a file, or send them to a collector
     Export(export::Args),
 }
 
@@ -34,7 +86,7 @@ pub struct WithJson {
     #[command(flatten)]
     selection: Selection,
 
-    /// One JSON object for each trace, a line each
+    /// Print one line of JSON for each trace
     #[arg(long)]
     json: bool,
 }

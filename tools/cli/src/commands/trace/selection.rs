@@ -11,16 +11,16 @@ use crate::output::{Console, notice};
 use crate::sources::{Expectations, Paths};
 
 #[derive(clap::Args)]
-#[command(after_help = "A PATH may also be an OTLP/JSON file: one document, or one a line.")]
 pub struct Selection {
     #[command(flatten)]
     paths: Paths,
 
-    /// Only the trace with this correlation id, or whose id starts so; repeat it for several
+    /// Select the trace that has this correlation id, or whose trace id starts with ID. For
+    /// several, repeat the flag
     #[arg(long = "trace", value_name = "ID")]
     ids: Vec<String>,
 
-    /// Only the newest N traces
+    /// Select only the newest N traces
     #[arg(long, value_name = "N")]
     last: Option<usize>,
 
