@@ -13,8 +13,8 @@ pub fn for_cause(cause: &Cause) -> &'static str {
             "; `dump --salvage` prints the events that are intact"
         }
         Cause::Ambiguous { .. } => "; choose one with --layout",
-        Cause::UnexpectedLayout { .. } => " as --layout says",
-        Cause::Packed(_) => "; `dump` and `info` read compressed copies",
+        Cause::UnexpectedLayout { .. } => ", which --layout asked for",
+        Cause::Packed(_) => "; use `dump` or `info` to read a compressed copy",
         Cause::TooManyFiles { .. } => "; `ringtap clean` removes old rings",
         Cause::TooManyRings { .. } => {
             "; raise `ulimit -n`, or remove old rings with `ringtap clean`"
@@ -27,7 +27,7 @@ pub fn for_cause(cause: &Cause) -> &'static str {
 pub fn for_kept(kept: Kept) -> &'static str {
     match kept {
         Kept::Alive | Kept::Recent | Kept::InUse => "",
-        Kept::Unproven => "; --force removes it if its cursors stand still",
+        Kept::Unproven => "; --force removes it if it does not change for one second",
         _ => "; --force removes it",
     }
 }
@@ -37,9 +37,9 @@ pub fn describe(notice: &Notice) -> String {
     match notice {
         Notice::Skipped(error) => format!("{notice}{}", for_cause(error.cause())),
         Notice::Remark(path, Remark::SpansOverwritten(spans)) => format!(
-            "{}: {} older spans have been overwritten; raise RINGTAP_SPAN_LOG to keep more",
+            "{}: {} been overwritten; raise RINGTAP_SPAN_LOG to keep more",
             printable_path(path),
-            units::count(*spans)
+            units::counted(*spans, "older span has", "older spans have")
         ),
         _ => notice.to_string(),
     }

@@ -38,7 +38,7 @@ pub fn interval(text: &str) -> Result<Duration, String> {
     const LONGEST: Duration = Duration::from_secs(7 * 86_400);
     let every = duration(text)?;
     if !(SHORTEST..=LONGEST).contains(&every) {
-        return Err("it must be from 10ms to 7 days".into());
+        return Err("the duration must be between 10ms and 7 days".into());
     }
     Ok(every)
 }
@@ -47,7 +47,7 @@ pub fn interval(text: &str) -> Result<Duration, String> {
 pub fn follow(sources: &Sources, access: Access) -> Result<Follower> {
     if sources.paths().iter().any(|path| sources.is_stdin(path)) {
         bail!(Usage(
-            "standard input can't be followed live; `ringtap dump -` reads a copy from it".into()
+            "standard input can't be followed live; to read a copy of a ring from it, use `ringtap dump -`".into()
         ));
     }
     // Each ring takes a descriptor, and the soft limit is often far below the hard one.

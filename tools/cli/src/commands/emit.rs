@@ -119,8 +119,9 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     if dropped > 0 {
+        let verb = if dropped == 1 { "was" } else { "were" };
         failures.report(anyhow!(
-            "{}: {dropped} of {} rows were dropped because the ring was full; raise --capacity, or use --wait with a consumer",
+            "{}: {dropped} of {} rows {verb} dropped because the ring was full; raise --capacity, or use --wait with a consumer",
             printable_path(&args.ring),
             written + dropped
         ));

@@ -133,7 +133,7 @@ fn print(message: Message) {
     match message {
         Message::Notice(file_notice) => report(file_notice),
         Message::UnsentSpans(_) => notice(format_args!(
-            "{message}; `ringtap trace export` sends those that their files still hold"
+            "{message}; `ringtap trace export` can send the spans that are still in the rings"
         )),
         _ => notice(message),
     }

@@ -9,6 +9,11 @@ pub fn count(count: impl Into<u128>) -> String {
     groups.collect::<Vec<_>>().join(",")
 }
 
+/// Formats a count, followed by the singular or the plural: `1 row`, `1,000 rows`.
+pub fn counted(number: u64, singular: &str, plural: &str) -> String {
+    format!("{} {}", count(number), if number == 1 { singular } else { plural })
+}
+
 /// Formats a value in its unit.
 pub trait Show {
     /// Rounds to three digits, in at most seven columns: `41.2µs`, `1.50MiB`, `12.3k`.
@@ -77,6 +82,12 @@ fn three_digits(value: f64) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_one_is_singular() {
+        let rows = [0, 1, 1000].map(|number| counted(number, "row", "rows"));
+        assert_eq!(rows, ["0 rows", "1 row", "1,000 rows"]);
+    }
 
     #[test]
     fn rounding_carries_into_the_next_unit() {

@@ -4,7 +4,7 @@ use ringtap_analysis::{Change, Summary};
 use ringtap_reader::Histogram;
 
 use crate::output::table::{self, Column};
-use crate::output::units::{self, Show, count};
+use crate::output::units::{self, Show, count, counted};
 
 pub fn render(before: &Summary, after: &Summary, changes: &[Change]) -> String {
     let columns = [
@@ -30,7 +30,7 @@ pub fn render(before: &Summary, after: &Summary, changes: &[Change]) -> String {
         ]
     });
     let row_counts = |run: &Summary| {
-        format!("{} rows, {}", count(run.rows()), units::loss(&run.loss, run.rows()))
+        format!("{}, {}", counted(run.rows(), "row", "rows"), units::loss(&run.loss, run.rows()))
     };
     format!(
         "before: {}\nafter:  {}\n{}",

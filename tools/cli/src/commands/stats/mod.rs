@@ -125,7 +125,7 @@ pub fn run(args: Args) -> Result<()> {
         return print_intervals(&args, every);
     }
     if args.live.is_given() {
-        bail!(Usage("--peek, --for and --idle-exit need --every".into()));
+        bail!(Usage("--peek, --for and --idle-exit can only be used with --every".into()));
     }
     if let [before, after] = &args.compare[..] {
         return compare_runs(&args, before, after);

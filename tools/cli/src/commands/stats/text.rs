@@ -6,7 +6,7 @@ use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
 
 use super::Report;
 use crate::output::table::{self, Column};
-use crate::output::units::{self, Show, count};
+use crate::output::units::{self, Show, count, counted};
 
 pub fn render(report: &Report) -> String {
     let [min, mean, p50, p90, p99, p999, max] = spread_columns();
@@ -38,9 +38,9 @@ fn heading(report: &Report) -> String {
     let summary = report.summary;
     let rows = summary.rows();
     let mut line = format!(
-        "{}: {} rows, {}",
+        "{}: {}, {}",
         printable(&summary.source),
-        count(rows),
+        counted(rows, "row", "rows"),
         units::loss(&summary.loss, rows)
     );
     if let Some((end, length)) = report.interval {
@@ -152,7 +152,10 @@ fn notes(kernels: &[&KernelEntry]) -> String {
             (metrics.anomalies > 0)
                 .then(|| format!("{row_name}: anomalies: {}", count(metrics.anomalies))),
             (metrics.resets > 0).then(|| {
-                format!("{row_name}: resets: {}; the figures start at the last", metrics.resets)
+                format!(
+                    "{row_name}: resets: {}; the totals start at the last reset",
+                    metrics.resets
+                )
             }),
         ]
     });

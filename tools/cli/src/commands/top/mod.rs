@@ -68,7 +68,10 @@ impl Drop for Screen {
 
 pub fn run(args: Args) -> Result<()> {
     if !std::io::stdout().is_terminal() {
-        bail!(Usage("top needs a terminal; `ringtap stats --every 1s` prints to a pipe".into()));
+        bail!(Usage(
+            "top needs a terminal; to print to a pipe or a file, use `ringtap stats --every 1s`"
+                .into()
+        ));
     }
     let sources = args.paths.sources(&args.expect.options());
     let mut follower = args.live.follow(&sources)?;

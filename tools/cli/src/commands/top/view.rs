@@ -16,20 +16,24 @@ use crate::output::units::Show;
 
 const TREND_WIDTH: usize = RollingWindow::INTERVALS;
 const KEYS: &str = "q quit  s sort  / filter  p pause  ↑↓ scroll  ? help";
+/// It must fit in the 21 lines that a terminal of 80 by 24 leaves for it.
 const HELP: &str = "
  q, Ctrl-C     quit
- s             sort by straggling, name, rate, p50 or p99
- /             keep the lines whose ring or name has this text; Esc clears it
- p, Space      hold the picture still; the rings are still drained
+ s             change the sort order: straggling, name, rate, p50 or p99
+ /             show only lines whose ring or name contains a text; Esc clears it
+ p, Space      pause: hold the picture still, while the rings are still read
  ↑ ↓ PgUp PgDn scroll
- ?             this help
+ ?             show or hide this help
 
- FILL          unread rows, as a share of the ring
- LOST          rows dropped or missed; ? where NIXL counts none
- P50, P99      over the last ten updates. A kernel's come from its totals,
-               so lost rows don't bend them
- PEERS         this P50 over the median of the same name's in all rings
- RUN, FAIL     a kernel's executions in flight, and its failures
+ WRITER        whether the ring's process is alive, has exited or has crashed
+ FILL          how much of the ring is taken by unread rows
+ LOST          rows that were dropped or missed; ? if a NIXL ring has no count
+ STRAGGLER     work that takes at least 1.5 times as long as in the other rings
+ /S            executions or events per second
+ P50, P99      the median and the 99th percentile, over the last ten updates.
+               A kernel's come from its totals, so lost rows don't affect them
+ PEERS         this P50, divided by the median P50 of that name in all rings
+ RUN, FAIL     a kernel's executions that are running now, and that have failed
  TREND         the rate at each of the last ten updates";
 
 #[derive(Clone, Copy, Debug)]

@@ -53,7 +53,7 @@ fn bottlenecks(analysis: &Analysis) -> String {
     let mut text = table::render(columns, rows);
     let more = analysis.bottlenecks.len().saturating_sub(SHOWN_BOTTLENECKS);
     if more > 0 {
-        text += &format!("and {more} more; --json has them all\n");
+        text += &format!("and {more} more; --json lists all of them\n");
     }
     text
 }

@@ -12,7 +12,7 @@ use ringtap_reader::{ReadOptions, Ring};
 use super::Selection;
 use crate::exit::Usage;
 use crate::otlp::OtlpArgs;
-use crate::output::{self, cell, notice};
+use crate::output::{self, cell, notice, units};
 use crate::sources::is_standard_stream;
 
 const DESCRIPTION: &str = "\
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> Result<()> {
         .transpose()?;
     let file = args.output.filter(|path| !is_standard_stream(path));
     if file.as_deref().is_some_and(is_ring) {
-        bail!(Usage("--output names a ring, which is left as it is".into()));
+        bail!(Usage("--output is a ring, and won't be overwritten; choose another file".into()));
     }
     if format == Format::Otlp
         && endpoint.is_none()
@@ -79,7 +79,8 @@ pub fn run(args: Args) -> Result<()> {
         match (endpoint, file) {
             (Some(endpoint), _) => {
                 export.send(&endpoint, &Cancellation::new())?;
-                notice(format_args!("sent {spans} spans to {endpoint}"));
+                let spans = units::counted(spans as u64, "span", "spans");
+                notice(format_args!("sent {spans} to {endpoint}"));
                 Ok(())
             }
             (None, Some(path)) => Ok(export.write(path)?),

@@ -52,7 +52,7 @@ impl Selection {
             return failures.into_result();
         }
         let traces = select_traces(joined.traces, &self.ids, self.last)
-            .map_err(|error| anyhow!("{error}; `ringtap trace list` shows those that there are"))?;
+            .map_err(|error| anyhow!("{error}; `ringtap trace list` shows the available traces"))?;
         if traces.is_empty() {
             notice("no traces found");
         }
