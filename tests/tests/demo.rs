@@ -1,6 +1,9 @@
 //! `ringtap demo`.
 
-use ringtap_tests::{ringtap, run};
+use std::os::unix::fs::symlink;
+use std::process::Command;
+
+use ringtap_tests::{Scratch, cannot_run, is_emulated, ringtap, run};
 
 fn figure(output: &str, label: &str) -> u64 {
     let line = output.lines().find(|line| line.starts_with(label)).unwrap();
@@ -29,4 +32,66 @@ fn with_crash_it_shows_what_was_running() {
     assert!(output.contains("the file says: writer crashed, running "), "{output}");
     let all = output.lines().find(|line| line.starts_with("(all)")).unwrap();
     assert!(["1", "2", "3"].contains(&all.split_whitespace().nth(3).unwrap()), "{output}");
+}
+
+#[test]
+fn it_shows_units_and_explains_each_part_in_about_two_screens() {
+    let output = run(ringtap().arg("demo")).success();
+    let value = |name: &str| {
+        let row = output.lines().find(|line| line.contains(&format!("  {name} "))).expect(&output);
+        row.split_whitespace().last().unwrap()
+    };
+    assert_eq!(value("copy.bytes"), "512KiB");
+    assert!(value("matmul.time_ns").ends_with('s'), "{output}");
+    let explanations_and_parts = [
+        "writes its telemetry to a ring",
+        "Each line is a span",
+        "* CRITICAL PATH",
+        "A kernel is any named, timed piece of work",
+        "each event as a row",
+        "\nCATEGORY ",
+        "delivered to this reader",
+        "\nwritten ",
+        "totals for each kernel",
+        "\nKERNEL ",
+    ];
+    let places = explanations_and_parts.map(|text| output.find(text).expect(text));
+    assert!(places.is_sorted(), "{output}");
+    assert!(output.lines().count() <= 64, "{output}");
+}
+
+/// Runs `command` with `directory` first on its `PATH`, and returns its output.
+fn run_with_path(command: &mut Command, directory: &Scratch) -> String {
+    let path = format!("{}:{}", directory.dir().display(), std::env::var("PATH").unwrap());
+    run(command.env("PATH", path)).success()
+}
+
+fn suggestion(output: &str) -> &str {
+    output.lines().last().unwrap().trim()
+}
+
+#[test]
+fn the_commands_that_it_suggests_work_when_it_is_not_installed() {
+    // On this PATH, the plain name finds a program that fails.
+    let bin = Scratch::new();
+    symlink("/bin/false", bin.path("ringtap")).unwrap();
+    let follow =
+        |output: &str| run_with_path(Command::new("sh").args(["-c", suggestion(output)]), &bin);
+
+    let demo = run_with_path(ringtap().arg("demo"), &bin);
+    assert!(suggestion(&demo).ends_with(" demo --crash"), "{demo}");
+    let crash = follow(&demo);
+    assert!(crash.contains("writer crashed") && crash.contains("Its ring outlives it"), "{crash}");
+    assert!(follow(&crash).contains("Commands:"));
+}
+
+#[test]
+fn it_suggests_the_plain_name_when_it_is_installed() {
+    if is_emulated() {
+        return cannot_run("the program needs its emulator");
+    }
+    let bin = Scratch::new();
+    symlink(ringtap().get_program(), bin.path("ringtap")).unwrap();
+    let crash = run_with_path(ringtap().args(["demo", "--crash"]), &bin);
+    assert_eq!(suggestion(&crash), "ringtap --help");
 }

@@ -1,25 +1,56 @@
 //! `ringtap demo`: child processes do real work, and this process reads their rings.
 
+mod invocation;
 mod pipeline;
 mod worker;
 
+use std::collections::HashSet;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use ringtap_reader::{Access, Batch, Gap, ReadOptions, Reader, Ring};
+use ringtap_analysis::Unit;
+use ringtap_reader::{Access, Batch, Event, Gap, KernelEntry, ReadOptions, Reader, Ring};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::stats::kernel_tables;
-use crate::filter::Filter;
-use crate::output::{self, Columns, Format, RowFormatter, units};
+use crate::output;
+use crate::output::units::{self, Show};
 use crate::own_command;
 use crate::signals::Interrupt;
 
-const SHOW_EVERY: Duration = Duration::from_millis(400);
-const SHOWN_AT_ONCE: u64 = 4;
 const CRASH_AFTER: Duration = Duration::from_secs(1);
+
+const ABOUT_RINGS: &str = "\
+A program writes its telemetry to a ring, which is a file in shared memory.
+Another process reads the ring, live or after a crash, as this demo does now.
+
+";
+
+const ABOUT_ROWS: &str = "\
+The ring holds each event as a row. Here is the first row with each name, live.
+A .started row counts the executions in progress, and .time_ns is a duration.
+
+";
+
+const ABOUT_THE_CRASH: &str = "\
+The worker had no chance to report anything. Its ring outlives it, and shows
+that it never exited, and which kernels it had started but not finished.
+";
+
+const ABOUT_COUNTS: &str = "
+Every row that the worker wrote was either delivered to this reader or counted
+as lost. Rows are lost when the ring is full, because a writer never waits.
+
+";
+
+const ABOUT_KERNELS: &str = "
+The ring also keeps totals for each kernel, which stay exact if rows are lost.
+IN FLIGHT counts executions that have not ended, and P99 is the time that 99% of
+executions stayed within. The second table shows each kernel's memory use.
+";
 
 const DESCRIPTION: &str = "\
 The demo starts child processes that do real work, and reads their rings. It shows a trace, live \
@@ -88,6 +119,7 @@ pub fn run(args: Args) -> Result<()> {
         .tempdir_in("/dev/shm")
         .or_else(|_| builder.tempdir())
         .context("can't make a directory")?;
+    output::write(ABOUT_RINGS)?;
     if !args.crash {
         pipeline::run(directory.path())?;
     }
@@ -98,7 +130,8 @@ pub fn run(args: Args) -> Result<()> {
 
     let mut reader = open_when_ready(&path, &mut worker)?;
     output::write(format!(
-        "Process {} runs three kernels on {} threads, and writes to {}.\nSome of its rows, live:\n\n",
+        "A kernel is any named, timed piece of work. A worker, process {}, now runs\n\
+         three kernels on {} threads. Its ring is {}.\n{ABOUT_ROWS}",
         worker.0.id(),
         worker::THREADS,
         path.display()
@@ -110,49 +143,77 @@ pub fn run(args: Args) -> Result<()> {
 
     let table = reader.ring().kernels()?.unwrap_or_default();
     let written = if args.crash {
-        let running = table.kernels.iter().filter(|kernel| kernel.metrics.in_flight > 0);
-        let running: Vec<_> =
-            running.map(|kernel| format!("{} x {}", kernel.metrics.in_flight, kernel.id)).collect();
         let status = reader.ring().status()?;
         output::write(format!(
-            "\nAfter kill -9, the file says: writer {}, running {}.\n",
+            "\nAfter kill -9, the file says: writer {}, running {}.\n{ABOUT_THE_CRASH}",
             status.writer,
-            running.join(" and ")
+            describe_running(&table.kernels)
         ))?;
         status.attempted.unwrap_or_default()
     } else {
-        // The worker's own count, so that the account does not rest on the ring alone.
-        let report = worker.0.stdout.take().map(std::io::read_to_string).transpose()?;
+        // Use the worker's own count, so that the check below doesn't rely on the ring alone.
+        let report = worker.0.stdout.take().map(io::read_to_string).transpose()?;
         report.unwrap_or_default().trim().parse().context("the worker failed")?
     };
-    let [written_text, delivered_text, lost_text] = [written, delivered, lost].map(units::count);
+    output::write(ABOUT_COUNTS)?;
+    for (label, rows) in [("written", written), ("delivered", delivered), ("lost", lost)] {
+        output::write(format!("{label:11}{:>10}\n", units::count(rows)))?;
+    }
+    ensure!(
+        written == delivered + lost,
+        "the delivered and lost rows don't add up to those written"
+    );
+
+    output::write(ABOUT_KERNELS)?;
+    output::write(kernel_tables(&Vec::from_iter(&table.kernels), &table.aggregate()))?;
+    suggest_next_command(args.crash)
+}
+
+/// Returns the executions in flight, such as `2 x matmul and 1 x copy`.
+fn describe_running(kernels: &[KernelEntry]) -> String {
+    let running = kernels.iter().filter(|kernel| kernel.metrics.in_flight > 0);
+    let counts: Vec<_> =
+        running.map(|kernel| format!("{} x {}", kernel.metrics.in_flight, kernel.id)).collect();
+    counts.join(" and ")
+}
+
+/// Suggests a command that needs no ring, because the demo's rings are removed when it ends.
+fn suggest_next_command(has_crashed: bool) -> Result<()> {
+    let (purpose, arguments) = if has_crashed {
+        ("list the commands that read rings", "--help")
+    } else {
+        ("see what a ring still holds after kill -9", "demo --crash")
+    };
     output::write(format!(
-        "\nwritten    {written_text:>10}\ndelivered  {delivered_text:>10}\nlost       {lost_text:>10}\n"
-    ))?;
-    ensure!(written == delivered + lost, "the account does not add up");
-    output::write(kernel_tables(&Vec::from_iter(&table.kernels), &table.aggregate()))
+        "\nThe demo removes its rings. To record your own program, follow docs/guide.md\n\
+         in ringtap's repository. Next, {purpose}:\n\n    {} {arguments}\n",
+        invocation::for_shell()?
+    ))
 }
 
 fn open_when_ready(path: &Path, worker: &mut Worker) -> Result<Reader> {
     while !path.exists() {
-        ensure!(worker.0.try_wait()?.is_none() || path.exists(), "the worker made no ring");
+        ensure!(
+            worker.0.try_wait()?.is_none() || path.exists(),
+            "the worker ended before it created its ring"
+        );
         std::thread::sleep(Duration::from_millis(1));
     }
     Ok(Reader::open(path, &ReadOptions::new(), Access::Consume)?)
 }
 
-/// Consumes every row and shows a few. Returns the numbers of delivered and lost rows.
+/// Consumes every row, and prints the first row of each name.
+///
+/// Returns the numbers of delivered and lost rows.
 fn stream(
     reader: &mut Reader,
     worker: &mut Worker,
     interrupt: &Interrupt,
     crash: bool,
 ) -> Result<(u64, u64)> {
-    let mut rows = RowFormatter::new(Some(Format::Table), Columns::default(), Filter::default());
-    rows.header();
-    rows.set_source("", None);
+    print_row("CATEGORY", "EVENT", "VALUE")?;
+    let mut shown = HashSet::new();
     let mut batch = Batch::new();
-    let mut show_at = Instant::now();
     let mut delivered = 0;
     let mut lost = 0;
     let mut crash_at = crash.then(|| Instant::now() + CRASH_AFTER);
@@ -168,10 +229,10 @@ fn stream(
             lost += count;
         }
         delivered += batch.events().len() as u64;
-        if !batch.events().is_empty() && Instant::now() >= show_at {
-            show_at += SHOW_EVERY;
-            rows.events(batch.events(), &mut { SHOWN_AT_ONCE });
-            rows.flush()?;
+        for event in batch.events() {
+            if shown.insert(event.name) {
+                print_event(event)?;
+            }
         }
         reader.commit(usize::MAX);
         if has_ended && batch.is_empty() {
@@ -180,4 +241,15 @@ fn stream(
         output::pause(Duration::from_millis(1))?;
     }
     Ok((delivered, lost))
+}
+
+/// Prints an event with its value in the unit that its name implies, such as `1.28ms`.
+fn print_event(event: &Event) -> Result<()> {
+    let name = event.name.to_text();
+    let value = Unit::of(&name).full(event.value.into());
+    print_row(&event.category.to_string(), &name, &value)
+}
+
+fn print_row(category: &str, name: &str, value: &str) -> Result<()> {
+    output::write(format!("{category:11}  {name:16}  {value:>8}\n"))
 }

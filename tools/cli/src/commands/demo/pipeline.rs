@@ -11,6 +11,14 @@ use ringtap_writer::{Options, Tracer};
 use crate::commands::trace::{Selection, render_analysis, render_waterfall};
 use crate::{output, own_command};
 
+const ABOUT_THE_TRACE: &str = "\
+This trace follows one request through two processes, each with its own ring.
+Each line is a span, or timed operation, and its bar shows when it ran. A *
+marks the critical path, the chain of spans that the request had to wait for.
+ringtap analyzes that path, and recommends what to speed up.
+
+";
+
 fn tracer(directory: &Path, service: &str) -> Result<Tracer> {
     let options = Options::new().directory(directory).name(service).capacity(64).max_kernels(4);
     Ok(Tracer::create(&options.tracing(|tracing| tracing.service = service.into()))?)
@@ -54,7 +62,7 @@ pub fn run(directory: &Path) -> Result<()> {
     drop(call);
     stage(&tracer, &request, "detokenize", "", 10);
     drop(request);
-    output::write("One request crosses two processes, each with a ring of its own.\n\n")?;
+    output::write(ABOUT_THE_TRACE)?;
     Selection::all_in(directory).with_traces(|traces| {
         let trace = traces.first().context("the trace is missing")?;
         let analysis = render_analysis(trace);
