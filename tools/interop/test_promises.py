@@ -1,26 +1,62 @@
-"""Fails when a promised name changes unannounced.
+"""Fails when a promised name is removed or changed, or when a new one is not recorded.
 
-To announce a change, run this with UPDATE=1 and commit what it writes in `promises/`. A line may
-be added there. One that goes or changes is a break.
+To record an addition, run this with UPDATE=1 and commit what it writes in `promises/`. That never
+removes a line.
 """
 
+import heapq
 import os
+import re
+
+import pytest
 
 import surfaces
 from collector import Collector
 from servers import Serve
 from support import ROOT, build, run, wait_until
 
+OPEN_ENUM = re.compile(r"(.*#\[non_exhaustive\]pub enum [^{]*)\{ (.*)\}")
+VARIANT = re.compile(r"\w+(?:\(.*?\)| \{.*?\}| = \w+)?, ")
+
+
+def is_kept(promise, lines):
+    """Whether `lines` has the promised line. A non-exhaustive enum may have gained variants."""
+    if promise in lines:
+        return True
+    old = OPEN_ENUM.fullmatch(promise)
+    return old is not None and any(
+        new[1] == old[1] and set(VARIANT.findall(old[2])) <= set(VARIANT.findall(new[2]))
+        for new in filter(None, map(OPEN_ENUM.fullmatch, lines))
+    )
+
 
 def check(name, lines):
     path = ROOT / "promises" / name
     promised = path.read_text().splitlines()
     assert len(lines) > 50
-    # The order promises nothing, so help can be regrouped without a change here.
-    if sorted(lines) != sorted(promised) and os.environ.get("UPDATE"):
-        path.write_text("".join(f"{line}\n" for line in lines))
-        promised = lines
-    assert sorted(lines) == sorted(promised)
+    assert [promise for promise in promised if not is_kept(promise, lines)] == []
+    unrecorded = sorted(set(lines) - set(promised))
+    if unrecorded and os.environ.get("UPDATE"):
+        # The recorded lines keep their order, so that the change shows only as additions.
+        recorded = heapq.merge(promised, unrecorded)
+        path.write_text("".join(f"{line}\n" for line in recorded))
+    else:
+        assert unrecorded == []
+
+
+@pytest.mark.parametrize(
+    ("declaration", "kept"),
+    [
+        ("#[non_exhaustive]pub enum E { A, New, B(u8, u8), C { x: u8, }, }", True),
+        ("#[non_exhaustive]pub enum E { B(u8, u8), C { x: u8, }, }", False),
+        ("#[non_exhaustive]pub enum E { A, B(u8, u16), C { x: u8, }, }", False),
+        ("#[non_exhaustive]pub enum E { A, B(u8, u8), C { x: u8, y: u8, }, }", False),
+        ("pub enum E { A, B(u8, u8), C { x: u8, }, }", False),
+    ],
+)
+def test_an_enum_may_only_gain_variants(declaration, kept):
+    promise = "E: #[non_exhaustive]pub enum E { A, B(u8, u8), C { x: u8, }, }"
+    assert is_kept(promise, [f"E: {declaration}"]) == kept
 
 
 def test_the_rust_api():
