@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ringtap_core::dead_ring::{DeadRingSummary, self};
-use ringtap_core::liveness::{WriterState};
+use ringtap_core::dead_ring::{self, DeadRingSummary};
+use ringtap_core::liveness::WriterState;
 use ringtap_reader::{Access, Batch, Event, Layout, ReadOptions, Reader, Ring, Rows, SpanFeed};
 
 /// Writes short runs of `input` over `bytes`, so that the fuzzer starts from a valid file.
