@@ -81,3 +81,22 @@ fn compressed_data_that_is_cut_never_passes_for_a_shorter_file() {
         }
     }
 }
+
+#[test]
+fn data_after_a_run_of_zeroes_is_never_left_out_silently() {
+    let scratch = Scratch::new();
+    let path = scratch.path("copy");
+    for (bytes, command) in [
+        (ring(&scratch), &["stats"][..]),
+        (csv(10..20).into(), &["stats"]),
+        (OTLP_JSON.into(), &["trace", "list"]),
+    ] {
+        for (compress, zeroes) in [(gzip as fn(&[u8]) -> Vec<u8>, 1), (zstd, 200_000)] {
+            let form = [compress(&bytes), vec![0; zeroes], compress(&bytes)].concat();
+            std::fs::write(&path, form).unwrap();
+            let finished = run(ringtap().args(command).arg(&path));
+            assert!(!finished.status.success(), "{}", finished.stdout);
+            assert!(finished.stderr.contains("followed by more data"), "{}", finished.stderr);
+        }
+    }
+}

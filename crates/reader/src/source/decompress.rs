@@ -4,6 +4,7 @@ use std::io::{self, BufRead, BufReader, Chain, Cursor, Read};
 
 use flate2::bufread::GzDecoder;
 use ringtap_core::header::HEADER_LEN;
+use ringtap_core::sparse::is_zeroes;
 use ruzstd::decoding::errors::{FrameDecoderError, ReadFrameHeaderError};
 use ruzstd::decoding::{FrameDecoder, StreamingDecoder};
 
@@ -45,7 +46,8 @@ type Input<R> = BufReader<Chain<Cursor<Vec<u8>>, R>>;
 /// Reads a stream that may be compressed, and yields its uncompressed bytes.
 ///
 /// Both formats allow several frames in a row, as when files are concatenated. Zeroes after the
-/// last frame are padding.
+/// last frame are padding. Data after such zeroes is an error, because the zeroes may have replaced
+/// a frame.
 pub(super) struct Decompressor<R: Read> {
     compression: Option<Compression>,
     state: State<R>,
@@ -56,6 +58,7 @@ enum State<R: Read> {
     BetweenFrames(Input<R>),
     Gzip(Box<GzDecoder<Input<R>>>),
     Zstd(Box<StreamingDecoder<Input<R>, FrameDecoder>>),
+    Padding(Input<R>),
     /// Every later read repeats the error, so that damage is never taken for the end of the data.
     Failed(io::ErrorKind, String),
     Ended,
@@ -84,6 +87,7 @@ impl<R: Read> Decompressor<R> {
                 State::Uncompressed(input) => return input.read(buffer),
                 State::Failed(kind, message) => return Err(io::Error::new(*kind, message.clone())),
                 State::Ended => return Ok(0),
+                State::Padding(input) => return skip_padding(input).map(|()| 0),
                 State::BetweenFrames(input) => {
                     // An interrupted read must be retried from this state, so it comes first.
                     input.fill_buf()?;
@@ -108,8 +112,10 @@ impl<R: Read> Decompressor<R> {
     }
 
     fn start_frame(&self, mut input: Input<R>) -> io::Result<State<R>> {
-        if matches!(input.buffer().first(), None | Some(0)) {
-            return Ok(State::Ended);
+        match input.buffer().first() {
+            None => return Ok(State::Ended),
+            Some(0) => return Ok(State::Padding(input)),
+            Some(_) => {}
         }
         if self.compression == Some(Compression::Gzip) {
             return Ok(State::Gzip(Box::new(GzDecoder::new(input))));
@@ -136,6 +142,20 @@ impl<R: Read> Read for Decompressor<R> {
             self.state = State::Failed(error.kind(), error.to_string());
         }
         result
+    }
+}
+
+fn skip_padding(input: &mut impl BufRead) -> io::Result<()> {
+    loop {
+        let bytes = input.fill_buf()?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        if !is_zeroes(bytes) {
+            return Err(io::Error::other("a run of zeroes is followed by more data"));
+        }
+        let len = bytes.len();
+        input.consume(len);
     }
 }
 
