@@ -42,9 +42,9 @@ must_catch $spans 'store(0, Release)' 'store(0, Relaxed)' span_models moves_to_t
 must_catch $spans 'fence(Acquire);' '/* no acquire fence */' span_models while_it_grows
 must_catch crates/core/src/spans/reading.rs 'fence(Acquire);' 'let _ = (fence, Acquire);' span_models loses_nothing
 
-# Four orderings are not listed. The release of a message's count and the fence in `deallocation`
-# order only read-modify-writes, which loom never reorders. The release that clears `Entered` and the
-# fence in `KernelTable::read` each have another fence beside them that does the same work.
+# Four orderings are not listed. The release of a message's count and the fence in
+# `record_deallocation` order only read-modify-writes, which loom never reorders. The release that clears
+# `Entered` and the fence in `KernelTable::read` each have another fence beside them that does the same work.
 table=crates/core/src/kernels/table.rs
 totals=crates/writer/src/kernels/totals.rs
 must_catch $table $'fence(Acquire);\n            let copied' '/* no fence */ let copied' kernel_models a_copy_is_from

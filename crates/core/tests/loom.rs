@@ -205,6 +205,20 @@ fn a_span_is_found_while_its_slot_is_reused() {
 }
 
 #[test]
+fn a_span_is_found_while_another_thread_takes_its_slot() {
+    model(1, || {
+        let section = Section::new(LONG_LOG_WORDS);
+        let slot = open(section.spans(), 1).unwrap();
+        let finishing = section.spawn(move |spans| spans.finish(Some(slot), &record_of(1)));
+        let opening = section.spawn(|spans| open(spans, 2));
+        let found = section.spawn(read_all).join().unwrap();
+        assert_eq!(found.iter().filter(|(id, _)| *id == 1).count(), 1, "found {found:?}");
+        finishing.join().unwrap();
+        opening.join().unwrap();
+    });
+}
+
+#[test]
 fn one_of_two_threads_gets_a_free_slot() {
     model(3, || {
         let section = Section::new(LONG_LOG_WORDS);

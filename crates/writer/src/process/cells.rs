@@ -70,8 +70,8 @@ impl<T> CellList<T> {
     }
 
     fn next(&self) -> Option<&'static Self> {
-        // SAFETY: the pointer is null or comes from a `Box` that `insert` leaked. SeqCst pairs with
-        // the exchange in `append`, and makes the node visible.
+        // SAFETY: the pointer is null or comes from a `Box` that `append` leaked. SeqCst pairs with
+        // the exchange there, and makes the node visible.
         unsafe { self.next.load(SeqCst).as_ref() }
     }
 
