@@ -121,6 +121,7 @@ def test_spans_from_several_processes_are_joined_analysed_and_exported(ringtap, 
     package.Export("otlp-json", [trace]).write(tmp_path / "trace.json")
     (again,) = package.read_traces(tmp_path / "trace.json", ids=[trace.trace_id[:8]])
     assert again.spans == trace.spans
+    assert [it.trace_id for it in package.read_traces(job, ids="step-1")] == [trace.trace_id]
     assert package.read_traces(job, last=0) == []
     with pytest.raises(package.Error, match="no trace has the id"):
         package.read_traces(job, ids=["step-2"])

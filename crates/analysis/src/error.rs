@@ -21,6 +21,6 @@ pub enum Error {
     },
 
     /// No trace matches an id that was asked for.
-    #[error("no trace has the id {0:?}")]
+    #[error("no trace has the id {0:?} (a trace id may be shortened to four digits or more)")]
     UnknownTrace(String),
 }

@@ -85,7 +85,7 @@ def find_stragglers(
 
 def read_traces(
     *paths: _Path,
-    ids: Sequence[str] = (),
+    ids: str | Sequence[str] = (),
     last: int | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
@@ -94,6 +94,8 @@ def read_traces(
 
     A path may also be an OTLP/JSON file. `ids` selects traces as `ringtap trace --trace` does.
     """
+    if isinstance(ids, str):
+        ids = [ids]
     return Sources(paths, expect_version, layout).traces(ids, last)
 
 

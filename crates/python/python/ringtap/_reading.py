@@ -48,7 +48,8 @@ class Columns:
     category: Coded
     event_name: Coded
     value: memoryview
-    #: The number of rows lost. It is None for NIXL's rings, which don't count them.
+    #: The number of rows lost. It is None for NIXL's rings, which don't count them, and for a
+    #: salvaged copy that no longer has the count.
     lost: int | None
     source: str
 

@@ -49,7 +49,8 @@ as lost. Rows are lost when the ring is full, because a writer never waits.
 const ABOUT_KERNELS: &str = "
 The ring also keeps totals for each kernel, which stay exact if rows are lost.
 IN FLIGHT counts executions that have not ended, and P99 is the time that 99% of
-executions stayed within. The second table shows each kernel's memory use.
+executions stayed within. The second table shows each kernel's memory use, and
+its messages: how many, their bytes, and how many a second.
 ";
 
 const DESCRIPTION: &str = "\

@@ -15,8 +15,8 @@ pub struct Selection {
     #[command(flatten)]
     paths: Paths,
 
-    /// Select the trace that has this correlation id, or whose trace id starts with ID. For
-    /// several, repeat the flag
+    /// Select the trace that has this correlation id, or whose trace id starts with ID. Give at
+    /// least four digits of a trace id. For several, repeat the flag
     #[arg(long = "trace", value_name = "ID")]
     ids: Vec<String>,
 
