@@ -99,10 +99,10 @@ def test_the_series_are_those_of_nixls_own_exporter(ringtap, scratch):
     ):
         ended = r"agent_memory_deregistered_total\S+ 2097152"
         pages = [lambda: get(f"http://127.0.0.1:{port}/metrics") or "", serve.page]
-        theirs, ours = (
-            wait_until("the work ends", lambda p=page: re.search(ended, p())).string
-            for page in pages
-        )
+        for page in pages:
+            wait_until("the work ends", lambda p=page: re.search(ended, p()))
+        # NIXL's page is not one snapshot: the first to show the end may have earlier totals too.
+        theirs, ours = (page() for page in pages)
     assert agent_lines(ours) == agent_lines(theirs)
 
 
