@@ -16,7 +16,8 @@ use crate::sources::Paths;
 
 const DESCRIPTION: &str = "\
 By default, clean removes only the rings of successful runs whose rows have all been read. It \
-never removes a ring whose writer is alive. A ring's kernel totals and spans are removed with it.";
+never removes a ring whose writer is known to be alive. A NIXL ring can't show that, so --force \
+may remove the ring of an idle NIXL agent. A ring's kernel totals and spans are removed with it.";
 
 const EXAMPLES: &str = "\
 # See what would be removed

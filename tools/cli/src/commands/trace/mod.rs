@@ -22,7 +22,8 @@ A span is one timed operation, such as handling a request. A trace is a tree of 
 cross several processes. These commands join the spans from all their inputs into traces, and \
 never change a ring.
 
-They read rings, and OTLP/JSON files that have one document in all or one on each line.";
+They read rings and OTLP/JSON files. Such a file may be a single JSON document, or have one \
+document on each line.";
 
 const EXAMPLES: &str = "\
 # List the traces in every ring
