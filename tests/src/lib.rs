@@ -73,6 +73,19 @@ fn becomes_true(mut condition: impl FnMut() -> bool) -> bool {
     false
 }
 
+/// The path of a sample file in `tests/data`.
+pub fn data(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("data").join(name)
+}
+
+/// The contents of a gzipped sample file.
+pub fn unpacked(name: &str) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let packed = std::fs::File::open(data(name)).unwrap();
+    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut bytes).unwrap();
+    bytes
+}
+
 #[track_caller]
 pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()

@@ -6,10 +6,10 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::ExitStatusExt;
 
 use ringtap_core::dead_ring::recognize;
-use ringtap_core::extension::{Extension, Section};
+use ringtap_core::extension::{Extension, Section, read_at};
 use ringtap_tests::{
     Running, Scratch, cannot_run, csv, dump, in_namespaces, in_shell, info, json_lines, ringtap,
-    run, wait_until, workload,
+    run, unpacked, wait_until, workload,
 };
 use ringtap_writer::{Kernels, Options};
 
@@ -144,19 +144,29 @@ fn a_child_can_read_though_another_thread_was_reading_at_the_fork() {
 }
 
 #[test]
-fn an_old_ring_that_claims_a_huge_kernel_table_does_not_hold_up_a_restart() {
+fn an_old_ring_that_claims_a_huge_table_of_kernels_does_not_hold_up_a_restart() {
     let scratch = Scratch::new();
-    let options = Options::new().path(scratch.path("ring")).capacity(16);
-    drop(Kernels::create(&options).unwrap());
-    let file = File::options().read(true).write(true).open(scratch.path("ring")).unwrap();
-    let table = recognize(&file).unwrap().unwrap().section(Section::KERNELS).unwrap().offset;
-    let huge = 1u64 << 50;
-    file.set_len(huge).unwrap();
-    let file_len = Extension::offset(16) + 24;
-    let third_sections_len = Extension::offset(16) + 32 + 2 * 24 + 16;
-    for (offset, word) in [(file_len, huge), (third_sections_len, huge - table), (table + 32, huge)]
-    {
-        file.write_all_at(&word.to_le_bytes(), offset).unwrap();
+    drop(Kernels::create(&Options::new().path(scratch.path("new")).capacity(16)).unwrap());
+    std::fs::write(scratch.path("released"), unpacked("crashed.ring.gz")).unwrap();
+    // The word is the heap's `reserved`, or the first release's count of kernels.
+    for (name, kind, word) in [("new", Section::HEAP, 0), ("released", Section::KERNELS, 32)] {
+        let file = File::options().read(true).write(true).open(scratch.path(name)).unwrap();
+        let extension = recognize(&file).unwrap().unwrap();
+        let start = Extension::offset(extension.capacity());
+        let table = extension.section(kind).unwrap().offset;
+        let index =
+            (0..4).find(|index| read_at::<u32>(&file, start + 32 + index * 24).unwrap() == kind);
+        let index = index.unwrap();
+        let huge = 1u64 << 50;
+        file.set_len(huge).unwrap();
+        // The section must be the last one, so that it can run to the end of the file.
+        file.write_all_at(&(index as u32 + 1).to_le_bytes(), start + 12).unwrap();
+        let section_len = start + 32 + index * 24 + 16;
+        for (offset, word) in
+            [(start + 24, huge), (section_len, huge - table), (table + word, huge)]
+        {
+            file.write_all_at(&word.to_le_bytes(), offset).unwrap();
+        }
+        run(ringtap().arg("emit").arg(scratch.path(name))).success();
     }
-    run(ringtap().arg("emit").arg(scratch.path("ring"))).success();
 }

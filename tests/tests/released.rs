@@ -3,22 +3,11 @@
 //! Beside each in `tests/data` is what that release made of it. Later ones may add keys.
 
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use ringtap_reader::directory::evictions;
-use ringtap_tests::{Scratch, dump, json_lines, ring_with, ringtap, run};
+use ringtap_tests::{Scratch, data, dump, json_lines, ring_with, ringtap, run, unpacked};
 use serde_json::Value;
-
-fn data(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("data").join(name)
-}
-
-fn unpacked(name: &str) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    let packed = std::fs::File::open(data(name)).unwrap();
-    std::io::copy(&mut flate2::read::GzDecoder::new(packed), &mut bytes).unwrap();
-    bytes
-}
 
 fn still_has(now: &Value, then: &Value) -> bool {
     match (now, then) {

@@ -1,5 +1,6 @@
 //! The tracer, inside its process.
 
+use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, SystemTime};
 
 use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format, otlp};
@@ -29,7 +30,7 @@ fn statuses(trace: &Trace) -> Vec<(&str, &str)> {
 #[test]
 fn with_every_section_at_its_default_a_file_is_within_its_budget() {
     let (_tracer, scratch) = tracer_with(|_| {});
-    assert!(scratch.path("ring").metadata().unwrap().len() <= 15 << 18);
+    assert!(scratch.path("ring").metadata().unwrap().blocks() * 512 <= 15 << 18);
 }
 
 #[test]

@@ -15,6 +15,7 @@ use crate::ending::Ending;
 use crate::evictions::Evictions;
 use crate::extension::{BadExtension, Extension, Section, read_at};
 use crate::header::{HEADER_LEN, Header};
+use crate::heap::{self, Heap};
 use crate::liveness::WriterState;
 use crate::{Layout, TELEMETRY_VERSION, spans, sparse};
 
@@ -51,6 +52,41 @@ pub fn free_unused_pages(file: &File, extension: &Extension) -> io::Result<()> {
     has_freed |= sparse::free_zero_pages(file, log.end..end)?;
     // The modification time is restored, because `clean --older-than` uses it.
     if has_freed { file.set_modified(modified) } else { Ok(()) }
+}
+
+/// Returns whether [`free_unused_pages`] has freed any of the pages that the writer reserved.
+pub fn has_freed_pages(file: &File, extension: &Extension) -> io::Result<bool> {
+    let reserved_end = match extension.section(Section::HEAP) {
+        Some(section) => section.offset + heap::reserved_len(file, section)?,
+        None => extension.file_len(),
+    };
+    Ok(rustix::fs::seek(file, rustix::fs::SeekFrom::Hole(0))? < reserved_end)
+}
+
+/// Counts something in a copy of the ring's heap. A ring with no heap has the default count. So does
+/// one with a damaged heap, because that must not stop the ring from being described or removed.
+pub(crate) fn count_in_heap<T: Default>(
+    file: &File,
+    extension: &Extension,
+    count: impl FnOnce(Heap) -> Result<T, BadExtension>,
+) -> io::Result<T> {
+    let Some(section) = extension.section(Section::HEAP) else { return Ok(T::default()) };
+    let copy = heap::copy_reserved(file, section)?;
+    Ok(Heap::open(copy.words()).and_then(count).unwrap_or_default())
+}
+
+/// Returns the rows and the spans in the lanes that removing the ring would lose.
+fn loss_in_lanes(heap: Heap) -> Result<Evictions, BadExtension> {
+    let mut loss = Evictions { spans: heap.count_open_spans()?, ..Evictions::default() };
+    for lane in heap.lanes()? {
+        loss.spans = loss.spans.saturating_add(lane.count_unforwarded_spans());
+        if let Some(log) = lane.row_log()? {
+            let counts = lane.row_counts(&log);
+            loss.rows += counts.unread;
+            loss.dropped_rows = loss.dropped_rows.saturating_add(counts.unreported);
+        }
+    }
+    Ok(loss)
 }
 
 /// Why a dead ring may help to explain a failure, and so is kept longer than others.
@@ -115,12 +151,13 @@ impl DeadRingSummary {
                 spans = spans.saturating_add(spans::count_open(file, section)?);
             }
         }
+        let in_lanes = count_in_heap(file, extension, loss_in_lanes)?;
         let loss = Evictions {
             rings: 1,
             failures: Failure::of(writer, &ending).is_some().into(),
-            rows: unconsumed - overwritten,
-            dropped_rows: dropped.saturating_add(overwritten),
-            spans,
+            rows: unconsumed - overwritten + in_lanes.rows,
+            dropped_rows: dropped.saturating_add(overwritten).saturating_add(in_lanes.dropped_rows),
+            spans: spans.saturating_add(in_lanes.spans),
             rows_left_to_consumer: 0,
         };
         let unix_ns = ending.ended_at.map_or(extension.identity.started_unix_ns, unix_ns);

@@ -15,7 +15,7 @@ use crate::control::Control;
 use crate::extension::{Extension, Section, read_at};
 use crate::liveness::WriterState;
 use crate::mapping::WORD;
-use crate::{kernels, spans};
+use crate::{dead_ring, kernels, spans};
 
 /// The length of the exception section. With a short identity it shares the control section's page.
 pub const EXCEPTION_SECTION_LEN: u64 = 3072;
@@ -51,8 +51,13 @@ impl Ending {
         let exit_code = (exit_word & Control::HAS_EXIT_CODE != 0).then_some(exit_word as u8 as i32);
         let mut left_open = word(offset_of!(Control, abandoned))?;
         if let Some(section) = extension.section(Section::KERNELS) {
-            left_open = left_open.saturating_add(kernels::count_in_flight(file, section)?);
+            left_open =
+                left_open.saturating_add(kernels::first_release::count_in_flight(file, section)?);
         }
+        let in_heap = dead_ring::count_in_heap(file, extension, |heap| {
+            Ok(heap.count_in_flight()?.saturating_add(heap.count_open_spans()?))
+        })?;
+        left_open = left_open.saturating_add(in_heap);
         if let Some(section) = extension.section(Section::SPANS) {
             left_open = left_open.saturating_add(spans::count_open(file, section)?);
         }

@@ -16,7 +16,7 @@ use crate::sparse::PAGE;
 
 const MAGIC: [u8; 8] = *b"RINGTAP\0";
 const VERSION: u32 = 1;
-const KNOWN_FEATURES: u64 = 0;
+const KNOWN_FEATURES: u64 = Extension::HEAP | Extension::ROWS_IN_LANES;
 const SECTION_ALIGN: u64 = 128;
 const MAX_SECTIONS: u32 = 64;
 const MAX_IDENTITY_LEN: u64 = 16 << 10;
@@ -52,12 +52,14 @@ pin_layout!(Section, size 24, align 8, { kind: 0, offset: 8, len: 16 });
 impl Section {
     /// A [`Control`], then an [`Identity`]. Every ringtap ring has this section.
     pub const CONTROL: u32 = 1;
-    /// Running totals for each kernel.
+    /// Running totals for each kernel, in a file of the first release.
     pub const KERNELS: u32 = 2;
     /// Trace records.
     pub const SPANS: u32 = 3;
     /// The text of the exception or panic that ended the process.
     pub const EXCEPTION: u32 = 4;
+    /// Names, kernel totals and the threads' lanes. It is the last section, and is sparse.
+    pub const HEAP: u32 = 5;
 }
 
 /// Why a file's extension can't be used.
@@ -68,7 +70,7 @@ pub enum BadExtension {
     #[error("ringtap extension version {0} found, expected {VERSION}: upgrade ringtap")]
     Version(u32),
     /// A later release wrote the extension, and requires these unknown features.
-    #[error("the ring requires features {0:#x}, expected none: upgrade ringtap")]
+    #[error("the ring requires features {0:#x}, which this release lacks: upgrade ringtap")]
     Features(u64),
     /// The file ends early.
     #[error("the file is cut short: {found} bytes, expected {expected}")]
@@ -92,6 +94,7 @@ pub enum BadExtension {
 pub struct Extension {
     capacity: u64,
     file_len: u64,
+    features: u64,
     control: Section,
     sections: Vec<Section>,
     /// Who writes the ring.
@@ -99,6 +102,11 @@ pub struct Extension {
 }
 
 impl Extension {
+    /// A required feature: the kernel totals and some of the spans are in the heap section.
+    pub const HEAP: u64 = 1;
+    /// A required feature: some of the rows are in lanes, and not in the version 2 slots.
+    pub const ROWS_IN_LANES: u64 = 2;
+
     /// Returns the offset of the extension in a ring with `capacity` slots.
     pub const fn offset(capacity: u64) -> u64 {
         Layout::V2.slot_offset(capacity).saturating_add(PAGE - 1) & !(PAGE - 1)
@@ -108,13 +116,31 @@ impl Extension {
     pub fn plan(capacity: u64, identity: Identity, others: &[(u32, u64)]) -> Self {
         let mut end = table_end(Self::offset(capacity), 1 + others.len() as u32);
         let mut place = |(kind, len): (u32, u64)| {
-            let offset = end.next_multiple_of(SECTION_ALIGN);
+            // The heap starts on a page, so that no lane's header lies across two pages.
+            let align = if kind == Section::HEAP { PAGE } else { SECTION_ALIGN };
+            let offset = end.next_multiple_of(align);
             end = offset + len;
             Section { kind, reserved: 0, offset, len }
         };
         let control = place((Section::CONTROL, Control::LEN + identity.encode().len() as u64));
         let sections = std::iter::once(control).chain(others.iter().copied().map(place)).collect();
-        Self { capacity, file_len: end.next_multiple_of(PAGE), control, sections, identity }
+        let file_len = end.next_multiple_of(PAGE);
+        Self { capacity, file_len, features: 0, control, sections, identity }
+    }
+
+    /// Makes the file `file_len` bytes long by extending its last section, and requires `features`
+    /// of its readers.
+    pub fn extend_last_section(&mut self, file_len: u64, features: u64) {
+        if let Some(last) = self.sections.last_mut() {
+            self.file_len = self.file_len.max(file_len / PAGE * PAGE);
+            last.len = self.file_len - last.offset;
+        }
+        self.features |= features;
+    }
+
+    /// Returns whether the file requires this feature of its readers.
+    pub fn requires(&self, feature: u64) -> bool {
+        self.features & feature != 0
     }
 
     /// Writes the table and the identity into a file that is otherwise zeroes.
@@ -124,7 +150,7 @@ impl Extension {
             magic: MAGIC,
             version: VERSION,
             sections: self.sections.len() as u32,
-            required_features: 0,
+            required_features: self.features,
             file_len: self.file_len,
         };
         let table = [bytemuck::bytes_of(&preamble), bytemuck::cast_slice(&self.sections)].concat();
@@ -155,7 +181,12 @@ impl Extension {
         file.read_exact_at(&mut identity, control.offset + Control::LEN)?;
         let identity = Identity::decode(&identity)
             .map_err(|problem| BadExtension::Damaged(problem.to_string()))?;
-        Ok(Some(Self { capacity, file_len: preamble.file_len, control, sections, identity }))
+        let Preamble { file_len, required_features: features, .. } = preamble;
+        let extension = Self { capacity, file_len, features, control, sections, identity };
+        if features != 0 && extension.section(Section::HEAP).is_none() {
+            return Err(BadExtension::Damaged("it has no heap section".into()));
+        }
+        Ok(Some(extension))
     }
 
     /// Returns the ring's number of slots.

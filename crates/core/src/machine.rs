@@ -33,6 +33,22 @@ mod x86_64 {
         }
     }
 
+    /// Stores all six words with three vector stores.
+    #[inline(always)]
+    pub(crate) fn store_six(slot: &[AtomicU64; 6], words: &[u64; 6]) {
+        store_first_four(slot, words);
+        let [_, _, last]: [__m128i; 3] = bytemuck::cast(*words);
+        // SAFETY: it writes the last 16 bytes of `slot`, and otherwise as in `store_first_four`.
+        unsafe {
+            asm!(
+                "movups [{slot} + 32], {last}",
+                slot = in(reg) slot.as_ptr(),
+                last = in(xmm_reg) last,
+                options(nostack, preserves_flags),
+            );
+        }
+    }
+
     #[inline(always)]
     pub(crate) fn prefetch_for_writing(address: *const u8) {
         // SAFETY: a prefetch changes no memory and never faults, wherever it points.
@@ -68,6 +84,13 @@ mod portable {
     pub(crate) fn store_first_four(slot: &[AtomicU64; 6], words: &[u64; 6]) {
         for index in 0..4 {
             slot[index].store(words[index], Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn store_six(slot: &[AtomicU64; 6], words: &[u64; 6]) {
+        for (word, value) in slot.iter().zip(words) {
+            word.store(*value, Ordering::Relaxed);
         }
     }
 

@@ -2,18 +2,22 @@
 //! write to any part of it.
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::thread::futex;
 
 use crate::atomic::{AtomicU64, Ordering};
 use crate::sparse;
 
 /// The bytes in a word.
 pub const WORD: u64 = 8;
+const PAGE_WORDS: usize = (sparse::PAGE / WORD) as usize;
 
 /// The start of a file, mapped shared.
 ///
@@ -69,9 +73,10 @@ impl Mapping {
         start..start + self.0.len()
     }
 
-    /// Faults in every page for writing, so that the first lap costs no more than later ones.
-    pub fn touch(&self) {
-        for word in self.words().iter().step_by(4096 / WORD as usize) {
+    /// Faults in the first `len` bytes for writing, so that the first lap costs no more than later
+    /// ones.
+    pub fn touch(&self, len: u64) {
+        for word in self.words_at(0, len).unwrap_or_default().iter().step_by(PAGE_WORDS) {
             // No other process has the file yet, so this can't undo another's store.
             word.store(word.load(Ordering::Relaxed), Ordering::Relaxed);
         }
@@ -105,25 +110,57 @@ pub fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
     }
 }
 
-/// A part of a mapping. It keeps the mapping alive.
+/// Allocates the pages under `words`, which must start on a page, and returns whether that
+/// succeeded. It changes no word, and is async-signal-safe.
+///
+/// A store to a hole raises SIGBUS if the file system is full. So Linux is asked to make the first
+/// store, which then fails with an error. The futex call needs no descriptor and, unlike
+/// `MADV_POPULATE_WRITE`, exists on every kernel and in every sandbox that has threads.
+pub fn reserve_pages(words: &[AtomicU64]) -> bool {
+    cfg!(ringtap_loom)
+        || words.iter().step_by(PAGE_WORDS).all(|word| {
+            // SAFETY: the word is aligned and larger than a `u32`. Only Linux accesses the smaller
+            // view, and it does so atomically.
+            let word = unsafe { &*std::ptr::from_ref(word).cast::<std::sync::atomic::AtomicU32>() };
+            let (or, flags) = (futex::WakeOp::Or, futex::Flags::PRIVATE);
+            futex::wake_op(word, flags, 0, 0, word, or, futex::WakeOpCmp::Lt, 0, 0).is_ok()
+        })
+}
+
+/// Some shared words, and the owner of the memory that they lie in.
 #[derive(Debug, Clone)]
 pub struct Region {
-    mapping: Arc<Mapping>,
-    words: Range<usize>,
+    words: NonNull<[AtomicU64]>,
+    _memory: Arc<dyn Any + Send + Sync>,
 }
+
+// SAFETY: the pointer stands for a shared reference to atomics, which `_memory` keeps alive.
+unsafe impl Send for Region {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Region {}
+impl std::panic::UnwindSafe for Region {}
+impl std::panic::RefUnwindSafe for Region {}
 
 impl Region {
     /// Returns the region of `len` bytes at `offset`, or `None` if they are misaligned or outside
     /// the mapping.
     pub fn new(mapping: Arc<Mapping>, offset: u64, len: u64) -> Option<Self> {
-        let start = (offset / WORD) as usize;
-        let count = mapping.words_at(offset, len)?.len();
-        Some(Self { mapping, words: start..start + count })
+        Some(Self { words: mapping.words_at(offset, len)?.into(), _memory: mapping })
+    }
+
+    /// Creates a region of `len` bytes in private memory, for models and tests. It starts with
+    /// `start`, and the rest is zeroes.
+    pub fn in_memory(len: u64, start: &[u8]) -> Self {
+        let start = start.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
+        let values = start.chain(std::iter::repeat(0)).take((len / WORD) as usize);
+        let memory: Arc<Vec<AtomicU64>> = Arc::new(values.map(AtomicU64::new).collect());
+        Self { words: memory.as_slice().into(), _memory: memory }
     }
 
     /// Returns the region's words.
-    #[inline]
+    #[inline(always)]
     pub fn words(&self) -> &[AtomicU64] {
-        self.mapping.words().get(self.words.clone()).unwrap_or_default()
+        // SAFETY: the pointer came from a reference into `_memory`, which never moves those words.
+        unsafe { self.words.as_ref() }
     }
 }

@@ -38,6 +38,19 @@ pin_layout!(Cursors, size 16, align 8, { write_pos: 0, read_pos: 8 });
 pin_layout!(Slot, size size_of::<Event>(), align 8, { words: 0 });
 
 impl Slot {
+    /// Views six words of a lane as a slot.
+    #[inline(always)]
+    pub fn of_words(words: &[AtomicU64; 6]) -> &Self {
+        // SAFETY: a `Slot` is `repr(C)`, and its only field has this type.
+        unsafe { &*std::ptr::from_ref(words).cast() }
+    }
+
+    /// Stores the whole of `event`, with no stamp. A lane's cursor makes it visible.
+    #[inline(always)]
+    pub fn store(&self, event: &Event) {
+        machine::store_six(&self.words, &bytemuck::cast(*event));
+    }
+
     /// Stores every word of `event` except the one that holds the stamp.
     #[inline(always)]
     pub fn fill(&self, event: &Event) {

@@ -82,9 +82,15 @@ fn open(spans: Spans, id: u64) -> Option<usize> {
     Some(slot)
 }
 
+/// Moves span `id` from its slot to the log, in the order that the writer does.
+fn finish(spans: Spans, slot: usize, id: u64) {
+    spans.append(&record_of(id));
+    spans.free_slot(slot);
+}
+
 /// Returns the id of every span that `Spans::read` finds, and whether that span is open.
 fn read_all(spans: Spans) -> Vec<(u64, bool)> {
-    let stored = spans.read(&Identity::default(), None);
+    let stored = spans.read(None, &Identity::default(), None).unwrap();
     stored.spans.iter().map(|span| (id_of_whole(span), span.status == SpanStatus::Open)).collect()
 }
 
@@ -193,13 +199,13 @@ fn a_span_is_found_while_it_grows() {
 
 #[test]
 fn a_span_is_found_while_it_moves_to_the_log() {
-    span_1_is_always_found(2, |spans, slot| spans.finish(Some(slot), &record_of(1)));
+    span_1_is_always_found(2, |spans, slot| finish(spans, slot, 1));
 }
 
 #[test]
 fn a_span_is_found_while_its_slot_is_reused() {
     span_1_is_always_found(1, |spans, slot| {
-        spans.finish(Some(slot), &record_of(1));
+        finish(spans, slot, 1);
         open(spans, 2).unwrap();
     });
 }
@@ -209,7 +215,7 @@ fn a_span_is_found_while_another_thread_takes_its_slot() {
     model(1, || {
         let section = Section::new(LONG_LOG_WORDS);
         let slot = open(section.spans(), 1).unwrap();
-        let finishing = section.spawn(move |spans| spans.finish(Some(slot), &record_of(1)));
+        let finishing = section.spawn(move |spans| finish(spans, slot, 1));
         let opening = section.spawn(|spans| open(spans, 2));
         let found = section.spawn(read_all).join().unwrap();
         assert_eq!(found.iter().filter(|(id, _)| *id == 1).count(), 1, "found {found:?}");

@@ -7,13 +7,15 @@ use ringtap_model::spans::{Attribute, Resource, SpanRecord, SpanStatus};
 
 pub(crate) const DEVICE_KEY: &str = "device.id";
 pub(crate) const CORRELATION_KEY: &str = "ringtap.correlation_id";
+/// OpenTelemetry's key for a thread's id. A span's own attribute with this key takes its place.
+pub(crate) const THREAD_KEY: &str = "thread.id";
 /// Set only on a span whose status is neither `ok` nor `error`.
 pub(crate) const STATUS_KEY: &str = "ringtap.status";
 
 /// Returns a span's attributes, followed by attributes for the fields that the export formats lack:
-/// the device, the correlation id and the status.
+/// the device, the correlation id, the status and the thread.
 ///
-/// An added attribute replaces one of the span's own that has the same key.
+/// Except for the thread, an added attribute replaces one of the span's own that has the same key.
 pub(crate) fn attributes_of(span: &SpanRecord) -> impl Iterator<Item = Attribute<'_>> {
     let status = if matches!(span.status, SpanStatus::Ok | SpanStatus::Error) {
         ""
@@ -32,7 +34,10 @@ pub(crate) fn attributes_of(span: &SpanRecord) -> impl Iterator<Item = Attribute
         .iter()
         .filter(move |(key, _)| added_keys.clone().all(|added_key| added_key != key))
         .map(|(key, value)| (&**key, value.clone()));
-    own.chain(added.map(|(key, text)| (key, text.into())))
+    let thread =
+        span.thread_id.filter(|_| span.attributes.iter().all(|(key, _)| key != THREAD_KEY));
+    let thread = thread.map(|id| (THREAD_KEY, id.into()));
+    own.chain(added.map(|(key, text)| (key, text.into()))).chain(thread)
 }
 
 /// Groups spans by their process. The groups are in the order in which the processes first appear.

@@ -13,6 +13,7 @@ pub mod nixl;
 pub mod spans;
 pub mod text;
 pub mod time;
+pub mod timeline;
 
 pub use category::{Category, UnknownCategory};
 pub use event::Event;

@@ -15,26 +15,8 @@ use ringtap_writer::{Category, Error, Event, KernelProvider, Name, Options, Ring
 use crate::arguments::{Nanoseconds, Text};
 use crate::{failed, invalid};
 
-const MOST_OF_ONE_NAME: u32 = 16;
-
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// Opens `NAME-PID`. A process can both inherit a writer and be passed it, so if that name is
-/// taken too, it goes on to `NAME-PID.2` and so on.
-fn open_for_this_process(builder: RingBuilder, options: &Options) -> Result<Writers, Error> {
-    let mut opened = builder.create(&options.clone().for_this_process());
-    let Err(Error::InUse { path: taken }) = &opened else { return opened };
-    let taken = taken.clone();
-    for number in 2..=MOST_OF_ONE_NAME {
-        let path = taken.with_added_extension(number.to_string());
-        opened = builder.create(&options.clone().path(path));
-        if !matches!(opened, Err(Error::InUse { .. })) {
-            break;
-        }
-    }
-    opened
 }
 
 #[pyclass(frozen, subclass, module = "ringtap._native")]
@@ -68,7 +50,7 @@ impl Handle {
     #[cold]
     fn reopen(&self, py: Python) -> PyResult<()> {
         let (builder, options) = lock(&self.recipe).clone();
-        let opened = open_for_this_process(builder, &options);
+        let opened = builder.create_for_this_process(&options);
         let problem = opened.as_ref().err().map(Error::to_string);
         *lock(&self.writers) = opened.unwrap_or(Writers::disabled());
         py.import("ringtap._process")?.call_method1("note_opening", (problem,)).map(drop)
@@ -101,7 +83,7 @@ impl Handle {
             let under_own_name = (adds_pid != "always").then(|| builder.create(&options));
             *lock(&self.writers) = match under_own_name {
                 Some(opened) if adds_pid == "never" => opened,
-                None | Some(Err(Error::InUse { .. })) => open_for_this_process(builder, &options),
+                None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(&options),
                 Some(opened) => opened,
             }?;
             *lock(&self.recipe) = (builder, options);

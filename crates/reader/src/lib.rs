@@ -6,8 +6,8 @@
 //!
 //! # Where to start
 //!
-//! - To inspect one file, open a [`Ring`]. It returns its [`Status`], stored rows, kernel totals
-//!   and spans, and never changes the file.
+//! - To inspect one file, open a [`Ring`]. It returns its [`Status`], stored rows, kernel totals,
+//!   spans and [`Timeline`], and never changes the file.
 //! - To read a list of files and directories once, use [`Sources`]. It can also open each file as
 //!   a [`Source`], which is either a ring or text such as a CSV recording.
 //! - To stream one live ring, open a [`Reader`], as the consumer or as a watcher.
@@ -58,6 +58,7 @@ mod source;
 mod sources;
 mod status;
 mod stored;
+mod timeline;
 
 pub use batch::{Batch, Gap};
 pub use error::{Cause, Error};
@@ -66,7 +67,7 @@ pub use event_map::EventMap;
 pub use follow::{Delivery, Followed, Follower, Sink, Until, Update};
 pub use guard::SigbusHandler;
 #[doc(hidden)]
-pub use native::NativeCursor;
+pub use native::{LaneCursors, NativeCursor};
 pub use notice::{Notice, Remark};
 pub use observer::{Observer, Progress};
 pub use options::ReadOptions;
@@ -82,6 +83,9 @@ pub use ringtap_core::spans::StoredSpans;
 pub use ringtap_model::identity::Identity;
 pub use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals};
 pub use ringtap_model::spans::SpanRecord;
+pub use ringtap_model::timeline::{
+    Activity, ActivityKind, LaneUsage, Reading, Thread, ThreadTimeline, Timeline,
+};
 pub use ringtap_model::{Category, Event, Histogram, Mode, Name, name};
 pub use save::SaveError;
 pub use sections::SpanFeed;

@@ -5,11 +5,10 @@ use std::mem::offset_of;
 use std::path::Path;
 
 use ringtap_core::control::Control;
-use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
 use rustix::fs::OFlags;
 
-use crate::native::NativeCursor;
+use crate::native::Streams;
 use crate::nixl::NixlCursor;
 use crate::ring::open_file;
 use crate::source::compression_of;
@@ -30,6 +29,9 @@ pub enum Access {
 /// Call [`poll`](Self::poll) to copy events out of the ring, and [`commit`](Self::commit) once you
 /// have handled them. Only a commit moves the cursor, so a reader that dies between the two calls
 /// loses nothing.
+///
+/// If the writer had lanes on, each thread's events keep their order, but there is no order between
+/// threads.
 #[derive(Debug)]
 pub struct Reader {
     ring: Ring,
@@ -42,7 +44,7 @@ pub struct Reader {
 
 #[derive(Debug)]
 enum Cursor {
-    Native(NativeCursor),
+    Native(Streams),
     Nixl(NixlCursor),
 }
 
@@ -94,9 +96,7 @@ impl Reader {
         }
         let consuming = role == Role::Consumer;
         let cursor = match &ring.shared {
-            Some(shared) => {
-                Cursor::Native(ring.memory.run(|_| NativeCursor::new(shared.clone(), consuming))?)
-            }
+            Some(shared) => Cursor::Native(Streams::new(&ring, shared, consuming)?),
             None => Cursor::Nixl(NixlCursor::new(&ring, consuming)?),
         };
         Ok(Self { ring, cursor, role, pid: std::process::id() })
@@ -145,19 +145,20 @@ impl Reader {
     pub fn poll(&mut self, max: usize, batch: &mut Batch) -> Result<(), Error> {
         let ring = &self.ring;
         let result = match &mut self.cursor {
-            Cursor::Nixl(cursor) => cursor.poll(ring, max, batch),
-            Cursor::Native(cursor) => match ring.memory.run(|_| cursor.poll(max, false, batch)) {
-                // The next slot is unfinished. Skip it only if its writer can never finish it.
-                Ok(true) if ring.writer_state()? != WriterState::Alive => {
-                    ring.memory.run(|_| cursor.poll(max, true, batch)).map(drop)
-                }
-                result => result.map(drop),
-            },
+            Cursor::Nixl(cursor) => {
+                cursor.poll(ring, max, batch).map_err(|cause| ring.error(cause))
+            }
+            Cursor::Native(streams) => streams.poll(ring, max, batch),
         };
-        result.map_err(|cause| {
+        if result.is_err() {
             batch.clear();
-            ring.error(cause)
-        })
+        }
+        result
+    }
+
+    /// Returns whether some of the ring's rows are in lanes.
+    pub(crate) fn has_lanes(&self) -> bool {
+        matches!(&self.cursor, Cursor::Native(streams) if streams.has_lanes())
     }
 
     /// Moves the cursor past the last batch's gap and its first `count` events.
@@ -166,7 +167,7 @@ impl Reader {
     pub fn commit(&mut self, count: usize) {
         let _ = match &mut self.cursor {
             Cursor::Nixl(cursor) => cursor.commit(&self.ring, count),
-            Cursor::Native(cursor) => self.ring.memory.run(|_| cursor.commit(count)),
+            Cursor::Native(streams) => streams.commit(&self.ring, count),
         };
     }
 
@@ -183,7 +184,7 @@ impl Reader {
         }
         let result = match &mut self.cursor {
             Cursor::Nixl(cursor) => cursor.start_consuming(&self.ring),
-            Cursor::Native(cursor) => self.ring.memory.run(|_| cursor.start_consuming()),
+            Cursor::Native(streams) => streams.start_consuming(&self.ring),
         };
         if result.unwrap_or(false) {
             self.role = Role::Consumer;

@@ -2,15 +2,16 @@
 
 use std::fs::{File, FileType};
 use std::io;
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use ringtap_core::Layout;
 use ringtap_core::atomic::AtomicU64;
 use ringtap_core::ending::{Ending, SnapshotInfo};
-use ringtap_core::extension::Extension;
+use ringtap_core::extension::{Extension, Section};
 use ringtap_core::header::HEADER_LEN;
+use ringtap_core::heap::Image;
 use ringtap_core::liveness::WriterState;
 use ringtap_core::mapping::Mapping;
 use ringtap_core::shared::SharedRing;
@@ -134,16 +135,31 @@ impl Ring {
                 // A snapshot of a snapshot keeps the original's time and writer state.
                 let info = self.snapshot_info()?.unwrap_or_else(|| SnapshotInfo::now(writer));
                 let start = Extension::offset(extension.capacity());
-                let len = extension.file_len() - start;
+                let heap = extension.section(Section::HEAP);
+                let len = heap.map_or(extension.file_len(), |heap| heap.offset) - start;
                 let alive = writer == WriterState::Alive;
                 self.read_words(ReadMethod::for_writer(writer), start, len, |words| {
                     native::snapshot(shared, extension, words, alive, info, out)
                 })
                 .and_then(|written| written.map_err(Cause::from))
+                .and_then(|()| heap.map_or(Ok(()), |heap| self.snapshot_heap(heap, writer, out)))
             }
             _ => nixl::snapshot(self, out),
         };
         result.map_err(|cause| self.error(cause))
+    }
+
+    /// Copies the part of the heap that is in use, and leaves the rest as a hole.
+    fn snapshot_heap(&self, heap: Section, writer: WriterState, out: &File) -> Result<(), Cause> {
+        let image = self.read_heap_words(ReadMethod::for_writer(writer), heap, |words| {
+            Image::of(words, writer == WriterState::Alive)
+        })?;
+        Ok(out.write_all_at(bytemuck::cast_slice(image.words()), heap.offset)?)
+    }
+
+    /// Returns whether the file requires this feature of its readers.
+    pub(crate) fn requires(&self, feature: u64) -> bool {
+        self.format.extension.as_ref().is_some_and(|extension| extension.requires(feature))
     }
 
     /// Passes the `len` bytes at `offset` to `read`. The mapping is guarded meanwhile, so `read`

@@ -1,11 +1,13 @@
-//! Reading the optional sections of a ringtap ring: its kernel totals and its spans.
+//! Reading the optional sections of a ringtap ring: its kernel totals, its spans and its heap.
 
 use std::sync::Arc;
 
 use ringtap_core::atomic::AtomicU64;
 use ringtap_core::clock::{Epoch, boot_ns};
-use ringtap_core::extension::{BadExtension, Section};
+use ringtap_core::extension::{BadExtension, Extension, Section};
+use ringtap_core::heap::{self, Heap};
 use ringtap_core::kernels::KernelTable;
+use ringtap_core::lanes::spans::SpanCursor;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
 use ringtap_model::spans::{Resource, SpanRecord};
 
@@ -16,6 +18,10 @@ use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
 #[derive(Debug)]
 pub struct SpanFeed {
     cursor: LogCursor,
+    /// The cursor in each lane's span log. The index is the lane's.
+    lanes: Vec<SpanCursor>,
+    /// The lane that the next poll starts with, so that a busy lane can't starve the others.
+    next_lane: usize,
     resource: Arc<Resource>,
     epoch: Epoch,
 }
@@ -23,8 +29,19 @@ pub struct SpanFeed {
 impl SpanFeed {
     /// Opens a feed of the ring's spans. Returns `None` if the ring has no span section.
     pub fn open(ring: &Ring) -> Result<Option<Self>, Error> {
+        let load_lanes = |heap: Heap| {
+            let mut cursors = vec![SpanCursor::default(); heap.lane_count()];
+            for lane in heap.lanes()? {
+                cursors.resize(cursors.len().max(lane.index + 1), SpanCursor::default());
+                cursors[lane.index] = SpanCursor::load(&lane);
+            }
+            Ok(cursors)
+        };
+        let lanes = ring.with_mapped_heap(load_lanes).map_err(|cause| ring.error(cause))?;
         ring.with_spans(|spans, identity| Self {
             cursor: LogCursor::load(spans),
+            lanes: lanes.unwrap_or_default(),
+            next_lane: 0,
             resource: spans.resource(identity),
             epoch: spans.epoch(),
         })
@@ -40,6 +57,48 @@ impl SpanFeed {
     ///
     /// If `reader` is the ring's consumer, the feed's position is stored in the file.
     pub fn poll(
+        &mut self,
+        reader: &Reader,
+        max: usize,
+        found: &mut Vec<SpanRecord>,
+    ) -> Result<u64, Error> {
+        let before = found.len();
+        // The shared log gets only half of a turn at first, so that it can't starve the lanes.
+        let mut lost = self.poll_shared_log(reader, max.div_ceil(2), found)?;
+        lost = lost.saturating_add(self.poll_lanes(reader, max - (found.len() - before), found)?);
+        let room = max - (found.len() - before);
+        Ok(lost.saturating_add(self.poll_shared_log(reader, room, found)?))
+    }
+
+    fn poll_lanes(
+        &mut self,
+        reader: &Reader,
+        max: usize,
+        found: &mut Vec<SpanRecord>,
+    ) -> Result<u64, Error> {
+        let before = found.len();
+        let poll = |heap: Heap| {
+            let count = heap.lane_count().max(self.lanes.len());
+            self.lanes.resize(count, SpanCursor::default());
+            let mut lost: u64 = 0;
+            for index in (self.next_lane..count).chain(0..self.next_lane.min(count)) {
+                let cursor = &mut self.lanes[index];
+                let room = max - (found.len() - before);
+                let lane = heap.lane(index)?.filter(|lane| room > 0 && !cursor.is_at_end(lane));
+                let Some(lane) = lane else { continue };
+                lost = lost.saturating_add(cursor.read(&lane, &self.resource, room, found)?);
+                if reader.is_consuming() {
+                    cursor.store(&lane);
+                }
+                self.next_lane = index + 1;
+            }
+            Ok(lost)
+        };
+        let ring = reader.ring();
+        Ok(ring.with_mapped_heap(poll).map_err(|cause| ring.error(cause))?.unwrap_or(0))
+    }
+
+    fn poll_shared_log(
         &mut self,
         reader: &Reader,
         max: usize,
@@ -63,11 +122,14 @@ impl SpanFeed {
 }
 
 impl Ring {
-    /// Returns the kernel totals, or `None` if the ring has no kernel section. The totals are exact
-    /// even if rows were lost.
+    /// Returns the kernel totals, or `None` if the ring keeps none. The totals are exact even
+    /// if rows were lost.
     pub fn kernels(&self) -> Result<Option<KernelTable>, Error> {
         let writer = self.writer_state()?;
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
+        if self.requires(Extension::HEAP) {
+            return self.with_heap(writer, |heap| KernelTable::of_heap(heap, now_ns));
+        }
         self.read_section(Section::KERNELS, ReadMethod::for_writer(writer), |words| {
             KernelTable::read(words, now_ns)
         })
@@ -78,9 +140,72 @@ impl Ring {
     pub fn spans(&self) -> Result<Option<StoredSpans>, Error> {
         let writer = self.writer_state()?;
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
-        self.read_spans(ReadMethod::for_writer(writer), |spans, identity| {
-            spans.read(identity, now_ns)
-        })
+        let read = |heap: Option<Heap>| {
+            let read = |spans: Spans, identity: &Identity| spans.read(heap, identity, now_ns);
+            let stored = self.read_spans(ReadMethod::for_writer(writer), read)?.transpose();
+            stored.map_err(|problem| self.error(Cause::Unsupported(problem)))
+        };
+        if self.section(Section::SPANS).is_none() {
+            return Ok(None);
+        }
+        self.with_heap(writer, |heap| Ok(read(Some(heap))))?.unwrap_or_else(|| read(None))
+    }
+
+    /// Passes the heap to `read`. Returns `None` if the ring has no heap.
+    pub(crate) fn with_heap<T>(
+        &self,
+        writer: WriterState,
+        read: impl FnOnce(Heap) -> Result<T, BadExtension>,
+    ) -> Result<Option<T>, Error> {
+        self.read_heap(ReadMethod::for_writer(writer), read).map_err(|cause| self.error(cause))
+    }
+
+    /// Does what [`with_heap`](Self::with_heap) does, unless the heap holds only rows.
+    pub(crate) fn with_kernel_heap<T>(
+        &self,
+        writer: WriterState,
+        read: impl FnOnce(Heap) -> Result<T, BadExtension>,
+    ) -> Result<Option<T>, Error> {
+        if self.requires(Extension::HEAP) { self.with_heap(writer, read) } else { Ok(None) }
+    }
+
+    /// Uses the mapping even if the writer is gone, so that `read` can store cursors. `read` must
+    /// access only the headers and the written parts of logs, which are never holes.
+    pub(crate) fn with_mapped_heap<T>(
+        &self,
+        read: impl FnOnce(Heap) -> Result<T, BadExtension>,
+    ) -> Result<Option<T>, Cause> {
+        self.read_heap(ReadMethod::Mapping, read)
+    }
+
+    fn read_heap<T>(
+        &self,
+        method: ReadMethod,
+        read: impl FnOnce(Heap) -> Result<T, BadExtension>,
+    ) -> Result<Option<T>, Cause> {
+        let Some(section) = self.section(Section::HEAP) else { return Ok(None) };
+        let result = self.read_heap_words(method, section, |words| read(Heap::open(words)?))?;
+        result.map(Some).map_err(Cause::Unsupported)
+    }
+
+    /// A copy covers only the reserved part of the heap, because the rest can be very long.
+    pub(crate) fn read_heap_words<T>(
+        &self,
+        method: ReadMethod,
+        section: Section,
+        read: impl FnOnce(&[AtomicU64]) -> T,
+    ) -> Result<T, Cause> {
+        let len = match method {
+            ReadMethod::Mapping => section.len,
+            ReadMethod::Copy => {
+                heap::reserved_len(&self.file, section).map_err(Cause::from_read)?
+            }
+        };
+        self.read_words(method, section.offset, len, read)
+    }
+
+    fn section(&self, kind: u32) -> Option<Section> {
+        self.format.extension.as_ref()?.section(kind)
     }
 
     /// Uses the mapping even if the writer is gone, so that `read` can store the log's cursor.
@@ -107,8 +232,7 @@ impl Ring {
         method: ReadMethod,
         read: impl FnOnce(&[AtomicU64]) -> Result<T, BadExtension>,
     ) -> Result<Option<T>, Error> {
-        let section = self.format.extension.as_ref().and_then(|extension| extension.section(kind));
-        let Some(section) = section else { return Ok(None) };
+        let Some(section) = self.section(kind) else { return Ok(None) };
         self.read_words(method, section.offset, section.len, read)
             .and_then(|result| result.map(Some).map_err(Cause::Unsupported))
             .map_err(|cause| self.error(cause))

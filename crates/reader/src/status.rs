@@ -1,3 +1,4 @@
+use ringtap_core::extension::Extension;
 use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
 
@@ -16,9 +17,11 @@ pub struct Status {
     pub lost: Option<u64>,
     /// The number of events that the writer was given. It is `None` for a NIXL ring.
     pub attempted: Option<u64>,
-    /// The unread events as a fraction of the most that the ring can hold, from 0 to 1.
+    /// The unread events as a fraction of the most that the ring can hold, from 0 to 1. If rows
+    /// go to lanes, it is the fraction of the fullest lane, or of the version 2 slots if that is more.
     pub fill: f64,
-    /// Whether the next event would be dropped, or would overwrite an unread event.
+    /// Whether the next event would be dropped, or would overwrite an unread event. If rows go to
+    /// lanes, it is true if that holds for any thread.
     pub full: bool,
     /// Whether the next unread slot is still being written, and so holds up the later slots.
     pub unfinished: bool,
@@ -62,6 +65,27 @@ impl Ring {
                 nixl::LiveHeader::load(self).map(|header| status(header.unread(), header.write_pos))
             }
         };
-        result.map_err(|cause| self.error(cause))
+        result.and_then(|status| self.with_lanes_added(status)).map_err(|cause| self.error(cause))
+    }
+
+    fn with_lanes_added(&self, mut status: Status) -> Result<Status, Cause> {
+        if !self.requires(Extension::ROWS_IN_LANES) {
+            return Ok(status);
+        }
+        self.with_mapped_heap(|heap| {
+            for lane in heap.lanes()? {
+                let Some(log) = lane.row_log()? else { continue };
+                let counts = lane.row_counts(&log);
+                let holds = log.capacity() - 1;
+                status.unread += counts.unread;
+                status.lost = status.lost.map(|lost| lost.saturating_add(counts.lost));
+                status.attempted = status.attempted.map(|it| it.saturating_add(counts.attempted));
+                status.write_mark = status.write_mark.wrapping_add(counts.attempted);
+                status.fill = status.fill.max(counts.unread as f64 / holds as f64);
+                status.full |= counts.unread == holds;
+            }
+            Ok(())
+        })?;
+        Ok(status)
     }
 }

@@ -1,9 +1,10 @@
 //! Reading the rows that a ring holds now, without consuming them.
 
+use ringtap_core::extension::Extension;
 use ringtap_core::liveness::WriterState;
 use ringtap_model::{Event, Mode};
 
-use crate::native::NativeCursor;
+use crate::native::{LaneScan, NativeCursor};
 use crate::nixl::SlotScan;
 use crate::{Batch, Cause, Error, Gap, Notice, Observer, Progress, Remark, Ring};
 
@@ -23,9 +24,13 @@ pub enum Rows {
 }
 
 /// One pass over a ring's stored rows, oldest first. [`Ring::stored`] starts it.
+///
+/// If the writer had lanes on, the rows come one lane after another, and each thread's keep their order.
 #[derive(Debug)]
 pub struct Stored<'a> {
     ring: &'a Ring,
+    /// The rows in lanes, which come before those of `scan`.
+    lanes: Option<LaneScan>,
     scan: Scan,
     batch: Batch,
     remarks: Vec<Remark>,
@@ -106,7 +111,14 @@ impl Ring {
         };
         let is_writer_gone = matches!(scan, Scan::Native { alive: false, .. });
         let unread_remaining = if is_writer_gone { status.unread } else { 0 };
-        Ok(Stored { ring: self, scan, batch: Batch::new(), remarks, expected, unread_remaining })
+        let mut lanes = None;
+        if self.requires(Extension::ROWS_IN_LANES) {
+            let planned = self.with_mapped_heap(|heap| LaneScan::plan(heap, rows));
+            lanes = planned.map_err(|cause| self.error(cause))?;
+        }
+        let expected = expected.saturating_add(lanes.as_ref().map_or(0, LaneScan::remaining));
+        let batch = Batch::new();
+        Ok(Stored { ring: self, lanes, scan, batch, remarks, expected, unread_remaining })
     }
 }
 
@@ -143,6 +155,15 @@ impl Stored<'_> {
     /// Reads the next batch. Returns `false` at the end of the pass.
     fn fill_batch(&mut self) -> Result<bool, Cause> {
         let batch = &mut self.batch;
+        if let Some(lanes) = &mut self.lanes {
+            let max =
+                matches!(self.scan, Scan::Native { alive: false, .. }).then_some(CHUNK as u64);
+            if self.ring.with_mapped_heap(|heap| lanes.next(heap, max, batch))? == Some(true) {
+                remark_on_missed_rows(self.ring, batch);
+                return Ok(true);
+            }
+            self.lanes = None;
+        }
         match &mut self.scan {
             Scan::Nixl(slots) => slots.next(self.ring, batch),
             Scan::Native { cursor, end, .. } if cursor.position() >= *end => Ok(false),
@@ -150,13 +171,7 @@ impl Stored<'_> {
                 // Copy every row at once and end the pass, so the writer can't lap a slow caller.
                 *end = 0;
                 self.ring.memory.run(|_| cursor.read_committed(batch))?;
-                let overwrites =
-                    self.ring.identity().is_some_and(|identity| identity.mode == Mode::Overwrite);
-                if let Some(Gap::Lost(count)) = batch.gap()
-                    && !overwrites
-                {
-                    batch.remark = Some(Remark::Missed(count));
-                }
+                remark_on_missed_rows(self.ring, batch);
                 Ok(true)
             }
             Scan::Native { cursor, .. } => self.ring.memory.run(|_| {
@@ -167,5 +182,15 @@ impl Stored<'_> {
                 !batch.is_empty()
             }),
         }
+    }
+}
+
+/// Reports rows that left a live ring during the pass. In overwrite mode, newer rows replace them.
+fn remark_on_missed_rows(ring: &Ring, batch: &mut Batch) {
+    let overwrites = ring.identity().is_some_and(|identity| identity.mode == Mode::Overwrite);
+    if let Some(Gap::Lost(count)) = batch.gap()
+        && !overwrites
+    {
+        batch.remark = Some(Remark::Missed(count));
     }
 }

@@ -2,10 +2,14 @@
 
 use ringtap_core::clock::Epoch;
 use ringtap_core::extension::Section;
-use ringtap_core::{kernels, spans};
+use ringtap_core::spans;
 
-use crate::file::{NewSection, RingFile};
+use crate::file::{NewHeap, NewSection, RingFile};
+use crate::lanes::Shape;
 use crate::{Error, Kernels, MpscWriter, Options, Tracer, uninterrupted};
+
+/// How many rings of one process can be named after one name.
+const MOST_OF_ONE_NAME: u32 = 16;
 
 /// Chooses what a ring holds besides its events, and creates it.
 ///
@@ -26,6 +30,8 @@ use crate::{Error, Kernels, MpscWriter, Options, Tracer, uninterrupted};
 pub struct RingBuilder {
     kernels: bool,
     spans: bool,
+    /// The least length of the file to reserve at once. Anything beyond the sections goes to lanes.
+    reserved_len: u64,
 }
 
 /// The writers of one ring, from [`RingBuilder::create`]. Clones share the ring.
@@ -54,7 +60,7 @@ impl Writers {
 impl RingBuilder {
     /// Describes a ring that holds only events.
     pub const fn new() -> Self {
-        Self { kernels: false, spans: false }
+        Self { kernels: false, spans: false, reserved_len: 0 }
     }
 
     /// Sets whether the ring has a table of kernel totals.
@@ -68,6 +74,10 @@ impl RingBuilder {
         Self { spans, ..self }
     }
 
+    pub(crate) const fn reserving(self, reserved_len: u64) -> Self {
+        Self { reserved_len, ..self }
+    }
+
     /// Creates the ring. If `options` are disabled, returns disabled writers and creates no file.
     pub fn create(self, options: &Options) -> Result<Writers, Error> {
         if !options.enabled {
@@ -75,7 +85,12 @@ impl RingBuilder {
         }
         options.validate()?;
         uninterrupted(|| {
-            let file = RingFile::create(options, true, &self.plan_sections(options))?;
+            let epoch = Epoch::current();
+            let shape = Shape::of(options, self.kernels || self.spans, self.spans);
+            let heap = NewHeap { shape, epoch, reserved_file_len: self.reserved_len };
+            let sections = Vec::from_iter(self.spans.then(|| span_section(options, epoch)));
+            let file =
+                RingFile::create(options, true, &sections, shape.needs_heap().then_some(heap))?;
             let events = MpscWriter::with_file(file);
             let kernels = Kernels::attach(&events, options);
             let tracer = Tracer::attach(&kernels, &options.tracing);
@@ -83,22 +98,28 @@ impl RingBuilder {
         })
     }
 
-    fn plan_sections(self, options: &Options) -> Vec<NewSection> {
-        let mut sections = Vec::new();
-        if self.kernels || self.spans {
-            // The extra entry is `(other)`, which sums the kernels beyond the limit.
-            let (len, start) = kernels::plan(u64::from(options.max_kernels) + 1);
-            sections.push(NewSection { kind: Section::KERNELS, len, start });
+    /// Creates the ring as `NAME-PID`, where `NAME` is the name in `options`. If this process already
+    /// has a ring of that name, it goes on to `NAME-PID.2`, and so on up to `NAME-PID.16`.
+    pub fn create_for_this_process(self, options: &Options) -> Result<Writers, Error> {
+        let mut created = self.create(&options.clone().for_this_process());
+        let Err(Error::InUse { path: taken }) = &created else { return created };
+        let taken = taken.clone();
+        for number in 2..=MOST_OF_ONE_NAME {
+            let path = taken.with_added_extension(number.to_string());
+            created = self.create(&options.clone().path(path));
+            if !matches!(created, Err(Error::InUse { .. })) {
+                break;
+            }
         }
-        if self.spans {
-            let tracing = &options.tracing;
-            let open_slots = tracing.max_open_spans.into();
-            let (len, start) =
-                spans::plan(open_slots, tracing.log_bytes, Epoch::current(), &tracing.service);
-            sections.push(NewSection { kind: Section::SPANS, len, start });
-        }
-        sections
+        created
     }
+}
+
+fn span_section(options: &Options, epoch: Epoch) -> NewSection {
+    let tracing = &options.tracing;
+    let open_slots = tracing.max_open_spans.into();
+    let (len, start) = spans::plan(open_slots, tracing.log_bytes, epoch, &tracing.service);
+    NewSection { kind: Section::SPANS, len, start }
 }
 
 impl MpscWriter {

@@ -4,8 +4,7 @@
 //! never accumulate, and calibration needs no lock, background thread or pause.
 #![allow(unsafe_code)]
 
-use std::cell::Cell;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, compiler_fence};
 
 use ringtap_core::clock::boot_ns;
 
@@ -39,8 +38,54 @@ struct Anchor {
     floor: u64,
 }
 
+/// A thread's anchor. A signal handler may read or move it at any point, so each word is atomic, and
+/// relaxed accesses between compiler fences are enough.
+struct StoredAnchor {
+    cycles: AtomicU64,
+    ns: AtomicU64,
+    rate: AtomicU64,
+    valid_for: AtomicU64,
+    floor: AtomicU64,
+    is_moving: AtomicBool,
+}
+
 thread_local! {
-    static ANCHOR: Cell<Anchor> = const { Cell::new(Anchor { cycles: 0, ns: 0, rate: 0, valid_for: 0, floor: 0 }) };
+    static ANCHOR: StoredAnchor = const {
+        StoredAnchor {
+            cycles: AtomicU64::new(0),
+            ns: AtomicU64::new(0),
+            rate: AtomicU64::new(0),
+            valid_for: AtomicU64::new(0),
+            floor: AtomicU64::new(0),
+            is_moving: AtomicBool::new(false),
+        }
+    };
+}
+
+impl StoredAnchor {
+    /// Returns `None` if a signal handler moved the anchor during the loads.
+    #[inline(always)]
+    fn load(&self) -> Option<Anchor> {
+        let cycles = self.cycles.load(Ordering::Relaxed);
+        compiler_fence(Ordering::SeqCst);
+        let [ns, rate, valid_for, floor] = [&self.ns, &self.rate, &self.valid_for, &self.floor]
+            .map(|word| word.load(Ordering::Relaxed));
+        compiler_fence(Ordering::SeqCst);
+        let anchor = Anchor { cycles, ns, rate, valid_for, floor };
+        (self.cycles.load(Ordering::Relaxed) == cycles).then_some(anchor)
+    }
+
+    /// The anchor is invalid while its words change, so a signal handler reads the real clock.
+    fn store(&self, anchor: Anchor) {
+        self.valid_for.store(0, Ordering::Relaxed);
+        compiler_fence(Ordering::SeqCst);
+        self.cycles.store(anchor.cycles, Ordering::Relaxed);
+        self.ns.store(anchor.ns, Ordering::Relaxed);
+        self.rate.store(anchor.rate, Ordering::Relaxed);
+        self.floor.store(anchor.floor, Ordering::Relaxed);
+        compiler_fence(Ordering::SeqCst);
+        self.valid_for.store(anchor.valid_for, Ordering::Relaxed);
+    }
 }
 
 /// Enables the cycle counter if Linux itself keeps time with it. Linux does so only if it has found
@@ -60,19 +105,27 @@ pub(crate) fn now_ns() -> u64 {
         return boot_ns();
     }
     let cycles = cycles();
-    ANCHOR.get().time_at(cycles).unwrap_or_else(|| read_and_anchor(cycles))
+    let counted = ANCHOR.with(|anchor| anchor.load()?.time_at(cycles));
+    counted.unwrap_or_else(|| ANCHOR.with(|anchor| read_and_anchor(anchor, cycles)))
 }
 
 /// Reads the real clock, and moves this thread's anchor to that reading. `before` is the cycle
 /// count just before the call.
 #[cold]
-fn read_and_anchor(before: u64) -> u64 {
+fn read_and_anchor(stored: &StoredAnchor, before: u64) -> u64 {
+    // A signal handler that has interrupted a move leaves the anchor alone.
+    if stored.is_moving.swap(true, Ordering::Relaxed) {
+        return boot_ns();
+    }
+    compiler_fence(Ordering::SeqCst);
     let ns = boot_ns();
     let took = cycles().wrapping_sub(before);
-    let anchor = ANCHOR.get();
+    let anchor = stored.load().unwrap_or_default();
     if took <= UNDISTURBED_CYCLES {
-        ANCHOR.set(anchor.moved_to(before.wrapping_add(took / 2), ns));
+        stored.store(anchor.moved_to(before.wrapping_add(took / 2), ns));
     }
+    compiler_fence(Ordering::SeqCst);
+    stored.is_moving.store(false, Ordering::Relaxed);
     anchor.not_before_latest(ns)
 }
 

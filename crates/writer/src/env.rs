@@ -21,6 +21,10 @@ const TEXT_VARIABLES: &[(&str, Apply)] = &[
     ("RINGTAP_EVICT", |options, text| Ok(options.evict(parse_switch(text)?))),
     ("RINGTAP_PERMISSIONS", |options, text| Ok(options.permissions(parse_octal(text)?))),
     ("RINGTAP_LABELS", add_labels),
+    ("RINGTAP_LANES", |options, text| Ok(options.lanes(parse_switch(text)?))),
+    ("RINGTAP_LANE_ROWS", |options, text| Ok(options.lane_rows(parse_number(text)?))),
+    ("RINGTAP_MAX_LANES", |options, text| Ok(options.max_lanes(parse_number(text)?))),
+    ("RINGTAP_TIMELINE_RECORDS", |options, text| Ok(options.timeline_records(parse_number(text)?))),
     ("RINGTAP_MAX_KERNELS", |options, text| Ok(options.max_kernels(parse_number(text)?))),
     ("RINGTAP_KERNEL_ROWS", |options, text| Ok(options.kernel_rows(parse_switch(text)?))),
     ("RINGTAP_SERVICE", |options, text| {
@@ -79,6 +83,10 @@ impl Options {
     /// | `RINGTAP_EVICT` | [`evict`](Self::evict) | `off` |
     /// | `RINGTAP_PERMISSIONS` | [`permissions`](Self::permissions) | `660` |
     /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
+    /// | `RINGTAP_LANES` | [`lanes`](Self::lanes) | `on` |
+    /// | `RINGTAP_LANE_ROWS` | [`lane_rows`](Self::lane_rows) | `65536` |
+    /// | `RINGTAP_MAX_LANES` | [`max_lanes`](Self::max_lanes) | `256` |
+    /// | `RINGTAP_TIMELINE_RECORDS` | [`timeline_records`](Self::timeline_records) | `16384` |
     /// | `RINGTAP_MAX_KERNELS` | [`max_kernels`](Self::max_kernels) | `1024` |
     /// | `RINGTAP_KERNEL_ROWS` | [`kernel_rows`](Self::kernel_rows) | `off` |
     /// | `RINGTAP_SERVICE` | [`service`](crate::trace::TraceOptions::service) | `decode` |
@@ -87,7 +95,7 @@ impl Options {
     /// | `RINGTAP_MAX_OPEN_SPANS` | [`max_open_spans`](crate::trace::TraceOptions::max_open_spans) | `8192` |
     /// | `RINGTAP_MAX_ATTRIBUTES`, `_MAX_EVENTS`, `_MAX_LIVE_TRACES`, `_MAX_SPANS_PER_TRACE`, `_RETAINED_SPANS`, `_RETENTION_SECONDS` | the other [`TraceOptions`](crate::trace::TraceOptions) | `256` |
     pub fn from_env() -> Result<Self, Error> {
-        from_lookup(|variable| std::env::var_os(variable))
+        apply_variables(Self::new())
     }
 
     /// Sets one option from text, in the same way as its environment variable.
@@ -112,9 +120,16 @@ impl Options {
     }
 }
 
-fn from_lookup(lookup: impl Fn(&str) -> Option<OsString>) -> Result<Options, Error> {
+/// Returns `defaults`, overridden by the environment.
+pub(crate) fn apply_variables(defaults: Options) -> Result<Options, Error> {
+    from_lookup(defaults, |variable| std::env::var_os(variable))
+}
+
+fn from_lookup(
+    mut options: Options,
+    lookup: impl Fn(&str) -> Option<OsString>,
+) -> Result<Options, Error> {
     let lookup = |variable| lookup(variable).filter(|value| !value.is_empty());
-    let mut options = Options::new();
     for &(variable, apply) in TEXT_VARIABLES {
         let Some(value) = lookup(variable) else { continue };
         let text = value.to_str().ok_or_else(|| Error::setting(variable, "it is not UTF-8"))?;
@@ -196,7 +211,7 @@ mod tests {
         let lookup = |wanted: &str| {
             variables.iter().find(|(name, _)| *name == wanted).map(|(_, value)| value.into())
         };
-        from_lookup(lookup).map_err(|error| error.to_string())
+        from_lookup(Options::new(), lookup).map_err(|error| error.to_string())
     }
 
     #[test]
@@ -229,6 +244,10 @@ mod tests {
             ("RINGTAP_BUDGET", "99999999999T"),
             ("RINGTAP_EVICT", "never"),
             ("RINGTAP_LABELS", "rank"),
+            ("RINGTAP_LANES", "rows"),
+            ("RINGTAP_LANE_ROWS", "0"),
+            ("RINGTAP_MAX_LANES", "1025"),
+            ("RINGTAP_TIMELINE_RECORDS", "1000"),
             ("RINGTAP_MAX_KERNELS", "20000"),
             ("RINGTAP_SAMPLE_RATIO", "NaN"),
             ("RINGTAP_SPAN_LOG", "4096"),

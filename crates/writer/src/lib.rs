@@ -20,7 +20,15 @@
 //!   work, on a CPU or on a device.
 //! - [`Tracer`] records spans as well as events and kernel totals.
 //!
-//! Use [`RingBuilder`] to choose at run time whether a ring has kernel totals and spans.
+//! Use [`RingBuilder`] to choose at run time whether a ring has kernel totals and spans. To time a
+//! scope with no set-up at all, use [`scope!`] and the [process-wide ring](global).
+//!
+//! # Lanes
+//!
+//! Each thread records kernel totals, spans and its timeline in a *lane* of its own in the ring's
+//! file, so threads never slow each other down. With [`Options::lanes`], its events go there too. A
+//! thread's first record takes a lane, and a name's first use adds that name. Those two may make a few
+//! system calls. [`MpscWriter::prepare_thread`] and [`Kernels::kernel`] do them ahead of time.
 //!
 //! # Forking and exiting
 //!
@@ -46,7 +54,10 @@ mod clock;
 mod env;
 mod error;
 mod file;
+pub mod global;
+mod heap;
 mod kernels;
+mod lanes;
 mod mpsc;
 mod options;
 mod process;

@@ -6,6 +6,8 @@
 //! NIXL's readers look only at `write_pos`, which must advance in order. The thread whose claim
 //! starts at `published` advances it. Any other thread stamps its slot as LEFT instead of waiting,
 //! and whichever thread next calls [`help`] publishes that slot.
+//!
+//! With lanes on, all that is only the shared path, and a thread writes to its own lane instead.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use ringtap_core::shared::SharedRing;
 use ringtap_core::stamp::Stamp;
 
 use crate::file::RingFile;
+use crate::lanes::Lanes;
 use crate::publish::{flush, help, publish};
 use crate::{Category, Error, Event, Mode, Name, Options, Outcome, SpscWriter, env, protocol};
 
@@ -43,6 +46,8 @@ struct Shared {
     /// The highest position at which a claim may end. Threads that race to refresh this limit can
     /// leave it too low, but never too high.
     limit: CachePadded<AtomicU64>,
+    /// The ring's lanes, if rows go to them.
+    row_lanes: Option<Arc<Lanes>>,
     file: Option<RingFile>,
 }
 
@@ -75,28 +80,56 @@ impl MpscWriter {
 
     fn new(ring: SharedRing, file: Option<RingFile>) -> Self {
         let limit = CachePadded::new(AtomicU64::new(ring.mask()));
-        Self(Some(Arc::new(Shared { ring, limit, file })))
+        let lanes = file.as_ref().and_then(RingFile::lanes);
+        let row_lanes = lanes.filter(|lanes| lanes.shape().row_slots > 0).cloned();
+        Self(Some(Arc::new(Shared { ring, limit, row_lanes, file })))
     }
 
     /// Writes one event.
     #[inline(always)]
     pub fn emit(&self, category: Category, name: Name, value: u64) -> Outcome {
-        match &self.0 {
-            Some(shared) => shared.push(&Event::new(category, name, value), &[]),
-            None => Outcome::Disabled,
+        let Some(shared) = &self.0 else { return Outcome::Disabled };
+        let event = Event::new(category, name, value);
+        match &shared.row_lanes {
+            None => shared.push(&event, &[]),
+            Some(lanes) if lanes.enter_again().is_some_and(|lane| lane.try_push_row(&event)) => {
+                Outcome::Written
+            }
+            Some(lanes) => shared.push_to_lane(lanes, Event::new(category, name, value), &[]),
         }
     }
 
     /// Writes a batch of events. Readers see the whole batch or none of it, with no other thread's
     /// events in between.
     ///
-    /// A batch of more than `capacity - 1` events never fits, so it is always dropped.
+    /// A batch of more than `capacity - 1` events never fits, so it is always dropped. With lanes on,
+    /// the same goes for a batch of more events than a lane holds.
     #[inline]
     pub fn emit_batch(&self, events: &[Event]) -> Outcome {
         match (&self.0, events.split_first()) {
-            (Some(shared), Some((first, later))) => shared.push(first, later),
+            (Some(shared), Some((first, later))) => match &shared.row_lanes {
+                None => shared.push(first, later),
+                Some(lanes) => shared.push_to_lane(lanes, *first, later),
+            },
             (Some(_), None) => Outcome::Written,
             (None, _) => Outcome::Disabled,
+        }
+    }
+
+    /// Does now the set-up that the calling thread's first record would do, so that no record of
+    /// this thread makes a system call. Returns whether the thread has a lane.
+    ///
+    /// It covers the ring's kernels and spans too. A ring that holds only events, with lanes off,
+    /// needs no set-up and has no lanes.
+    pub fn prepare_thread(&self) -> bool {
+        self.lanes().is_some_and(|lanes| lanes.enter().is_some())
+    }
+
+    /// Sets the name under which the calling thread appears in the ring's timeline. It is cut to 32
+    /// bytes. The default is the name that Linux had for the thread at its first record.
+    pub fn set_thread_name(&self, name: &str) {
+        if let Some(lane) = self.lanes().and_then(|lanes| lanes.enter()) {
+            lane.set_thread_name(name);
         }
     }
 
@@ -122,9 +155,13 @@ impl MpscWriter {
     }
 
     /// Returns how many events could be written now without dropping any, provided that no other
-    /// thread writes first.
+    /// thread writes first. With lanes on, this is the room in the calling thread's lane.
     pub fn room(&self) -> u64 {
         self.0.as_ref().map_or(0, |shared| {
+            let lane = shared.row_lanes.as_ref().and_then(|lanes| lanes.enter());
+            if let Some(room) = lane.and_then(|lane| lane.room_for_rows()) {
+                return room;
+            }
             flush(&shared.ring);
             let claim = shared.load_claim();
             shared.refresh_limit(claim).saturating_sub(claim)
@@ -134,7 +171,10 @@ impl MpscWriter {
     /// Returns how many events have been dropped. This excludes the events that were overwritten in
     /// overwrite mode, which readers count.
     pub fn dropped(&self) -> u64 {
-        self.0.as_ref().map_or(0, |shared| shared.ring.control().dropped.load(Ordering::Relaxed))
+        self.0.as_ref().map_or(0, |shared| {
+            let in_lanes = shared.row_lanes.as_ref().map_or(0, |lanes| lanes.dropped_rows());
+            shared.ring.control().dropped.load(Ordering::Relaxed).saturating_add(in_lanes)
+        })
     }
 
     /// Returns whether the writer has a ring. A disabled writer has none.
@@ -161,12 +201,23 @@ impl MpscWriter {
         }
     }
 
+    pub(crate) fn lanes(&self) -> Option<&Arc<Lanes>> {
+        self.file()?.lanes()
+    }
+
     pub(crate) fn file(&self) -> Option<&RingFile> {
         self.0.as_ref()?.file.as_ref()
     }
 }
 
 impl Shared {
+    /// Writes a batch to the calling thread's lane, or by the shared path if it can't use one.
+    #[inline(never)]
+    fn push_to_lane(&self, lanes: &Lanes, first: Event, later: &[Event]) -> Outcome {
+        let outcome = lanes.enter().and_then(|lane| lane.push_rows(&first, later));
+        outcome.unwrap_or_else(|| self.push(&first, later))
+    }
+
     /// Writes a batch that consists of `first` and then `later`.
     #[inline(always)]
     fn push(&self, first: &Event, later: &[Event]) -> Outcome {

@@ -1,8 +1,10 @@
 use std::ffi::OsString;
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use ringtap_core::directory::{is_eviction_record, is_unfinished};
 use ringtap_core::header::MAX_CAPACITY;
+use ringtap_core::heap::MAX_LANES;
 use ringtap_core::kernels::MAX_KERNELS;
 
 use crate::{Error, Mode, TraceOptions};
@@ -11,6 +13,10 @@ use crate::{Error, Mode, TraceOptions};
 const MAX_NAME_LEN: usize = 249;
 const MAX_LABELS: usize = 16;
 const MAX_LABEL_BYTES: usize = 2048;
+const DEFAULT_MAX_KERNELS: u32 = 4096;
+const DEFAULT_LANE_ROWS: u64 = 4096;
+const MAX_LANE_ROWS: u64 = 1 << 22;
+const TIMELINE_RECORDS: RangeInclusive<u64> = 16..=1 << 20;
 
 /// The settings of a ring: where it is created, and how it behaves. The values are checked when the
 /// ring is created.
@@ -34,7 +40,11 @@ pub struct Options {
     pub(crate) budget: Option<u64>,
     pub(crate) evict: bool,
     pub(crate) labels: Vec<(String, String)>,
-    pub(crate) max_kernels: u32,
+    pub(crate) lanes: bool,
+    pub(crate) lane_rows: Option<u64>,
+    pub(crate) max_lanes: u32,
+    pub(crate) timeline_records: u64,
+    pub(crate) max_kernels: Option<u32>,
     pub(crate) kernel_rows: bool,
     pub(crate) tracing: TraceOptions,
 }
@@ -51,7 +61,11 @@ impl Default for Options {
             budget: None,
             evict: true,
             labels: Vec::new(),
-            max_kernels: 128,
+            lanes: false,
+            lane_rows: None,
+            max_lanes: 64,
+            timeline_records: 2048,
+            max_kernels: None,
             kernel_rows: true,
             tracing: TraceOptions::default(),
         }
@@ -145,12 +159,43 @@ impl Options {
         self
     }
 
-    /// Sets how many kernels get totals of their own, up to 16,384. The default is 128.
+    /// Sets whether each thread's rows go to its own lane, so that threads never slow each other
+    /// down. By default they don't, and all rows are in one version 2 ring, in insertion order.
     ///
-    /// Each of these kernels takes 9,344 bytes of the file. Further kernels are summed under
+    /// With lanes, each thread's rows keep their order, but there is no order between threads.
+    /// NIXL's reader does not see the rows in lanes. An [`SpscWriter`](crate::SpscWriter) ignores
+    /// this option, and kernel totals and spans use lanes regardless of it.
+    pub fn lanes(self, lanes: bool) -> Self {
+        Self { lanes, ..self }
+    }
+
+    /// Sets how many rows each lane holds if [`lanes`](Self::lanes) is on, from 1 to 2^22. The default
+    /// is an eighth of the [`capacity`](Self::capacity), but at least 4,096. Each row takes 48 bytes.
+    pub fn lane_rows(self, rows: u64) -> Self {
+        Self { lane_rows: Some(rows), ..self }
+    }
+
+    /// Sets how many threads can have a lane at once, up to 1,024. The default is 64.
+    ///
+    /// A lane takes space only once a thread uses it. Further threads record more slowly and have no
+    /// timeline, but their totals are just as exact.
+    pub fn max_lanes(self, max_lanes: u32) -> Self {
+        Self { max_lanes, ..self }
+    }
+
+    /// Sets how many executions, marks and values each lane's timeline has room for. It must be a
+    /// power of two from 16 to 2^20, and the default is 2,048. Each record takes 24 bytes.
+    pub fn timeline_records(self, records: u64) -> Self {
+        Self { timeline_records: records, ..self }
+    }
+
+    /// Sets how many kernels get totals of their own, up to 16,384. Further kernels are summed under
     /// `(other)`.
+    ///
+    /// Room for this many is reserved when the ring is created, at 2,304 bytes each. By default the
+    /// limit is 4,096, and the room for all but 128 of those is reserved only as they appear.
     pub fn max_kernels(self, max_kernels: u32) -> Self {
-        Self { max_kernels, ..self }
+        Self { max_kernels: Some(max_kernels), ..self }
     }
 
     /// Sets whether recording a kernel also emits rows, as it does by default.
@@ -178,13 +223,38 @@ impl Options {
                 format!("{permissions:o} is not 600 plus read or write for group and others");
             return Err(Error::setting("permissions", problem));
         }
-        if self.max_kernels > MAX_KERNELS {
-            let problem = format!("{} is past the limit of {MAX_KERNELS}", self.max_kernels);
+        if self.kernel_limit() > MAX_KERNELS {
+            let problem = format!("{} is past the limit of {MAX_KERNELS}", self.kernel_limit());
             return Err(Error::setting("max_kernels", problem));
         }
+        self.validate_lanes()?;
         self.tracing.validate()?;
         self.validate_name()?;
         self.validate_labels()
+    }
+
+    pub(crate) fn kernel_limit(&self) -> u32 {
+        self.max_kernels.unwrap_or(DEFAULT_MAX_KERNELS)
+    }
+
+    pub(crate) fn rows_in_a_lane(&self) -> u64 {
+        self.lane_rows.unwrap_or((self.capacity / 8).clamp(DEFAULT_LANE_ROWS, MAX_LANE_ROWS))
+    }
+
+    fn validate_lanes(&self) -> Result<(), Error> {
+        let rows = self.rows_in_a_lane();
+        let records = self.timeline_records;
+        let (setting, problem) = if !(1..=MAX_LANE_ROWS).contains(&rows) {
+            ("lane_rows", format!("{rows} is not from 1 to {MAX_LANE_ROWS}"))
+        } else if self.max_lanes > MAX_LANES {
+            ("max_lanes", format!("{} is past the limit of {MAX_LANES}", self.max_lanes))
+        } else if !records.is_power_of_two() || !TIMELINE_RECORDS.contains(&records) {
+            let (least, most) = TIMELINE_RECORDS.into_inner();
+            ("timeline_records", format!("{records} is not a power of two from {least} to {most}"))
+        } else {
+            return Ok(());
+        };
+        Err(Error::setting(setting, problem))
     }
 
     fn validate_name(&self) -> Result<(), Error> {

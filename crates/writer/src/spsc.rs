@@ -38,7 +38,7 @@ impl SpscWriter {
             return Ok(Self::disabled());
         }
         uninterrupted(|| {
-            let file = RingFile::create(options, false, &[])?;
+            let file = RingFile::create(options, false, &[], None)?;
             let mut writer = Self::over(file.ring().clone());
             writer.file = Some(Box::new(file));
             Ok(writer)

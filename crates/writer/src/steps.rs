@@ -1,4 +1,4 @@
-//! Hooks for tests that kill a writer partway through an emit. A release build never calls them.
+//! Hooks for tests that kill a writer partway through a record. A release build never calls them.
 
 use std::cell::Cell;
 
@@ -14,6 +14,27 @@ pub enum Step {
     TookBusyBit,
     StoredWritePos,
     Published,
+    OwnedLane,
+    BuiltLane,
+    ClearedOwner,
+    ClaimedRows,
+    StoredRows,
+    TookName,
+    FilledShare,
+    AddedTime,
+    CountedExecution,
+    ResetSharedTotals,
+    FilledBank,
+    SwitchedBank,
+    ClearedBuckets,
+    StoredStart,
+    ShowedOpen,
+    StoredHalfRecord,
+    LoggedRecord,
+    FilledSpanSlot,
+    ClaimedSpanEntry,
+    StoredSpanEntry,
+    LoggedSpan,
 }
 
 thread_local! {

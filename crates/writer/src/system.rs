@@ -23,5 +23,9 @@ impl Inode {
 /// Returns whether a file of `len` bytes is within `RLIMIT_FSIZE`. A write beyond that limit makes
 /// Linux end the whole process with SIGXFSZ.
 pub(crate) fn fits_file_size_limit(len: u64) -> bool {
-    getrlimit(Resource::Fsize).current.is_none_or(|limit| len <= limit)
+    len <= file_size_limit()
+}
+
+pub(crate) fn file_size_limit() -> u64 {
+    getrlimit(Resource::Fsize).current.unwrap_or(u64::MAX)
 }

@@ -1,31 +1,29 @@
-//! The kernels section: running totals for each kernel, which stay exact even if rows are lost. A
-//! kernel is any named, timed piece of work, on a CPU or a device.
+//! Running totals for each kernel, which stay exact even if rows are lost. A kernel is any named,
+//! timed piece of work, on a CPU or a device.
 //!
-//! ```text
-//! header, 16 words     TableWord
-//! entries, each of     32 words     EntryWord, then the stem of its rows' names from word 29
-//!                      32 words     retired executions, by power of two
-//!                      976 words    executions since the last reset, by histogram bucket
-//!                      128 words    the kernel's id
-//! ```
+//! A kernel's figures are the sum of its [`Totals`], which all threads share, and of one [`Share`]
+//! for each lane that has recorded it. Both are blocks of the [heap](crate::heap). Files of the first
+//! release have a section with a fixed table instead, which is only ever read.
 //!
-//! Only the writer stores to the section. A reset moves each *live* total into a matching *retired*
-//! total. A reader can therefore have both the figures since the last reset and counters that never
-//! decrease.
+//! A reset moves each *live* total into a matching *retired* total. A reader can therefore have both
+//! the figures since the last reset and counters that never decrease.
 
+pub(crate) mod first_release;
+pub mod share;
+mod sum;
 mod table;
+pub mod totals;
 
-use std::fs::File;
-use std::io;
 use std::ops::Index;
 
-use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
 pub use ringtap_model::kernels::*;
+pub use share::Share;
 pub use table::KernelTable;
+pub use totals::Totals;
 
-use crate::atomic::{AtomicU64, Ordering};
-use crate::extension::{Section, read_at};
-use crate::mapping::{WORD, store_bytes};
+use crate::atomic::Ordering::{Acquire, Relaxed};
+use crate::atomic::{AtomicU64, fence, yield_now};
+use crate::mapping::store_bytes;
 
 /// The most bytes in a kernel's id.
 pub const MAX_ID_LEN: usize = 1024;
@@ -33,38 +31,22 @@ pub const MAX_ID_LEN: usize = 1024;
 pub const MAX_KERNELS: u32 = 16_384;
 /// The id of the entry that sums the kernels for which there is no room.
 pub const OVERFLOW_ID: &str = "(other)";
+/// The buckets in a *group*, which is the part of a histogram for one power of two. A kernel's times
+/// usually fall within a few groups, so a group gets its words only when it is first used.
+pub const GROUP_BUCKETS: usize = 1 << ringtap_model::histogram::SUB_BUCKET_BITS;
 
-const HEADER_WORDS: usize = 16;
+const ENTRY_WORDS: usize = 64;
 // The word of an entry at which each of its parts starts.
 const STEM_START: usize = 29;
 const RETIRED_BUCKETS_START: usize = 32;
-const LIVE_BUCKETS_START: usize = RETIRED_BUCKETS_START + COARSE_BUCKETS;
-const ID_START: usize = LIVE_BUCKETS_START + BUCKETS;
-const ENTRY_WORDS: usize = ID_START + MAX_ID_LEN / WORD as usize;
 
-static_assertions::const_assert!(
-    LIVE_BUCKETS_START == 64 && ID_START == 1040 && ENTRY_WORDS == 1168
-);
-static_assertions::const_assert!((EntryWord::RetiredAnomalies as usize) < STEM_START);
+/// A reset takes microseconds. If one outlasts this many copies, its thread is assumed to be
+/// stopped or dead, and the last copy is used as it is.
+const MAX_READ_ATTEMPTS: u32 = 200;
 
-/// A word of the section's header.
-#[derive(Debug, Clone, Copy)]
-pub enum TableWord {
-    /// How many entries there is room for.
-    Entries = 0,
-    /// The bytes from one entry to the next.
-    Stride = 1,
-    /// The histogram's [`SUB_BUCKET_BITS`].
-    SubBucketBits = 2,
-    /// The histogram's [`BUCKETS`].
-    Buckets = 3,
-    /// How many entries are in use. The writer stores it after it has named a new entry.
-    Used = 4,
-    /// The bytes that all kernels hold.
-    InUse = 8,
-    /// The most bytes that all kernels have held at once.
-    Peak = 9,
-}
+static_assertions::const_assert!(RETIRED_BUCKETS_START + COARSE_BUCKETS == ENTRY_WORDS);
+static_assertions::const_assert!((EntryWord::NewestShare as usize) < STEM_START);
+static_assertions::const_assert!(GROUP_BUCKETS == 16);
 
 /// A word of an entry. Counts and sums cover the time since the last reset. A `Retired` word holds
 /// what resets have moved out of the live word of the same name.
@@ -82,7 +64,8 @@ pub enum EntryWord {
     MaxNs = 3,
     /// The number of executions that failed.
     Failed = 4,
-    /// The number of executions that have begun and not ended. A reset keeps it.
+    /// The number of executions that have begun and not ended, and that no lane shows. A reset
+    /// keeps it.
     InFlight = 5,
     /// The number of messages.
     Messages = 6,
@@ -104,7 +87,7 @@ pub enum EntryWord {
     ResetSequence = 14,
     /// The time of the kernel's first use or last reset, on `CLOCK_BOOTTIME`.
     SinceNs = 15,
-    /// The length of the kernel's id in bytes.
+    /// In the first release's table, the length of the kernel's id in bytes.
     IdLen = 16,
     RetiredTotalNs = 17,
     RetiredFailed = 18,
@@ -113,10 +96,15 @@ pub enum EntryWord {
     RetiredAllocated = 21,
     RetiredFreed = 22,
     RetiredAnomalies = 23,
+    /// What to subtract from the total time, for ends that were paired with too early a start.
+    OvercountedNs = 24,
+    RetiredOvercountedNs = 25,
+    /// A link to the newest [`Share`].
+    NewestShare = 26,
 }
 
 /// Each live total that a reset clears, and the retired total that the reset adds it to.
-pub const RETIRED: [(EntryWord, EntryWord); 7] = [
+pub const RETIRED: [(EntryWord, EntryWord); 8] = [
     (EntryWord::TotalNs, EntryWord::RetiredTotalNs),
     (EntryWord::Failed, EntryWord::RetiredFailed),
     (EntryWord::Messages, EntryWord::RetiredMessages),
@@ -124,52 +112,15 @@ pub const RETIRED: [(EntryWord, EntryWord); 7] = [
     (EntryWord::Allocated, EntryWord::RetiredAllocated),
     (EntryWord::Freed, EntryWord::RetiredFreed),
     (EntryWord::Anomalies, EntryWord::RetiredAnomalies),
+    (EntryWord::OvercountedNs, EntryWord::RetiredOvercountedNs),
 ];
 
-/// Returns the length of a new section, and the bytes that it starts with. The rest is zeroes.
-pub fn plan(entries: u64) -> (u64, Vec<u8>) {
-    let stride = ENTRY_WORDS as u64 * WORD;
-    let header = [entries, stride, SUB_BUCKET_BITS.into(), BUCKETS as u64];
-    (HEADER_WORDS as u64 * WORD + entries * stride, bytemuck::bytes_of(&header).into())
-}
-
-/// A view of the words of a kernels section.
-#[derive(Debug, Clone, Copy)]
-pub struct Table<'a> {
-    header: &'a [AtomicU64; HEADER_WORDS],
-    entries: &'a [AtomicU64],
-}
-
-impl<'a> Table<'a> {
-    /// Returns `None` if `words` has no room for a header.
-    #[inline]
-    pub fn new(words: &'a [AtomicU64]) -> Option<Self> {
-        words.split_first_chunk().map(|(header, entries)| Self { header, entries })
-    }
-
-    /// Returns the entry at `index`, or `None` if there is no room for it. The table must have this
-    /// release's stride, as one made by [`plan`] does.
-    #[inline]
-    pub fn entry(&self, index: usize) -> Option<Entry<'a>> {
-        self.entry_at(index.checked_mul(ENTRY_WORDS)?)
-    }
-
-    #[inline]
-    fn entry_at(&self, word: usize) -> Option<Entry<'a>> {
-        self.entries.get(word..)?.first_chunk().map(Entry)
-    }
-}
-
-impl Index<TableWord> for Table<'_> {
-    type Output = AtomicU64;
-
-    #[inline]
-    fn index(&self, word: TableWord) -> &AtomicU64 {
-        &self.header[word as usize]
-    }
-}
-
-/// A view of one kernel's words.
+/// A view of the words with which a kernel's shared totals start.
+///
+/// ```text
+/// 32 words    EntryWord, then the stem of the kernel's rows' names from word 29
+/// 32 words    retired executions, by power of two
+/// ```
 #[derive(Debug, Clone, Copy)]
 pub struct Entry<'a>(&'a [AtomicU64; ENTRY_WORDS]);
 
@@ -178,25 +129,38 @@ impl<'a> Entry<'a> {
     /// and messages are added directly to the retired totals.
     pub const RESETTING: u64 = 1 << 63;
 
-    /// Returns the counts of the executions since the last reset, indexed by
-    /// [`bucket_of`](ringtap_model::histogram::bucket_of).
-    #[inline]
-    pub fn buckets(&self) -> &'a [AtomicU64] {
-        &self.0[LIVE_BUCKETS_START..ID_START]
-    }
-
     /// Returns the retired count that a reset adds `bucket` to.
     pub fn retired_bucket(&self, bucket: usize) -> &'a AtomicU64 {
         &self.0[RETIRED_BUCKETS_START + coarse_bucket(bucket)]
     }
 
-    /// Names a new entry. The stem, with which the names of the kernel's rows start, may have up to
-    /// 24 bytes. The id may have up to [`MAX_ID_LEN`].
-    pub fn set_names(&self, id: &str, stem: &str) {
-        // Made visible by the release of `TableWord::Used`.
-        store_bytes(&self.0[ID_START..], id.as_bytes());
+    /// Stores the stem with which the names of a new kernel's rows start. It may have 24 bytes.
+    pub fn set_stem(&self, stem: &str) {
+        // Made visible by the release that publishes the kernel's name.
         store_bytes(&self.0[STEM_START..RETIRED_BUCKETS_START], stem.as_bytes());
-        self[EntryWord::IdLen].store(id.len() as u64, Ordering::Relaxed);
+    }
+
+    /// Calls `copy`, which loads words of this entry, until no reset has overlapped the call. It
+    /// gives up on a reset that does not end, and returns the last copy.
+    #[inline]
+    pub fn read_between_resets<T>(&self, copy: impl Fn() -> T) -> T {
+        let mut attempts = 1;
+        loop {
+            let sequence = self[EntryWord::ResetSequence].load(Relaxed);
+            // Acquire: pairs with the release of `ResetSequence` that ends a reset.
+            fence(Acquire);
+            let copied = copy();
+            // Acquire: pairs with the release fence that begins a reset. If the copy saw any of
+            // that reset's stores, the load below sees that the reset began.
+            fence(Acquire);
+            let is_whole = sequence.is_multiple_of(2)
+                && sequence == self[EntryWord::ResetSequence].load(Relaxed);
+            if is_whole || attempts == MAX_READ_ATTEMPTS {
+                return copied;
+            }
+            attempts += 1;
+            yield_now();
+        }
     }
 }
 
@@ -207,23 +171,4 @@ impl Index<EntryWord> for Entry<'_> {
     fn index(&self, word: EntryWord) -> &AtomicU64 {
         &self.0[word as usize]
     }
-}
-
-/// Adds up the executions in flight, without mapping the file.
-pub(crate) fn count_in_flight(file: &File, section: Section) -> io::Result<u64> {
-    let Some(entries_len) = section.len.checked_sub(HEADER_WORDS as u64 * WORD) else {
-        return Ok(0);
-    };
-    let header: [u64; HEADER_WORDS] = read_at(file, section.offset)?;
-    let stride = header[TableWord::Stride as usize].max(ENTRY_WORDS as u64 * WORD);
-    let used = header[TableWord::Used as usize].min(entries_len / stride);
-    // A sparse file can claim any length, so the count needs a limit. The extra entry is the one
-    // for `OVERFLOW_ID`.
-    let used = used.min(u64::from(MAX_KERNELS) + 1);
-    let first = section.offset + (HEADER_WORDS as u64 + EntryWord::InFlight as u64) * WORD;
-    let mut in_flight: u64 = 0;
-    for index in 0..used {
-        in_flight = in_flight.saturating_add(read_at(file, first + index * stride)?);
-    }
-    Ok(in_flight)
 }

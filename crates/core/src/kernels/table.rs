@@ -1,24 +1,17 @@
-//! Reading the kernels section. The writer takes its own snapshots in the same way as another
+//! Reading all of a file's kernels. The writer takes its own snapshots in the same way as another
 //! process does.
 
-use std::time::Duration;
+use std::collections::HashMap;
 
-use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
-use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals, coarse_bucket};
-use ringtap_model::{Histogram, text};
+use ringtap_model::kernels::{KernelEntry, KernelMetrics};
 
-use super::{
-    ENTRY_WORDS, Entry, EntryWord, ID_START, LIVE_BUCKETS_START, MAX_ID_LEN, RETIRED_BUCKETS_START,
-    STEM_START, Table, TableWord,
-};
-use crate::atomic::Ordering::{Acquire, Relaxed};
-use crate::atomic::{AtomicU64, fence, yield_now};
+use super::share::ShareWord;
+use super::{EntryWord, Totals, first_release};
+use crate::atomic::AtomicU64;
+use crate::atomic::Ordering::Relaxed;
 use crate::extension::BadExtension;
-use crate::mapping::WORD;
-
-/// A reset takes microseconds. If one outlasts this many copies, its thread is assumed to be
-/// stopped or dead, and the last copy is used as it is.
-const MAX_READ_ATTEMPTS: u32 = 200;
+use crate::heap::names::{Name, NameKind, NameWord};
+use crate::heap::{Heap, HeapWord, Visited};
 
 /// A copy of a file's kernel totals. A kernel is any named, timed piece of work, on a CPU or a
 /// device.
@@ -32,34 +25,24 @@ pub struct KernelTable {
 }
 
 impl KernelTable {
-    /// Copies the section. The period for rates ends at `now_ns` on the writer's clock or, if that
-    /// is `None`, at each kernel's last message.
+    /// Copies the kernel section of a file of the first release. The period for rates ends at
+    /// `now_ns` on the writer's clock or, if that is `None`, at each kernel's last message.
     pub fn read(words: &[AtomicU64], now_ns: Option<u64>) -> Result<Self, BadExtension> {
-        let damaged =
-            |problem: String| BadExtension::Damaged(format!("the kernel table {problem}"));
-        let table = Table::new(words).ok_or_else(|| damaged("has no header".into()))?;
-        let stride = table[TableWord::Stride].load(Relaxed);
-        let bits = table[TableWord::SubBucketBits].load(Relaxed);
-        let buckets = table[TableWord::Buckets].load(Relaxed);
-        let used = table[TableWord::Used].load(Relaxed);
-        // Acquire: pairs with the writer's release of `Used`, and shows the entries' names.
-        fence(Acquire);
-        if (bits, buckets) != (SUB_BUCKET_BITS.into(), BUCKETS as u64) {
-            return Err(damaged(format!(
-                "has {buckets} buckets of {bits} bits, expected {BUCKETS} of {SUB_BUCKET_BITS}"
-            )));
-        }
-        let stride_words = stride / WORD;
-        let is_valid_stride = stride_words >= ENTRY_WORDS as u64 && stride.is_multiple_of(WORD);
+        let (kernels, peak_bytes) = first_release::read(words, now_ns)?;
+        Ok(Self { kernels, peak_bytes })
+    }
+
+    /// Copies the kernels in a heap. `now_ns` is as for [`read`](Self::read).
+    #[doc(hidden)]
+    pub fn of_heap(heap: Heap, now_ns: Option<u64>) -> Result<Self, BadExtension> {
+        let open = heap.count_open_executions()?;
+        let mut visited = Visited::default();
         let mut kernels = Vec::new();
-        for index in 0..used {
-            let start = index.checked_mul(stride_words).filter(|_| is_valid_stride);
-            let Some(entry) = start.and_then(|start| table.entry_at(start as usize)) else {
-                return Err(damaged(format!("has no room for {used} entries of {stride} bytes")));
-            };
-            kernels.push(entry.read(now_ns));
+        for (name, totals) in heap.kernels()? {
+            let open = open.get(&name.block).copied().unwrap_or(0);
+            kernels.push(totals.copy(&mut visited)?.sum().into_entry(name.text(), open, now_ns));
         }
-        Ok(Self { kernels, peak_bytes: table[TableWord::Peak].load(Relaxed) })
+        Ok(Self { kernels, peak_bytes: heap[HeapWord::Peak].load(Relaxed) })
     }
 
     /// Returns what happened after `earlier`, which is an older copy of the same table.
@@ -84,94 +67,59 @@ impl KernelTable {
     }
 }
 
-impl Entry<'_> {
-    /// Copies the entry as it was before or after any reset, and not in the middle of one.
-    pub fn read(&self, now_ns: Option<u64>) -> KernelEntry {
-        self.read_between_resets(|| self.read_ignoring_resets(now_ns))
+impl<'a> Heap<'a> {
+    /// Copies the one kernel that has this name. `now_ns` is as for [`KernelTable::read`].
+    pub fn kernel(&self, name: Name, now_ns: Option<u64>) -> Result<KernelEntry, BadExtension> {
+        let open = self.count_open_executions()?.get(&name.block).copied().unwrap_or(0);
+        let totals = Totals::checked(*self, name[NameWord::Totals].load(Relaxed))?;
+        Ok(totals.copy(&mut Visited::default())?.sum().into_entry(name.text(), open, now_ns))
     }
 
-    /// Calls `copy`, which loads words of this entry, until no reset has overlapped the call. It
-    /// gives up on a reset that does not end, and returns the last copy.
-    #[inline]
-    pub fn read_between_resets<T>(&self, copy: impl Fn() -> T) -> T {
-        let mut attempts = 1;
-        loop {
-            let sequence = self[EntryWord::ResetSequence].load(Relaxed);
-            // Acquire: pairs with the release of `ResetSequence` that ends a reset.
-            fence(Acquire);
-            let copied = copy();
-            // Acquire: pairs with the release fence that begins a reset. If the copy saw any of
-            // that reset's stores, the load below sees that the reset began.
-            fence(Acquire);
-            let is_whole = sequence.is_multiple_of(2)
-                && sequence == self[EntryWord::ResetSequence].load(Relaxed);
-            if is_whole || attempts == MAX_READ_ATTEMPTS {
-                return copied;
+    fn kernels(&self) -> Result<Vec<(Name<'a>, Totals<'a>)>, BadExtension> {
+        let names = self.names()?.into_iter().filter(|name| name.is(NameKind::Kernel));
+        names
+            .map(|name| Ok((name, Totals::checked(*self, name[NameWord::Totals].load(Relaxed))?)))
+            .collect()
+    }
+
+    /// Counts the executions that the lanes show as open, by the block of their kernel's name.
+    ///
+    /// Call it before reading the totals. An execution that ends meanwhile may then count as both
+    /// open and ended, but it is never missed.
+    fn count_open_executions(&self) -> Result<HashMap<u64, u64>, BadExtension> {
+        let mut counts = HashMap::new();
+        for lane in self.lanes()? {
+            for execution in lane.open_executions()? {
+                *counts.entry(execution.head.name()).or_default() += 1;
             }
-            attempts += 1;
-            yield_now();
         }
+        Ok(counts)
     }
 
-    fn read_ignoring_resets(&self, now_ns: Option<u64>) -> KernelEntry {
-        let load = |word: &AtomicU64| word.load(Relaxed);
-        let buckets: Vec<_> = self.buckets().iter().map(load).collect();
-        // Acquire: pairs with the release of each bucket's count. If an execution is counted here,
-        // the totals below include its time.
-        fence(Acquire);
-        let words: [u64; LIVE_BUCKETS_START] = std::array::from_fn(|index| load(&self.0[index]));
-        let get = |word: EntryWord| words[word as usize];
-        let latency = Histogram::from_parts(
-            &buckets,
-            get(EntryWord::TotalNs).into(),
-            !get(EntryWord::FlippedMinNs),
-            get(EntryWord::MaxNs),
-        );
-
-        let since_first_use = |live, retired| get(live).saturating_add(get(retired));
-        let mut lifetime = LifetimeTotals::default();
-        lifetime.latency.copy_from_slice(&words[RETIRED_BUCKETS_START..]);
-        lifetime.total_ns = since_first_use(EntryWord::TotalNs, EntryWord::RetiredTotalNs);
-        lifetime.failed = since_first_use(EntryWord::Failed, EntryWord::RetiredFailed);
-        lifetime.bytes_allocated =
-            since_first_use(EntryWord::Allocated, EntryWord::RetiredAllocated);
-        lifetime.bytes_freed = since_first_use(EntryWord::Freed, EntryWord::RetiredFreed);
-        lifetime.messages = since_first_use(EntryWord::Messages, EntryWord::RetiredMessages);
-        lifetime.message_bytes =
-            since_first_use(EntryWord::MessageBytes, EntryWord::RetiredMessageBytes);
-        lifetime.anomalies = since_first_use(EntryWord::Anomalies, EntryWord::RetiredAnomalies);
-        for (bucket, count) in latency.buckets() {
-            let coarse = &mut lifetime.latency[coarse_bucket(bucket)];
-            *coarse = coarse.saturating_add(count);
+    /// Adds up the executions in flight, without copying any histogram.
+    pub(crate) fn count_in_flight(&self) -> Result<u64, BadExtension> {
+        let mut in_flight: u64 = self.count_open_executions()?.values().sum();
+        let mut visited = Visited::default();
+        for (_, totals) in self.kernels()? {
+            let shares = totals.shares(&mut visited)?;
+            let pending = shares.iter().filter(|it| it[ShareWord::PendingStart].load(Relaxed) != 0);
+            in_flight = in_flight
+                .saturating_add(totals.entry[EntryWord::InFlight].load(Relaxed))
+                .saturating_add(pending.count() as u64);
         }
+        Ok(in_flight)
+    }
 
-        let end_ns = now_ns.unwrap_or(get(EntryWord::LastMessageNs));
-        let mut metrics = KernelMetrics::default();
-        metrics.executions = latency.count();
-        metrics.failed = get(EntryWord::Failed).min(metrics.executions);
-        metrics.succeeded = metrics.executions - metrics.failed;
-        metrics.in_flight = get(EntryWord::InFlight);
-        metrics.latency = latency;
-        metrics.bytes_allocated = get(EntryWord::Allocated);
-        metrics.bytes_freed = get(EntryWord::Freed);
-        metrics.bytes_in_use = get(EntryWord::InUse);
-        metrics.peak_bytes = get(EntryWord::Peak).max(get(EntryWord::InUse));
-        metrics.messages = get(EntryWord::Messages);
-        metrics.message_bytes = get(EntryWord::MessageBytes);
-        metrics.anomalies = get(EntryWord::Anomalies);
-        metrics.resets = get(EntryWord::ResetSequence) / 2;
-        metrics.window = Duration::from_nanos(end_ns.saturating_sub(get(EntryWord::SinceNs)));
-
-        let id_len = get(EntryWord::IdLen).min(MAX_ID_LEN as u64) as usize;
-        let id: Vec<_> =
-            self.0[ID_START..][..id_len.div_ceil(WORD as usize)].iter().map(load).collect();
-        let stem: &[u8] = bytemuck::cast_slice(&words[STEM_START..RETIRED_BUCKETS_START]);
-        let stem = stem.split(|&byte| byte == 0).next().unwrap_or_default();
-        KernelEntry::new(
-            text::decode(&bytemuck::cast_slice(&id)[..id_len]).into(),
-            text::decode(stem).into(),
-            metrics,
-            lifetime,
-        )
+    /// Returns how many executions are in the kernels' shared totals, and how many of those are
+    /// counted only by their power of two.
+    pub(crate) fn count_shared_executions(&self) -> Result<(u64, u64), BadExtension> {
+        let mut shared: u64 = 0;
+        let mut coarse: u64 = 0;
+        for (_, totals) in self.kernels()? {
+            let copy = totals.copy_shared()?;
+            shared = shared.saturating_add(copy.executions());
+            coarse = coarse.saturating_add(copy.coarse_executions());
+        }
+        Ok((shared, coarse))
     }
 }

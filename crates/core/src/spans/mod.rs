@@ -242,16 +242,6 @@ impl<'a> Spans<'a> {
         }
     }
 
-    /// Moves a finished span from its open slot, if it has one, to the log.
-    #[inline(always)]
-    pub fn finish(&self, slot: Option<usize>, record: &[u64]) {
-        // The log comes first, so that a reader always finds the span in one place or the other.
-        self.append(record);
-        if let Some(slot) = slot {
-            self.free_slot(slot);
-        }
-    }
-
     /// Frees a slot. Its span must be in the log already.
     #[inline]
     pub fn free_slot(&self, index: usize) {

@@ -12,6 +12,9 @@ use super::{ENTRY_HEAD_WORDS, SERVICE_START, SpanHeaderWord, Spans, record};
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{fence, timeout};
 use crate::clock::Epoch;
+use crate::extension::BadExtension;
+use crate::heap::Heap;
+use crate::lanes::spans::SpanCursor;
 
 /// How long a reader waits at an unfinished entry. After that, it assumes that the entry's thread
 /// is stopped or that the entry is damaged.
@@ -73,12 +76,18 @@ impl Spans<'_> {
         Arc::new(Resource::of(&text::decode(&service), identity))
     }
 
-    /// Copies every span. An open span is shown as ending at `now_ns` on the writer's clock or, if
-    /// that is `None`, at the latest time in the file.
-    pub fn read(&self, identity: &Identity, now_ns: Option<u64>) -> StoredSpans {
+    /// Copies every span of this section and of the lanes in `heap`. An open span is shown as ending
+    /// at `now_ns` on the writer's clock or, if that is `None`, at the latest time of any span.
+    pub fn read(
+        &self,
+        heap: Option<Heap>,
+        identity: &Identity,
+        now_ns: Option<u64>,
+    ) -> Result<StoredSpans, BadExtension> {
         let resource = self.resource(identity);
+        let lanes = || heap.map_or(Ok(Vec::new()), |heap| heap.lanes());
         let mut words = Vec::new();
-        // The slots are read before the log. A span that finishes meanwhile may then be found
+        // All the slots are read before any log. A span that finishes meanwhile may then be found
         // twice, but it is never missed.
         let mut open: Vec<_> = (0..self.open.len() / self.slot_words)
             .filter_map(|index| {
@@ -87,8 +96,15 @@ impl Spans<'_> {
                 record::decode_open(&words, offered, &resource).filter(|_| is_whole)
             })
             .collect();
+        for lane in lanes()? {
+            open.extend(lane.open_spans(&resource)?);
+        }
         let mut spans = Vec::new();
-        let lost = LogCursor::default().read(*self, &resource, false, usize::MAX, &mut spans);
+        let mut lost = LogCursor::default().read(*self, &resource, false, usize::MAX, &mut spans);
+        for lane in lanes()? {
+            let in_lane = SpanCursor::default().read(&lane, &resource, usize::MAX, &mut spans)?;
+            lost = lost.saturating_add(in_lane);
+        }
         let finished: HashSet<_> = spans.iter().map(|span| span.span_id).collect();
         open.retain(|span| !finished.contains(&span.span_id));
 
@@ -101,7 +117,7 @@ impl Spans<'_> {
             span.end_unix_ns = end.max(span.start_unix_ns).max(latest_event);
         }
         spans.append(&mut open);
-        StoredSpans { spans, lost, cuts: self.cuts(), epoch: self.epoch() }
+        Ok(StoredSpans { spans, lost, cuts: self.cuts(), epoch: self.epoch() })
     }
 }
 

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! The field of a key is followed by the field of its value. The field of an event's name is
-//! followed by an integer field with the event's time. Readers skip fields with unknown tags.
+//! followed by an integer field with the event's time. A [`thread_field`] has no bytes. Readers skip fields with unknown tags.
 
 use std::sync::Arc;
 
@@ -19,6 +19,8 @@ use ringtap_model::text;
 
 /// The number of words before the first field.
 pub const FIXED_WORDS: usize = 7;
+/// The index of the word that holds the span's id.
+pub const SPAN_ID: usize = 2;
 /// The index of the word that holds the start time.
 pub const START: usize = 4;
 /// The index of the word that holds the end time.
@@ -66,6 +68,16 @@ impl Tag {
     }
 }
 
+/// The bit that marks a tag as a thread's id. The id is in the tag itself, so that it takes only one
+/// word of an open slot.
+const THREAD_TAG: u64 = 1 << 31;
+
+/// Returns the field that names the span's thread. It must be the record's first field.
+#[inline(always)]
+pub const fn thread_field(thread_id: u32) -> u64 {
+    THREAD_TAG | thread_id as u64
+}
+
 /// Returns the word to store at [`SUMMARY`].
 #[inline(always)]
 pub fn summary(kind: SpanKind, status: SpanStatus, cut_attributes: u16, cut_events: u16) -> u64 {
@@ -87,7 +99,7 @@ pub struct Offered {
 impl Offered {
     /// Packs the counts together with the low half of the span's id, so that the slot's next span
     /// doesn't inherit them.
-    pub(super) fn to_word(self, span: SpanId) -> u64 {
+    pub fn to_word(self, span: SpanId) -> u64 {
         span.0 << 32 | u64::from(self.events) << 16 | u64::from(self.attributes)
     }
 
@@ -163,7 +175,7 @@ fn set_attribute(
 
 /// Decodes the record in an open slot. The attributes and events that the slot has no room for
 /// count as dropped.
-pub(super) fn decode_open(
+pub(crate) fn decode_open(
     words: &[u64],
     offered: u64,
     resource: &Arc<Resource>,
@@ -204,6 +216,8 @@ pub fn decode(words: &[u64], resource: &Arc<Resource>) -> Option<SpanRecord> {
     span.status = SpanStatus::from_number(summary >> 8 & 0xff).unwrap_or(SpanStatus::Error);
     span.dropped_attributes = ((summary >> 16) as u16).into();
     span.dropped_events = ((summary >> 32) as u16).into();
+    let thread_field = rest.first().filter(|&&field| field >> 31 == 1);
+    span.thread_id = thread_field.map(|field| (field ^ THREAD_TAG) as u32).filter(|&id| id != 0);
     let mut fields = fields(rest);
     while let Some(field) = fields.next() {
         let text = field.text();

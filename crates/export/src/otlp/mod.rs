@@ -151,9 +151,11 @@ pub(crate) fn send_each<T>(
     outcome
 }
 
+const SCOPE_NAME: &str = "ringtap";
+
 fn scope() -> Option<InstrumentationScope> {
     Some(InstrumentationScope {
-        name: "ringtap".into(),
+        name: SCOPE_NAME.into(),
         version: env!("CARGO_PKG_VERSION").into(),
         ..Default::default()
     })

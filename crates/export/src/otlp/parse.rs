@@ -12,8 +12,9 @@ use ringtap_model::spans::{
 };
 use serde_json::Value as Json;
 
+use super::SCOPE_NAME;
 use crate::Error;
-use crate::span_fields::{CORRELATION_KEY, DEVICE_KEY, STATUS_KEY};
+use crate::span_fields::{CORRELATION_KEY, DEVICE_KEY, STATUS_KEY, THREAD_KEY};
 
 type Attributes = Vec<(String, Value<'static>)>;
 
@@ -50,13 +51,31 @@ fn read_document(document: &Json, spans: &mut Vec<SpanRecord>) -> Result<(), Str
             take(&mut resource.attributes, "service.name").unwrap_or("unknown_service".into());
         let resource = Arc::new(resource);
         let scopes = list(group, "scopeSpans").chain(list(group, "instrumentationLibrarySpans"));
-        for json in scopes.flat_map(|scope| list(scope, "spans")) {
-            let span = parse_span(json, &resource)
-                .map_err(|key| format!("the span {:?} has no valid {key}", text(json, "name")))?;
-            spans.push(span);
+        for scope in scopes {
+            let is_ours = text(field(scope, "scope"), "name") == SCOPE_NAME;
+            for json in list(scope, "spans") {
+                let mut span = parse_span(json, &resource).map_err(|key| {
+                    format!("the span {:?} has no valid {key}", text(json, "name"))
+                })?;
+                if is_ours {
+                    take_thread(&mut span);
+                }
+                spans.push(span);
+            }
         }
     }
     Ok(())
+}
+
+/// Moves the attribute that ringtap's export adds last back into the span's thread.
+fn take_thread(span: &mut SpanRecord) {
+    if let Some((key, Value::Integer(id))) = span.attributes.last()
+        && key == THREAD_KEY
+        && let Ok(id) = u32::try_from(*id)
+    {
+        span.thread_id = Some(id);
+        span.attributes.pop();
+    }
 }
 
 /// Parses one span. An error is the key whose value is missing or invalid.

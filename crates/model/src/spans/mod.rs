@@ -224,6 +224,8 @@ pub struct SpanRecord {
     pub dropped_events: u32,
     /// The process that recorded the span.
     pub resource: Arc<Resource>,
+    /// The Linux id of the thread that started the span, or `None` if it is not known.
+    pub thread_id: Option<u32>,
 }
 
 impl SpanRecord {
@@ -247,6 +249,7 @@ impl SpanRecord {
             dropped_attributes: 0,
             dropped_events: 0,
             resource,
+            thread_id: None,
         }
     }
 

@@ -23,6 +23,8 @@ use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, Sig
 
 /// The most events that one ring delivers before the other rings have their turns.
 const EVENTS_PER_TURN: usize = 4096;
+/// The rows that a lane holds by default.
+const USUAL_LANE_ROWS: u64 = 4096;
 /// How often an idle ring is checked for a writer that has ended or a consumer that has left.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 /// How long a ring's remark is suppressed if it is of the same kind as the last one.
@@ -361,7 +363,9 @@ impl Follower {
                 ring.close_reason = None;
             }
             let events = self.batch.events().len();
-            self.backoff.record(ring.id, events, EVENTS_PER_TURN, ring.ring().capacity());
+            // A lane is smaller than its ring, and so fills sooner.
+            let most = if ring.reader.has_lanes() { USUAL_LANE_ROWS } else { u64::MAX };
+            self.backoff.record(ring.id, events, EVENTS_PER_TURN, ring.ring().capacity().min(most));
             return true;
         }
         if let Some(reason) = ring.close_reason.take() {

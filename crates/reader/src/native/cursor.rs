@@ -1,17 +1,16 @@
 //! A consumer's or a watcher's position in a ringtap ring.
 
-use std::collections::VecDeque;
-
 use ringtap_core::atomic::{Ordering, acquire};
 use ringtap_core::control::unmask_after;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_model::Mode;
 
-use super::{Checkpoint, CommitTracker, claim, copy_window, oldest, released};
+use super::drops::PendingDrops;
+use super::{
+    Checkpoint, CommitTracker, claim, copy_window, load_checkpoint, oldest, released,
+    store_checkpoint,
+};
 use crate::{Batch, Gap, Remark, Rows};
-
-/// If this many drops are ahead of the reader, the last of them is merged into each new one.
-const MAX_PENDING_DROPS: usize = 256;
 
 /// The reader's half of the protocol. It is public only so that models and tests can drive it.
 #[derive(Debug)]
@@ -24,33 +23,23 @@ pub struct NativeCursor {
     released: u64,
     /// The value of `claim` when the ring was opened. Earlier events are the backlog.
     opened_at: u64,
-    /// The drops that have not been committed as gaps yet, oldest first.
-    drops: VecDeque<PendingDrop>,
+    drops: PendingDrops,
     /// What `checkpoint` becomes if the last batch's gap is committed with none of its events.
     offered: Checkpoint,
     /// How many of the last batch's events have not been committed.
     offered_events: usize,
 }
 
-/// A place where the writer dropped events.
-#[derive(Debug, Clone, Copy)]
-struct PendingDrop {
-    /// The gap is just before this position.
-    position: u64,
-    /// The ring's total of dropped events, including these.
-    total: u64,
-}
-
 impl NativeCursor {
     /// Creates a cursor at the oldest unread event. A consumer must hold the consumer lock.
     pub fn new(ring: SharedRing, consuming: bool) -> Self {
-        let checkpoint = Checkpoint::load(&ring);
+        let checkpoint = load_checkpoint(&ring);
         Self {
             consuming,
             checkpoint,
             released: released(&ring),
             opened_at: claim(&ring),
-            drops: VecDeque::new(),
+            drops: PendingDrops::default(),
             offered: checkpoint,
             offered_events: 0,
             ring,
@@ -73,6 +62,22 @@ impl NativeCursor {
     /// Fills `batch` with up to `max` events. Returns whether the batch is empty because the next
     /// slot is unfinished. With `writer_gone`, unfinished slots are skipped and counted as lost.
     pub fn poll(&mut self, max: usize, writer_gone: bool, batch: &mut Batch) -> bool {
+        self.poll_until(u64::MAX, max, writer_gone, batch)
+    }
+
+    /// Returns the next position that the writer will hand out.
+    pub(crate) fn claim(&self) -> u64 {
+        claim(&self.ring)
+    }
+
+    /// Does what [`poll`](Self::poll) does, but delivers no event from the position `end` on.
+    pub(crate) fn poll_until(
+        &mut self,
+        end: u64,
+        max: usize,
+        writer_gone: bool,
+        batch: &mut Batch,
+    ) -> bool {
         batch.clear();
         self.record_new_drops();
         let from = self.follow_read_pos(batch);
@@ -87,18 +92,16 @@ impl NativeCursor {
         }
 
         // The batch ends at the next drop or at the first unfinished slot.
-        let drops_reached = self.drops.partition_point(|pending| pending.position <= start);
-        let next_gap = self.drops.get(drops_reached).map_or(u64::MAX, |pending| pending.position);
-        let before_gap = (next_gap - start).min(batch.slots.len() as u64) as usize;
+        let Checkpoint { position, skipped, drops_reported } = self.checkpoint;
+        let (drops, next_gap) = self.drops.at(start, drops_reported);
+        let before_gap =
+            next_gap.min(end).saturating_sub(start).min(batch.slots.len() as u64) as usize;
         let slots = batch.slots[..before_gap].iter().enumerate();
         let complete =
             slots.take_while(|(index, slot)| slot.stamp().is_for(start + *index as u64)).count();
         SlotCopy::append_events(&batch.slots[..complete], &mut batch.events);
         batch.set_backlog(start, self.opened_at);
 
-        let Checkpoint { position, skipped, drops_reported } = self.checkpoint;
-        let drops =
-            if drops_reached > 0 { self.drops[drops_reached - 1].total } else { drops_reported };
         let lost = (start - position).saturating_add(drops - drops_reported);
         batch.gap = (lost > 0).then_some(Gap::Lost(lost));
         // Any events from `position` up to `from` went to a consumer that takes no lock. They are a
@@ -133,14 +136,14 @@ impl NativeCursor {
         self.offered.position += count as u64;
         if self.offered != self.checkpoint {
             self.checkpoint = self.offered;
-            self.drops.retain(|pending| pending.total > self.checkpoint.drops_reported);
+            self.drops.forget(self.checkpoint.drops_reported);
             self.store();
         }
     }
 
     /// Turns a watcher into the consumer. Returns `false` if it is behind the previous consumer.
     pub(crate) fn start_consuming(&mut self) -> bool {
-        let previous = Checkpoint::load(&self.ring);
+        let previous = load_checkpoint(&self.ring);
         if previous.position > self.checkpoint.position {
             return false;
         }
@@ -161,7 +164,7 @@ impl NativeCursor {
 
     fn store(&mut self) {
         if self.consuming {
-            self.checkpoint.store(&self.ring);
+            store_checkpoint(&self.ring, self.checkpoint);
             self.release_slots();
         }
     }
@@ -171,16 +174,9 @@ impl NativeCursor {
         let control = self.ring.control();
         // Acquire: pairs with the writer's release of `dropped`, and makes `dropped_at` visible.
         let total = acquire(&control.dropped);
-        let already_reported = PendingDrop { position: 0, total: self.checkpoint.drops_reported };
-        let last = self.drops.back().copied().unwrap_or(already_reported);
-        if total > last.total {
-            let dropped_at = control.dropped_at.load(Ordering::Relaxed);
-            let position = dropped_at.min(claim(&self.ring)).max(last.position);
-            if position == last.position || self.drops.len() == MAX_PENDING_DROPS {
-                self.drops.pop_back();
-            }
-            self.drops.push_back(PendingDrop { position, total });
-        }
+        self.drops.update(total, self.checkpoint.drops_reported, || {
+            control.dropped_at.load(Ordering::Relaxed).min(claim(&self.ring))
+        });
     }
 
     /// Returns the position to read from. For a consumer in drop mode, that is after any events

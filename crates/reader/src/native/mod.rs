@@ -3,15 +3,22 @@
 //! `docs/format.md` defines the terms, and specifies the protocol under "Reading events".
 
 mod cursor;
+mod drops;
+mod lanes;
 mod snapshot;
+mod streams;
 
 pub use cursor::NativeCursor;
+pub use lanes::LaneCursors;
+pub(crate) use lanes::LaneScan;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
+use ringtap_core::lanes::rows::Checkpoint;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_core::stamp::Stamp;
 use ringtap_model::Mode;
 pub(crate) use snapshot::snapshot;
+pub(crate) use streams::Streams;
 
 /// How many slots are copied between loads of `claim`. Each load takes that cache line from the
 /// writer.
@@ -46,38 +53,25 @@ fn released(ring: &SharedRing) -> u64 {
     position
 }
 
-/// How far a reader has got. A consumer stores this in the file, and the next reader starts there.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct Checkpoint {
-    /// The next position to deliver.
-    position: u64,
-    /// How many positions before `position` were passed as lost.
-    skipped: u64,
-    /// How many of the writer's dropped events have been reported as gaps.
-    drops_reported: u64,
+/// Returns where the last consumer of the version 2 slots left off.
+fn load_checkpoint(ring: &SharedRing) -> Checkpoint {
+    let control = ring.control();
+    let released = if ring.mode() == Mode::Drop { released(ring) } else { 0 };
+    Checkpoint {
+        // Acquire: pairs with the release in `store_checkpoint`, and makes the two counts visible.
+        position: acquire(&control.consumed).max(released),
+        skipped: control.skipped.load(Ordering::Relaxed),
+        drops_reported: control.drops_reported.load(Ordering::Relaxed),
+    }
 }
 
-impl Checkpoint {
-    fn load(ring: &SharedRing) -> Self {
-        let control = ring.control();
-        let released = if ring.mode() == Mode::Drop { released(ring) } else { 0 };
-        Self {
-            // Acquire: pairs with the release in `store`, and makes the two counts visible.
-            position: acquire(&control.consumed).max(released),
-            skipped: control.skipped.load(Ordering::Relaxed),
-            drops_reported: control.drops_reported.load(Ordering::Relaxed),
-        }
-    }
-
-    /// If the consumer is killed between these stores, a gap may be counted twice but is never
-    /// missed.
-    fn store(&self, ring: &SharedRing) {
-        let control = ring.control();
-        control.skipped.store(self.skipped, Ordering::Relaxed);
-        control.drops_reported.store(self.drops_reported, Ordering::Relaxed);
-        // Release: pairs with the acquire in `load`.
-        control.consumed.store(self.position, Ordering::Release);
-    }
+/// If the consumer is killed between these stores, a gap may be counted twice but is never missed.
+fn store_checkpoint(ring: &SharedRing, checkpoint: Checkpoint) {
+    let control = ring.control();
+    control.skipped.store(checkpoint.skipped, Ordering::Relaxed);
+    control.drops_reported.store(checkpoint.drops_reported, Ordering::Relaxed);
+    // Release: pairs with the acquire in `load_checkpoint`.
+    control.consumed.store(checkpoint.position, Ordering::Release);
 }
 
 /// Copies up to `max` claimed slots that the writer has not lapped, and returns the position of the
@@ -156,7 +150,7 @@ pub(crate) struct EventCounts {
 
 impl EventCounts {
     pub(crate) fn of(ring: &SharedRing, writer_alive: bool) -> Self {
-        let checkpoint = Checkpoint::load(ring);
+        let checkpoint = load_checkpoint(ring);
         let dropped = ring.control().dropped.load(Ordering::Relaxed);
         let claim = claim(ring);
         let start = checkpoint.position.clamp(oldest(ring, claim), claim);

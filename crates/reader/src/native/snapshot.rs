@@ -17,8 +17,9 @@ use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_model::Mode;
 use ringtap_model::time::unix_ns;
 
-use super::{Checkpoint, CommitTracker, copy_window};
+use super::{CommitTracker, copy_window, load_checkpoint};
 
+/// Copies everything but the heap, which `extension_words` stops short of.
 pub(crate) fn snapshot(
     ring: &SharedRing,
     extension: &Extension,
@@ -39,7 +40,7 @@ pub(crate) fn snapshot(
         *slot = std::hint::black_box(*slot);
     }
     let start = copy_window(ring, 0, u64::MAX, &mut slots);
-    let checkpoint = Checkpoint::load(ring);
+    let checkpoint = load_checkpoint(ring);
 
     let mut commits = CommitTracker::default();
     let committed: Vec<bool> = slots

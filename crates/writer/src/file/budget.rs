@@ -28,18 +28,37 @@ const MAX_SHRUNK_AT_ONCE: usize = 64;
 /// An eviction removes at least one in this many of the dead rings. Choosing what to evict means
 /// opening every ring, so this lets the next few writers skip that work.
 const BATCH_DIVISOR: usize = 256;
+/// A ring with a heap reserves at least this much, and its length says nothing about that.
+const MIN_SPARSE_RING_LEN: u64 = 64 << 10;
+
+/// What a new ring could grow into, in bytes.
+pub(super) struct Room {
+    pub(super) budget: u64,
+    /// What is left of the budget, with the new ring counted.
+    pub(super) spare: u64,
+    /// How much of the file system the budget leaves to other files.
+    pub(super) outside_budget: u64,
+}
 
 /// Makes room for a new ring of `needed` bytes.
 pub(super) fn make_room(
     directory: &Directory,
     options: &Options,
     needed: u64,
-) -> Result<(), Error> {
+) -> Result<Room, Error> {
     let path = directory.path();
+    let space = || directory.space().io_context("inspect the file system", path);
+    let total_space = space()?.map(|space| space.total);
+    let budget = options.budget.or(total_space.map(|total| total / 2)).unwrap_or(u64::MAX);
+    let room = |used: u64| Room {
+        budget,
+        spare: budget.saturating_sub(used.saturating_add(needed)),
+        outside_budget: total_space.unwrap_or(0).saturating_sub(budget),
+    };
     let mut files = match directory.files() {
         // This user may add files to the directory, but may not list it. Only the file system's
         // size limits such a directory.
-        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(()),
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(room(0)),
         result => result.io_context("list the directory", path)?,
     };
     files.retain(|file| !(is_unfinished(&file.name) && remove_if_stranded(directory, &file.name)));
@@ -48,18 +67,13 @@ pub(super) fn make_room(
     files.retain(|file| !is_eviction_record(&file.name) && !posix_locks::is_kept_open(file.inode));
     shrink_newest(directory, &mut files, options.permissions);
 
-    let space = || directory.space().io_context("inspect the file system", path);
-    let default_budget = space()?.map(|space| space.total / 2);
-    let budget = options.budget.or(default_budget).unwrap_or(u64::MAX);
     let missing_space = || Ok(space()?.map_or(0, |space| needed.saturating_sub(space.available)));
     let over_budget = |used: u64| used.saturating_add(needed).saturating_sub(budget);
     // Opening each file is slow. Skip that if there is room even when every file is counted as a
     // ring.
-    if over_budget(total(files.iter().map(budgeted_bytes))) == 0
-        && missing_space()? == 0
-        && files.len() <= MAX_DEAD_RINGS
-    {
-        return Ok(());
+    let most_used = total(files.iter().map(budgeted_bytes));
+    if over_budget(most_used) == 0 && missing_space()? == 0 && files.len() <= MAX_DEAD_RINGS {
+        return Ok(room(most_used));
     }
 
     let Survey { kept, evictable } = Survey::of(directory, files, options.evict);
@@ -80,13 +94,13 @@ pub(super) fn make_room(
         let at_least = surplus + evictable.len() / BATCH_DIVISOR;
         used -= evict(directory, &evictable, shortage, at_least);
     }
-    if over_budget(used) > 0 { Err(refusal(used)) } else { Ok(()) }
+    if over_budget(used) > 0 { Err(refusal(used)) } else { Ok(room(used)) }
 }
 
-/// Returns the bytes that a file counts for in the budget. An unfinished ring counts for its whole
-/// length, because its writer is about to reserve that much.
+/// Returns the bytes that a file counts for in the budget. An unfinished ring with no pages counts
+/// for its whole length, because its writer is about to reserve that much.
 fn budgeted_bytes(file: &ListedFile) -> u64 {
-    if is_unfinished(&file.name) { file.len } else { file.used }
+    if is_unfinished(&file.name) && file.used == 0 { file.len } else { file.used }
 }
 
 fn total(sizes: impl Iterator<Item = u64>) -> u64 {
@@ -100,11 +114,14 @@ fn total(sizes: impl Iterator<Item = u64>) -> u64 {
 fn shrink_newest(directory: &Directory, files: &mut [ListedFile], permissions: u32) {
     let is_likely_ring =
         |file: &ListedFile| file.permissions == permissions && !is_unfinished(&file.name);
-    let mut at_full_size: Vec<_> =
-        files.iter_mut().filter(|file| file.used >= file.len && is_likely_ring(file)).collect();
-    at_full_size.sort_unstable_by_key(|file| Reverse(file.modified));
-    for file in at_full_size.into_iter().take(MAX_SHRUNK_AT_ONCE) {
-        if let Ok(Some(dead)) = DeadRing::find(directory, &file.name) {
+    let may_be_full_size = |file: &ListedFile| file.used >= file.len.min(MIN_SPARSE_RING_LEN);
+    let mut candidates: Vec<_> =
+        files.iter_mut().filter(|file| may_be_full_size(file) && is_likely_ring(file)).collect();
+    candidates.sort_unstable_by_key(|file| Reverse(file.modified));
+    for file in candidates.into_iter().take(MAX_SHRUNK_AT_ONCE) {
+        if let Ok(Some(dead)) = DeadRing::find(directory, &file.name)
+            && !dead.has_shrunk()
+        {
             file.used = dead.shrink().unwrap_or(file.used);
         }
     }

@@ -73,6 +73,11 @@ impl<'a> DeadRing<'a> {
             .io_context("read the old ring", self.directory.path_of(&self.name))
     }
 
+    /// Returns whether the ring has already released pages.
+    pub(super) fn has_shrunk(&self) -> bool {
+        dead_ring::has_freed_pages(&self.file, &self.extension).unwrap_or(false)
+    }
+
     /// Releases the pages that the ring never used, and returns the bytes that it still uses.
     pub(super) fn shrink(&self) -> io::Result<u64> {
         // On overlayfs, a live writer looks crashed if its host has closed its descriptor.

@@ -5,6 +5,7 @@ mod dead;
 mod directory;
 mod directory_lock;
 mod eviction_record;
+mod heap;
 mod posix_locks;
 mod rotation;
 
@@ -33,7 +34,9 @@ use rustix::io::{Errno, retry_on_intr};
 
 use self::directory::Directory;
 use self::directory_lock::DirectoryLock;
+pub(crate) use self::heap::NewHeap;
 use crate::error::IoContext;
+use crate::lanes::Lanes;
 use crate::process::{self, Generation, Location, Registration, WriterLock};
 use crate::random;
 use crate::system::fits_file_size_limit;
@@ -46,6 +49,7 @@ pub(crate) struct RingFile {
     ring: SharedRing,
     mapping: Arc<Mapping>,
     extension: Arc<Extension>,
+    lanes: Option<Arc<Lanes>>,
     path: PathBuf,
     options: Options,
     /// How many names have been handed out for the rings of single threads.
@@ -71,6 +75,7 @@ impl RingFile {
         options: &Options,
         mpsc: bool,
         sections: &[NewSection],
+        heap: Option<NewHeap>,
     ) -> Result<Self, Error> {
         options.validate()?;
         let directory = Directory::open_or_create(options)?;
@@ -86,12 +91,17 @@ impl RingFile {
         rotation::check_name(&directory, &name, &mut identity)?;
         let mut lengths = vec![(Section::EXCEPTION, EXCEPTION_SECTION_LEN)];
         lengths.extend(sections.iter().map(|section| (section.kind, section.len)));
+        lengths.extend(heap.map(|heap| (Section::HEAP, heap.shape.initial_len())));
         let mut extension = Extension::plan(options.capacity, identity, &lengths);
+        if let Some(heap) = heap {
+            extension.extend_last_section(heap.reserved_file_len, heap.features());
+        }
         let len = extension.file_len();
         if !fits_file_size_limit(len) {
             return Err(Errno::FBIG).io_context("size the ring", &path);
         }
-        budget::make_room(&directory, options, len)?;
+        let room = budget::make_room(&directory, options, len)?;
+        let heap = heap.map(|heap| heap.place(&mut extension, &room, directory.path()));
 
         let unfinished = UnfinishedRing::create(&directory, ring_id, options.permissions)?;
         let file = &unfinished.file;
@@ -101,8 +111,11 @@ impl RingFile {
         let extension = Arc::new(extension);
         file.set_len(len).io_context("size the ring", &path)?;
         reserve_pages(file, len).io_context("reserve the ring's pages", &path)?;
+        file.set_len(extension.file_len()).io_context("size the ring", &path)?;
+        let sections = sections.iter().chain(heap.as_ref().map(|heap| &heap.section));
         let (mapping, ring) =
-            initialize(file, &extension, sections).io_context("map the ring", &path)?;
+            initialize(file, &extension, sections, len).io_context("map the ring", &path)?;
+        let lanes = heap.and_then(|heap| heap.into_lanes(&mapping, &extension)).map(Arc::new);
         let location =
             Location::new(&path, file, extension.clone()).io_context("inspect the ring", &path)?;
         let registration = Registration::new(location, mapping.clone(), ring.clone(), lock);
@@ -122,6 +135,7 @@ impl RingFile {
             ring,
             mapping,
             extension,
+            lanes,
             path,
             options,
             threads,
@@ -138,6 +152,11 @@ impl RingFile {
     pub(crate) fn section(&self, kind: u32) -> Option<Region> {
         let section = self.extension.section(kind)?;
         Region::new(self.mapping.clone(), section.offset, section.len)
+    }
+
+    /// Returns the ring's lanes, or `None` if it has no heap.
+    pub(crate) fn lanes(&self) -> Option<&Arc<Lanes>> {
+        self.lanes.as_ref()
     }
 
     pub(crate) fn is_inherited(&self) -> bool {
@@ -204,7 +223,7 @@ fn describe_this_process(options: &Options, name: &OsStr) -> Identity {
     identity
 }
 
-/// Allocates all the file's pages now. With a sparse file, a later emit would raise SIGBUS if the
+/// Allocates the pages of the first `len` bytes now. With a sparse file, a later emit would raise SIGBUS if the
 /// file system had filled up.
 fn reserve_pages(file: &File, len: u64) -> io::Result<()> {
     match retry_on_intr(|| rustix::fs::fallocate(file, FallocateFlags::empty(), 0, len)) {
@@ -221,10 +240,11 @@ fn reserve_pages(file: &File, len: u64) -> io::Result<()> {
 }
 
 /// Writes the header, the extension and the start of each section, and then maps the file.
-fn initialize(
+fn initialize<'a>(
     file: &File,
     extension: &Extension,
-    sections: &[NewSection],
+    sections: impl Iterator<Item = &'a NewSection>,
+    reserved_len: u64,
 ) -> io::Result<(Arc<Mapping>, SharedRing)> {
     file.write_all_at(bytemuck::bytes_of(&Header::new(extension.capacity())), 0)?;
     extension.write(file)?;
@@ -233,7 +253,7 @@ fn initialize(
         file.write_all_at(&new.start, section.offset)?;
     }
     let mapping = Arc::new(Mapping::read_write(file, extension.file_len())?);
-    mapping.touch();
+    mapping.touch(reserved_len);
     let ring = SharedRing::new(&mapping, extension).ok_or(io::ErrorKind::InvalidData)?;
     Ok((mapping, ring))
 }

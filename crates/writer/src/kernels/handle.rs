@@ -1,19 +1,15 @@
-//! Recording for one kernel.
+//! The handle to one kernel, and the guard that times an execution.
 
 use std::borrow::Cow;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringtap_core::kernels::{Entry, EntryWord, Table};
-use ringtap_core::mapping::Region;
-
-use super::pairing::{OpenStarts, Paired};
-use super::rows::RowNames;
-use super::totals;
-use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock};
+use super::state::{Ended, KernelState};
+use crate::clock;
+use crate::lanes::OpenSlot;
 
 /// A handle to one kernel, from [`Kernels::kernel`](crate::Kernels::kernel). Any thread may record
-/// through it, without a lock, an allocation or a system call.
+/// through it, without a lock or an allocation. Only a thread's first record makes system calls.
 ///
 /// A kernel is any named, timed piece of work, on a CPU or a device.
 #[derive(Debug, Clone)]
@@ -32,15 +28,7 @@ impl Kernel {
     /// execution counts as a failure.
     #[inline]
     pub fn start(&self) -> Execution<'_> {
-        let started_ns = match &self.0 {
-            Some(state) => {
-                state.record_start();
-                clock::now_ns()
-            }
-            None => 0,
-        };
-        let kernel = self.0.as_ref().map(Cow::Borrowed);
-        Execution { kernel, started_ns, success: true, was_panicking: std::thread::panicking() }
+        Execution::start(self.0.as_ref())
     }
 
     /// Records that the kernel allocated memory.
@@ -78,20 +66,45 @@ impl Kernel {
     }
 }
 
-/// An execution of a kernel that is in flight. Dropping this guard, on any thread, records the
-/// execution.
+/// An execution of a kernel that is in flight. The file shows it with its thread and its start.
+/// Dropping this guard, on any thread, adds the execution to the totals and the timeline.
 #[derive(Debug)]
 #[must_use = "the execution ends when this is dropped"]
 pub struct Execution<'a> {
     kernel: Option<Cow<'a, Arc<KernelState>>>,
     started_ns: u64,
+    slot: OpenSlot,
     success: bool,
     /// Whether the thread was already panicking at the start. Work that a destructor does during an
     /// earlier panic has not failed.
     was_panicking: bool,
 }
 
-impl Execution<'_> {
+impl<'a> Execution<'a> {
+    #[inline]
+    pub(crate) fn start(kernel: Option<&'a Arc<KernelState>>) -> Self {
+        let was_panicking = std::thread::panicking();
+        let (started_ns, slot) = kernel.map_or((0, OpenSlot::NONE), |kernel| kernel.start());
+        Self { kernel: kernel.map(Cow::Borrowed), started_ns, slot, success: true, was_panicking }
+    }
+
+    /// Returns the boot time of the start, or `None` if nothing is being recorded.
+    pub(crate) fn started_ns(&self) -> Option<u64> {
+        self.kernel.as_ref().map(|_| self.started_ns)
+    }
+
+    /// Ends the execution at `now_ns`. With `own_ns`, the totals count that duration instead.
+    pub(crate) fn finish_at(mut self, now_ns: u64, own_ns: Option<u64>, success: bool) {
+        if let Some(kernel) = self.kernel.take() {
+            let lasted_ns = now_ns.saturating_sub(self.started_ns);
+            let counted_ns = own_ns.unwrap_or(lasted_ns);
+            kernel.end(
+                self.slot,
+                Ended { started_ns: self.started_ns, lasted_ns, counted_ns, success },
+            );
+        }
+    }
+
     /// Ends the execution now, as a success or a failure.
     #[inline]
     pub fn finish(mut self, success: bool) {
@@ -110,9 +123,9 @@ impl Execution<'_> {
     /// Returns a guard that does not borrow the handle, for example to move into a completion
     /// callback.
     pub fn into_owned(mut self) -> Execution<'static> {
-        let Self { started_ns, success, was_panicking, .. } = self;
+        let Self { started_ns, slot, success, was_panicking, .. } = self;
         let kernel = self.kernel.take().map(|kernel| Cow::Owned(kernel.into_owned()));
-        Execution { kernel, started_ns, success, was_panicking }
+        Execution { kernel, started_ns, slot, success, was_panicking }
     }
 }
 
@@ -122,121 +135,8 @@ impl Drop for Execution<'_> {
         if let Some(kernel) = &self.kernel {
             let ns = clock::now_ns().saturating_sub(self.started_ns);
             let success = self.success && (self.was_panicking || !std::thread::panicking());
-            kernel.record_execution(ns, success);
-            kernel.decrement_in_flight();
+            let started_ns = self.started_ns;
+            kernel.end(self.slot, Ended { started_ns, lasted_ns: ns, counted_ns: ns, success });
         }
-    }
-}
-
-/// What all handles to one kernel share.
-#[derive(Debug)]
-pub(super) struct KernelState {
-    id: Box<str>,
-    writer: MpscWriter,
-    section: Region,
-    /// The index of the kernel's entry in the table.
-    index: usize,
-    /// The names of the kernel's rows, or `None` if it emits no rows.
-    rows: Option<RowNames>,
-    /// The starts that were recorded by id. The lock is also held during a reset, so that only one
-    /// thread resets at a time. Recording through a handle never takes it.
-    open_starts: Mutex<OpenStarts>,
-}
-
-impl KernelState {
-    pub(super) fn new(
-        id: &str,
-        writer: MpscWriter,
-        section: Region,
-        index: usize,
-        rows: Option<RowNames>,
-    ) -> Self {
-        Self { id: id.into(), writer, section, index, rows, open_starts: Mutex::default() }
-    }
-
-    #[inline(always)]
-    fn with_words<T>(&self, work: impl FnOnce(Table, Entry) -> T) -> Option<T> {
-        let table = Table::new(self.section.words())?;
-        Some(work(table, table.entry(self.index)?))
-    }
-
-    #[inline(always)]
-    fn emit_row(&self, category: Category, name: impl FnOnce(&RowNames) -> Name, value: u64) {
-        if let Some(rows) = &self.rows {
-            self.writer.emit(category, name(rows), value);
-        }
-    }
-
-    fn lock_open_starts(&self) -> MutexGuard<'_, OpenStarts> {
-        self.open_starts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    fn record_start(&self) {
-        let in_flight = self.with_words(|_, entry| totals::add(&entry[EntryWord::InFlight], 1));
-        self.emit_row(Category::PERFORMANCE, |rows| rows.started, in_flight.unwrap_or(0));
-    }
-
-    #[inline]
-    fn decrement_in_flight(&self) {
-        self.with_words(|_, entry| totals::subtract(&entry[EntryWord::InFlight], 1));
-    }
-
-    fn record_anomaly(&self) {
-        self.with_words(|_, entry| totals::add(&entry[EntryWord::Anomalies], 1));
-    }
-
-    fn record_execution(&self, ns: u64, success: bool) {
-        self.with_words(|_, entry| totals::record_execution(entry, ns, success));
-        if success {
-            self.emit_row(Category::PERFORMANCE, |rows| rows.time, ns);
-        } else if let Some(rows) = &self.rows {
-            let time = Event::new(Category::PERFORMANCE, rows.time, ns);
-            self.writer.emit_batch(&[time, Event::new(Category::ERROR, rows.failed, 1)]);
-        }
-    }
-
-    pub(super) fn start_at(&self, ns: u64) {
-        // The lock is held throughout, so that the start counts as in flight before any end can
-        // take it.
-        let mut starts = self.lock_open_starts();
-        if starts.start(ns) { self.record_start() } else { self.record_anomaly() }
-    }
-
-    pub(super) fn end_at(&self, ns: u64, success: bool) {
-        let mut starts = self.lock_open_starts();
-        match starts.end(ns) {
-            Paired::Lasted(ns) => self.record_execution(ns, success),
-            Paired::Overcounted(ns) => {
-                self.with_words(|_, entry| totals::subtract(&entry[EntryWord::TotalNs], ns));
-                self.record_execution(0, success);
-            }
-            Paired::BeforeItsStart => self.record_anomaly(),
-            Paired::NoStart => return self.record_anomaly(),
-        }
-        self.decrement_in_flight();
-    }
-
-    pub(super) fn record_allocation(&self, bytes: u64) {
-        self.with_words(|table, entry| totals::record_allocation(table, entry, bytes));
-        self.emit_row(Category::MEMORY, |rows| rows.allocated, bytes);
-    }
-
-    pub(super) fn record_deallocation(&self, bytes: u64) {
-        self.with_words(|table, entry| totals::record_deallocation(table, entry, bytes));
-        self.emit_row(Category::MEMORY, |rows| rows.freed, bytes);
-    }
-
-    pub(super) fn record_message(&self, bytes: u64) {
-        self.with_words(|_, entry| totals::record_message(entry, bytes, clock::now_ns()));
-        self.emit_row(Category::TRANSFER, |rows| rows.message, bytes);
-    }
-
-    pub(super) fn metrics(&self) -> Option<KernelMetrics> {
-        self.with_words(|_, entry| entry.read(Some(clock::now_ns())).metrics)
-    }
-
-    pub(super) fn reset(&self) {
-        let _only_resetter = self.lock_open_starts();
-        self.with_words(|_, entry| totals::reset(entry, clock::now_ns()));
     }
 }

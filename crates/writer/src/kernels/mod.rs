@@ -1,23 +1,28 @@
 //! Exact totals for each kernel, kept in the ring's file. A kernel is any named, timed piece of
 //! work, on a CPU or a device.
 
+mod by_id;
 mod handle;
 #[cfg(all(test, ringtap_loom))]
 mod loom_models;
+mod names;
 mod pairing;
+mod registry;
 mod rows;
+mod shares;
+mod state;
 mod totals;
 
-use std::collections::HashMap;
-use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::Arc;
 
 pub use handle::{Execution, Kernel};
-use ringtap_core::extension::Section;
-use ringtap_core::kernels::{KernelTable, MAX_ID_LEN, OVERFLOW_ID, Table, TableWord};
-use ringtap_core::mapping::Region;
+use ringtap_core::heap::HeapWord;
+use ringtap_core::heap::names::{Name, NameKind};
+use ringtap_core::kernels::KernelTable;
+use ringtap_core::lanes::timeline::{Head, RecordKind};
 
-use self::handle::KernelState;
-use self::rows::{RowNames, Stems};
+use self::registry::Registry;
+use self::state::KernelState;
 use crate::process::Generation;
 use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env};
 
@@ -65,7 +70,7 @@ pub trait KernelProvider: Send + Sync {
     fn reset_all_metrics(&self);
 }
 
-/// A ring with a table of kernel totals, or the disabled provider. Clones share the ring.
+/// A ring with kernel totals and a timeline, or the disabled provider. Clones share the ring.
 ///
 /// A kernel is any named, timed piece of work, on a CPU or a device.
 ///
@@ -85,37 +90,20 @@ pub struct Kernels(Option<Arc<Shared>>);
 
 #[derive(Debug)]
 struct Shared {
-    writer: MpscWriter,
-    section: Region,
-    max_kernels: usize,
-    emits_rows: bool,
+    registry: Registry,
     generation: Generation,
-    registry: RwLock<Registry>,
-}
-
-/// The kernels that have an entry in the table.
-#[derive(Debug, Default)]
-struct Registry {
-    by_id: HashMap<Box<str>, Arc<KernelState>>,
-    stems: Stems,
 }
 
 impl Kernels {
-    /// Returns a provider that records into the kernel table of `writer`'s ring. The provider is
-    /// disabled if the ring has no such table.
+    /// Returns a provider that records into `writer`'s ring. The provider is disabled if the ring has
+    /// no kernel totals.
     pub(crate) fn attach(writer: &MpscWriter, options: &Options) -> Self {
-        let Some(section) = writer.file().and_then(|file| file.section(Section::KERNELS)) else {
+        let Some(lanes) = writer.lanes().filter(|lanes| lanes.shape().has_kernels()) else {
             return Self::disabled();
         };
         clock::prepare();
-        Self(Some(Arc::new(Shared {
-            writer: writer.clone(),
-            section,
-            max_kernels: options.max_kernels as usize,
-            emits_rows: options.kernel_rows,
-            generation: Generation::current(),
-            registry: RwLock::default(),
-        })))
+        let registry = Registry::new(writer.clone(), lanes.clone(), options.kernel_rows);
+        Self(Some(Arc::new(Shared { registry, generation: Generation::current() })))
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.
@@ -137,124 +125,147 @@ impl Kernels {
     /// Returns the ring's writer, with which you can emit rows of your own.
     pub fn writer(&self) -> &MpscWriter {
         static DISABLED: MpscWriter = MpscWriter::disabled();
-        self.0.as_ref().map_or(&DISABLED, |shared| &shared.writer)
+        self.0.as_ref().map_or(&DISABLED, |shared| &shared.registry.writer)
     }
 
     /// Returns a handle to one kernel, for hot code. Look the handle up once, and it then records
-    /// without locking or allocating.
+    /// without locking or allocating. This also [prepares](MpscWriter::prepare_thread) the calling
+    /// thread.
     ///
-    /// A kernel is counted under `(other)` if its id has over 1,024 bytes, or if the table already
+    /// A kernel is counted under `(other)` if its id has over 1,024 bytes, or if the ring already
     /// has [`Options::max_kernels`] kernels.
     pub fn kernel(&self, kernel_id: &str) -> Kernel {
-        Kernel(self.with_state(kernel_id, Arc::clone))
+        let state = self.state(kernel_id);
+        self.writer().prepare_thread();
+        Kernel(state.cloned())
     }
 
-    /// Locks the registry for reading. Returns `None` if the provider is disabled. It also returns
-    /// `None` in a forked child, because another thread may have held the lock at the fork.
-    fn read_registry(&self) -> Option<(&Shared, RwLockReadGuard<'_, Registry>)> {
+    /// Times an execution of a kernel until the returned guard is dropped. It does what
+    /// [`Kernel::start`] does, but looks the kernel up each time. That takes no lock.
+    #[inline]
+    pub fn time(&self, kernel_id: &str) -> Execution<'_> {
+        Execution::start(self.state(kernel_id))
+    }
+
+    /// Records a named instant in the calling thread's timeline.
+    ///
+    /// A ring has room for the names of 4,096 marks, of up to 1,024 bytes each. A mark whose name
+    /// finds no room is only counted.
+    pub fn mark(&self, name: &str) {
+        self.record_instant(NameKind::Mark, name, 0.0);
+    }
+
+    /// Records a reading of a named value, such as a loss, in the calling thread's timeline. The
+    /// ring also keeps each value's latest reading, however old it is. NaN and the infinities are
+    /// readings like any other.
+    ///
+    /// The limits on names are as for a [`mark`](Self::mark).
+    pub fn record_value(&self, name: &str, value: f64) {
+        self.record_instant(NameKind::Value, name, value);
+    }
+
+    #[inline]
+    fn record_instant(&self, kind: NameKind, name: &str, value: f64) {
+        let Some(registry) = self.registry() else { return };
+        let lanes = &registry.lanes;
+        let Some(block) = registry.label(kind, name) else {
+            return lanes.count(HeapWord::MissedRecords);
+        };
+        let now_ns = clock::now_ns();
+        let mut record_kind = RecordKind::Mark;
+        if kind == NameKind::Value
+            && let Some(name) = Name::at(lanes.heap(), block, 0)
+        {
+            name.set_reading(value, now_ns);
+            record_kind = RecordKind::Value;
+        }
+        match lanes.enter() {
+            Some(lane) => {
+                lane.log(Head::new(record_kind, block, lane.thread_id()), now_ns, value.to_bits());
+            }
+            None => lanes.count(HeapWord::MissedRecords),
+        }
+    }
+
+    /// Returns `None` if the provider is disabled. It also returns `None` in a forked child, because
+    /// another thread may have held one of the registry's locks at the fork.
+    #[inline]
+    pub(crate) fn registry(&self) -> Option<&Registry> {
         let shared = self.0.as_deref().filter(|shared| !shared.generation.is_inherited())?;
-        Some((shared, shared.registry.read().unwrap_or_else(PoisonError::into_inner)))
+        Some(&shared.registry)
     }
 
-    /// Calls `work` with the kernel's state, and registers the kernel first if it is new.
-    fn with_state<T>(&self, id: &str, work: impl FnOnce(&Arc<KernelState>) -> T) -> Option<T> {
-        let (shared, registry) = self.read_registry()?;
-        let state = registry
-            .by_id
-            .get(id)
-            .or_else(|| registry.by_id.get(shared.id_to_count_under(&registry, id)));
-        if let Some(state) = state {
-            return Some(work(state));
-        }
-        drop(registry);
-        let state = shared.register(id)?;
-        Some(work(&state))
-    }
-}
-
-impl Shared {
-    /// Returns the id under which to count a new kernel: its own id, or `OVERFLOW_ID`.
-    fn id_to_count_under<'a>(&self, registry: &Registry, id: &'a str) -> &'a str {
-        let named = registry.by_id.len() - usize::from(registry.by_id.contains_key(OVERFLOW_ID));
-        if id.len() <= MAX_ID_LEN && named < self.max_kernels { id } else { OVERFLOW_ID }
+    /// Returns the kernel at a slot that [`Registry::kernel`] has returned.
+    #[inline]
+    pub(crate) fn at_slot(&self, slot: u32) -> Option<&Arc<KernelState>> {
+        self.0.as_ref()?.registry.kernels.get(slot as usize)
     }
 
-    #[cold]
-    fn register(&self, id: &str) -> Option<Arc<KernelState>> {
-        let mut registry = self.registry.write().unwrap_or_else(PoisonError::into_inner);
-        let counted_id = self.id_to_count_under(&registry, id);
-        if let Some(state) = registry.by_id.get(id).or(registry.by_id.get(counted_id)) {
-            return Some(state.clone());
-        }
-        let table = Table::new(self.section.words())?;
-        let index = registry.by_id.len();
-        let entry = table.entry(index)?;
-        let stem = registry.stems.for_id(counted_id);
-        totals::publish(table, entry, index, counted_id, &stem, clock::now_ns());
-        let rows = RowNames::new(&stem).filter(|_| self.emits_rows);
-        let state = Arc::new(KernelState::new(
-            counted_id,
-            self.writer.clone(),
-            self.section.clone(),
-            index,
-            rows,
-        ));
-        registry.by_id.insert(counted_id.into(), state.clone());
-        Some(state)
+    /// Returns the kernel to count `id` under, and adds it first if it is new.
+    #[inline]
+    fn state(&self, id: &str) -> Option<&Arc<KernelState>> {
+        Some(self.registry()?.kernel(id)?.1)
+    }
+
+    /// Returns the kernel with this id, or `None` if it has never been used.
+    fn known_state(&self, id: &str) -> Option<&Arc<KernelState>> {
+        self.registry()?.kernels.find(id).1
     }
 }
 
 impl KernelProvider for Kernels {
     fn record_execution_start(&self, kernel_id: &str, timestamp_ns: u64) {
-        self.with_state(kernel_id, |kernel| kernel.start_at(timestamp_ns));
+        if let Some(kernel) = self.state(kernel_id) {
+            kernel.start_at(timestamp_ns);
+        }
     }
 
     fn record_execution_end(&self, kernel_id: &str, timestamp_ns: u64, success: bool) {
-        self.with_state(kernel_id, |kernel| kernel.end_at(timestamp_ns, success));
+        if let Some(kernel) = self.state(kernel_id) {
+            kernel.end_at(timestamp_ns, success);
+        }
     }
 
     fn record_memory_allocation(&self, kernel_id: &str, bytes: u64) {
-        self.with_state(kernel_id, |kernel| kernel.record_allocation(bytes));
+        if let Some(kernel) = self.state(kernel_id) {
+            kernel.record_allocation(bytes);
+        }
     }
 
     fn record_memory_deallocation(&self, kernel_id: &str, bytes: u64) {
-        self.with_state(kernel_id, |kernel| kernel.record_deallocation(bytes));
+        if let Some(kernel) = self.state(kernel_id) {
+            kernel.record_deallocation(bytes);
+        }
     }
 
     fn record_message_processed(&self, kernel_id: &str, message_size: u64) {
-        self.with_state(kernel_id, |kernel| kernel.record_message(message_size));
+        if let Some(kernel) = self.state(kernel_id) {
+            kernel.record_message(message_size);
+        }
     }
 
     fn metrics(&self, kernel_id: &str) -> KernelMetrics {
-        let state =
-            self.read_registry().and_then(|(_, registry)| registry.by_id.get(kernel_id).cloned());
-        state.and_then(|state| state.metrics()).unwrap_or_default()
+        self.known_state(kernel_id).and_then(|kernel| kernel.metrics()).unwrap_or_default()
     }
 
     fn aggregated_metrics(&self) -> KernelMetrics {
-        let read = |shared: &Arc<Shared>| {
-            KernelTable::read(shared.section.words(), Some(clock::now_ns())).ok()
-        };
-        self.0.as_ref().and_then(read).unwrap_or_default().aggregate()
+        let read =
+            |it: &Registry| KernelTable::of_heap(it.lanes.heap(), Some(clock::now_ns())).ok();
+        self.registry().and_then(read).unwrap_or_default().aggregate()
     }
 
     fn reset_metrics(&self, kernel_id: &str) {
-        let state =
-            self.read_registry().and_then(|(_, registry)| registry.by_id.get(kernel_id).cloned());
-        if let Some(state) = state {
-            state.reset();
+        if let Some(kernel) = self.known_state(kernel_id) {
+            kernel.reset();
         }
     }
 
     fn reset_all_metrics(&self) {
-        let Some((shared, registry)) = self.read_registry() else { return };
-        let states = Vec::from_iter(registry.by_id.values().cloned());
-        drop(registry);
-        for state in &states {
-            state.reset();
+        let Some(registry) = self.registry() else { return };
+        for kernel in registry.kernels.iter() {
+            kernel.reset();
         }
-        if let Some(table) = Table::new(shared.section.words()) {
-            totals::lower_peak(&table[TableWord::Peak], &table[TableWord::InUse]);
-        }
+        let heap = registry.lanes.heap();
+        totals::lower_peak(&heap[HeapWord::Peak], &heap[HeapWord::InUse]);
     }
 }

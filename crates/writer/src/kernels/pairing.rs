@@ -6,18 +6,8 @@ const MAX_IN_FLIGHT: usize = 1 << 16;
 /// How many of the oldest starts an end searches for one from its own thread.
 const MAX_SEARCHED_STARTS: usize = 256;
 
-/// Identifies a thread by the address of a thread-local. The standard library's id would allocate
-/// in a C program's thread.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-struct ThreadId(usize);
-
-fn this_thread() -> ThreadId {
-    thread_local!(static MARK: u8 = const { 0 });
-    MARK.with(|mark| ThreadId(std::ptr::from_ref(mark).addr()))
-}
-
 /// The result of pairing an end with a start.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Paired {
     /// The execution lasted this many nanoseconds.
     Lasted(u64),
@@ -32,36 +22,59 @@ pub(super) enum Paired {
 /// The starts of one kernel that have not been paired with an end.
 #[derive(Debug, Default)]
 pub(super) struct OpenStarts {
-    /// Each start's time and thread, sorted by time.
-    starts: VecDeque<(u64, ThreadId)>,
+    /// Each start's time and its thread's serial number, sorted by time.
+    starts: VecDeque<(u64, u64)>,
     /// The starts that would be left if each end took the latest start that it could. That pairing
     /// gives poor latencies, but it fails only where every pairing fails. So it decides whether an
     /// end is an anomaly.
     earliest: VecDeque<u64>,
+    /// Whether the starts of two threads have ever been here together, or an end has taken another
+    /// thread's start.
+    has_crossed_threads: bool,
 }
 
 impl OpenStarts {
-    /// Adds a start, and returns whether there was room for it.
-    pub(super) fn start(&mut self, at: u64) -> bool {
-        if self.starts.len() >= MAX_IN_FLIGHT {
-            return false;
-        }
+    pub(super) fn has_room(&self) -> bool {
+        self.starts.len() < MAX_IN_FLIGHT
+    }
+
+    /// Returns whether later starts and ends must come here too. Once they have crossed threads,
+    /// only `earliest` can tell which ends are anomalies, so it must see every one.
+    pub(super) fn needs_lock(&self) -> bool {
+        self.has_crossed_threads || !self.starts.is_empty()
+    }
+
+    pub(super) fn start(&mut self, at: u64, thread: u64) {
+        self.has_crossed_threads |= self.starts.front().is_some_and(|&(_, other)| other != thread);
         let index = self.starts.partition_point(|&(start, _)| start <= at);
-        self.starts.insert(index, (at, this_thread()));
+        self.starts.insert(index, (at, thread));
+        self.add_earliest(at);
+    }
+
+    fn add_earliest(&mut self, at: u64) {
         let index = self.earliest.partition_point(|&start| start <= at);
         self.earliest.insert(index, at);
-        true
+    }
+
+    /// Allows for an execution that a thread paired by itself, before it went on to `next_start`. Its
+    /// end could have taken another thread's later start instead.
+    pub(super) fn allow_for_pair(&mut self, start: u64, end: u64, next_start: Option<u64>) {
+        let is_rival = |&other: &u64| start < other && other <= end && Some(other) != next_start;
+        if let Some(index) = self.earliest.iter().rposition(is_rival) {
+            self.earliest.remove(index);
+            self.add_earliest(start);
+        }
     }
 
     /// Removes the start that an end at time `at` is paired with.
-    pub(super) fn end(&mut self, at: u64) -> Paired {
-        let thread = this_thread();
+    pub(super) fn end(&mut self, at: u64, thread: u64) -> Paired {
         let mut candidates =
             self.starts.iter().take(MAX_SEARCHED_STARTS).take_while(|(start, _)| *start <= at);
         let own_start = candidates.position(|&(_, starter)| starter == thread);
-        let Some((start, _)) = self.starts.remove(own_start.unwrap_or(0)) else {
+        let Some((start, starter)) = self.starts.remove(own_start.unwrap_or(0)) else {
             return Paired::NoStart;
         };
+        self.has_crossed_threads |= starter != thread;
         let possible_starts = self.earliest.partition_point(|&start| start <= at);
         self.earliest.remove(possible_starts.saturating_sub(1));
         match at.checked_sub(start) {

@@ -1,4 +1,4 @@
-//! The changes to a kernel's words: recording and resetting. Recording never waits, and no total
+//! The changes to a kernel's shared totals: recording and resetting. Recording never waits, and no total
 //! wraps around.
 //!
 //! An execution or a message changes several words, and a reset must retire all of those changes or
@@ -10,8 +10,13 @@ use std::time::{Duration, Instant};
 
 use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use ringtap_core::atomic::{AtomicU64, fence, timeout, yield_now};
-use ringtap_core::kernels::{Entry, EntryWord, RETIRED, Table, TableWord};
+use ringtap_core::heap::HeapWord;
+use ringtap_core::kernels::totals::GroupWord;
+use ringtap_core::kernels::{Entry, EntryWord, GROUP_BUCKETS, RETIRED, Totals};
+use ringtap_core::mapping::WORD;
 use ringtap_model::histogram::bucket_of;
+
+use crate::lanes::Lanes;
 
 /// How long a reset waits for threads that are recording. After that, it assumes that such a thread
 /// is stopped, or that something else has written to the file.
@@ -43,15 +48,6 @@ fn raise(word: &AtomicU64, value: u64) {
     }
 }
 
-/// Names `entry`, which is the first unused one and lies at `index`, and then shows it to readers.
-/// Only one thread at a time may publish an entry of a table.
-pub(super) fn publish(table: Table, entry: Entry, index: usize, id: &str, stem: &str, now_ns: u64) {
-    entry.set_names(id, stem);
-    entry[EntryWord::SinceNs].store(now_ns, Relaxed);
-    // Release: pairs with the acquire fence in `KernelTable::read`, and shows the entry's names.
-    table[TableWord::Used].store(index as u64 + 1, Release);
-}
-
 /// Begins a recording, and returns whether it may change the live totals. If not, a reset is under
 /// way, and the recording must go to the retired totals.
 #[inline(always)]
@@ -61,8 +57,31 @@ fn enter(entry: Entry) -> bool {
     entry[EntryWord::Entered].fetch_add(1, Acquire) & Entry::RESETTING == 0
 }
 
-#[inline(always)]
-pub(super) fn record_execution(entry: Entry, ns: u64, success: bool) {
+/// Returns the word that counts the executions of `bucket`. The first execution in a group takes
+/// the group's buckets. If there is no room for them, the group's own word counts from then on.
+fn counter<'a>(lanes: &Lanes, totals: Totals<'a>, bucket: usize) -> &'a AtomicU64 {
+    let word = &totals.groups[bucket / GROUP_BUCKETS];
+    if GroupWord::load(word) == GroupWord::Unused {
+        let block = lanes.take_for_totals(GROUP_BUCKETS as u64 * WORD);
+        let first = block.map_or(GroupWord::COARSE, |block| GroupWord::BUCKETS | block);
+        // Release: pairs with the acquire in `heap::follow`, and shows that the block is reserved.
+        // If another thread has won, this thread's block is never used.
+        let _ = word.compare_exchange(0, first, Release, Relaxed);
+    }
+    buckets_of(totals, word).map_or(word, |buckets| &buckets[bucket % GROUP_BUCKETS])
+}
+
+/// Returns the buckets that a group's word links to, or `None` if it has none.
+fn buckets_of<'a>(totals: Totals<'a>, word: &AtomicU64) -> Option<&'a [AtomicU64; GROUP_BUCKETS]> {
+    match GroupWord::load(word) {
+        GroupWord::Buckets(block) => totals.heap.block(block),
+        _ => None,
+    }
+}
+
+pub(crate) fn record_execution(lanes: &Lanes, totals: Totals, ns: u64, success: bool) {
+    let entry = totals.entry;
+    let count = counter(lanes, totals, bucket_of(ns));
     if !enter(entry) {
         return record_retired_execution(entry, ns, success);
     }
@@ -73,7 +92,7 @@ pub(super) fn record_execution(entry: Entry, ns: u64, success: bool) {
         entry[EntryWord::Failed].fetch_add(1, Relaxed);
     }
     // Release: pairs with the acquire of the counts in `finished_recordings` and in a reader.
-    entry.buckets()[bucket_of(ns)].fetch_add(1, Release);
+    count.fetch_add(1, Release);
 }
 
 /// Records an execution during a reset. It counts as if it had come before the reset.
@@ -97,22 +116,22 @@ pub(super) fn record_message(entry: Entry, bytes: u64, now_ns: u64) {
     entry[count].fetch_add(1, Release);
 }
 
-pub(super) fn record_allocation(table: Table, entry: Entry, bytes: u64) {
+pub(super) fn record_allocation(Totals { heap, entry, .. }: Totals, bytes: u64) {
     add(&entry[EntryWord::Allocated], bytes);
-    // The table's bytes in use rise first and fall last, so they are never less than the sum of its
+    // The ring's bytes in use rise first and fall last, so they are never less than the sum of its
     // kernels'.
-    let table_in_use = add(&table[TableWord::InUse], bytes);
-    raise_peak(&table[TableWord::Peak], table_in_use);
+    let ring_in_use = add(&heap[HeapWord::InUse], bytes);
+    raise_peak(&heap[HeapWord::Peak], ring_in_use);
     let kernel_in_use = add(&entry[EntryWord::InUse], bytes);
     raise_peak(&entry[EntryWord::Peak], kernel_in_use);
 }
 
-pub(super) fn record_deallocation(table: Table, entry: Entry, bytes: u64) {
+pub(super) fn record_deallocation(Totals { heap, entry, .. }: Totals, bytes: u64) {
     let freed = subtract(&entry[EntryWord::InUse], bytes);
-    // Acquire: pairs with the fence in `raise_peak`, so the table's total already includes the
+    // Acquire: pairs with the fence in `raise_peak`, so the ring's total already includes the
     // bytes that were just subtracted from the kernel's.
     fence(Acquire);
-    subtract(&table[TableWord::InUse], freed);
+    subtract(&heap[HeapWord::InUse], freed);
     add(&entry[EntryWord::Freed], freed);
     if freed < bytes {
         add(&entry[EntryWord::Anomalies], 1);
@@ -135,17 +154,40 @@ pub(super) fn lower_peak(peak: &AtomicU64, in_use: &AtomicU64) {
 }
 
 /// Returns how many executions and messages have been completely recorded since the last reset.
-fn finished_recordings(entry: Entry) -> u64 {
-    let counts = entry.buckets().iter().chain([&entry[EntryWord::Messages]]);
+fn finished_recordings(totals: Totals) -> u64 {
     // Acquire: pairs with the release of each count, and shows the rest of that recording.
-    counts.fold(0, |sum, count| sum.saturating_add(count.load(Acquire)))
+    let load = |count: &AtomicU64| count.load(Acquire);
+    let in_group = |word| match (buckets_of(totals, word), GroupWord::load(word)) {
+        (Some(buckets), _) => buckets.iter().map(load).fold(0, u64::saturating_add),
+        (None, GroupWord::Coarse(count)) => count,
+        (None, _) => 0,
+    };
+    let messages = load(&totals.entry[EntryWord::Messages]);
+    totals.groups.iter().map(in_group).fold(messages, u64::saturating_add)
+}
+
+fn retire_buckets(totals: Totals) {
+    let entry = totals.entry;
+    for (group, word) in totals.groups.iter().enumerate() {
+        if let Some(buckets) = buckets_of(totals, word) {
+            for (bucket, count) in (group * GROUP_BUCKETS..).zip(buckets) {
+                if count.load(Relaxed) != 0 {
+                    add(entry.retired_bucket(bucket), count.swap(0, Relaxed));
+                }
+            }
+        } else if let GroupWord::Coarse(1..) = GroupWord::load(word) {
+            let count = word.swap(GroupWord::COARSE, Relaxed) & !GroupWord::COARSE;
+            add(entry.retired_bucket(GroupWord::coarse_bucket(group)), count);
+        }
+    }
 }
 
 /// Moves the live totals into the retired totals. Only one thread at a time may reset a kernel.
-pub(super) fn reset(entry: Entry, now_ns: u64) {
+pub(crate) fn reset(totals: Totals, now_ns: u64) {
+    let entry = totals.entry;
     let entered = entry[EntryWord::Entered].swap(Entry::RESETTING, Relaxed) & !Entry::RESETTING;
     let deadline = Instant::now() + RECORDING_TIMEOUT;
-    while finished_recordings(entry) < entered && Instant::now() < deadline {
+    while finished_recordings(totals) < entered && Instant::now() < deadline {
         yield_now();
     }
 
@@ -156,11 +198,7 @@ pub(super) fn reset(entry: Entry, now_ns: u64) {
     for (live, retired) in RETIRED {
         add(&entry[retired], entry[live].swap(0, Relaxed));
     }
-    for (bucket, count) in entry.buckets().iter().enumerate() {
-        if count.load(Relaxed) != 0 {
-            add(entry.retired_bucket(bucket), count.swap(0, Relaxed));
-        }
-    }
+    retire_buckets(totals);
     entry[EntryWord::FlippedMinNs].store(0, Relaxed);
     entry[EntryWord::MaxNs].store(0, Relaxed);
     entry[EntryWord::SinceNs].store(now_ns, Relaxed);

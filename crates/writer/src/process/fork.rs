@@ -31,9 +31,16 @@ pub(crate) struct Generation(u64);
 
 impl Generation {
     /// Returns this process's generation. Forks are counted only once a ring has been created.
+    #[inline]
     pub(crate) fn current() -> Self {
         // Relaxed is enough: the count changes only in a new child, before it has a second thread.
         Self(FORK_DEPTH.load(Ordering::Relaxed))
+    }
+
+    /// Returns how many forks lie between the first process and this generation.
+    #[inline]
+    pub(crate) fn depth(self) -> usize {
+        self.0 as usize
     }
 
     /// Returns whether this process was forked from the one that called [`Generation::current`].

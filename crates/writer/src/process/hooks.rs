@@ -1,4 +1,5 @@
-//! The functions that the C library calls when this code is loaded, at `fork` and at `exit`.
+//! The functions that the C library calls when this code is loaded, at `fork` and at `exit`, and what
+//! the writer asks it about the process.
 #![allow(unsafe_code)]
 
 use std::io;
@@ -41,6 +42,15 @@ pub(crate) fn original_stderr() -> Option<BorrowedFd<'static>> {
 fn inherited_file(descriptor: BorrowedFd) -> Option<Inode> {
     let is_inherited = !fcntl_getfd(descriptor).ok()?.contains(FdFlags::CLOEXEC);
     Inode::of_file(descriptor).ok().filter(|_| is_inherited)
+}
+
+/// Returns the name that Linux has for this thread, padded with zeroes. It is async-signal-safe,
+/// unlike rustix's call, which allocates.
+pub(crate) fn thread_name() -> [u8; 16] {
+    let mut name = [0; 16];
+    // SAFETY: the call writes at most 16 bytes, and the buffer outlives it.
+    unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+    name
 }
 
 /// Installs the handlers for `fork` and `exit`, unless they are already installed.

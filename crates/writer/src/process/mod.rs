@@ -24,7 +24,7 @@ use self::cells::{CellList, SignalSafeCell};
 use self::ending::EndingWriter;
 pub(crate) use self::ending::Location;
 pub(crate) use self::fork::{Generation, hold_off_forks};
-pub(crate) use self::hooks::original_stderr;
+pub(crate) use self::hooks::{original_stderr, thread_name};
 pub use self::interruptions::uninterrupted;
 pub(crate) use self::lock::WriterLock;
 

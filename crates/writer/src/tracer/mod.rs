@@ -82,6 +82,21 @@ impl Tracer {
         Span::start(self.sink(), Parentage::of(parent, None), name, device_id)
     }
 
+    /// Starts a span like [`span`](Self::span), and times it as an execution of the kernel with the
+    /// same name.
+    ///
+    /// The kernel's totals count the execution even if the span is not sampled. The execution
+    /// succeeds if the span ends with the status `ok`. If [`Span::set_times`] is called, the totals
+    /// count that duration.
+    pub fn kernel_span(
+        &self,
+        name: &str,
+        device_id: &str,
+        parent: Option<SpanContext>,
+    ) -> Span<'_> {
+        self.span(name, device_id, parent).with_execution(self.kernels(), name)
+    }
+
     /// Starts a span in the trace that a correlation id stands for. Every process that uses the
     /// same id joins the same trace. See
     /// [`TraceId::of_correlation`](crate::trace::TraceId::of_correlation).
@@ -144,6 +159,7 @@ impl Shared {
         let layout = SpanLayout::of(section.words()).ok()?;
         let spans = layout.view(section.words())?;
         let sink = Sink {
+            lanes: file.lanes()?.clone(),
             kernels: kernels.clone(),
             options: options.clone(),
             resource: spans.resource(file.identity()),

@@ -1,13 +1,15 @@
-//! A tracer's section of the file. A span guard writes only here.
+//! Where a span guard writes: the calling thread's lane, or else the span section that all share.
 
 use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ringtap_core::mapping::Region;
+use ringtap_core::spans::record::Offered;
 use ringtap_core::spans::{SpanHeaderWord, SpanLayout, Spans};
-use ringtap_model::spans::{Resource, TraceId};
+use ringtap_model::spans::{Resource, SpanId, TraceId};
 
+use crate::lanes::{Lane, Lanes, SpanSlot};
 use crate::{Kernels, TraceOptions, clock, random};
 
 thread_local! {
@@ -15,8 +17,29 @@ thread_local! {
     static SLOT_HINT: Cell<Option<usize>> = const { Cell::new(None) };
 }
 
+/// Where an open span is shown.
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Slot {
+    /// No slot was free.
+    Unlisted,
+    Lane(SpanSlot),
+    /// The index of a slot in the span section.
+    Shared(u32),
+}
+
+impl Slot {
+    /// Returns the most words of a record that the slot shows.
+    pub(super) fn shown_words(self) -> usize {
+        match self {
+            Self::Lane(_) => ringtap_core::lanes::spans::SHOWN_WORDS,
+            _ => ringtap_core::spans::SHOWN_WORDS,
+        }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Sink {
+    pub(super) lanes: Arc<Lanes>,
     pub(super) kernels: Kernels,
     pub(super) options: TraceOptions,
     pub(super) resource: Arc<Resource>,
@@ -52,27 +75,72 @@ impl Sink {
         }
     }
 
-    /// Shows a new span in the file, and returns its slot. Returns `None` if no slot is free.
-    #[inline]
-    pub(super) fn open(&self, record: &[u64]) -> Option<usize> {
-        let spans = self.spans()?;
+    /// Shows a new span in the file, and returns its slot.
+    #[inline(always)]
+    pub(super) fn open(&self, lane: Option<&Lane>, record: &[u64]) -> Slot {
+        match lane.and_then(|lane| lane.open_span(record)) {
+            Some(slot) => Slot::Lane(slot),
+            None => self.open_shared(record),
+        }
+    }
+
+    #[inline(never)]
+    fn open_shared(&self, record: &[u64]) -> Slot {
+        let Some(spans) = self.spans() else { return Slot::Unlisted };
         let hint = SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize);
         let Some(slot) = spans.claim_slot(hint) else {
             self.count_cut(SpanHeaderWord::Unlisted);
-            return None;
+            return Slot::Unlisted;
         };
         SLOT_HINT.set(Some(slot + 1));
         spans.show_open(slot, record);
-        Some(slot)
+        Slot::Shared(slot as u32)
     }
 
-    /// Appends a finished span to the log, and frees its slot.
-    #[inline]
-    pub(super) fn close(&self, slot: Option<usize>, record: &[u64]) {
-        let Some(spans) = self.spans() else { return };
-        spans.finish(slot, record);
-        if slot.is_some() {
-            SLOT_HINT.set(slot);
+    /// Shows a span's record again, after a change.
+    pub(super) fn show(&self, slot: Slot, record: &[u64]) {
+        match (slot, self.spans()) {
+            (Slot::Lane(slot), _) => slot.show(self.lanes.heap(), record),
+            (Slot::Shared(index), Some(spans)) => spans.show_open(index as usize, record),
+            _ => {}
+        }
+    }
+
+    /// Stores the counts from which a reader works out what a span's slot does not show.
+    pub(super) fn show_offered(&self, slot: Slot, span: SpanId, offered: Offered) {
+        match (slot, self.spans()) {
+            (Slot::Lane(slot), _) => slot.show_offered(self.lanes.heap(), offered.to_word(span)),
+            (Slot::Shared(index), Some(spans)) => spans.show_offered(index as usize, span, offered),
+            _ => {}
+        }
+    }
+
+    /// Appends a finished span to a log, and then frees its slot. In that order, a reader always
+    /// finds the span in one place or the other.
+    #[inline(always)]
+    pub(super) fn close(&self, slot: Slot, record: &[u64]) {
+        if !self.lanes.enter().is_some_and(|lane| lane.log_span(record)) {
+            self.append_shared(record);
+        }
+        match slot {
+            Slot::Lane(slot) => slot.free(self.lanes.heap()),
+            Slot::Shared(index) => self.free_shared(index as usize),
+            Slot::Unlisted => {}
+        }
+    }
+
+    #[inline(never)]
+    fn append_shared(&self, record: &[u64]) {
+        if let Some(spans) = self.spans() {
+            spans.append(record);
+        }
+    }
+
+    #[inline(never)]
+    fn free_shared(&self, index: usize) {
+        if let Some(spans) = self.spans() {
+            spans.free_slot(index);
+            SLOT_HINT.set(Some(index));
         }
     }
 }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ringtap_core::spans::record::{self, END, Offered, START, SUMMARY, Tag};
-use ringtap_core::spans::{MAX_RECORD_WORDS, SHOWN_WORDS, SpanHeaderWord};
+use ringtap_core::spans::{MAX_RECORD_WORDS, SpanHeaderWord};
 use ringtap_model::spans::{SpanId, SpanRecord, TraceId, keys};
 use smallvec::SmallVec;
 
-use super::sink::Sink;
-use crate::Kernel;
+use super::sink::{Sink, Slot};
+use crate::kernel::Execution;
+use crate::lanes::thread;
 use crate::random::next_id;
 use crate::trace::{Attribute, KernelPerformance, SpanContext, SpanKind, SpanStatus, Value};
+use crate::{Kernel, Kernels, clock};
 
 const MAX_TEXT_LEN: usize = 1024;
 const MAX_FIELD_WORDS: usize = 1 + MAX_TEXT_LEN / 8;
@@ -32,9 +34,17 @@ pub struct Span<'a> {
     context: SpanContext,
     /// The span's record, encoded as it is in the file.
     words: SmallVec<[u64; INLINE_WORDS]>,
-    /// The open slot that shows the span, if a slot was free.
-    slot: Option<usize>,
+    slot: Slot,
     state: State,
+    timed: Option<Timed<'a>>,
+}
+
+/// The kernel's execution that a span also stands for.
+#[derive(Debug)]
+struct Timed<'a> {
+    execution: Execution<'a>,
+    /// The duration from `set_times`.
+    own_ns: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -98,28 +108,51 @@ impl<'a> Span<'a> {
         let span_id = SpanId(if needs_id { next_id() } else { parent_id });
         let sink = sink.filter(|_| sampled);
         let context = SpanContext { trace_id, span_id, sampled };
-        let mut span =
-            Self { sink, context, words: SmallVec::new(), slot: None, state: State::default() };
-        if let Some(sink) = &span.sink {
-            let high = (trace_id.0 >> 64) as u64;
-            let low = trace_id.0 as u64;
-            let mut fixed = [0; INLINE_WORDS];
-            fixed[..=START].copy_from_slice(&[high, low, span_id.0, parent_id, sink.now_unix_ns()]);
-            span.words = SmallVec::from_buf_and_len(fixed, record::FIXED_WORDS);
-            span.begin(name, device_id);
+        let mut span = Self {
+            sink,
+            context,
+            words: SmallVec::new(),
+            slot: Slot::Unlisted,
+            state: State::default(),
+            timed: None,
+        };
+        if span.sink.is_some() {
+            span.begin(parent_id, name, device_id);
         }
         span
     }
 
-    /// Adds the name and the device to the record, and shows the span in an open slot.
-    fn begin(&mut self, name: &str, device_id: &str) {
+    /// Builds the record, and shows the span in an open slot.
+    fn begin(&mut self, parent_id: u64, name: &str, device_id: &str) {
+        let SpanContext { trace_id: TraceId(trace), span_id, .. } = self.context;
         self.state.was_panicking = std::thread::panicking();
+        self.words.extend_from_slice(&[(trace >> 64) as u64, trace as u64, span_id.0, parent_id]);
+        self.words.extend_from_slice(&[0; 4]);
         self.push_text(Tag::Device, device_id);
         self.push_text(Tag::Name, name);
-        self.slot = self.sink.as_ref().and_then(|sink| sink.open(&self.words));
-        if self.words.len() > SHOWN_WORDS {
+        let Some(sink) = &self.sink else { return };
+        let lane = sink.lanes.enter();
+        self.words[record::FIXED_WORDS] = record::thread_field(thread::known_id());
+        self.words[START] = sink.now_unix_ns();
+        self.slot = sink.open(lane.as_deref(), &self.words);
+        drop(lane);
+        if self.words.len() > self.slot.shown_words() {
             self.show_in_slot();
         }
+    }
+
+    /// Also times the span as an execution of a kernel. It is for the Python package, whose spans can
+    /// have correlation ids too. Other callers use [`Tracer::kernel_span`](crate::Tracer::kernel_span).
+    #[doc(hidden)]
+    pub fn with_execution(mut self, kernels: &'a Kernels, kernel_id: &str) -> Self {
+        let execution = kernels.time(kernel_id);
+        // With the same start, a timeline can tell that the two are one piece of work.
+        if let (Some(sink), Some(started_ns)) = (&self.sink, execution.started_ns()) {
+            self.words[START] = started_ns.wrapping_add(sink.epoch_offset_ns);
+            self.show_in_slot();
+        }
+        self.timed = Some(Timed { execution, own_ns: None });
+        self
     }
 
     /// Starts a span within this one. `device_id` is empty for work on no device.
@@ -171,6 +204,9 @@ impl<'a> Span<'a> {
     /// Replaces the span's start and end times, for example with those from a device's timer. The
     /// times must be on the clock of [`Tracer::now_unix_ns`](crate::Tracer::now_unix_ns).
     pub fn set_times(&mut self, start_unix_ns: u64, end_unix_ns: u64) {
+        if let Some(timed) = &mut self.timed {
+            timed.own_ns = Some(end_unix_ns.saturating_sub(start_unix_ns));
+        }
         self.update(|span| {
             span.words[START] = start_unix_ns;
             span.words[END] = end_unix_ns.max(start_unix_ns);
@@ -185,9 +221,11 @@ impl<'a> Span<'a> {
 
     /// Abandons the span, as when a garbage collector finds it open. The span ends as unfinished,
     /// and the ring is kept as evidence.
-    pub fn abandon(self) {
+    pub fn abandon(mut self) {
         if let Some(sink) = &self.sink {
             sink.kernels.writer().count_abandoned();
+        } else if let Some(timed) = self.timed.take() {
+            timed.execution.abandon();
         }
         self.finish(SpanStatus::Unfinished, None);
     }
@@ -197,7 +235,12 @@ impl<'a> Span<'a> {
     pub fn into_owned(mut self) -> Span<'static> {
         let sink = self.sink.take().map(|sink| Cow::Owned(sink.into_owned()));
         let Self { context, slot, state, .. } = self;
-        Span { sink, context, words: std::mem::take(&mut self.words), slot, state }
+        let owned = |Timed { execution, own_ns }: Timed| Timed {
+            execution: execution.into_owned(),
+            own_ns,
+        };
+        let timed = self.timed.take().map(owned);
+        Span { sink, context, words: std::mem::take(&mut self.words), slot, state, timed }
     }
 
     pub(super) fn set_correlation_id(&mut self, correlation_id: &str) {
@@ -241,9 +284,16 @@ impl<'a> Span<'a> {
 
     #[inline]
     fn end(&mut self, status: SpanStatus, message: Option<&str>) {
+        if self.sink.is_none() && self.timed.is_none() {
+            return;
+        }
+        let now_ns = clock::now_ns();
+        if let Some(timed) = self.timed.take() {
+            timed.execution.finish_at(now_ns, timed.own_ns, status == SpanStatus::Ok);
+        }
         let Some(sink) = &self.sink else { return };
         if !self.state.has_own_times {
-            self.words[END] = sink.now_unix_ns().max(self.words[START]);
+            self.words[END] = now_ns.wrapping_add(sink.epoch_offset_ns).max(self.words[START]);
         }
         let State { kind, cut_attributes, cut_events, .. } = self.state;
         self.words[SUMMARY] = record::summary(kind, status, cut_attributes, cut_events);
@@ -266,14 +316,13 @@ impl<'a> Span<'a> {
     /// Copies the record to the span's open slot. If the slot can't show all that the span was
     /// given, this also stores the counts from which a reader works out what is missing.
     fn show_in_slot(&self) {
-        let Some(spans) = self.sink.as_ref().and_then(|sink| sink.spans()) else { return };
-        let Some(slot) = self.slot else { return };
-        spans.show_open(slot, &self.words);
+        let Some(sink) = &self.sink else { return };
+        sink.show(self.slot, &self.words);
         let State { offered_attributes, events, cut_attributes, cut_events, .. } = self.state;
-        if self.words.len() > SHOWN_WORDS || cut_attributes > 0 || cut_events > 0 {
+        if self.words.len() > self.slot.shown_words() || cut_attributes > 0 || cut_events > 0 {
             let events = events.saturating_add(cut_events);
             let offered = Offered { attributes: offered_attributes, events };
-            spans.show_offered(slot, self.context.span_id, offered);
+            sink.show_offered(self.slot, self.context.span_id, offered);
         }
     }
 

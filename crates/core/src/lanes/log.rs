@@ -1,0 +1,130 @@
+//! A circular log with one writer. A lane's timeline, finished spans and rows are each such a log.
+//!
+//! A log is made of *units* of a fixed number of words. A *position* counts units since the lane was
+//! made, and never wraps. The writer stores a unit at the position `end`, and then advances `end`.
+//! Before it stores more than one unit at once, it sets `claim` to where they will end. So only the
+//! units before `max(claim, end + 1) - capacity` can have been overwritten.
+
+use super::{Lane, LaneWord};
+use crate::atomic::Ordering::{Acquire, Relaxed};
+use crate::atomic::{AtomicU64, acquire, fence};
+use crate::extension::BadExtension;
+use crate::heap::{BLOCK_WORDS, Image, damaged};
+
+/// How many words are copied between loads of the cursors. Each load takes that cache line from the
+/// writer.
+const WORDS_PER_LAP_CHECK: u64 = 3072;
+
+/// A reader's view of a log.
+#[derive(Debug, Clone, Copy)]
+pub struct Log<'a> {
+    end: &'a AtomicU64,
+    claim: &'a AtomicU64,
+    words: &'a [AtomicU64],
+    unit: usize,
+    /// The indexes in the heap of `end` and of the first word.
+    places: (usize, usize),
+}
+
+impl<'a> Lane<'a> {
+    /// Returns the log that the word `link` leads to, or `None` if the lane has no such log. The
+    /// word after the link holds the log's capacity.
+    pub(super) fn log(
+        &self,
+        link: LaneWord,
+        end: LaneWord,
+        unit: usize,
+    ) -> Result<Option<Log<'a>>, BadExtension> {
+        let block = self.load(link);
+        let capacity = self.header.0[link as usize + 1].load(Relaxed);
+        if block == 0 {
+            return Ok(None);
+        }
+        if capacity < 2 {
+            return Err(damaged(format!("has a log of {capacity} units at block {block}")));
+        }
+        let words =
+            self.heap.checked_words(block, capacity.saturating_mul(unit as u64), "a log")?;
+        Ok(Some(Log {
+            end: self.header.word(end),
+            claim: self.header.claim(end),
+            words,
+            unit,
+            places: (self.place_of(end), block as usize * BLOCK_WORDS),
+        }))
+    }
+}
+
+impl Log<'_> {
+    /// Returns the number of units that there is room for. The log holds one fewer.
+    pub fn capacity(&self) -> u64 {
+        (self.words.len() / self.unit) as u64
+    }
+
+    /// Returns the position after the newest whole unit.
+    pub fn end(&self) -> u64 {
+        // Acquire: pairs with the writer's release of `end`, and shows the units before it.
+        acquire(self.end)
+    }
+
+    /// Returns the oldest position that the writer has not begun to overwrite.
+    pub fn oldest(&self) -> u64 {
+        let next = self.end.load(Relaxed).saturating_add(1);
+        self.claim.load(Relaxed).max(next).saturating_sub(self.capacity())
+    }
+
+    /// Replaces `copy` with up to `max` whole units, and returns the position of the first. That
+    /// position is `from`, unless the writer has overwritten `from`.
+    pub fn copy(&self, from: u64, max: u64, copy: &mut Vec<u64>) -> u64 {
+        // A fast writer could lap a copy of the oldest units every time, so each retry starts
+        // further from the oldest unit.
+        let mut lead = 0;
+        let mut next_lead = self.capacity() / 64;
+        loop {
+            let end = self.end();
+            let start = from.max(self.oldest().saturating_add(lead).min(end));
+            if self.copy_intact(start, end.min(start.saturating_add(max)), copy) {
+                return start;
+            }
+            lead = next_lead;
+            next_lead = next_lead.saturating_mul(2) | 1;
+        }
+    }
+
+    /// Copies the units from `start` up to `end`. Returns `false` if the writer may have changed one
+    /// of them during the copy.
+    fn copy_intact(&self, mut start: u64, end: u64, copy: &mut Vec<u64>) -> bool {
+        copy.clear();
+        while start < end {
+            let index = start % self.capacity();
+            let units = (end - start).min(self.capacity() - index);
+            let units = units.min(WORDS_PER_LAP_CHECK / self.unit as u64);
+            let words = &self.words[index as usize * self.unit..][..units as usize * self.unit];
+            copy.extend(words.iter().map(|word| word.load(Relaxed)));
+            // Acquire: pairs with the writer's release fence before it stores a unit. If the copy
+            // saw any of a later lap's stores, `oldest` sees that lap's cursors.
+            fence(Acquire);
+            if self.oldest() > start {
+                return false;
+            }
+            start += units;
+        }
+        true
+    }
+
+    /// Copies the newest units, with cursors that show only those units.
+    pub(super) fn copy_into(&self, image: &mut Image) {
+        // The pages are touched first. Page faults would slow the copy, which must outrun the writer.
+        let mut copy = vec![1; self.capacity().min(self.end()) as usize * self.unit];
+        let start = self.copy(0, u64::MAX, &mut copy);
+        for (offset, unit) in copy.chunks(self.unit).enumerate() {
+            let index = (start + offset as u64) % self.capacity();
+            image.put(self.places.1 + index as usize * self.unit, unit);
+        }
+        let end = start + (copy.len() / self.unit) as u64;
+        let claim = if start == 0 { 0 } else { start.saturating_add(self.capacity()) };
+        image.put(self.places.0, &[end, claim]);
+        // The part of the log that is still unused must lie within the image too.
+        image.put(self.places.1 + self.words.len(), &[]);
+    }
+}

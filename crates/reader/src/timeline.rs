@@ -1,0 +1,119 @@
+//! Reading what a ring's threads are doing and what they did last.
+
+use std::collections::{BTreeMap, HashSet};
+
+use ringtap_core::clock::boot_ns;
+use ringtap_core::heap::HeapWord;
+use ringtap_core::lanes::timeline::Activities;
+use ringtap_model::spans::{SpanRecord, SpanStatus};
+use ringtap_model::time::unix_ns;
+use ringtap_model::timeline::{
+    Activity, ActivityKind, LaneUsage, Reading, ThreadTimeline, Timeline,
+};
+
+use crate::{Error, Ring, WriterState};
+
+impl Ring {
+    /// Returns each thread's open executions and spans, and its newest finished ones, marks and
+    /// values. Returns `None` if the ring has no timeline, as a ring without kernel totals and a file
+    /// of the first release have none.
+    pub fn timeline(&self) -> Result<Option<Timeline>, Error> {
+        let writer = self.writer_state()?;
+        let read = self.with_kernel_heap(writer, |heap| {
+            let missed = heap[HeapWord::MissedRecords].load(std::sync::atomic::Ordering::Relaxed);
+            Ok((heap.activities()?, heap.epoch(), missed))
+        })?;
+        let Some((mut found, epoch, missed)) = read else { return Ok(None) };
+        if let Some(stored) = self.spans()? {
+            add_spans(&mut found, &stored.spans);
+        }
+
+        let mut timeline = Timeline::default();
+        timeline.overwritten = found.overwritten;
+        timeline.missed = missed;
+        let latest = found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0);
+        timeline.end_unix_ns = latest.max(match writer {
+            WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
+            _ => self.last_sign_of_life()?,
+        });
+        let mut threads = BTreeMap::<u32, ThreadTimeline>::new();
+        for mut activity in found.activities {
+            let thread = threads.entry(activity.thread.id).or_default();
+            thread.thread = activity.thread.clone();
+            if activity.is_open {
+                activity.duration_ns = timeline.end_unix_ns - activity.start_unix_ns;
+                thread.open.push(activity);
+            } else {
+                thread.finished.push(activity);
+            }
+        }
+        for thread in threads.values_mut() {
+            thread.open.sort_by_key(|activity| activity.start_unix_ns);
+            thread.finished.sort_by_key(Activity::end_unix_ns);
+        }
+        timeline.threads = threads.into_values().collect();
+        Ok(Some(timeline))
+    }
+
+    /// Returns the executions that a guard has started and not ended, oldest first. Each one's
+    /// duration is as in a [`timeline`](Self::timeline).
+    ///
+    /// A kernel's `in_flight` also counts executions that this can't show: those that were started by
+    /// id, whose timestamps are on the caller's own clock, and those of a thread without a lane.
+    pub fn open_executions(&self) -> Result<Vec<Activity>, Error> {
+        // The whole timeline is needed for a thread's name and a dead ring's end, but it is large.
+        let has_any = self.with_kernel_heap(self.writer_state()?, |heap| {
+            for lane in heap.lanes()? {
+                if !lane.open_executions()?.is_empty() {
+                    return Ok(true);
+                }
+            }
+            Ok(false)
+        })?;
+        let timeline = if has_any == Some(true) { self.timeline()? } else { None };
+        let open = timeline.unwrap_or_default().threads.into_iter().flat_map(|thread| thread.open);
+        let mut open = Vec::from_iter(open.filter(|it| it.kind == ActivityKind::Execution));
+        open.sort_by_key(|activity| activity.start_unix_ns);
+        Ok(open)
+    }
+
+    /// Returns the latest reading of each named value, in the order of the values' first use.
+    pub fn values(&self) -> Result<Vec<Reading>, Error> {
+        Ok(self.with_kernel_heap(self.writer_state()?, |heap| heap.readings())?.unwrap_or_default())
+    }
+
+    /// Returns how the ring's threads have used its lanes, or `None` if it has no lanes.
+    pub fn lane_usage(&self) -> Result<Option<LaneUsage>, Error> {
+        self.with_heap(self.writer_state()?, |heap| heap.lane_usage())
+    }
+
+    /// Returns the latest Unix time, apart from its records, at which the file shows that a writer
+    /// that is now gone was running. Returns 0 if there is none.
+    fn last_sign_of_life(&self) -> Result<u64, Error> {
+        let snapshot = self.snapshot_info()?.filter(|info| info.writer == WriterState::Alive);
+        let times = [self.ending()?.ended_at, snapshot.map(|info| info.taken_at)];
+        let readings = self.values()?.into_iter().map(|reading| reading.unix_ns);
+        Ok(times.into_iter().flatten().map(unix_ns).chain(readings).max().unwrap_or(0))
+    }
+}
+
+/// Adds the spans that know their threads. A span that was also timed as an execution is left out.
+fn add_spans(found: &mut Activities, spans: &[SpanRecord]) {
+    let executions = found.activities.iter().filter(|it| it.kind == ActivityKind::Execution);
+    let executions: HashSet<_> =
+        executions.map(|it| (it.thread.id, it.start_unix_ns, it.name.clone())).collect();
+    for span in spans {
+        let Some(thread_id) = span.thread_id else { continue };
+        let mut activity = Activity::default();
+        activity.kind = ActivityKind::Span;
+        activity.name = span.name.as_str().into();
+        activity.thread = found.thread(thread_id);
+        activity.start_unix_ns = span.start_unix_ns;
+        activity.duration_ns = span.duration_ns();
+        activity.is_open = span.status == SpanStatus::Open;
+        activity.failed = span.status.is_failure();
+        if !executions.contains(&(thread_id, span.start_unix_ns, activity.name.clone())) {
+            found.activities.push(activity);
+        }
+    }
+}

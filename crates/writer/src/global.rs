@@ -1,0 +1,167 @@
+//! The process-wide ring, which needs no set-up.
+//!
+//! ```no_run
+//! fn decode_step() {
+//!     ringtap_writer::scope!("decode");
+//!     // The rest of the block is timed.
+//! }
+//! ringtap_writer::global::record_value("loss", 0.25);
+//! ringtap_writer::global::mark("checkpoint saved");
+//! ```
+//!
+//! The ring is created at its first use, and is never closed. It is a flight recorder by default: it
+//! is in overwrite mode, its rows go to lanes, and its kernels emit no rows. The variables of
+//! [`Options::from_env`] override those defaults.
+//!
+//! If the ring can't be created, there is one warning, and everything is discarded. A forked child
+//! creates a ring of its own at its first use. If `RINGTAP_NAME` is in use, for example by another
+//! copy of this library, the ring is named as [`RingBuilder::create_for_this_process`] says.
+
+use std::cell::Cell;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crate::kernel::Execution;
+use crate::process::{self, Generation};
+use crate::warning::WarnOnce;
+use crate::{Error, Mode, Options, RingBuilder, Writers, env, uninterrupted};
+
+/// The most forks that can lie between the first process and one that gets a ring.
+const MAX_FORK_DEPTH: usize = 256;
+/// The bytes that are reserved with the ring. Eight such rings are the default budget of a Docker
+/// container, and each has room for five threads and 500 kernels even if it can't grow.
+const RESERVED_LEN: u64 = 4 << 20;
+
+/// The ring of each depth of forks. A child uses a new cell, because a thread that exists only in the
+/// parent may have been filling the parent's.
+static RINGS: [OnceLock<Box<Writers>>; MAX_FORK_DEPTH] =
+    [const { OnceLock::new() }; MAX_FORK_DEPTH];
+static DISABLED: Writers = Writers::disabled();
+
+/// Times the rest of the enclosing block as one execution of a kernel, in the
+/// [process-wide ring](crate::global).
+///
+/// The name must be a string literal, and is looked up only once. For any other name, or to end the
+/// execution early, use [`global::time`](crate::global::time).
+#[macro_export]
+macro_rules! scope {
+    ($kernel_id:literal) => {
+        let _execution = {
+            static SITE: $crate::global::CallSite = $crate::global::CallSite::new();
+            SITE.start(|| $kernel_id)
+        };
+    };
+}
+
+/// Returns the writers of the process-wide ring, and creates the ring if this is its first use.
+#[inline]
+pub fn ring() -> &'static Writers {
+    match RINGS.get(Generation::current().depth()).and_then(OnceLock::get) {
+        Some(ring) => ring,
+        None => open(),
+    }
+}
+
+/// Times an execution of a kernel until the returned guard is dropped.
+#[inline]
+pub fn time(kernel_id: &str) -> Execution<'static> {
+    ring().kernels.time(kernel_id)
+}
+
+/// Records a named instant in the calling thread's timeline.
+#[inline]
+pub fn mark(name: &str) {
+    ring().kernels.mark(name);
+}
+
+/// Records a reading of a named value, such as a loss.
+#[inline]
+pub fn record_value(name: &str, value: f64) {
+    ring().kernels.record_value(name, value);
+}
+
+#[cold]
+fn open() -> &'static Writers {
+    thread_local!(static IS_OPENING: Cell<bool> = const { Cell::new(false) });
+    // A logger or an allocator that times its own work would otherwise wait for itself.
+    if IS_OPENING.replace(true) {
+        return &DISABLED;
+    }
+    let ring = uninterrupted(|| {
+        let options = env::apply_variables(default_options());
+        if options.as_ref().is_ok_and(|options| options.enabled) {
+            // Forks must be counted from before the cell is filled. Creating the ring reports any
+            // failure to install the handlers.
+            let _ = process::prepare();
+        }
+        let generation = Generation::current();
+        let Some(cell) = RINGS.get(generation.depth()) else {
+            static TOO_DEEP: WarnOnce = WarnOnce::new();
+            TOO_DEEP
+                .warn(format_args!("telemetry is disabled after {MAX_FORK_DEPTH} nested forks"));
+            return &DISABLED;
+        };
+        let has_parent = RINGS[..generation.depth()].iter().any(|it| it.get().is_some());
+        &**cell.get_or_init(|| {
+            let created = options.and_then(|options| create(&options, has_parent));
+            Box::new(env::or_disabled(created, Writers::disabled))
+        })
+    });
+    IS_OPENING.set(false);
+    ring
+}
+
+fn default_options() -> Options {
+    // With lanes on, the version 2 slots and the shared spans serve only the shared path.
+    let options =
+        Options::new().mode(Mode::Overwrite).lanes(true).kernel_rows(false).capacity(4096);
+    options.tracing(|tracing| {
+        tracing.log_bytes = 64 << 10;
+        tracing.max_open_spans = 128;
+    })
+}
+
+/// Creates the ring. A forked child never takes its parent's name, even if the parent has ended.
+fn create(options: &Options, has_parent: bool) -> Result<Writers, Error> {
+    let create = |builder: RingBuilder| match (!has_parent).then(|| builder.create(options)) {
+        None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(options),
+        Some(result) => result,
+    };
+    let builder = RingBuilder::new().spans(true);
+    match create(builder.reserving(RESERVED_LEN)) {
+        Err(Error::OverBudget { .. } | Error::Io { .. }) => create(builder),
+        result => result,
+    }
+}
+
+/// Remembers which kernel one place in a program times. [`scope!`](crate::scope) makes one.
+#[doc(hidden)]
+#[derive(Debug, Default)]
+#[repr(transparent)]
+pub struct CallSite {
+    /// One more than the depth of forks, above the kernel's slot in that ring's table of names. It is
+    /// only a hint, so relaxed accesses are enough.
+    known: AtomicU64,
+}
+
+impl CallSite {
+    /// Creates a site that knows no kernel yet. It is all zeroes.
+    pub const fn new() -> Self {
+        Self { known: AtomicU64::new(0) }
+    }
+
+    /// Starts an execution. `kernel_id` must always return the same name.
+    #[inline]
+    pub fn start<T: AsRef<str>>(&self, kernel_id: impl FnOnce() -> T) -> Execution<'static> {
+        let kernels = &ring().kernels;
+        let ring_number = Generation::current().depth() as u64 + 1;
+        let known = self.known.load(Ordering::Relaxed);
+        let kernel = if known >> 32 == ring_number { kernels.at_slot(known as u32) } else { None };
+        let kernel = kernel.or_else(|| {
+            let (slot, kernel) = kernels.registry()?.kernel(kernel_id().as_ref())?;
+            self.known.store(ring_number << 32 | slot as u64, Ordering::Relaxed);
+            Some(kernel)
+        });
+        Execution::start(kernel)
+    }
+}

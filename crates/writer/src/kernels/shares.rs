@@ -1,0 +1,216 @@
+//! Recording in a lane's share of a kernel's totals. `ringtap_core::kernels::share` describes the
+//! words, and how a reset reaches them.
+//!
+//! Only the lane's thread adds to a share, so each change is a load and a store.
+
+use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
+use ringtap_core::atomic::{AtomicU64, fence};
+use ringtap_core::heap::{BLOCK_WORDS, Heap};
+use ringtap_core::kernels::share::{BANK_WORDS, RETIRED_WORDS, SHARE_WORDS, ShareWord, State};
+use ringtap_core::kernels::{
+    COARSE_BUCKETS, EntryWord, GROUP_BUCKETS, Share, Totals, coarse_bucket,
+};
+use ringtap_core::mapping::WORD;
+use ringtap_model::histogram::bucket_of;
+
+use crate::lanes::{Lane, Lanes};
+
+/// Where one kernel's totals are. It is kept in private memory.
+#[derive(Debug)]
+pub(crate) struct KernelBlocks {
+    /// The number of resets. The file has it too, but beside words that other threads change.
+    resets: AtomicU64,
+    /// The block of each lane's share, or 0.
+    shares: Box<[AtomicU64]>,
+    totals: u64,
+}
+
+#[inline(always)]
+fn add(word: &AtomicU64, amount: u64) {
+    word.store(word.load(Relaxed).saturating_add(amount), Relaxed);
+}
+
+#[inline(always)]
+fn raise(word: &AtomicU64, value: u64) {
+    if value > word.load(Relaxed) {
+        word.store(value, Relaxed);
+    }
+}
+
+impl KernelBlocks {
+    /// `totals` is the block of the kernel's shared totals.
+    pub(crate) fn new(lanes: &Lanes, totals: u64) -> Self {
+        let shares = (0..lanes.shape().max_lanes).map(|_| AtomicU64::new(0)).collect();
+        Self { resets: AtomicU64::new(0), shares, totals }
+    }
+
+    #[inline]
+    pub(crate) fn totals<'a>(&self, heap: Heap<'a>) -> Option<Totals<'a>> {
+        Totals::at(heap, self.totals)
+    }
+
+    /// Returns the shares that the lanes have made so far.
+    pub(super) fn shares<'a>(&'a self, lanes: &'a Lanes) -> impl Iterator<Item = Share<'a>> {
+        // Acquire: pairs with the release in `make_share`, and shows the share's first words.
+        let blocks = self.shares.iter().take(lanes.places_used()).map(|it| it.load(Acquire));
+        blocks.filter(|&block| block != 0).filter_map(|block| Share::at(lanes.heap(), block))
+    }
+
+    /// Makes the shares stale. Call it after resetting the shared totals, on one thread at a time.
+    pub(crate) fn note_reset(&self) {
+        // Release: pairs with the acquire fence in `prepare_share`. A reader that sees a share of
+        // the new period then sees that the shared totals were reset.
+        self.resets.store(self.resets.load(Relaxed) + 1, Release);
+    }
+
+    /// Returns the lane's share, ready to record in. Returns `None` if there is no room for it.
+    #[inline(always)]
+    pub(super) fn share<'a>(&self, lane: &Lane<'a>) -> Option<Share<'a>> {
+        let block = self.shares.get(lane.index())?.load(Relaxed);
+        if block != 0
+            && let Some(share) = Share::at(lane.lanes().heap(), block)
+            && State(share[ShareWord::State].load(Relaxed)).is_ready(self.resets.load(Relaxed))
+        {
+            return Some(share);
+        }
+        Share::at(lane.lanes().heap(), self.prepare_share(lane.lanes(), lane.index())?)
+    }
+
+    /// Adds an execution to the lane's share. Returns `false` if it must go to the shared totals.
+    #[inline(always)]
+    pub(crate) fn record_execution(&self, lane: &Lane, ns: u64, success: bool) -> bool {
+        self.share(lane).is_some_and(|share| add_execution(lane.lanes(), share, ns, success))
+    }
+
+    /// Adds a message to the lane's share. Returns `false` if it must go to the shared totals.
+    #[inline]
+    pub(crate) fn record_message(&self, lane: &Lane, bytes: u64, now_ns: u64) -> bool {
+        let Some(share) = self.share(lane) else { return false };
+        share[ShareWord::LastMessageNs].store(now_ns, Relaxed);
+        add(&share[ShareWord::MessageBytes], bytes);
+        add(&share[ShareWord::Messages], 1);
+        true
+    }
+
+    /// Makes the share of the lane at `index`, or retires its stale totals. Returns its block.
+    #[cold]
+    fn prepare_share(&self, lanes: &Lanes, index: usize) -> Option<u64> {
+        let resets = self.resets.load(Relaxed);
+        // Acquire: pairs with the release in `note_reset`.
+        fence(Acquire);
+        match self.shares.get(index)?.load(Relaxed) {
+            0 => self.make_share(lanes, index, resets),
+            block => retire(lanes, Share::at(lanes.heap(), block)?, resets).map(|()| block),
+        }
+    }
+
+    fn make_share(&self, lanes: &Lanes, index: usize, resets: u64) -> Option<u64> {
+        let newest = self.totals(lanes.heap())?.entry;
+        let block = lanes.take_for_lane(SHARE_WORDS as u64 * WORD)?;
+        let share = Share::at(lanes.heap(), block)?;
+        share[ShareWord::State].store(State::new(resets, 0).0, Relaxed);
+        step!(FilledShare);
+        let link = |previous| {
+            share[ShareWord::Previous].store(previous, Relaxed);
+            Some(block)
+        };
+        // Release: pairs with the acquire in `heap::follow`, and shows this share. The exchange
+        // continues the earlier releases, so it shows the earlier shares too.
+        let _ = newest[EntryWord::NewestShare].fetch_update(Release, Relaxed, link);
+        // Release: pairs with the acquire in `shares`.
+        self.shares.get(index)?.store(block, Release);
+        Some(block)
+    }
+}
+
+/// Adds an execution to a share that is ready. Returns `false` if it must go to the shared totals.
+#[inline(always)]
+pub(super) fn add_execution(lanes: &Lanes, share: Share, ns: u64, success: bool) -> bool {
+    let bucket = bucket_of(ns);
+    let Some((link, shift)) = share.group_link(bucket / GROUP_BUCKETS) else { return false };
+    let mut block = u64::from((link.load(Relaxed) >> shift) as u32);
+    if block == 0 {
+        match add_group(lanes, link, shift) {
+            Some(new) => block = new,
+            None => return false,
+        }
+    }
+    let Some(group) = lanes.heap().block::<GROUP_BUCKETS>(block) else { return false };
+    add(&share[ShareWord::TotalNs], ns);
+    raise(&share[ShareWord::FlippedMinNs], !ns);
+    raise(&share[ShareWord::MaxNs], ns);
+    if !success {
+        add(&share[ShareWord::Failed], 1);
+    }
+    step!(AddedTime);
+    let count = &group[bucket % GROUP_BUCKETS];
+    // Release: pairs with the acquire fence after a reader copies the groups, and shows the time.
+    count.store(count.load(Relaxed).wrapping_add(1), Release);
+    step!(CountedExecution);
+    true
+}
+
+#[cold]
+fn add_group(lanes: &Lanes, link: &AtomicU64, shift: u32) -> Option<u64> {
+    let block = lanes.take_for_lane(GROUP_BUCKETS as u64 * WORD)?;
+    // Release: pairs with the acquire in `heap::follow`, and shows that the block is reserved.
+    link.store(link.load(Relaxed) | block << shift, Release);
+    Some(block)
+}
+
+/// Moves a stale share's live totals into its retired ones, and starts the period after `resets`.
+/// Without room for the banks the share stays stale, and readers go on taking it as retired.
+fn retire(lanes: &Lanes, share: Share, resets: u64) -> Option<()> {
+    let heap = lanes.heap();
+    let mut block = share[ShareWord::Retired].load(Relaxed);
+    if block == 0 {
+        block = lanes.take_for_lane(2 * BANK_WORDS as u64 * WORD)?;
+        // Release: pairs with the acquire in `heap::follow`, and shows that the block is reserved.
+        share[ShareWord::Retired].store(block, Release);
+    }
+    let old_bank = State(share[ShareWord::State].load(Relaxed)).bank();
+    let bank_at = |bank: usize| {
+        heap.words_at::<BANK_WORDS>(block as u32 as usize * BLOCK_WORDS + bank * BANK_WORDS)
+    };
+    let old = bank_at(old_bank)?;
+    let new = bank_at(1 - old_bank)?;
+    let groups = || {
+        let words = |(group, block)| Some((group, heap.block::<GROUP_BUCKETS>(block)?));
+        share.groups().filter_map(words)
+    };
+
+    // Release: pairs with the acquire fence in `Share::copy`. A reader that is still copying this
+    // bank from before the last switch then sees that switch.
+    fence(Release);
+    for (new, old) in new.iter().zip(old) {
+        new.store(old.load(Relaxed), Relaxed);
+    }
+    for (group, counts) in groups() {
+        for (bucket, count) in (group * GROUP_BUCKETS..).zip(counts) {
+            add(&new[coarse_bucket(bucket)], count.load(Relaxed));
+        }
+    }
+    for (retired, (live, ..)) in new[COARSE_BUCKETS..].iter().zip(RETIRED_WORDS) {
+        add(retired, share[live].load(Relaxed));
+    }
+    step!(FilledBank);
+
+    let ready = State::new(resets, 1 - old_bank).0;
+    // Release: pairs with the acquire in `Share::copy`, and shows the new bank.
+    share[ShareWord::State].store(ready | State::CLEARING, Release);
+    // Release: pairs with the acquire fence in `Share::copy`. A reader that has copied any of the
+    // zeroes below sees the switch.
+    fence(Release);
+    step!(SwitchedBank);
+    for count in groups().flat_map(|(_, counts)| counts) {
+        count.store(0, Relaxed);
+    }
+    step!(ClearedBuckets);
+    let extremes = [ShareWord::FlippedMinNs, ShareWord::MaxNs];
+    for word in RETIRED_WORDS.map(|(live, ..)| live).into_iter().chain(extremes) {
+        share[word].store(0, Relaxed);
+    }
+    // Release: pairs with the acquire in `Share::copy`, and shows the zeroes.
+    share[ShareWord::State].store(ready, Release);
+    Some(())
+}

@@ -1,0 +1,223 @@
+//! What all handles to one kernel share. Each record goes to the calling thread's lane if it can,
+//! and otherwise to the shared totals.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use crossbeam_utils::CachePadded;
+use ringtap_core::heap::HeapWord;
+use ringtap_core::heap::names::Name as StoredName;
+use ringtap_core::kernels::{EntryWord, Totals};
+use ringtap_core::lanes::timeline::{Head, RecordKind};
+
+use super::by_id::Pairing;
+use super::rows::RowNames;
+use super::shares::KernelBlocks;
+use super::totals;
+use crate::lanes::{Lane, Lanes, OpenSlot};
+use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock};
+
+#[derive(Debug)]
+pub(crate) struct KernelState {
+    pub(super) lanes: Arc<Lanes>,
+    pub(super) blocks: KernelBlocks,
+    /// The block of the kernel's name.
+    name: u64,
+    /// It is `None` if the kernel emits no rows.
+    rows: Option<Box<Rows>>,
+    pub(super) id: Box<str>,
+    pub(super) writer: MpscWriter,
+    pub(super) pairing: Pairing,
+}
+
+#[derive(Debug)]
+struct Rows {
+    names: RowNames,
+    /// The value for a `started` row, which no one lane knows. It guards no other data.
+    in_flight: CachePadded<AtomicU64>,
+}
+
+/// An execution that a guard has timed.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Ended {
+    pub(crate) started_ns: u64,
+    /// How long the guard lived, which the timeline shows.
+    pub(crate) lasted_ns: u64,
+    /// The duration for the totals. It differs only if a span was given times of its own.
+    pub(crate) counted_ns: u64,
+    pub(crate) success: bool,
+}
+
+impl KernelState {
+    pub(super) fn new(
+        id: &str,
+        name: u64,
+        totals: u64,
+        writer: MpscWriter,
+        lanes: Arc<Lanes>,
+        rows: Option<RowNames>,
+    ) -> Self {
+        Self {
+            blocks: KernelBlocks::new(&lanes, totals),
+            lanes,
+            name,
+            rows: rows.map(|names| Box::new(Rows { names, in_flight: CachePadded::default() })),
+            id: id.into(),
+            writer,
+            pairing: Pairing::default(),
+        }
+    }
+
+    pub(super) fn with_totals(&self, work: impl FnOnce(Totals)) {
+        if let Some(totals) = self.blocks.totals(self.lanes.heap()) {
+            work(totals);
+        }
+    }
+
+    #[inline(always)]
+    fn emit_row(&self, category: Category, name: impl FnOnce(&RowNames) -> Name, value: u64) {
+        if let Some(rows) = &self.rows {
+            self.writer.emit(category, name(&rows.names), value);
+        }
+    }
+
+    /// Emits the row for a start. Call it before another thread can end that execution.
+    #[inline(always)]
+    pub(super) fn emit_start_row(&self) {
+        #[inline(never)]
+        fn emit(writer: &MpscWriter, rows: &Rows) {
+            let in_flight = rows.in_flight.fetch_add(1, Ordering::Relaxed) + 1;
+            writer.emit(Category::PERFORMANCE, rows.names.started, in_flight);
+        }
+        if let Some(rows) = &self.rows {
+            emit(&self.writer, rows);
+        }
+    }
+
+    /// Undoes what [`emit_start_row`](Self::emit_start_row) counted.
+    #[inline(always)]
+    pub(super) fn note_end_for_rows(&self) {
+        if let Some(rows) = &self.rows {
+            rows.in_flight.fetch_sub(1, Ordering::Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn emit_execution_rows(&self, ns: u64, success: bool) {
+        #[inline(never)]
+        fn emit(writer: &MpscWriter, rows: &RowNames, ns: u64, success: bool) {
+            if success {
+                writer.emit(Category::PERFORMANCE, rows.time, ns);
+            } else {
+                let time = Event::new(Category::PERFORMANCE, rows.time, ns);
+                writer.emit_batch(&[time, Event::new(Category::ERROR, rows.failed, 1)]);
+            }
+        }
+        if let Some(rows) = &self.rows {
+            emit(&self.writer, &rows.names, ns, success);
+        }
+    }
+
+    #[inline]
+    pub(super) fn record_execution(&self, ns: u64, success: bool) {
+        let lane = self.lanes.enter();
+        self.add_execution(lane.as_deref(), ns, success);
+        drop(lane);
+        self.emit_execution_rows(ns, success);
+    }
+
+    #[inline(always)]
+    fn add_execution(&self, lane: Option<&Lane>, ns: u64, success: bool) {
+        if !lane.is_some_and(|lane| self.blocks.record_execution(lane, ns, success)) {
+            self.add_shared_execution(ns, success);
+        }
+    }
+
+    #[inline(never)]
+    pub(super) fn add_shared_execution(&self, ns: u64, success: bool) {
+        self.with_totals(|totals| totals::record_execution(&self.lanes, totals, ns, success));
+    }
+
+    /// Starts an execution for a guard. Returns its start and the slot that shows it.
+    #[inline]
+    pub(super) fn start(&self) -> (u64, OpenSlot) {
+        self.emit_start_row();
+        let lane = self.lanes.enter();
+        // The clock is read after any set-up, so that the set-up is not part of the execution.
+        let started_ns = clock::now_ns();
+        let slot = lane.map_or(OpenSlot::NONE, |lane| {
+            lane.show_open(
+                Head::new(RecordKind::Execution, self.name, lane.thread_id()),
+                started_ns,
+            )
+        });
+        if slot.is_none() {
+            self.add_shared_in_flight();
+        }
+        (started_ns, slot)
+    }
+
+    #[inline(never)]
+    pub(super) fn add_shared_in_flight(&self) {
+        self.with_totals(|totals| _ = totals::add(&totals.entry[EntryWord::InFlight], 1));
+    }
+
+    #[inline(never)]
+    pub(super) fn subtract_shared_in_flight(&self) {
+        self.with_totals(|totals| _ = totals::subtract(&totals.entry[EntryWord::InFlight], 1));
+    }
+
+    /// Ends an execution that [`start`](Self::start) began, perhaps on another thread.
+    #[inline]
+    pub(super) fn end(&self, slot: OpenSlot, ended: Ended) {
+        let heap = self.lanes.heap();
+        let lane = self.lanes.enter();
+        self.add_execution(lane.as_deref(), ended.counted_ns, ended.success);
+        match lane {
+            Some(lane) => {
+                let kind = if ended.success { RecordKind::Execution } else { RecordKind::Failure };
+                let starter = slot.thread_id(heap).unwrap_or_else(|| lane.thread_id());
+                lane.log(Head::new(kind, self.name, starter), ended.started_ns, ended.lasted_ns);
+                lane.prefer_slot(slot);
+            }
+            None => self.lanes.count(HeapWord::MissedRecords),
+        }
+        if !slot.free(heap) {
+            self.subtract_shared_in_flight();
+        }
+        self.note_end_for_rows();
+        self.emit_execution_rows(ended.counted_ns, ended.success);
+    }
+
+    pub(super) fn record_allocation(&self, bytes: u64) {
+        self.with_totals(|totals| totals::record_allocation(totals, bytes));
+        self.emit_row(Category::MEMORY, |rows| rows.allocated, bytes);
+    }
+
+    pub(super) fn record_deallocation(&self, bytes: u64) {
+        self.with_totals(|totals| totals::record_deallocation(totals, bytes));
+        self.emit_row(Category::MEMORY, |rows| rows.freed, bytes);
+    }
+
+    pub(super) fn record_message(&self, bytes: u64) {
+        let now_ns = clock::now_ns();
+        if !self.lanes.enter().is_some_and(|lane| self.blocks.record_message(&lane, bytes, now_ns))
+        {
+            self.with_totals(|totals| totals::record_message(totals.entry, bytes, now_ns));
+        }
+        self.emit_row(Category::TRANSFER, |rows| rows.message, bytes);
+    }
+
+    pub(super) fn metrics(&self) -> Option<KernelMetrics> {
+        let heap = self.lanes.heap();
+        let name = StoredName::at(heap, self.name, self.id.len())?;
+        Some(heap.kernel(name, Some(clock::now_ns())).ok()?.metrics)
+    }
+
+    pub(super) fn reset(&self) {
+        let _only_resetter = self.pairing.lock();
+        self.with_totals(|totals| totals::reset(totals, clock::now_ns()));
+        step!(ResetSharedTotals);
+        self.blocks.note_reset();
+    }
+}

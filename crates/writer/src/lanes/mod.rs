@@ -1,0 +1,271 @@
+//! The writer's side of the lanes: finding the calling thread's lane, and marking it as busy.
+//!
+//! A lane has one thread at a time, so recording in it needs no atomic read-modify-write. Whoever
+//! can't use a lane uses the *shared path* instead, which is slower but just as exact. That is a
+//! thread that found no free lane, or a signal handler that interrupted its thread in mid-record.
+
+#[cfg(all(test, ringtap_loom))]
+pub(crate) mod loom_models;
+mod rows;
+mod shape;
+mod spans;
+mod taking;
+pub(crate) mod thread;
+mod timeline;
+
+use std::ops::Deref;
+
+use crossbeam_utils::CachePadded;
+use ringtap_core::atomic::AtomicU64;
+use ringtap_core::atomic::Ordering::Relaxed;
+use ringtap_core::heap::{BLOCK, Heap, HeapWord, first_block};
+use ringtap_core::lanes::{LaneHeader, open};
+use ringtap_core::mapping::Region;
+pub(crate) use shape::Shape;
+pub(crate) use spans::SpanSlot;
+pub(crate) use timeline::OpenSlot;
+
+use self::thread::{BUSY, Owner};
+use crate::heap::{Allocator, GrowthLimits};
+use crate::process::Generation;
+
+/// The low bits of [`thread::current`], which hold a lane's index.
+const INDEX_BITS: u32 = 16;
+/// The index that a thread has in a ring where it got no lane.
+const NO_LANE: u64 = (1 << INDEX_BITS) - 1;
+
+/// One ring's lanes, and the heap that they are in.
+#[derive(Debug)]
+pub(crate) struct Lanes {
+    /// Differs from that of every other ring that the process has had, unlike an address. Its low
+    /// [`INDEX_BITS`] are zeroes.
+    key: u64,
+    states: Box<[CachePadded<LaneState>]>,
+    allocator: Allocator,
+    shape: Shape,
+    /// Each lane's [`Owner`], or 0.
+    owners: Box<[AtomicU64]>,
+    /// How many places at the start of `owners` may be in use.
+    places_used: AtomicU64,
+    /// The number of kernels, and the bytes that their shares have taken. They only decide how much
+    /// room to keep.
+    kernels: AtomicU64,
+    shares_len: AtomicU64,
+    generation: Generation,
+}
+
+/// What a lane's thread keeps in private memory. A place is the index of a word in the heap.
+///
+/// Only that thread uses these words, so relaxed accesses are enough. The fence in
+/// [`Lanes::take_over`] passes them on to the next thread.
+#[derive(Debug, Default)]
+struct LaneState {
+    /// The place of the lane's header, or 0 before the lane is built.
+    header: AtomicU64,
+    thread_id: AtomicU64,
+    /// The position of the first row that needs more than the fast path: it is in the next lap, or
+    /// it may not fit.
+    row_limit: AtomicU64,
+    /// The place that the row at position 0 would have, if this lap went back that far.
+    row_origin: AtomicU64,
+    timeline: AtomicU64,
+    /// The place of the slot to try first for the next open execution.
+    open_hint: AtomicU64,
+    /// The places of the slots for open spans and of the span log. The log's is 0 if there is none.
+    open_spans: AtomicU64,
+    span_log: AtomicU64,
+    /// The place of the first slot for rows, or 0.
+    rows: AtomicU64,
+    /// The place of each segment of open executions, or 0.
+    segments: [AtomicU64; open::MAX_SEGMENTS],
+}
+
+/// A lane that the calling thread may write.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Lane<'a> {
+    lanes: &'a Lanes,
+    state: &'a LaneState,
+    index: usize,
+}
+
+/// The calling thread's lane. The thread is marked as busy until this is dropped.
+#[derive(Debug)]
+pub(crate) struct Entered<'a> {
+    lane: Lane<'a>,
+    current: u64,
+}
+
+impl Lanes {
+    /// Takes over a new heap, whose first `reserved` bytes have pages.
+    pub(crate) fn new(region: Region, reserved: u64, limits: GrowthLimits, shape: Shape) -> Self {
+        // The count guards no other data.
+        static RINGS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
+        Self {
+            key: RINGS.fetch_add(1, Relaxed) << INDEX_BITS,
+            states: (0..shape.max_lanes).map(|_| CachePadded::default()).collect(),
+            allocator: Allocator::new(region, first_block(shape.max_lanes), reserved, limits),
+            shape,
+            owners: (0..shape.max_lanes).map(|_| AtomicU64::new(0)).collect(),
+            places_used: AtomicU64::new(0),
+            kernels: AtomicU64::new(0),
+            shares_len: AtomicU64::new(0),
+            generation: Generation::current(),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn heap(&self) -> Heap<'_> {
+        self.allocator.heap()
+    }
+
+    pub(crate) fn shape(&self) -> &Shape {
+        &self.shape
+    }
+
+    /// Returns how many lanes, counted from the first, may be in use.
+    pub(crate) fn places_used(&self) -> usize {
+        self.places_used.load(Relaxed) as usize
+    }
+
+    /// Returns the calling thread's lane, and takes one if this is the thread's first record.
+    /// Returns `None` if the caller must use the shared path.
+    #[inline(always)]
+    pub(crate) fn enter(&self) -> Option<Entered<'_>> {
+        self.enter_again().or_else(|| if self.select() { self.enter_again() } else { None })
+    }
+
+    /// Returns the calling thread's lane if the thread used this ring last, and is not busy.
+    #[inline(always)]
+    pub(crate) fn enter_again(&self) -> Option<Entered<'_>> {
+        let current = thread::current();
+        // Another ring's key, `NO_LANE` and `BUSY` all give an index that is out of bounds. A signal
+        // handler may run before the store below, but it can't take this thread's lane away.
+        let lane = self.lane((current ^ self.key) as usize)?;
+        thread::set_current(BUSY);
+        Some(Entered { lane, current })
+    }
+
+    #[inline(always)]
+    fn lane(&self, index: usize) -> Option<Lane<'_>> {
+        Some(Lane { lanes: self, state: self.states.get(index)?, index })
+    }
+
+    /// Makes this the ring that the calling thread used last. Returns whether it has a lane here.
+    #[inline(never)]
+    fn select(&self) -> bool {
+        let current = thread::current();
+        if current == BUSY || current == self.key | NO_LANE {
+            return false;
+        }
+        thread::set_current(BUSY);
+        let serial = thread::serial();
+        let is_own = |owner: &AtomicU64| Owner(owner.load(Relaxed)).serial() == serial;
+        let index = self.owners.iter().take(self.places_used()).position(is_own);
+        let index = index.or_else(|| self.set_up_thread());
+        thread::set_current(self.key | index.map_or(NO_LANE, |index| index as u64));
+        index.is_some()
+    }
+
+    /// Takes a lane for the calling thread. A thread that gets none never tries again, because that
+    /// would take system calls, and would let its later rows overtake its earlier ones.
+    #[cold]
+    fn set_up_thread(&self) -> Option<usize> {
+        if thread::was_refused(self.key) || self.generation.is_inherited() {
+            return None;
+        }
+        let owner = Owner::of_this_thread();
+        let index = owner.and_then(|it| self.take(it, thread::own_name(), thread::has_ended));
+        if index.is_none() {
+            thread::remember_refusal(self.key);
+            self.count(HeapWord::ThreadsWithoutLane);
+        }
+        index
+    }
+
+    /// Adds 1 to one of the heap's counts of what there was no room for.
+    #[cold]
+    pub(crate) fn count(&self, counter: HeapWord) {
+        // Relaxed: the count guards no other data.
+        self.heap()[counter].fetch_add(1, Relaxed);
+    }
+
+    /// Takes a block for a name, and reserves room for what recording under that name will take.
+    /// This is set-up, so it may make system calls.
+    pub(crate) fn take_for_name(&self, len: u64, is_kernel: bool) -> Option<u64> {
+        let kernels = self.kernels.load(Relaxed) + u64::from(is_kernel);
+        // A kernel may use half of the room that is kept for kernels. Marks and values use none.
+        let leave = self.shape.left_for_kernels(kernels) / if is_kernel { 2 } else { 1 };
+        let block = self.allocator.take_for_name(len, leave)?;
+        self.kernels.fetch_add(is_kernel.into(), Relaxed);
+        self.top_up();
+        Some(block)
+    }
+
+    /// Takes a block for a kernel's shared totals, with no system call.
+    pub(crate) fn take_for_totals(&self, len: u64) -> Option<u64> {
+        self.allocator.take(len, BLOCK, 0)
+    }
+
+    /// Takes a block for a lane that is already in use, with no system call.
+    pub(crate) fn take_for_lane(&self, len: u64) -> Option<u64> {
+        let block = self.allocator.take(len, BLOCK, self.left_for_kernels())?;
+        self.shares_len.fetch_add(len, Relaxed);
+        Some(block)
+    }
+
+    fn left_for_kernels(&self) -> u64 {
+        self.shape.left_for_kernels(self.kernels.load(Relaxed))
+    }
+
+    fn top_up(&self) {
+        let kernels = self.kernels.load(Relaxed);
+        let lanes = self.places_used() as u64;
+        let for_shares = self.shape.left_for_shares(kernels, lanes, self.shares_len.load(Relaxed));
+        self.allocator.top_up(self.left_for_kernels(), for_shares);
+    }
+}
+
+impl<'a> Lane<'a> {
+    #[inline(always)]
+    pub(crate) fn lanes(&self) -> &'a Lanes {
+        self.lanes
+    }
+
+    /// Returns the lane's place in the lane table.
+    #[inline(always)]
+    pub(crate) fn index(&self) -> usize {
+        self.index
+    }
+
+    #[inline(always)]
+    pub(crate) fn thread_id(&self) -> u32 {
+        self.state.thread_id.load(Relaxed) as u32
+    }
+
+    #[inline(always)]
+    fn header(&self) -> Option<LaneHeader<'a>> {
+        self.lanes.heap().words_at(place(&self.state.header)).map(LaneHeader)
+    }
+}
+
+/// Loads a place from a lane's private state. The cast lets the compiler drop checks for overflow.
+#[inline(always)]
+fn place(word: &AtomicU64) -> usize {
+    word.load(Relaxed) as u32 as usize
+}
+
+impl<'a> Deref for Entered<'a> {
+    type Target = Lane<'a>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Lane<'a> {
+        &self.lane
+    }
+}
+
+impl Drop for Entered<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        thread::set_current(self.current);
+    }
+}
