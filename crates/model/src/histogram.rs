@@ -15,6 +15,17 @@ pub const fn bucket_of(value: u64) -> usize {
     ((shift as usize) << SUB_BUCKET_BITS) + (value >> shift) as usize
 }
 
+/// Returns the quotient and the remainder of [`bucket_of`] divided by the buckets in a power of two.
+/// The quotient is ready several instructions sooner than it would be from that function.
+#[doc(hidden)]
+#[inline(always)]
+pub const fn group_and_offset_of(value: u64) -> (usize, usize) {
+    const LAST_OFFSET: u64 = (1 << SUB_BUCKET_BITS) - 1;
+    let group = (value | LAST_OFFSET).ilog2() + 1 - SUB_BUCKET_BITS;
+    let shift = (value | 1 << SUB_BUCKET_BITS).ilog2() - SUB_BUCKET_BITS;
+    (group as usize, (value >> shift & LAST_OFFSET) as usize)
+}
+
 /// Returns the lowest and the highest value that `bucket` counts.
 pub const fn bounds_of(bucket: usize) -> (u64, u64) {
     let shift = (bucket >> SUB_BUCKET_BITS).saturating_sub(1);
@@ -197,6 +208,7 @@ mod tests {
             let (lowest, highest) = bounds_of(bucket);
             assert_eq!(lowest, bounds_of(bucket - 1).1 + 1);
             assert_eq!((bucket_of(lowest), bucket_of(highest)), (bucket, bucket));
+            assert_eq!([lowest, highest].map(group_and_offset_of), [(bucket / 16, bucket % 16); 2]);
         }
     }
 

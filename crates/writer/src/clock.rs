@@ -99,25 +99,43 @@ pub(crate) fn prepare() {
 }
 
 /// Returns the nanoseconds since the host booted.
-#[inline]
+#[inline(always)]
 pub(crate) fn now_ns() -> u64 {
+    counted_ns().unwrap_or_else(|| ANCHOR.with(read_and_anchor))
+}
+
+/// Returns what [`now_ns`] does, or `None` if that takes more than the fast path.
+#[inline(always)]
+pub(crate) fn counted_ns() -> Option<u64> {
+    ANCHOR.with(|stored| {
+        // An anchor never becomes valid unless the counter can be used.
+        if stored.valid_for.load(Ordering::Relaxed) == 0 {
+            return None;
+        }
+        let cycles = cycles();
+        let anchor = stored.load()?;
+        // A branch on the floor costs less than taking the maximum, because later instructions wait
+        // only for the time.
+        anchor.count_to(cycles).filter(|&ns| ns >= anchor.floor)
+    })
+}
+
+/// Reads the real clock, and moves this thread's anchor to that reading, unless the anchor is valid.
+#[cold]
+fn read_and_anchor(stored: &StoredAnchor) -> u64 {
     if !COUNTER_IS_INVARIANT.load(Ordering::Relaxed) {
         return boot_ns();
     }
-    let cycles = cycles();
-    let counted = ANCHOR.with(|anchor| anchor.load()?.time_at(cycles));
-    counted.unwrap_or_else(|| ANCHOR.with(|anchor| read_and_anchor(anchor, cycles)))
-}
-
-/// Reads the real clock, and moves this thread's anchor to that reading. `before` is the cycle
-/// count just before the call.
-#[cold]
-fn read_and_anchor(stored: &StoredAnchor, before: u64) -> u64 {
+    let now = cycles();
+    if let Some(ns) = stored.load().and_then(|anchor| anchor.time_at(now)) {
+        return ns;
+    }
     // A signal handler that has interrupted a move leaves the anchor alone.
     if stored.is_moving.swap(true, Ordering::Relaxed) {
         return boot_ns();
     }
     compiler_fence(Ordering::SeqCst);
+    let before = cycles();
     let ns = boot_ns();
     let took = cycles().wrapping_sub(before);
     let anchor = stored.load().unwrap_or_default();
@@ -131,11 +149,17 @@ fn read_and_anchor(stored: &StoredAnchor, before: u64) -> u64 {
 
 impl Anchor {
     /// Returns the time at a cycle count, or `None` if the anchor is not valid for that count.
-    #[inline]
     fn time_at(&self, cycles: u64) -> Option<u64> {
-        let elapsed = cycles.wrapping_sub(self.cycles);
-        (elapsed < self.valid_for)
-            .then(|| (self.ns + ((elapsed * self.rate) >> 32)).max(self.floor))
+        self.count_to(cycles).map(|ns| ns.max(self.floor))
+    }
+
+    /// Does what [`time_at`](Self::time_at) does, but ignores the floor.
+    #[inline(always)]
+    fn count_to(&self, cycles: u64) -> Option<u64> {
+        // The low half is the whole difference when it is valid, and x86-64 has that half sooner.
+        let elapsed = u64::from((cycles as u32).wrapping_sub(self.cycles as u32));
+        (cycles.wrapping_sub(self.cycles) < self.valid_for)
+            .then(|| self.ns + ((elapsed * self.rate) >> 32))
     }
 
     /// Returns `ns`, raised to the latest time that this anchor could have returned. It is raised
@@ -155,7 +179,7 @@ impl Anchor {
         let rate = u64::try_from((u128::from(elapsed_ns) << 32) / elapsed_cycles).unwrap_or(0);
         // A suspend or a migration spoils one rate, which then differs from the previous rate.
         let agrees = rate.abs_diff(self.rate) < rate / 4096;
-        let valid_for = if agrees { (WINDOW_NS << 32) / rate } else { 0 };
+        let valid_for = if agrees { ((WINDOW_NS << 32) / rate).min(u32::MAX.into()) } else { 0 };
         Self { cycles, ns, rate, valid_for, floor: self.not_before_latest(ns) }
     }
 }

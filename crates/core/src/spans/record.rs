@@ -68,6 +68,17 @@ impl Tag {
     }
 }
 
+/// Returns fewer than eight bytes as a word, padded with zeroes.
+#[inline(always)]
+pub fn padded_word(bytes: &[u8]) -> u64 {
+    // Two loads that may overlap are quicker than a loop or a call of `memcpy`.
+    if let (Some(low), Some(high)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        let [low, high] = [low, high].map(|half| u64::from(u32::from_le_bytes(*half)));
+        return low | high << (8 * (bytes.len() - 4));
+    }
+    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
 /// The bit that marks a tag as a thread's id. The id is in the tag itself, so that it takes only one
 /// word of an open slot.
 const THREAD_TAG: u64 = 1 << 31;

@@ -42,8 +42,7 @@ impl KernelState {
     #[inline]
     pub(super) fn end_at(&self, ns: u64, success: bool) {
         if let Some(lasted_ns) = self.try_end_in_share(ns, success) {
-            self.note_end_for_rows();
-            self.emit_execution_rows(lasted_ns, success);
+            self.emit_end_rows(lasted_ns, success);
         } else {
             self.end_with_lock(ns, success);
         }
@@ -85,8 +84,9 @@ impl KernelState {
         share[ShareWord::PendingStart].compare_exchange(pending, 0, Relaxed, Relaxed).ok()?;
         share[ShareWord::LastStartNs].store(start, Relaxed);
         share[ShareWord::LastEndNs].store(ns, Relaxed);
-        if !shares::add_execution(&self.lanes, share, lasted_ns, success) {
-            self.add_shared_execution(lasted_ns, success);
+        if !shares::try_add_execution(lane.heap(), share, lasted_ns, success) {
+            drop(lane);
+            self.add_execution_slowly(lasted_ns, success);
         }
         Some(lasted_ns)
     }

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::state::{Ended, KernelState};
-use crate::clock;
 use crate::lanes::OpenSlot;
 
 /// A handle to one kernel, from [`Kernels::kernel`](crate::Kernels::kernel). Any thread may record
@@ -81,10 +80,13 @@ pub struct Execution<'a> {
 }
 
 impl<'a> Execution<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn start(kernel: Option<&'a Arc<KernelState>>) -> Self {
         let was_panicking = std::thread::panicking();
-        let (started_ns, slot) = kernel.map_or((0, OpenSlot::NONE), |kernel| kernel.start());
+        let (started_ns, slot) = match kernel {
+            Some(kernel) => kernel.start(),
+            None => (0, OpenSlot::NONE),
+        };
         Self { kernel: kernel.map(Cow::Borrowed), started_ns, slot, success: true, was_panicking }
     }
 
@@ -130,13 +132,11 @@ impl<'a> Execution<'a> {
 }
 
 impl Drop for Execution<'_> {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Some(kernel) = &self.kernel {
-            let ns = clock::now_ns().saturating_sub(self.started_ns);
             let success = self.success && (self.was_panicking || !std::thread::panicking());
-            let started_ns = self.started_ns;
-            kernel.end(self.slot, Ended { started_ns, lasted_ns: ns, counted_ns: ns, success });
+            kernel.end_now(self.slot, self.started_ns, success);
         }
     }
 }

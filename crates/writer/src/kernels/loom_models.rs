@@ -1,54 +1,77 @@
 //! The real kernel totals and their real reader under loom: `.ci/run loom`.
 //!
-//! An entry has over a thousand words, so each schedule is slow, and the models are kept small.
+//! These models cover the shared totals and the lanes' shares, against readers and resets.
 
 use std::sync::Arc;
 
 use loom::thread::{JoinHandle, spawn};
-use ringtap_core::atomic::AtomicU64;
 use ringtap_core::atomic::Ordering::Relaxed;
-use ringtap_core::kernels::{self, Entry, EntryWord, KernelEntry, KernelTable, Table, TableWord};
+use ringtap_core::heap::HeapWord;
+use ringtap_core::kernels::totals::{GroupWord, TOTALS_WORDS};
+use ringtap_core::kernels::{Entry, EntryWord, GROUP_BUCKETS, KernelEntry, KernelTable, Totals};
+use ringtap_core::mapping::WORD;
 use ringtap_model::histogram::bucket_of;
 
+use super::shares::KernelBlocks;
 use super::totals;
+use crate::lanes::Lanes;
+use crate::lanes::loom_support::{Threads, add_name, lanes_with, model, take};
 
 // Neither duration is at the edge of its bucket, to which a reader would round a lost extreme.
 const SHORT_NS: u64 = 1000;
 const LONG_NS: u64 = 5000;
 
-fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
-    let mut builder = loom::model::Builder::new();
-    builder.preemption_bound = Some(preemptions);
-    builder.max_branches = 50_000;
-    builder.check(body);
+/// A heap with one kernel, which has not been named yet.
+#[derive(Clone)]
+struct Section {
+    lanes: Arc<Lanes>,
+    blocks: Arc<KernelBlocks>,
+    totals: u64,
 }
 
-/// A kernels section with one entry. It is laid out as in a file, but lies on the heap.
-#[derive(Clone)]
-struct Section(Arc<[AtomicU64]>);
-
 impl Section {
-    fn new() -> Self {
-        let (len, mut bytes) = kernels::plan(1);
-        bytes.resize(len as usize, 0);
-        let values = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
-        Self(values.map(AtomicU64::new).collect())
+    fn unnamed() -> Self {
+        let lanes = lanes_with(|shape| shape.max_lanes = 2);
+        let totals = lanes.take_for_totals(TOTALS_WORDS as u64 * WORD).unwrap();
+        Self { blocks: Arc::new(KernelBlocks::new(&lanes, totals)), lanes, totals }
     }
 
-    fn table(&self) -> Table<'_> {
-        Table::new(&self.0).unwrap()
+    fn new() -> Self {
+        let section = Self::unnamed();
+        add_name(&section.lanes, "matmul", section.totals);
+        section
+    }
+
+    fn totals(&self) -> Totals<'_> {
+        self.blocks.totals(self.lanes.heap()).unwrap()
     }
 
     fn entry(&self) -> Entry<'_> {
-        self.table().entry(0).unwrap()
+        self.totals().entry
     }
 
     fn read(&self) -> KernelEntry {
-        self.entry().read(None)
+        KernelTable::of_heap(self.lanes.heap(), None).unwrap().kernels.remove(0)
+    }
+
+    fn record_shared(&self, ns: u64, success: bool) {
+        totals::record_execution(&self.lanes, self.totals(), ns, success);
+    }
+
+    /// Gives the shared totals both durations' groups, so that a model does not race to make them.
+    fn make_shared_groups(&self) {
+        for ns in [SHORT_NS, LONG_NS] {
+            totals::counter(&self.lanes, self.totals(), bucket_of(ns));
+        }
+    }
+
+    fn record_in_lane(&self, index: usize, ns: u64, success: bool) {
+        assert!(self.blocks.record_execution(&self.lanes.lane_for_model(index), ns, success));
     }
 
     fn reset(&self) {
-        totals::reset(self.entry(), 0);
+        totals::reset(self.totals(), 0);
+        self.blocks.note_reset();
     }
 
     fn spawn<T: 'static>(&self, work: impl FnOnce(&Self) -> T + 'static) -> JoinHandle<T> {
@@ -78,15 +101,17 @@ fn lifetime_executions(kernel: &KernelEntry) -> (u64, u64, u64) {
 }
 
 #[test]
-fn a_reader_sees_the_names_of_a_used_entry() {
+fn a_reader_sees_a_new_kernel_whole() {
     model(3, || {
-        let table = Section::new().race(
-            |section| totals::publish(section.table(), section.entry(), 0, "matmul", "mm", 7),
-            |section| KernelTable::read(&section.0, Some(10)).unwrap(),
+        let table = Section::unnamed().race(
+            |section| {
+                section.entry().set_stem("mm");
+                add_name(&section.lanes, "matmul", section.totals);
+            },
+            |section| KernelTable::of_heap(section.lanes.heap(), None).unwrap(),
         );
         for kernel in &table.kernels {
             assert_eq!((&*kernel.id, &*kernel.row_name), ("matmul", "mm"));
-            assert_eq!(kernel.metrics.window.as_nanos(), 3);
         }
     });
 }
@@ -95,10 +120,9 @@ fn a_reader_sees_the_names_of_a_used_entry() {
 fn a_counted_execution_has_its_time() {
     model(1, || {
         let section = Section::new();
-        let short =
-            section.spawn(|section| totals::record_execution(section.entry(), SHORT_NS, true));
-        let long =
-            section.spawn(|section| totals::record_execution(section.entry(), LONG_NS, false));
+        section.make_shared_groups();
+        let short = section.spawn(|section| section.record_shared(SHORT_NS, true));
+        let long = section.spawn(|section| section.record_shared(LONG_NS, false));
         let copy = section.spawn(Section::read).join().unwrap();
         let latency = &copy.metrics.latency;
         // The time may be ahead of the count, but never behind it.
@@ -121,10 +145,8 @@ fn a_counted_execution_has_its_time() {
 fn an_execution_is_wholly_before_or_after_a_reset() {
     model(3, || {
         let section = Section::new();
-        totals::record_execution(section.entry(), LONG_NS, true);
-        section.race(Section::reset, |section| {
-            totals::record_execution(section.entry(), SHORT_NS, false)
-        });
+        section.record_shared(LONG_NS, true);
+        section.race(Section::reset, |section| section.record_shared(SHORT_NS, false));
         let end = section.read();
         assert_eq!(lifetime_executions(&end), (2, 1, SHORT_NS + LONG_NS));
         // A copy hides the words of an empty histogram, so these are read directly.
@@ -157,13 +179,16 @@ fn a_message_is_wholly_before_or_after_a_reset() {
 fn a_copy_is_from_before_or_after_a_reset() {
     model(1, || {
         let section = Section::new();
-        totals::record_execution(section.entry(), SHORT_NS, true);
-        totals::record_allocation(section.table(), section.entry(), 8);
+        section.record_shared(SHORT_NS, true);
+        totals::record_allocation(section.totals(), 8);
         let copy = section.race(Section::reset, |section| {
             let entry = section.entry();
             let bucket = bucket_of(SHORT_NS);
+            let group = GroupWord::load(&section.totals().groups[bucket / GROUP_BUCKETS]);
+            let GroupWord::Buckets(block) = group else { panic!("the group has no buckets") };
             let words = [
-                &entry.buckets()[bucket],
+                &section.lanes.heap().block::<GROUP_BUCKETS>(block).unwrap()
+                    [bucket % GROUP_BUCKETS],
                 &entry[EntryWord::TotalNs],
                 &entry[EntryWord::MaxNs],
                 entry.retired_bucket(bucket),
@@ -178,27 +203,25 @@ fn a_copy_is_from_before_or_after_a_reset() {
     });
 }
 
-/// Resets the kernel and then the table's peak, as `reset_all_metrics` does.
+/// Resets the kernel and then the ring's peak, as `reset_all_metrics` does.
 fn reset_all(section: &Section) {
     section.reset();
-    let table = section.table();
-    totals::lower_peak(&table[TableWord::Peak], &table[TableWord::InUse]);
+    let heap = section.lanes.heap();
+    totals::lower_peak(&heap[HeapWord::Peak], &heap[HeapWord::InUse]);
 }
 
 #[test]
 fn the_peak_covers_an_allocation_that_races_with_a_reset() {
     model(3, || {
         let section = Section::new();
-        let table = section.table();
-        totals::record_allocation(table, section.entry(), 100);
-        totals::record_deallocation(table, section.entry(), 100);
-        section.race(reset_all, |section| {
-            totals::record_allocation(section.table(), section.entry(), 8)
-        });
+        let heap = section.lanes.heap();
+        totals::record_allocation(section.totals(), 100);
+        totals::record_deallocation(section.totals(), 100);
+        section.race(reset_all, |section| totals::record_allocation(section.totals(), 8));
         // A copy raises the peak to the bytes in use, so those are freed first.
-        totals::record_deallocation(table, section.entry(), 8);
+        totals::record_deallocation(section.totals(), 8);
         let end = section.read();
-        assert_eq!((end.metrics.peak_bytes, table[TableWord::Peak].load(Relaxed)), (8, 8));
+        assert_eq!((end.metrics.peak_bytes, heap[HeapWord::Peak].load(Relaxed)), (8, 8));
         assert_eq!((end.lifetime.bytes_allocated, end.lifetime.bytes_freed), (108, 108));
     });
 }
@@ -207,32 +230,138 @@ fn the_peak_covers_an_allocation_that_races_with_a_reset() {
 fn a_deallocation_that_races_with_a_reset_is_counted_once() {
     model(3, || {
         let section = Section::new();
-        let table = section.table();
-        totals::record_allocation(table, section.entry(), 100);
-        section.race(reset_all, |section| {
-            totals::record_deallocation(section.table(), section.entry(), 60)
-        });
+        let heap = section.lanes.heap();
+        totals::record_allocation(section.totals(), 100);
+        section.race(reset_all, |section| totals::record_deallocation(section.totals(), 60));
         let end = section.read();
-        assert_eq!((end.metrics.bytes_in_use, table[TableWord::InUse].load(Relaxed)), (40, 40));
+        assert_eq!((end.metrics.bytes_in_use, heap[HeapWord::InUse].load(Relaxed)), (40, 40));
         assert_eq!((end.lifetime.bytes_allocated, end.lifetime.bytes_freed), (100, 60));
-        for peak in [&section.entry()[EntryWord::Peak], &table[TableWord::Peak]] {
+        for peak in [&section.entry()[EntryWord::Peak], &heap[HeapWord::Peak]] {
             assert!([40, 100].contains(&peak.load(Relaxed)));
         }
     });
 }
 
 #[test]
-fn the_table_holds_what_its_kernels_hold() {
+fn the_ring_holds_what_its_kernels_hold() {
     model(3, || {
         let section = Section::new();
         section.race(
-            |section| totals::record_allocation(section.table(), section.entry(), 8),
-            |section| totals::record_deallocation(section.table(), section.entry(), 8),
+            |section| totals::record_allocation(section.totals(), 8),
+            |section| totals::record_deallocation(section.totals(), 8),
         );
         let end = section.read().metrics;
-        assert_eq!(section.table()[TableWord::InUse].load(Relaxed), end.bytes_in_use);
+        assert_eq!(section.lanes.heap()[HeapWord::InUse].load(Relaxed), end.bytes_in_use);
         // A deallocation that came first found nothing to free.
         let outcome = (end.bytes_in_use, end.bytes_freed, end.anomalies);
         assert!(outcome == (0, 8, 0) || outcome == (8, 0, 1), "{outcome:?}");
+    });
+}
+
+/// A lane makes its share and its group while a reader adds it up.
+#[test]
+fn an_execution_in_a_lane_has_its_time() {
+    model(2, || {
+        let section = Section::new();
+        take(&section.lanes, &Threads::default(), 1).unwrap();
+        let copy = section.race(|section| section.record_in_lane(0, LONG_NS, false), Section::read);
+        if copy.metrics.executions == 1 {
+            assert_eq!(live_executions(&copy), (1, 1, LONG_NS));
+        }
+    });
+}
+
+/// Another lane's new share must not hide the share that a reader could already see.
+#[test]
+fn a_new_share_keeps_the_earlier_ones() {
+    model(2, || {
+        let section = Section::new();
+        let threads = Threads::default();
+        let [first, second] = [1, 2].map(|id| take(&section.lanes, &threads, id).unwrap());
+        section.record_in_lane(first, LONG_NS, true);
+        let writer = section.spawn(move |section| section.record_in_lane(second, SHORT_NS, true));
+        let copy = section.spawn(Section::read).join().unwrap();
+        assert_eq!(copy.metrics.latency.max(), LONG_NS);
+        writer.join().unwrap();
+    });
+}
+
+#[test]
+fn an_execution_in_a_lane_is_wholly_before_or_after_a_reset() {
+    model(3, || {
+        let section = Section::new();
+        take(&section.lanes, &Threads::default(), 1).unwrap();
+        section.record_in_lane(0, LONG_NS, true);
+        section.race(Section::reset, |section| section.record_in_lane(0, SHORT_NS, false));
+        let end = section.read();
+        assert_eq!(lifetime_executions(&end), (2, 1, SHORT_NS + LONG_NS));
+        let live = (live_executions(&end), end.metrics.latency.max());
+        assert!(live == ((0, 0, 0), 0) || live == ((1, 1, SHORT_NS), SHORT_NS), "{live:?}");
+    });
+}
+
+/// The lane's thread retires its stale share while a reader copies it.
+#[test]
+fn a_share_that_is_being_retired_counts_once() {
+    model(1, || {
+        let section = Section::new();
+        take(&section.lanes, &Threads::default(), 1).unwrap();
+        section.record_in_lane(0, LONG_NS, true);
+        section.reset();
+        let retire = |section: &Section| {
+            section.blocks.share(&section.lanes.lane_for_model(0)).unwrap();
+        };
+        let copy = section.race(retire, Section::read);
+        assert_eq!(lifetime_executions(&copy), (1, 0, LONG_NS));
+        assert_eq!(live_executions(&copy), (0, 0, 0));
+    });
+}
+
+/// A reader must never add one lane's figures from before a reset to another's from after it.
+#[test]
+fn a_reader_adds_up_the_shares_of_one_period() {
+    model(0, || {
+        let section = Section::new();
+        let threads = Threads::default();
+        for id in [1, 2] {
+            let lane = take(&section.lanes, &threads, id).unwrap();
+            section.record_in_lane(lane, LONG_NS, true);
+        }
+        // Only the two words that the protocol uses change, which keeps the model small.
+        let resetting = section.spawn(|section| {
+            section.entry()[EntryWord::ResetSequence].store(2, Relaxed);
+            section.blocks.note_reset();
+        });
+        let retiring = section.spawn(|section| {
+            section.blocks.share(&section.lanes.lane_for_model(0)).unwrap();
+        });
+        let copy = section.spawn(Section::read).join().unwrap().metrics;
+        assert_eq!(copy.executions, if copy.resets == 0 { 2 } else { 0 });
+        resetting.join().unwrap();
+        retiring.join().unwrap();
+    });
+}
+
+/// One thread records and ends, while another takes a lane and records, and a third resets.
+#[test]
+fn a_lane_passes_between_threads_with_its_totals() {
+    model(1, || {
+        let section = Section::new();
+        let threads = Threads::default();
+        let first = take(&section.lanes, &threads, 1).unwrap();
+        let its_threads = threads.clone();
+        let ending = section.spawn(move |section| {
+            section.record_in_lane(first, SHORT_NS, true);
+            its_threads.end(1);
+        });
+        let starting = section.spawn(move |section| {
+            let lane = take(&section.lanes, &threads, 2).unwrap();
+            section.record_in_lane(lane, SHORT_NS, true);
+        });
+        let resetting = section.spawn(Section::reset);
+        for thread in [ending, starting, resetting] {
+            thread.join().unwrap();
+        }
+        assert_eq!(lifetime_executions(&section.read()), (2, 0, 2 * SHORT_NS));
     });
 }

@@ -11,7 +11,7 @@ use ringtap_core::kernels::{
     COARSE_BUCKETS, EntryWord, GROUP_BUCKETS, Share, Totals, coarse_bucket,
 };
 use ringtap_core::mapping::WORD;
-use ringtap_model::histogram::bucket_of;
+use ringtap_model::histogram::group_and_offset_of;
 
 use crate::lanes::{Lane, Lanes};
 
@@ -33,6 +33,13 @@ fn add(word: &AtomicU64, amount: u64) {
 #[inline(always)]
 fn raise(word: &AtomicU64, value: u64) {
     if value > word.load(Relaxed) {
+        word.store(value, Relaxed);
+    }
+}
+
+/// Stores `value` unless the word has it already, as most words of a histogram do.
+fn change(word: &AtomicU64, value: u64) {
+    if word.load(Relaxed) != value {
         word.store(value, Relaxed);
     }
 }
@@ -63,23 +70,31 @@ impl KernelBlocks {
         self.resets.store(self.resets.load(Relaxed) + 1, Release);
     }
 
-    /// Returns the lane's share, ready to record in. Returns `None` if there is no room for it.
+    /// Returns the lane's share if it exists and is not stale.
+    #[inline(always)]
+    pub(super) fn ready_share<'a>(&self, lane: &Lane<'a>) -> Option<Share<'a>> {
+        let block = self.shares.get(lane.index())?.load(Relaxed);
+        if block == 0 {
+            return None;
+        }
+        let share = Share::at(lane.heap(), block)?;
+        let state = State(share[ShareWord::State].load(Relaxed));
+        state.is_ready(self.resets.load(Relaxed)).then_some(share)
+    }
+
+    /// Returns the lane's share, and first makes it ready if need be. Returns `None` if there is no
+    /// room for that.
     #[inline(always)]
     pub(super) fn share<'a>(&self, lane: &Lane<'a>) -> Option<Share<'a>> {
-        let block = self.shares.get(lane.index())?.load(Relaxed);
-        if block != 0
-            && let Some(share) = Share::at(lane.lanes().heap(), block)
-            && State(share[ShareWord::State].load(Relaxed)).is_ready(self.resets.load(Relaxed))
-        {
-            return Some(share);
-        }
-        Share::at(lane.lanes().heap(), self.prepare_share(lane.lanes(), lane.index())?)
+        self.ready_share(lane)
+            .or_else(|| Share::at(lane.heap(), self.prepare_share(lane.lanes(), lane.index())?))
     }
 
     /// Adds an execution to the lane's share. Returns `false` if it must go to the shared totals.
-    #[inline(always)]
     pub(crate) fn record_execution(&self, lane: &Lane, ns: u64, success: bool) -> bool {
-        self.share(lane).is_some_and(|share| add_execution(lane.lanes(), share, ns, success))
+        let Some(share) = self.share(lane) else { return false };
+        add_group_for(lane.lanes(), share, ns);
+        try_add_execution(lane.heap(), share, ns, success)
     }
 
     /// Adds a message to the lane's share. Returns `false` if it must go to the shared totals.
@@ -123,19 +138,18 @@ impl KernelBlocks {
     }
 }
 
-/// Adds an execution to a share that is ready. Returns `false` if it must go to the shared totals.
+/// Adds an execution to a share that is ready. Returns `false` if the share lacks its group.
 #[inline(always)]
-pub(super) fn add_execution(lanes: &Lanes, share: Share, ns: u64, success: bool) -> bool {
-    let bucket = bucket_of(ns);
-    let Some((link, shift)) = share.group_link(bucket / GROUP_BUCKETS) else { return false };
-    let mut block = u64::from((link.load(Relaxed) >> shift) as u32);
+pub(super) fn try_add_execution(heap: Heap, share: Share, ns: u64, success: bool) -> bool {
+    let (group, offset) = group_and_offset_of(ns);
+    let Some((link, shift)) = share.group_link(group) else { return false };
+    let block = u64::from((link.load(Relaxed) >> shift) as u32);
     if block == 0 {
-        match add_group(lanes, link, shift) {
-            Some(new) => block = new,
-            None => return false,
-        }
+        return false;
     }
-    let Some(group) = lanes.heap().block::<GROUP_BUCKETS>(block) else { return false };
+    let Some(count) = heap.words().get(block as usize * BLOCK_WORDS + offset) else {
+        return false;
+    };
     add(&share[ShareWord::TotalNs], ns);
     raise(&share[ShareWord::FlippedMinNs], !ns);
     raise(&share[ShareWord::MaxNs], ns);
@@ -143,19 +157,21 @@ pub(super) fn add_execution(lanes: &Lanes, share: Share, ns: u64, success: bool)
         add(&share[ShareWord::Failed], 1);
     }
     step!(AddedTime);
-    let count = &group[bucket % GROUP_BUCKETS];
     // Release: pairs with the acquire fence after a reader copies the groups, and shows the time.
     count.store(count.load(Relaxed).wrapping_add(1), Release);
     step!(CountedExecution);
     true
 }
 
-#[cold]
-fn add_group(lanes: &Lanes, link: &AtomicU64, shift: u32) -> Option<u64> {
-    let block = lanes.take_for_lane(GROUP_BUCKETS as u64 * WORD)?;
-    // Release: pairs with the acquire in `heap::follow`, and shows that the block is reserved.
-    link.store(link.load(Relaxed) | block << shift, Release);
-    Some(block)
+/// Gives a share the group for a duration of `ns`, if it lacks that group and there is room.
+fn add_group_for(lanes: &Lanes, share: Share, ns: u64) {
+    if let Some((link, shift)) = share.group_link(group_and_offset_of(ns).0)
+        && (link.load(Relaxed) >> shift) as u32 == 0
+        && let Some(block) = lanes.take_for_lane(GROUP_BUCKETS as u64 * WORD)
+    {
+        // Release: pairs with the acquire in `heap::follow`, and shows that the block is reserved.
+        link.store(link.load(Relaxed) | block << shift, Release);
+    }
 }
 
 /// Moves a stale share's live totals into its retired ones, and starts the period after `resets`.
@@ -179,19 +195,22 @@ fn retire(lanes: &Lanes, share: Share, resets: u64) -> Option<()> {
         share.groups().filter_map(words)
     };
 
-    // Release: pairs with the acquire fence in `Share::copy`. A reader that is still copying this
-    // bank from before the last switch then sees that switch.
-    fence(Release);
-    for (new, old) in new.iter().zip(old) {
-        new.store(old.load(Relaxed), Relaxed);
-    }
+    let mut sums = old.each_ref().map(|word| word.load(Relaxed));
+    let mut add_to = |index: usize, live: &AtomicU64| {
+        sums[index] = sums[index].saturating_add(live.load(Relaxed));
+    };
     for (group, counts) in groups() {
         for (bucket, count) in (group * GROUP_BUCKETS..).zip(counts) {
-            add(&new[coarse_bucket(bucket)], count.load(Relaxed));
+            add_to(coarse_bucket(bucket), count);
         }
     }
-    for (retired, (live, ..)) in new[COARSE_BUCKETS..].iter().zip(RETIRED_WORDS) {
-        add(retired, share[live].load(Relaxed));
+    for (index, (live, ..)) in (COARSE_BUCKETS..).zip(RETIRED_WORDS) {
+        add_to(index, &share[live]);
+    }
+    // A reader may still be copying this bank from before the last switch. The fence after that
+    // switch makes such a reader see it.
+    for (word, sum) in new.iter().zip(sums) {
+        change(word, sum);
     }
     step!(FilledBank);
 
@@ -203,12 +222,12 @@ fn retire(lanes: &Lanes, share: Share, resets: u64) -> Option<()> {
     fence(Release);
     step!(SwitchedBank);
     for count in groups().flat_map(|(_, counts)| counts) {
-        count.store(0, Relaxed);
+        change(count, 0);
     }
     step!(ClearedBuckets);
     let extremes = [ShareWord::FlippedMinNs, ShareWord::MaxNs];
     for word in RETIRED_WORDS.map(|(live, ..)| live).into_iter().chain(extremes) {
-        share[word].store(0, Relaxed);
+        change(&share[word], 0);
     }
     // Release: pairs with the acquire in `Share::copy`, and shows the zeroes.
     share[ShareWord::State].store(ready, Release);

@@ -1,5 +1,8 @@
 //! What all handles to one kernel share. Each record goes to the calling thread's lane if it can,
 //! and otherwise to the shared totals.
+//!
+//! The busiest calls first try a path that calls nothing, and so saves no registers. It changes
+//! nothing unless it succeeds.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,7 +15,7 @@ use ringtap_core::lanes::timeline::{Head, RecordKind};
 
 use super::by_id::Pairing;
 use super::rows::RowNames;
-use super::shares::KernelBlocks;
+use super::shares::{KernelBlocks, try_add_execution};
 use super::totals;
 use crate::lanes::{Lane, Lanes, OpenSlot};
 use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock};
@@ -102,8 +105,15 @@ impl KernelState {
         }
     }
 
+    /// Emits the rows for the end of an execution whose start had a row.
     #[inline(always)]
-    pub(super) fn emit_execution_rows(&self, ns: u64, success: bool) {
+    pub(super) fn emit_end_rows(&self, ns: u64, success: bool) {
+        self.note_end_for_rows();
+        self.emit_execution_rows(ns, success);
+    }
+
+    #[inline(always)]
+    fn emit_execution_rows(&self, ns: u64, success: bool) {
         #[inline(never)]
         fn emit(writer: &MpscWriter, rows: &RowNames, ns: u64, success: bool) {
             if success {
@@ -120,37 +130,56 @@ impl KernelState {
 
     #[inline]
     pub(super) fn record_execution(&self, ns: u64, success: bool) {
-        let lane = self.lanes.enter();
-        self.add_execution(lane.as_deref(), ns, success);
-        drop(lane);
+        if !self.lanes.enter_again().is_some_and(|lane| self.try_add_execution(&lane, ns, success))
+        {
+            self.add_execution_slowly(ns, success);
+        }
         self.emit_execution_rows(ns, success);
     }
 
     #[inline(always)]
-    fn add_execution(&self, lane: Option<&Lane>, ns: u64, success: bool) {
-        if !lane.is_some_and(|lane| self.blocks.record_execution(lane, ns, success)) {
-            self.add_shared_execution(ns, success);
-        }
+    fn try_add_execution(&self, lane: &Lane, ns: u64, success: bool) -> bool {
+        let share = self.blocks.ready_share(lane);
+        share.is_some_and(|share| try_add_execution(lane.heap(), share, ns, success))
     }
 
-    #[inline(never)]
-    pub(super) fn add_shared_execution(&self, ns: u64, success: bool) {
-        self.with_totals(|totals| totals::record_execution(&self.lanes, totals, ns, success));
+    #[cold]
+    pub(super) fn add_execution_slowly(&self, ns: u64, success: bool) {
+        self.add_execution(self.lanes.enter().as_deref(), ns, success);
+    }
+
+    fn add_execution(&self, lane: Option<&Lane>, ns: u64, success: bool) {
+        if !lane.is_some_and(|lane| self.blocks.record_execution(lane, ns, success)) {
+            self.with_totals(|totals| totals::record_execution(&self.lanes, totals, ns, success));
+        }
     }
 
     /// Starts an execution for a guard. Returns its start and the slot that shows it.
     #[inline]
     pub(super) fn start(&self) -> (u64, OpenSlot) {
+        if self.rows.is_none()
+            && let Some(started_ns) = clock::counted_ns()
+            && let Some(lane) = self.lanes.enter_again()
+            && let Some(slot) = lane.try_show_open(self.open_head(&lane), started_ns)
+        {
+            return (started_ns, slot);
+        }
+        self.start_slowly()
+    }
+
+    #[inline(always)]
+    fn open_head(&self, lane: &Lane) -> Head {
+        Head::new(RecordKind::Execution, self.name, lane.thread_id())
+    }
+
+    #[cold]
+    fn start_slowly(&self) -> (u64, OpenSlot) {
         self.emit_start_row();
         let lane = self.lanes.enter();
         // The clock is read after any set-up, so that the set-up is not part of the execution.
         let started_ns = clock::now_ns();
-        let slot = lane.map_or(OpenSlot::NONE, |lane| {
-            lane.show_open(
-                Head::new(RecordKind::Execution, self.name, lane.thread_id()),
-                started_ns,
-            )
-        });
+        let slot =
+            lane.map_or(OpenSlot::NONE, |lane| lane.show_open(self.open_head(&lane), started_ns));
         if slot.is_none() {
             self.add_shared_in_flight();
         }
@@ -167,8 +196,30 @@ impl KernelState {
         self.with_totals(|totals| _ = totals::subtract(&totals.entry[EntryWord::InFlight], 1));
     }
 
-    /// Ends an execution that [`start`](Self::start) began, perhaps on another thread.
+    /// Ends an execution that [`start`](Self::start) began, now.
     #[inline]
+    pub(super) fn end_now(&self, slot: OpenSlot, started_ns: u64, success: bool) {
+        let now_ns = clock::now_ns();
+        if success
+            && let Some(ns) = now_ns.checked_sub(started_ns)
+            && let Some(lane) = self.lanes.enter_again()
+            && let Some(own) = lane.own_slot(slot)
+            && self.try_add_execution(&lane, ns, true)
+        {
+            lane.log_and_free(own, started_ns, ns);
+            drop(lane);
+            return self.emit_end_rows(ns, true);
+        }
+        self.end_slowly(slot, started_ns, now_ns, success);
+    }
+
+    #[cold]
+    fn end_slowly(&self, slot: OpenSlot, started_ns: u64, now_ns: u64, success: bool) {
+        let ns = now_ns.saturating_sub(started_ns);
+        self.end(slot, Ended { started_ns, lasted_ns: ns, counted_ns: ns, success });
+    }
+
+    /// Ends an execution that [`start`](Self::start) began, perhaps on another thread.
     pub(super) fn end(&self, slot: OpenSlot, ended: Ended) {
         let heap = self.lanes.heap();
         let lane = self.lanes.enter();
@@ -185,8 +236,7 @@ impl KernelState {
         if !slot.free(heap) {
             self.subtract_shared_in_flight();
         }
-        self.note_end_for_rows();
-        self.emit_execution_rows(ended.counted_ns, ended.success);
+        self.emit_end_rows(ended.counted_ns, ended.success);
     }
 
     pub(super) fn record_allocation(&self, bytes: u64) {

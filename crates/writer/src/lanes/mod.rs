@@ -5,7 +5,9 @@
 //! thread that found no free lane, or a signal handler that interrupted its thread in mid-record.
 
 #[cfg(all(test, ringtap_loom))]
-pub(crate) mod loom_models;
+mod loom_models;
+#[cfg(all(test, ringtap_loom))]
+pub(crate) mod loom_support;
 mod rows;
 mod shape;
 mod spans;
@@ -68,7 +70,6 @@ struct LaneState {
     row_limit: AtomicU64,
     /// The place that the row at position 0 would have, if this lap went back that far.
     row_origin: AtomicU64,
-    timeline: AtomicU64,
     /// The place of the slot to try first for the next open execution.
     open_hint: AtomicU64,
     /// The places of the slots for open spans and of the span log. The log's is 0 if there is none.
@@ -84,6 +85,7 @@ struct LaneState {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Lane<'a> {
     lanes: &'a Lanes,
+    heap: Heap<'a>,
     state: &'a LaneState,
     index: usize,
 }
@@ -147,7 +149,7 @@ impl Lanes {
 
     #[inline(always)]
     fn lane(&self, index: usize) -> Option<Lane<'_>> {
-        Some(Lane { lanes: self, state: self.states.get(index)?, index })
+        Some(Lane { lanes: self, heap: self.heap(), state: self.states.get(index)?, index })
     }
 
     /// Makes this the ring that the calling thread used last. Returns whether it has a lane here.
@@ -231,6 +233,11 @@ impl<'a> Lane<'a> {
         self.lanes
     }
 
+    #[inline(always)]
+    pub(crate) fn heap(&self) -> Heap<'a> {
+        self.heap
+    }
+
     /// Returns the lane's place in the lane table.
     #[inline(always)]
     pub(crate) fn index(&self) -> usize {
@@ -244,7 +251,7 @@ impl<'a> Lane<'a> {
 
     #[inline(always)]
     fn header(&self) -> Option<LaneHeader<'a>> {
-        self.lanes.heap().words_at(place(&self.state.header)).map(LaneHeader)
+        self.heap.words_at(place(&self.state.header)).map(LaneHeader)
     }
 }
 

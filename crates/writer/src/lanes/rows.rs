@@ -31,7 +31,7 @@ impl Lane<'_> {
         }
         let offset = position.wrapping_mul(ROW_WORDS as u64);
         let start = self.state.row_origin.load(Relaxed).wrapping_add(offset) as u32;
-        let Some(slot) = self.lanes.heap().words_at(start as usize).map(Slot::of_words) else {
+        let Some(slot) = self.heap.words_at(start as usize).map(Slot::of_words) else {
             return false;
         };
         // Release: pairs with the acquire fence in `Log::copy_intact`. A reader that has copied any
@@ -68,7 +68,7 @@ impl Lane<'_> {
         step!(ClaimedRows);
         let mut index = start % slots;
         for event in std::iter::once(first).chain(later) {
-            let words = self.lanes.heap().words_at(rows + index as usize * ROW_WORDS)?;
+            let words = self.heap.words_at(rows + index as usize * ROW_WORDS)?;
             Slot::of_words(words).store(event);
             index = if index + 1 == slots { 0 } else { index + 1 };
         }

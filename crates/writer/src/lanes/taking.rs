@@ -87,7 +87,7 @@ impl Lanes {
 impl Lane<'_> {
     fn build(&self) -> Option<()> {
         let Lanes { allocator, shape, .. } = self.lanes;
-        let heap = self.lanes.heap();
+        let heap = self.heap;
         let leave = self.lanes.left_for_kernels() + shape.left_for_shares(0, 0, 0);
         // In a ring without kernels, a lane with no rows would be of no use.
         let core_len = shape.core_len() + if shape.has_kernels() { 0 } else { shape.rows_len() };
@@ -108,7 +108,6 @@ impl Lane<'_> {
             self.add_segment(0, after_header);
             let timeline = after_header + open::segment_words(0);
             link(LaneWord::Timeline, timeline, shape.timeline_records);
-            self.state.timeline.store(timeline as u64, Relaxed);
         }
         if shape.row_slots > 0 {
             match if shape.has_kernels() {

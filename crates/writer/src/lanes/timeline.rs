@@ -1,26 +1,34 @@
 //! Writing a lane's timeline, and showing its open executions.
 
+use std::ops::Range;
+
 use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
 use ringtap_core::atomic::{AtomicU64, fence};
 use ringtap_core::heap::{BLOCK_WORDS, Heap};
-use ringtap_core::lanes::LaneWord;
 use ringtap_core::lanes::open::{SEGMENT_END, SLOT_WORDS, segment_slots, segment_words};
 use ringtap_core::lanes::timeline::{Head, RECORD_WORDS};
+use ringtap_core::lanes::{HEADER_WORDS, LaneHeader, LaneWord};
 use ringtap_core::mapping::WORD;
 
 use super::{Lane, place};
 
+const FIRST_SEGMENT: usize = segment_words(0);
+
 /// The slot that shows an open execution. It belongs to the execution's guard, on any thread.
 #[derive(Debug, Clone, Copy)]
-#[repr(C, packed(2))]
 pub(crate) struct OpenSlot {
     /// The place of the slot, or 0 if the execution has none.
     place: u32,
-    lane: u16,
+}
+
+/// A slot in the first segment of the calling thread's own lane.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct OwnSlot {
+    offset: usize,
 }
 
 impl OpenSlot {
-    pub(crate) const NONE: Self = Self { place: 0, lane: 0 };
+    pub(crate) const NONE: Self = Self { place: 0 };
 
     #[inline(always)]
     pub(crate) fn is_none(self) -> bool {
@@ -42,52 +50,77 @@ impl OpenSlot {
     /// the timeline already.
     #[inline(always)]
     pub(crate) fn free(self, heap: Heap) -> bool {
-        // Release: pairs with the acquires in `is_free` and in a reader's `read_slot`, and shows
-        // the execution's totals and record.
-        self.words(heap).map(|[head, _]| head.store(0, Release)).is_some()
+        self.words(heap).map(free).is_some()
     }
 }
 
 #[inline(always)]
+fn free([head, _]: &[AtomicU64; SLOT_WORDS]) {
+    // Release: pairs with the acquires in `is_free` and in a reader's `read_slot`, and shows the
+    // execution's totals and record.
+    head.store(0, Release);
+}
+
+#[inline(always)]
 fn is_free([head, _]: &[AtomicU64; SLOT_WORDS]) -> bool {
-    // Acquire: pairs with the release in `OpenSlot::free`, which may be on another thread.
+    // Acquire: pairs with the release in `free`, which may be on another thread.
     head.load(Acquire) == 0
 }
 
-impl Lane<'_> {
+impl<'a> Lane<'a> {
+    /// Returns the parts that every lane with a timeline starts with: its header, its first segment,
+    /// and the rest of the heap from the timeline on. One check of bounds covers the first two.
+    #[inline(always)]
+    fn core(&self) -> Option<(LaneHeader<'a>, &'a [AtomicU64; FIRST_SEGMENT], &'a [AtomicU64])> {
+        let (header, rest) =
+            self.heap.words().get(place(&self.state.header)..)?.split_first_chunk()?;
+        let (segment, timeline) = rest.split_first_chunk()?;
+        Some((LaneHeader(header), segment, timeline))
+    }
+
     /// Appends a record to the timeline, in place of the oldest.
     #[inline(always)]
     pub(crate) fn log(&self, head: Head, start_ns: u64, last_word: u64) {
-        let Some(header) = self.header() else { return };
+        if let Some((header, _, timeline)) = self.core() {
+            self.append(header, timeline, [head.0, start_ns, last_word]);
+        }
+    }
+
+    #[inline(always)]
+    fn append(&self, header: LaneHeader, timeline: &[AtomicU64], record: [u64; RECORD_WORDS]) {
         let end = header.word(LaneWord::TimelineEnd);
         let position = end.load(Relaxed);
         let index = position as u32 & (self.lanes.shape.timeline_records as u32).wrapping_sub(1);
-        let start = place(&self.state.timeline) + index as usize * RECORD_WORDS;
-        let Some([first, second, third]) = self.lanes.heap().words_at(start) else { return };
+        let start = index as usize * RECORD_WORDS;
+        let Some([first, second, third]) = timeline.get(start..start + RECORD_WORDS) else {
+            return;
+        };
         // Release: pairs with the acquire fence in `Log::copy_intact`. A reader that has copied any
         // of the stores below sees the end before them, and so knows that it was lapped.
         fence(Release);
-        first.store(head.0, Relaxed);
-        second.store(start_ns, Relaxed);
+        first.store(record[0], Relaxed);
+        second.store(record[1], Relaxed);
         step!(StoredHalfRecord);
-        third.store(last_word, Relaxed);
+        third.store(record[2], Relaxed);
         // Release: pairs with the acquire in `Log::end`, and shows the record.
         end.store(position.wrapping_add(1), Release);
         step!(LoggedRecord);
     }
 
     /// Shows an execution as open. It returns [`OpenSlot::NONE`] if there is no room for that.
-    #[inline(always)]
     pub(crate) fn show_open(&self, head: Head, start_ns: u64) -> OpenSlot {
-        let heap = self.lanes.heap();
-        let mut start = place(&self.state.open_hint);
-        if !heap.words_at(start).is_some_and(is_free) {
-            match self.find_free_slot() {
-                Some(found) => start = found,
-                None => return OpenSlot::NONE,
-            }
-        }
-        let Some([head_word, start_word]) = heap.words_at(start) else { return OpenSlot::NONE };
+        let after_search = || {
+            self.state.open_hint.store(self.find_free_slot()? as u64, Relaxed);
+            self.try_show_open(head, start_ns)
+        };
+        self.try_show_open(head, start_ns).or_else(after_search).unwrap_or(OpenSlot::NONE)
+    }
+
+    /// Shows an execution in the slot that is most likely to be free, or returns `None` if it is not.
+    #[inline(always)]
+    pub(crate) fn try_show_open(&self, head: Head, start_ns: u64) -> Option<OpenSlot> {
+        let start = place(&self.state.open_hint);
+        let [head_word, start_word] = self.heap.words_at(start).filter(|slot| is_free(slot))?;
         // Release: pairs with the first acquire in a reader's `read_slot`, and shows that the
         // slot's previous execution has left.
         start_word.store(start_ns, Release);
@@ -96,26 +129,50 @@ impl Lane<'_> {
         head_word.store(head.0, Release);
         step!(ShowedOpen);
         self.state.open_hint.store((start + SLOT_WORDS) as u64, Relaxed);
-        OpenSlot { place: start as u32, lane: self.index as u16 }
+        Some(OpenSlot { place: start as u32 })
+    }
+
+    /// Returns `slot` if it is in this lane's first segment, as nearly all slots are.
+    #[inline(always)]
+    pub(crate) fn own_slot(&self, slot: OpenSlot) -> Option<OwnSlot> {
+        let first = self.state.header.load(Relaxed) as u32 + HEADER_WORDS as u32;
+        let offset = slot.place.wrapping_sub(first) as usize;
+        (offset < FIRST_SEGMENT - 1).then_some(OwnSlot { offset })
+    }
+
+    /// Moves a successful execution from one of this lane's slots to its timeline.
+    #[inline(always)]
+    pub(crate) fn log_and_free(&self, slot: OwnSlot, start_ns: u64, lasted_ns: u64) {
+        let start = place(&self.state.header);
+        let Some((header, segment, timeline)) = self.core() else { return };
+        let Some(words) = segment.get(slot.offset..).and_then(<[_]>::first_chunk) else { return };
+        let [head, _] = words;
+        self.append(header, timeline, [head.load(Relaxed), start_ns, lasted_ns]);
+        self.state.open_hint.store((start + HEADER_WORDS + slot.offset) as u64, Relaxed);
+        free(words);
     }
 
     /// Makes a slot that is about to be freed the next one to use, if it is one of this lane's.
-    #[inline(always)]
     pub(crate) fn prefer_slot(&self, slot: OpenSlot) {
-        if slot.place != 0 && usize::from(slot.lane) == self.index {
+        if self.slot_places().any(|places| places.contains(&(slot.place as usize))) {
             self.state.open_hint.store(slot.place.into(), Relaxed);
         }
+    }
+
+    /// Returns the places of each segment's slots.
+    fn slot_places(&self) -> impl Iterator<Item = Range<usize>> + Clone {
+        let segments = self.state.segments.iter().map(place).take_while(|&start| start != 0);
+        segments.enumerate().map(|(number, start)| {
+            start + SLOT_WORDS..start + SLOT_WORDS * (1 + segment_slots(number))
+        })
     }
 
     /// Searches from the hint on, and then from the first slot. A search that passes half of the
     /// slots adds a segment, so that searches stay short on average.
     #[cold]
     fn find_free_slot(&self) -> Option<usize> {
-        let heap = self.lanes.heap();
-        let segments = self.state.segments.iter().map(place).take_while(|&start| start != 0);
-        let ranges = segments.enumerate().map(|(number, start)| {
-            start + SLOT_WORDS..start + SLOT_WORDS * (1 + segment_slots(number))
-        });
+        let heap = self.heap;
+        let ranges = self.slot_places();
         let count = ranges.clone().count();
         let slots: usize = (0..count).map(segment_slots).sum();
         // A later segment always has a higher place.
@@ -141,8 +198,7 @@ impl Lane<'_> {
     /// Makes the zeroes at the place `start` the lane's segment with this number.
     pub(super) fn add_segment(&self, number: usize, start: usize) {
         let Some(header) = self.header() else { return };
-        let Some(words) = self.lanes.heap().words().get(start..start + segment_words(number))
-        else {
+        let Some(words) = self.heap.words().get(start..start + segment_words(number)) else {
             return;
         };
         let previous = number.checked_sub(1).map_or(0, |it| place(&self.state.segments[it]));

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use ringtap_core::mapping::Region;
-use ringtap_core::spans::record::Offered;
+use ringtap_core::spans::record::{Offered, START};
 use ringtap_core::spans::{SpanHeaderWord, SpanLayout, Spans};
 use ringtap_model::spans::{Resource, SpanId, TraceId};
 
@@ -75,8 +75,29 @@ impl Sink {
         }
     }
 
+    /// Starts a plain span in the calling thread's lane, or returns `None` if that takes more than
+    /// the fast path. `ids` are the words of its record before the start.
+    #[inline]
+    pub(super) fn open_plain(
+        &self,
+        ids: [u64; START],
+        name: &str,
+        device_id: &str,
+    ) -> Option<SpanSlot> {
+        let start_unix_ns = clock::counted_ns()?.wrapping_add(self.epoch_offset_ns);
+        self.lanes.enter_again()?.open_plain_span(ids, start_unix_ns, name, device_id)
+    }
+
+    /// Ends a plain span now, with the status `ok`. Returns `false` if that takes more than the fast
+    /// path.
+    #[inline]
+    pub(super) fn close_plain(&self, slot: SpanSlot) -> bool {
+        let Some(now_ns) = clock::counted_ns() else { return false };
+        let end_unix_ns = now_ns.wrapping_add(self.epoch_offset_ns);
+        self.lanes.enter_again().is_some_and(|lane| lane.close_plain_span(slot, end_unix_ns))
+    }
+
     /// Shows a new span in the file, and returns its slot.
-    #[inline(always)]
     pub(super) fn open(&self, lane: Option<&Lane>, record: &[u64]) -> Slot {
         match lane.and_then(|lane| lane.open_span(record)) {
             Some(slot) => Slot::Lane(slot),
@@ -84,7 +105,6 @@ impl Sink {
         }
     }
 
-    #[inline(never)]
     fn open_shared(&self, record: &[u64]) -> Slot {
         let Some(spans) = self.spans() else { return Slot::Unlisted };
         let hint = SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize);
@@ -117,7 +137,6 @@ impl Sink {
 
     /// Appends a finished span to a log, and then frees its slot. In that order, a reader always
     /// finds the span in one place or the other.
-    #[inline(always)]
     pub(super) fn close(&self, slot: Slot, record: &[u64]) {
         if !self.lanes.enter().is_some_and(|lane| lane.log_span(record)) {
             self.append_shared(record);
@@ -129,14 +148,12 @@ impl Sink {
         }
     }
 
-    #[inline(never)]
     fn append_shared(&self, record: &[u64]) {
         if let Some(spans) = self.spans() {
             spans.append(record);
         }
     }
 
-    #[inline(never)]
     fn free_shared(&self, index: usize) {
         if let Some(spans) = self.spans() {
             spans.free_slot(index);

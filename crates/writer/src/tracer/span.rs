@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use ringtap_core::spans::record::{self, END, Offered, START, SUMMARY, Tag};
@@ -32,7 +33,8 @@ pub struct Span<'a> {
     /// `None` if the span is not being recorded, or has finished.
     sink: Option<Cow<'a, Arc<Sink>>>,
     context: SpanContext,
-    /// The span's record, encoded as it is in the file.
+    /// The span's record, encoded as it is in the file. It is empty while the span is plain, and only
+    /// its slot has the record.
     words: SmallVec<[u64; INLINE_WORDS]>,
     slot: Slot,
     state: State,
@@ -108,29 +110,28 @@ impl<'a> Span<'a> {
         let span_id = SpanId(if needs_id { next_id() } else { parent_id });
         let sink = sink.filter(|_| sampled);
         let context = SpanContext { trace_id, span_id, sampled };
-        let mut span = Self {
-            sink,
-            context,
-            words: SmallVec::new(),
-            slot: Slot::Unlisted,
-            state: State::default(),
-            timed: None,
-        };
-        if span.sink.is_some() {
-            span.begin(parent_id, name, device_id);
+        let Some(recording) = &sink else { return Self::new(sink, context, Slot::Unlisted) };
+        let ids = [(trace_id.0 >> 64) as u64, trace_id.0 as u64, span_id.0, parent_id];
+        match recording.open_plain(ids, name, device_id) {
+            Some(slot) => Self::new(sink, context, Slot::Lane(slot)),
+            None => Self::new(sink, context, Slot::Unlisted).begin(ids, name, device_id),
         }
-        span
+    }
+
+    #[inline(always)]
+    fn new(sink: Option<Cow<'a, Arc<Sink>>>, context: SpanContext, slot: Slot) -> Self {
+        let state = State { was_panicking: std::thread::panicking(), ..State::default() };
+        Self { sink, context, words: SmallVec::new(), slot, state, timed: None }
     }
 
     /// Builds the record, and shows the span in an open slot.
-    fn begin(&mut self, parent_id: u64, name: &str, device_id: &str) {
-        let SpanContext { trace_id: TraceId(trace), span_id, .. } = self.context;
-        self.state.was_panicking = std::thread::panicking();
-        self.words.extend_from_slice(&[(trace >> 64) as u64, trace as u64, span_id.0, parent_id]);
-        self.words.extend_from_slice(&[0; 4]);
+    #[inline(never)]
+    fn begin(mut self, ids: [u64; START], name: &str, device_id: &str) -> Self {
+        self.words.extend_from_slice(&ids);
+        self.words.resize(record::FIXED_WORDS + 1, 0);
         self.push_text(Tag::Device, device_id);
         self.push_text(Tag::Name, name);
-        let Some(sink) = &self.sink else { return };
+        let Some(sink) = &self.sink else { return self };
         let lane = sink.lanes.enter();
         self.words[record::FIXED_WORDS] = record::thread_field(thread::known_id());
         self.words[START] = sink.now_unix_ns();
@@ -138,6 +139,16 @@ impl<'a> Span<'a> {
         drop(lane);
         if self.words.len() > self.slot.shown_words() {
             self.show_in_slot();
+        }
+        self
+    }
+
+    /// Copies a plain span's record from its slot, so that it can be changed.
+    fn load_record(&mut self) {
+        if let (Some(sink), Slot::Lane(slot), true) = (&self.sink, self.slot, self.words.is_empty())
+        {
+            let record = slot.record(sink.lanes.heap()).unwrap_or_default();
+            self.words.extend(record.iter().map(|word| word.load(Relaxed)));
         }
     }
 
@@ -148,15 +159,15 @@ impl<'a> Span<'a> {
         let execution = kernels.time(kernel_id);
         // With the same start, a timeline can tell that the two are one piece of work.
         if let (Some(sink), Some(started_ns)) = (&self.sink, execution.started_ns()) {
-            self.words[START] = started_ns.wrapping_add(sink.epoch_offset_ns);
-            self.show_in_slot();
+            let start_unix_ns = started_ns.wrapping_add(sink.epoch_offset_ns);
+            self.update(|span| span.words[START] = start_unix_ns);
         }
         self.timed = Some(Timed { execution, own_ns: None });
         self
     }
 
     /// Starts a span within this one. `device_id` is empty for work on no device.
-    #[inline]
+    #[inline(always)]
     pub fn child(&self, name: &str, device_id: &str) -> Span<'a> {
         Span::start(self.sink.clone(), Parentage::Parent(self.context), name, device_id)
     }
@@ -169,6 +180,9 @@ impl<'a> Span<'a> {
 
     /// Sets the span's kind. The default is [`SpanKind::Internal`].
     pub fn set_kind(&mut self, kind: SpanKind) {
+        if kind == self.state.kind {
+            return;
+        }
         self.update(|span| {
             span.state.kind = kind;
             span.words[SUMMARY] = record::summary(kind, SpanStatus::Open, 0, 0);
@@ -278,16 +292,29 @@ impl<'a> Span<'a> {
         message: Option<&str>,
     ) -> Option<SpanRecord> {
         let resource = self.sink.as_ref()?.resource.clone();
+        self.load_record();
         self.end(status, message);
         record::decode(&self.words, &resource)
     }
 
-    #[inline]
+    #[inline(always)]
     fn end(&mut self, status: SpanStatus, message: Option<&str>) {
-        if self.sink.is_none() && self.timed.is_none() {
-            return;
+        if let (Some(sink), Slot::Lane(slot)) = (&self.sink, self.slot)
+            && self.words.is_empty()
+            && self.timed.is_none()
+            && (status, message) == (SpanStatus::Ok, None)
+            && sink.close_plain(slot)
+        {
+            self.sink = None;
+        } else if self.sink.is_some() || self.timed.is_some() {
+            self.end_slowly(status, message);
         }
+    }
+
+    #[inline(never)]
+    fn end_slowly(&mut self, status: SpanStatus, message: Option<&str>) {
         let now_ns = clock::now_ns();
+        self.load_record();
         if let Some(timed) = self.timed.take() {
             timed.execution.finish_at(now_ns, timed.own_ns, status == SpanStatus::Ok);
         }
@@ -308,6 +335,7 @@ impl<'a> Span<'a> {
     /// Applies `change` and shows the result in the file, if the span is being recorded.
     fn update(&mut self, change: impl FnOnce(&mut Self)) {
         if self.sink.is_some() {
+            self.load_record();
             change(self);
             self.show_in_slot();
         }
@@ -379,8 +407,7 @@ impl<'a> Span<'a> {
             self.words.push(u64::from_le_bytes(*bytes));
         }
         if !rest.is_empty() {
-            let last_word = rest.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
-            self.words.push(last_word);
+            self.words.push(record::padded_word(rest));
         }
     }
 }
