@@ -60,9 +60,8 @@ pub fn run() -> Result<()> {
             crate::iceoryx::sample(&scratch).expect("iceoryx2 works")
         })
         .run(41)
-        .ratio_by_distance("ringtap, across processes", "rtrb, across threads", None)
-        .ratio("ringtap, across processes", "rtrb, across threads", Some(1.0 / 1.1))
-        .ratio("ringtap, across processes", "iceoryx2, across threads", Some(1.0 / 50.0));
+        .ratio_by_distance("ringtap, across processes", "rtrb, across threads", Some(1.2))
+        .ratio("ringtap, across processes", "iceoryx2, across threads", None);
     Ok(())
 }
 

@@ -10,10 +10,11 @@ use ringtap_writer::kernel::Kernel;
 use ringtap_writer::{KernelProvider, Kernels};
 
 use crate::harness::{Race, time_each};
-use crate::probe::on_cores;
+use crate::probe::{on_cores, slowest_on_cores};
 use crate::support::{self, Drain, Scratch, Spawned};
 
-const RECORDS: u64 = 20_000;
+/// Eight threads' rows fit in the ring.
+const RECORDS: u64 = 8000;
 
 fn nanoseconds(index: u64) -> u64 {
     40_000 + index % 1024 * 8
@@ -27,12 +28,20 @@ fn through_handle(kernel: &Kernel) -> f64 {
     })
 }
 
+#[inline(never)]
+fn by_id(kernels: &Kernels) -> f64 {
+    time_each(RECORDS, |index| {
+        black_box(kernels).record_execution_start(black_box("matmul"), 0);
+        black_box(kernels).record_execution_end(black_box("matmul"), nanoseconds(index), true);
+        true
+    })
+}
+
 pub fn record() -> Result<()> {
     let scratch = Scratch::new()?;
     let quiet = Kernels::create(&scratch.options("quiet").kernel_rows(false))?;
     let with_rows = Kernels::create(&scratch.options("rows"))?;
-    let (quiet_kernel, kernel_with_rows) = (quiet.kernel("matmul"), with_rows.kernel("matmul"));
-    let mut drain = Drain::of(with_rows.writer().path())?;
+    let with_lanes = Kernels::create(&scratch.options("lanes").lanes(true))?;
     let recorder = PrometheusBuilder::new().build_recorder();
     let (counter, histogram) = metrics::with_local_recorder(&recorder, || {
         (metrics::counter!("executions"), metrics::histogram!("latency"))
@@ -44,32 +53,39 @@ pub fn record() -> Result<()> {
             true
         })
     };
-    let from_two =
-        |work: &(dyn Fn() -> f64 + Sync)| on_cores(2, |_| work()).into_iter().fold(0.0, f64::max);
-    // Its histogram keeps every value until upkeep folds them, which is left off the clock.
-    let upkeep = || recorder.handle().run_upkeep();
-    Race::new("one finished execution")
-        .enter("handle, rows off", || through_handle(&quiet_kernel))
-        .enter("handle, rows on", || {
-            let ns = through_handle(&kernel_with_rows);
-            assert_eq!(drain.all(), RECORDS);
+    for (threads, title, handle_target, id_target) in [
+        (1, "one thread", Some(0.2), Some(1.5)),
+        (2, "two threads", Some(0.15), None),
+        (8, "eight threads on two cores", None, None),
+    ] {
+        let ours = |kernels: &Kernels, sample: &(dyn Fn(&Kernel) -> f64 + Sync)| {
+            let kernel = kernels.kernel("matmul");
+            slowest_on_cores(threads, || kernels.writer().prepare_thread(), || sample(&kernel))
+        };
+        let drained = |kernels: &Kernels, drain: &mut Drain| {
+            let ns = ours(kernels, &through_handle);
+            assert_eq!(drain.all(), threads * RECORDS);
             ns
-        })
-        .enter("string id, start and end, rows off", || {
-            time_each(RECORDS, |index| {
-                quiet.record_execution_start(black_box("matmul"), 0);
-                quiet.record_execution_end(black_box("matmul"), nanoseconds(index), true);
-                true
+        };
+        let mut drain = Drain::of(with_rows.writer().path())?;
+        let mut lanes_drain = Drain::of(with_lanes.writer().path())?;
+        Race::new(format!("one finished execution, {title}"))
+            .enter("handle, rows off", || ours(&quiet, &through_handle))
+            .enter("handle, rows on", || drained(&with_rows, &mut drain))
+            .enter("handle, rows on, in lanes", || drained(&with_lanes, &mut lanes_drain))
+            .enter("start and end by id, rows off", || ours(&quiet, &|_| by_id(&quiet)))
+            .enter("metrics", || {
+                let ns = slowest_on_cores(threads, || (), through_metrics);
+                // Its histogram keeps every value until upkeep folds them, which is left off the clock.
+                recorder.handle().run_upkeep();
+                ns
             })
-        })
-        .enter("metrics", || (through_metrics(), upkeep()).0)
-        .enter("handle, two threads", || from_two(&|| through_handle(&quiet_kernel)))
-        .enter("metrics, two threads", || (from_two(&through_metrics), upkeep()).0)
-        .run(201)
-        .ratio("handle, rows off", "metrics", Some(0.7))
-        .ratio("handle, rows on", "metrics", None)
-        .ratio("string id, start and end, rows off", "metrics", None)
-        .ratio("handle, two threads", "metrics, two threads", None);
+            .run(201)
+            .ratio("handle, rows off", "metrics", handle_target)
+            .ratio("handle, rows on", "metrics", None)
+            .ratio("handle, rows on, in lanes", "metrics", None)
+            .ratio("start and end by id, rows off", "metrics", id_target);
+    }
     Ok(())
 }
 

@@ -11,10 +11,10 @@ use crate::harness::Race;
 use crate::push::{PUSHES, push_mpsc, push_spsc};
 use crate::support::{CAPACITY, Drain, Scratch, Spawned, root, succeed};
 
-struct Sampler(RefCell<Spawned>);
+pub struct Sampler(RefCell<Spawned>);
 
 impl Sampler {
-    fn start(command: &mut Command, scratch: &Scratch) -> Result<Self> {
+    pub fn start(command: &mut Command, scratch: &Scratch) -> Result<Self> {
         command.env("RINGTAP_DIR", scratch.path("")).env("RINGTAP_CAPACITY", CAPACITY.to_string());
         let sampler = Self(RefCell::new(Spawned(
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?,
@@ -27,7 +27,7 @@ impl Sampler {
         BufReader::new(self.0.borrow_mut().0.stdout.as_mut()?).lines().next()?.ok()?.parse().ok()
     }
 
-    fn sample(&self, what: &str) -> f64 {
+    pub fn sample(&self, what: &str) -> f64 {
         writeln!(self.0.borrow_mut().0.stdin.as_mut().expect("a pipe"), "{what}")
             .expect("the child lives");
         self.answer().expect("a sample")

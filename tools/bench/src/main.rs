@@ -10,6 +10,7 @@ mod languages;
 mod probe;
 mod push;
 mod readers;
+mod scopes;
 mod spans;
 mod support;
 
@@ -27,6 +28,8 @@ const GROUPS: &[Group] = &[
     ("dump", dump::run),
     ("kernels", kernels::record),
     ("overhead", kernels::overhead),
+    ("scopes", scopes::run),
+    ("first-record", scopes::first_record),
     ("spans", spans::record),
     ("analysis", spans::analyze),
     ("fold", readers::fold),
@@ -43,6 +46,7 @@ fn main() -> Result<()> {
     match wanted[..] {
         [dump::PEER_COMMAND, ring] => return dump::writeln_loop(ring),
         [end_to_end::CONSUMER_COMMAND, ring] => return end_to_end::consume(ring),
+        [scopes::RACE_COMMAND] => return scopes::race(),
         [instructions::PUSH_COMMAND, queue, count] => {
             return instructions::push(queue, count.parse()?);
         }

@@ -3,6 +3,7 @@
 
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use crossbeam_utils::CachePadded;
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
@@ -33,9 +34,19 @@ pub fn round_trip_ns() -> Option<f64> {
 
 /// Runs `work` on threads that start together, pinned to the first two cores in turn.
 pub fn on_cores<T: Send>(threads: u64, work: impl Fn(u64) -> T + Sync) -> Vec<T> {
+    on_cores_prepared(threads, || (), work)
+}
+
+/// Does what [`on_cores`] does, but each thread calls `prepare` before they start.
+pub fn on_cores_prepared<T: Send, U>(
+    threads: u64,
+    prepare: impl Fn() -> U + Sync,
+    work: impl Fn(u64) -> T + Sync,
+) -> Vec<T> {
     let (barrier, arrived) = (Barrier::new(threads as usize), AtomicU64::new(0));
     let run = |index: u64| {
         pin(None, index);
+        prepare();
         barrier.wait();
         // Waking from the barrier takes as long as thousands of pushes.
         arrived.fetch_add(1, Ordering::Relaxed);
@@ -48,6 +59,23 @@ pub fn on_cores<T: Send>(threads: u64, work: impl Fn(u64) -> T + Sync) -> Vec<T>
         let threads: Vec<_> = (0..threads).map(|index| scope.spawn(move || run(index))).collect();
         threads.into_iter().map(|thread| thread.join().expect("a thread failed")).collect()
     })
+}
+
+/// Runs `sample` on threads that have each done their set-up with `prepare`, and returns the cost on
+/// the slowest. With more threads than cores, that is scaled to the time that each had a core.
+pub fn slowest_on_cores<T>(
+    threads: u64,
+    prepare: impl Fn() -> T + Sync,
+    sample: impl Fn() -> f64 + Sync,
+) -> f64 {
+    let runs = on_cores_prepared(threads, prepare, |_| (Instant::now(), sample(), Instant::now()));
+    let slowest = runs.iter().max_by(|a, b| a.1.total_cmp(&b.1)).expect("threads");
+    if threads <= 2 {
+        return slowest.1;
+    }
+    let start = runs.iter().map(|run| run.0).min().expect("threads");
+    let end = runs.iter().map(|run| run.2).max().expect("threads");
+    slowest.1 * (end - start).div_duration_f64(slowest.2 - slowest.0) * 2.0 / threads as f64
 }
 
 /// Pins a process, or this thread, to the first core or the second.

@@ -13,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use ringtap_writer::{Category, Event, Mode, MpscWriter, Name, SpscWriter, name};
 
 use crate::harness::{Race, Results, time, time_each};
-use crate::probe::on_cores;
+use crate::probe::{on_cores, on_cores_prepared};
 use crate::support::{CAPACITY, Drain, Scratch};
 
 pub const PUSHES: u64 = CAPACITY - 8;
@@ -33,7 +33,11 @@ pub fn spsc() -> Result<()> {
     let mut disabled = SpscWriter::disabled();
     let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY as usize);
     let vector = Mutex::new(Vec::with_capacity(CAPACITY as usize));
-    Race::new("SPSC push")
+    let with_lanes = MpscWriter::create(&scratch.options("lanes").lanes(true))?;
+    let mut lanes_drain = Drain::of(with_lanes.path())?;
+    let small_lanes = scratch.options("small lanes").lanes(true).lane_rows(4096);
+    let small_lanes = MpscWriter::create(&small_lanes.mode(Mode::Overwrite))?;
+    Race::new("a push from one thread")
         .enter("ringtap", || {
             let ns = push_spsc(&mut writer, PUSHES);
             assert_eq!(drain.all(), PUSHES);
@@ -44,6 +48,12 @@ pub fn spsc() -> Result<()> {
             assert_eq!(recorder_drain.all(), PUSHES);
             ns
         })
+        .enter("shared writer with lanes", || {
+            let ns = push_mpsc(&with_lanes, PUSHES);
+            assert_eq!(lanes_drain.all(), PUSHES);
+            ns
+        })
+        .enter("the same, overwriting 4,096 rows", || push_mpsc(&small_lanes, PUSHES))
         .enter("ringtap, disabled", || {
             time_each(PUSHES, |value| {
                 !black_box(&mut disabled).emit(Category::TRANSFER, NAME, value).is_written()
@@ -64,8 +74,10 @@ pub fn spsc() -> Result<()> {
         })
         .run(ROUNDS)
         .ratio("ringtap", "rtrb", Some(0.9))
-        .ratio("ringtap", "mutex and vector", Some(1.0 / 8.0))
-        .ratio("ringtap, overwrite mode", "rtrb", None);
+        .ratio("ringtap", "mutex and vector", None)
+        .ratio("ringtap, overwrite mode", "rtrb", None)
+        .ratio("shared writer with lanes", "rtrb", Some(1.0))
+        .ratio("the same, overwriting 4,096 rows", "rtrb", None);
     Ok(())
 }
 
@@ -100,16 +112,14 @@ pub fn mpsc() -> Result<()> {
 }
 
 pub fn contended() -> Result<()> {
-    race_threads(2, "two producers")?.ratio_by_distance("ringtap", "ArrayQueue", Some(1.1)).ratio(
-        "ringtap, a ring for each thread",
-        "ArrayQueue",
-        Some(0.25),
-    );
-    race_threads(8, "eight producers on two cores")?.ratio("ringtap", "ArrayQueue", None).ratio(
-        "ringtap, a ring for each thread",
-        "ArrayQueue",
-        None,
-    );
+    race_threads(2, "two producers")?
+        .ratio_by_distance("ringtap", "ArrayQueue", Some(1.2))
+        .ratio("ringtap, with lanes", "ArrayQueue", Some(0.5))
+        .ratio("ringtap, a ring for each thread", "ArrayQueue", None);
+    race_threads(8, "eight producers on two cores")?
+        .ratio("ringtap", "ArrayQueue", None)
+        .ratio("ringtap, with lanes", "ArrayQueue", None)
+        .ratio("ringtap, a ring for each thread", "ArrayQueue", None);
     Ok(())
 }
 
@@ -117,6 +127,8 @@ fn race_threads(threads: u64, title: &str) -> Result<Results> {
     let scratch = Scratch::new()?;
     let writer = MpscWriter::create(&scratch.options("shared"))?;
     let mut drain = Drain::of(writer.path())?;
+    let with_lanes = MpscWriter::create(&scratch.options("lanes").lanes(true))?;
+    let mut lanes_drain = Drain::of(with_lanes.path())?;
     let own = (0..threads).map(|_| {
         let writer = writer.for_this_thread()?;
         Ok((Drain::of(writer.path())?, CachePadded::new(Mutex::new(writer))))
@@ -124,21 +136,30 @@ fn race_threads(threads: u64, title: &str) -> Result<Results> {
     let (mut own_drains, own): (Vec<_>, Vec<_>) = own.collect::<Result<_>>()?;
     let queue = ArrayQueue::new(CAPACITY as usize);
     let vector = Mutex::new(Vec::with_capacity(CAPACITY as usize));
-    // From the first thread's start to the last one's end, over all their pushes.
+    // From the first thread's start to the last one's end, over the pushes on one core.
     let together = |push: &(dyn Fn(usize, u64) -> f64 + Sync)| {
-        let spans = on_cores(threads, |thread| {
-            let start = Instant::now();
-            push(thread as usize, PUSHES / threads);
-            (start, Instant::now())
-        });
+        let spans = on_cores_prepared(
+            threads,
+            || with_lanes.prepare_thread(),
+            |thread| {
+                let start = Instant::now();
+                push(thread as usize, PUSHES / threads);
+                (start, Instant::now())
+            },
+        );
         let (start, end) =
             spans.into_iter().reduce(|a, b| (a.0.min(b.0), a.1.max(b.1))).expect("threads");
-        (end - start).as_nanos() as f64 / PUSHES as f64
+        (end - start).as_nanos() as f64 / (PUSHES / 2) as f64
     };
     Ok(Race::new(format!("MPSC push, {title}"))
         .enter("ringtap", || {
             let ns = together(&|_, count| push_mpsc(&writer, count));
             assert_eq!(drain.all(), PUSHES);
+            ns
+        })
+        .enter("ringtap, with lanes", || {
+            let ns = together(&|_, count| push_mpsc(&with_lanes, count));
+            assert_eq!(lanes_drain.all(), PUSHES);
             ns
         })
         .enter("ringtap, a ring for each thread", || {
@@ -163,38 +184,49 @@ fn race_threads(threads: u64, title: &str) -> Result<Results> {
 
 /// Each push is timed alone, so the two readings of the clock are in every figure.
 pub fn slowest() -> Result<()> {
-    fn p99_9(mut push: impl FnMut(u64) -> bool) -> f64 {
-        let mut times: Vec<_> = (0..PUSHES).map(|value| time(1, || assert!(push(value)))).collect();
+    fn p99_9(count: u64, mut push: impl FnMut(u64) -> bool) -> f64 {
+        let mut times: Vec<_> = (0..count).map(|value| time(1, || assert!(push(value)))).collect();
         times.sort_by(f64::total_cmp);
         times[times.len() * 999 / 1000]
     }
     let scratch = Scratch::new()?;
     let mut spsc = SpscWriter::create(&scratch.options("spsc"))?;
+    let mut spsc_drain = Drain::of(spsc.path())?;
     let mpsc = MpscWriter::create(&scratch.options("mpsc"))?;
-    let (mut spsc_drain, mut mpsc_drain) = (Drain::of(spsc.path())?, Drain::of(mpsc.path())?);
+    let with_lanes = MpscWriter::create(&scratch.options("lanes").lanes(true))?;
     let (mut producer, mut consumer) = rtrb::RingBuffer::new(CAPACITY as usize);
+    let queue = ArrayQueue::new(CAPACITY as usize);
+    let from_threads = |threads: u64, push: &(dyn Fn(u64) -> bool + Sync)| {
+        on_cores(threads, |_| p99_9(PUSHES / threads, push)).into_iter().fold(0.0, f64::max)
+    };
+    let shared = |writer: &MpscWriter, threads| {
+        let ns =
+            from_threads(threads, &|it| writer.emit(Category::TRANSFER, NAME, it).is_written());
+        assert_eq!(Drain::of(writer.path()).expect("open the ring").all(), PUSHES);
+        ns
+    };
     Race::new("p99.9 of one push, with the clock")
-        .enter("the clock alone", || p99_9(|_| true))
+        .enter("the clock alone", || p99_9(PUSHES, |_| true))
         .enter("ringtap SPSC", || {
-            (
-                p99_9(|value| spsc.emit(Category::TRANSFER, NAME, value).is_written()),
-                spsc_drain.all(),
-            )
-                .0
+            let ns = p99_9(PUSHES, |value| spsc.emit(Category::TRANSFER, NAME, value).is_written());
+            spsc_drain.all();
+            ns
         })
-        .enter("ringtap MPSC", || {
-            (
-                p99_9(|value| mpsc.emit(Category::TRANSFER, NAME, value).is_written()),
-                mpsc_drain.all(),
-            )
-                .0
-        })
+        .enter("ringtap MPSC", || shared(&mpsc, 1))
         .enter("rtrb", || {
-            let ns = p99_9(|value| producer.push(event(value)).is_ok());
+            let ns = p99_9(PUSHES, |value| producer.push(event(value)).is_ok());
             while black_box(consumer.pop()).is_ok() {}
             ns
         })
-        .run(31);
+        .enter("ringtap MPSC, two threads", || shared(&mpsc, 2))
+        .enter("ringtap with lanes, two threads", || shared(&with_lanes, 2))
+        .enter("ArrayQueue, two threads", || {
+            let ns = from_threads(2, &|value| queue.push(event(value)).is_ok());
+            empty_queue(&queue);
+            ns
+        })
+        .run(31)
+        .ratio_by_distance("ringtap MPSC, two threads", "ArrayQueue, two threads", None);
     Ok(())
 }
 

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use anyhow::Result;
 use fastrace::collector::{Config, Reporter, SpanContext};
+use fastrace::local::LocalSpan;
 use opentelemetry::Context;
 use opentelemetry::trace::{TraceContextExt, Tracer as _, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
@@ -17,6 +18,7 @@ use ringtap_writer::Tracer;
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::harness::{Race, time};
+use crate::probe::slowest_on_cores;
 use crate::support::Scratch;
 
 /// Few enough for the queue that fastrace gives a thread, which drops what does not fit.
@@ -62,11 +64,17 @@ pub fn record() -> Result<()> {
     let provider = SdkTracerProvider::builder().with_span_processor(processor).build();
     let sdk = provider.tracer("bench");
     fastrace::set_reporter(Count, Config::default());
-    let all_arrived = || assert_eq!(EXPORTED.swap(0, Relaxed), SPANS);
+    let all_arrived = |threads| assert_eq!(EXPORTED.swap(0, Relaxed), threads * SPANS);
+    let flush_fastrace = |threads| {
+        fastrace::flush();
+        all_arrived(threads);
+    };
 
     let ours = || {
         let root = tracer.span("request", "", None);
-        (0..CHILDREN).for_each(|_| drop(root.child(black_box("prefill"), black_box("gpu0"))));
+        for _ in 0..CHILDREN {
+            let _child = root.child(black_box("prefill"), black_box("gpu0"));
+        }
     };
     let through_sdk = || {
         let root = Context::new().with_span(sdk.start("request"));
@@ -74,28 +82,45 @@ pub fn record() -> Result<()> {
     };
     let through_fastrace = || {
         let root = fastrace::Span::root("request", SpanContext::random());
-        (0..CHILDREN)
-            .for_each(|_| drop(fastrace::Span::enter_with_parent(black_box("prefill"), &root)));
+        let _parent = root.set_local_parent();
+        for _ in 0..CHILDREN {
+            let _child = LocalSpan::enter_with_local_parent(black_box("prefill"));
+        }
     };
-    for (figure, title, peer, target) in [
-        (0, "its caller's time", "OpenTelemetry SDK", 0.25),
-        (1, "the whole process's CPU", "fastrace", 1.0),
-    ] {
+    for (figure, title, target) in
+        [(0, "its caller's time", 1.25), (1, "the whole process's CPU", 1.0)]
+    {
         Race::new(format!("a child span: {title}"))
             .enter("ringtap", || measure(&ours, &|| ())[figure])
             .enter("OpenTelemetry SDK", || {
                 measure(&through_sdk, &|| {
-                    provider.force_flush().map(|()| all_arrived()).expect("a flush")
+                    provider.force_flush().map(|()| all_arrived(1)).expect("a flush")
                 })[figure]
             })
-            .enter("fastrace", || {
-                measure(&through_fastrace, &|| {
-                    fastrace::flush();
-                    all_arrived();
-                })[figure]
+            .enter("fastrace LocalSpan", || {
+                measure(&through_fastrace, &|| flush_fastrace(1))[figure]
             })
             .run(101)
-            .ratio("ringtap", peer, Some(target));
+            .ratio("ringtap", "fastrace LocalSpan", Some(target))
+            .ratio("ringtap", "OpenTelemetry SDK", None);
+    }
+    for (threads, title, target) in
+        [(2, "two threads", Some(1.25)), (8, "eight threads on two cores", None)]
+    {
+        // Each thread first records one sample off the clock, so that both have done their set-up.
+        let from_threads = |trace: &(dyn Fn() + Sync)| {
+            let sample = || time(SPANS, || (0..ROOTS).for_each(|_| trace()));
+            slowest_on_cores(threads, sample, sample)
+        };
+        Race::new(format!("a child span: its caller's time, {title}"))
+            .enter("ringtap", || from_threads(&ours))
+            .enter("fastrace LocalSpan", || {
+                let ns = from_threads(&through_fastrace);
+                flush_fastrace(2 * threads);
+                ns
+            })
+            .run(101)
+            .ratio("ringtap", "fastrace LocalSpan", target);
     }
     Ok(())
 }

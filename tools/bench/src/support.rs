@@ -8,7 +8,7 @@ use ringtap_reader::{Access, Batch, ReadOptions, Reader};
 use ringtap_writer::{Category, Options, SpscWriter, name};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// Slots in every ring and queue.
+/// Slots in every ring, lane and queue.
 pub const CAPACITY: u64 = 65_536;
 
 pub struct Scratch(tempfile::TempDir);
@@ -23,7 +23,7 @@ impl Scratch {
     }
 
     pub fn options(&self, name: &str) -> Options {
-        Options::new().path(self.path(name)).capacity(CAPACITY)
+        Options::new().path(self.path(name)).capacity(CAPACITY).lane_rows(CAPACITY)
     }
 }
 
