@@ -116,8 +116,9 @@ pub fn compare<'a>(
             let side = if is_earlier { &mut change.before } else { &mut change.after };
             *side = Some(Side { values, loss: run.loss });
         };
+        let is_kernel_row = run.kernel_row_test();
         for event in run.events() {
-            if keep(event) && !(by_table && run.is_kernel_row(event)) {
+            if keep(event) && !(by_table && is_kernel_row(event)) {
                 add(event.name.to_text().into(), Some(event.category), event.unit(), &event.values);
             }
         }

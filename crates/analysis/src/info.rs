@@ -6,11 +6,13 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ringtap_model::text;
 use ringtap_reader::{
-    Ending, Error, Evictions, Identity, Layout, Mode, Notice, Observer, Ring, SnapshotInfo,
-    Sources, Status, WriterState, directory,
+    Ending, Error, Evictions, Identity, LaneUsage, Layout, Mode, Notice, Observer, Ring,
+    SnapshotInfo, Sources, Status, WriterState, directory,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Map, json};
+
+use crate::lanes;
 
 /// What writers have evicted from each directory that is named, or that holds a named ring.
 #[derive(Debug, Clone, Default)]
@@ -58,6 +60,14 @@ pub struct RingInfo {
     pub snapshot: Option<SnapshotInfo>,
     /// What writers have evicted from its directory, if anything.
     pub evictions: Option<Evictions>,
+    /// Whether it has a timeline.
+    pub has_timeline: bool,
+    /// How its threads have used its lanes. It is `None` if the ring has no lanes.
+    pub lanes: Option<LaneUsage>,
+    /// Whether each thread's rows go to its own lane.
+    pub rows_in_lanes: bool,
+    /// How many rows each lane holds. It is `None` if no lane holds rows.
+    pub rows_per_lane: Option<u64>,
 }
 
 impl RingInfo {
@@ -72,6 +82,10 @@ impl RingInfo {
             ending: ring.ending()?,
             snapshot: ring.snapshot_info()?,
             evictions: evictions.0.get(directory::parent(ring.path())).copied().flatten(),
+            has_timeline: ring.has_timeline(),
+            lanes: ring.lane_usage()?,
+            rows_in_lanes: ring.has_rows_in_lanes(),
+            rows_per_lane: ring.rows_per_lane()?,
         })
     }
 
@@ -106,6 +120,10 @@ impl RingInfo {
                 "it left {count} span(s) or execution(s) open; see `ringtap trace show` and `ringtap stats`"
             ));
         }
+        if self.has_timeline && self.status.writer == WriterState::Crashed {
+            notes.push("`ringtap timeline` shows what each thread was doing".into());
+        }
+        notes.extend(self.lanes.iter().flat_map(lanes::notes));
         notes
     }
 
@@ -114,6 +132,8 @@ impl RingInfo {
         let is_native = self.identity.is_some();
         let may_write = status.writer == WriterState::Alive || !is_native;
         let is_full = status.full && may_write && self.capacity > 1;
+        let has_full_lane = is_full && self.rows_per_lane.is_some();
+        let is_full = is_full && !has_full_lane;
         let notes = [
             (
                 status.writer == WriterState::Exited,
@@ -136,6 +156,16 @@ impl RingInfo {
             (
                 is_full && self.mode() == Mode::Overwrite,
                 "the ring is full, so each new event evicts the oldest unread one",
+            ),
+            (
+                has_full_lane && self.mode() == Mode::Drop,
+                "a lane is full, so its thread's new events are dropped until it is consumed, as by \
+                 `ringtap tail`; RINGTAP_LANE_ROWS sets a lane's size",
+            ),
+            (
+                has_full_lane && self.mode() == Mode::Overwrite,
+                "a lane is full, so each new event of its thread evicts the lane's oldest unread \
+                 one; RINGTAP_LANE_ROWS sets a lane's size",
             ),
             (
                 status.unfinished,
@@ -198,6 +228,18 @@ impl Serialize for RingInfo {
                 "dropped_rows": evicted.dropped_rows,
                 "spans": evicted.spans,
                 "rows_left_to_consumer": evicted.rows_left_to_consumer,
+            })),
+            "rows_in_lanes": self.rows_in_lanes,
+            "lanes": self.lanes.map(|usage| json!({
+                "used": usage.lanes,
+                "limit": usage.max_lanes,
+                "rows_per_lane": self.rows_per_lane,
+                "threads_without_lane": usage.threads_without_lane,
+                "partial_lanes": usage.partial_lanes,
+                "missed_records": usage.missed_records,
+                "shared_executions": usage.shared_executions,
+                "coarse_executions": usage.coarse_executions,
+                "out_of_room_for_names": usage.is_out_of_room_for_names,
             })),
         })
         .serialize(serializer)

@@ -13,6 +13,7 @@ use crate::Summary;
 pub struct Intervals<O> {
     sources: Sources,
     observer: O,
+    reads_open_executions: bool,
     /// The key is the follower's id for the ring.
     rings: BTreeMap<u64, Interval>,
 }
@@ -28,7 +29,15 @@ struct Interval {
 impl<O: Observer> Intervals<O> {
     /// Creates a sink for a follower of `sources`. It passes notices on to `observer`.
     pub fn new(sources: &Sources, observer: O) -> Self {
-        Self { sources: sources.clone(), observer, rings: BTreeMap::new() }
+        let sources = sources.clone();
+        Self { sources, observer, reads_open_executions: false, rings: BTreeMap::new() }
+    }
+
+    /// Sets whether the summaries have [`Summary::open_executions`]. By default they don't, because
+    /// that copies each busy ring's timeline in every interval.
+    #[must_use]
+    pub fn open_executions(self, reads_open_executions: bool) -> Self {
+        Self { reads_open_executions, ..self }
     }
 
     /// Returns what each ring has had since the last call, with the ring's id, in order of id.
@@ -43,13 +52,17 @@ impl<O: Observer> Intervals<O> {
                 let ring = followed.ring();
                 summary.status = ring.status().ok();
                 summary.loss.uncounted = ring.identity().is_none();
-                match ring.kernels() {
-                    Ok(Some(table)) => {
-                        summary.set_kernels(table.since(&interval.kernels_before));
-                        interval.kernels_before = table;
+                let read = ring.kernels().and_then(|table| {
+                    let Some(table) = table else { return Ok(()) };
+                    summary.set_kernels(table.since(&interval.kernels_before));
+                    interval.kernels_before = table;
+                    if self.reads_open_executions {
+                        summary.read_open_executions(ring)?;
                     }
-                    Ok(None) => {}
-                    Err(error) => self.observer.notice(Notice::Skipped(error)),
+                    summary.read_values(ring)
+                });
+                if let Err(error) = read {
+                    self.observer.notice(Notice::Skipped(error));
                 }
             }
             summaries.push((id, summary));

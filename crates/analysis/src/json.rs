@@ -3,10 +3,11 @@
 //! A sum can pass 64 bits, which `serde_json::Value` can't hold, so these serialize directly.
 
 use ringtap_model::kernels::{Figure, KernelEntry, KernelMetrics};
+use ringtap_model::text::non_finite_name;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{Change, EventSummary, Loss, Side};
+use crate::{Change, EventSummary, LatestValue, Loss, OpenExecution, Side};
 
 /// Serializes a kernel's id, the stem of its rows' names, and its figures, as one object.
 #[derive(Debug, Clone, Copy)]
@@ -15,6 +16,44 @@ pub struct KernelJson<'a>(pub &'a KernelEntry);
 /// Serializes [`KernelMetrics::figures`] as one object.
 #[derive(Debug, Clone, Copy)]
 pub struct MetricsJson<'a>(pub &'a KernelMetrics);
+
+/// Serializes a value's reading as a number, or as a string if JSON has no number for it.
+pub(crate) struct ReadingJson(pub(crate) f64);
+
+impl Serialize for ReadingJson {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match non_finite_name(self.0) {
+            Some(name) => serializer.serialize_str(name),
+            None => serializer.serialize_f64(self.0),
+        }
+    }
+}
+
+impl Serialize for LatestValue {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("ring", &self.ring)?;
+        map.serialize_entry("name", &self.reading.name)?;
+        map.serialize_entry("value", &ReadingJson(self.reading.value))?;
+        map.serialize_entry("recorded_at_unix_ns", &self.reading.unix_ns)?;
+        map.end()
+    }
+}
+
+impl Serialize for OpenExecution {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let activity = &self.activity;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("ring", &self.ring)?;
+        map.serialize_entry("name", &*activity.name)?;
+        map.serialize_entry("thread_id", &activity.thread.id)?;
+        map.serialize_entry("thread_name", &*activity.thread.name)?;
+        map.serialize_entry("start_unix_ns", &activity.start_unix_ns)?;
+        map.serialize_entry("duration_ns", &activity.duration_ns)?;
+        map.serialize_entry("at_least", &self.at_least)?;
+        map.end()
+    }
+}
 
 impl Serialize for KernelJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {

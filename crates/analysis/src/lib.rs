@@ -7,6 +7,7 @@
 //! | the same for each interval, live | [`Intervals`] | `ringtap stats --every` |
 //! | what got slower between two runs | [`compare`] | `ringtap stats --compare` |
 //! | which rank lags behind its peers | [`find_stragglers`], [`RollingWindow`] | `ringtap top` |
+//! | what each thread is doing, and what it did last | [`read_timelines`] | `ringtap timeline` |
 //! | the traces that cross several processes | [`read_traces`] | `ringtap trace` |
 //!
 //! A kernel is any named, timed piece of work, on a CPU or a device.
@@ -29,10 +30,13 @@ mod error;
 mod info;
 mod intervals;
 mod json;
+mod lanes;
+mod latest;
 mod load;
 mod loss;
 mod stragglers;
 mod summary;
+mod timeline;
 mod traces;
 mod unit;
 mod window;
@@ -42,10 +46,12 @@ pub use error::Error;
 pub use info::{DirectoryEvictions, RingInfo};
 pub use intervals::Intervals;
 pub use json::{KernelJson, MetricsJson};
+pub use latest::{LatestValue, OpenExecution};
 pub use load::summarize;
 pub use loss::Loss;
 pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers};
 pub use summary::{EventSummary, Summary};
+pub use timeline::{NoTimeline, RingTimeline, TimelineLine, read_timelines};
 pub use traces::{JoinedTraces, read_traces, select_traces};
 pub use unit::Unit;
 pub use window::{Overview, RingActivity, RollingWindow, SeriesActivity};

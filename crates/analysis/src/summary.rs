@@ -1,11 +1,11 @@
 //! One source's rows and kernel totals, summed up.
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringtap_model::kernels::{KernelEntry, KernelMetrics};
 use ringtap_model::{Category, Event, Histogram, Name, name};
-use ringtap_reader::{EventMap, KernelTable, Status};
+use ringtap_reader::{Error, EventMap, KernelTable, Ring, Status, WriterState};
 
-use crate::{Loss, Unit};
+use crate::{LatestValue, Loss, OpenExecution, Unit};
 
 /// Past this many distinct events in one source, the rest are summed as `(other)`.
 const MAX_EVENT_KEYS: usize = 1 << 16;
@@ -52,6 +52,10 @@ pub struct Summary {
     pub kernels: Vec<KernelEntry>,
     /// The totals of all kernels together.
     pub all_kernels: KernelMetrics,
+    /// The executions in flight that show their thread and their start, oldest first in each ring.
+    pub open_executions: Vec<OpenExecution>,
+    /// Each value's latest reading. A merged summary keeps every ring's own reading.
+    pub values: Vec<LatestValue>,
     events: EventMap<EventSummary>,
 }
 
@@ -84,6 +88,23 @@ impl Summary {
         self.kernels = table.kernels;
     }
 
+    pub(crate) fn read_values(&mut self, ring: &Ring) -> Result<(), Error> {
+        let latest = |reading| LatestValue { ring: self.source.clone(), reading };
+        self.values = ring.values()?.into_iter().map(latest).collect();
+        Ok(())
+    }
+
+    /// Call it after [`set_kernels`](Self::set_kernels), because it reads nothing unless the totals
+    /// have an execution in flight.
+    pub(crate) fn read_open_executions(&mut self, ring: &Ring) -> Result<(), Error> {
+        if self.all_kernels.in_flight > 0 {
+            let at_least = ring.writer_state()? != WriterState::Alive;
+            let open = |activity| OpenExecution { ring: self.source.clone(), activity, at_least };
+            self.open_executions = ring.open_executions()?.into_iter().map(open).collect();
+        }
+        Ok(())
+    }
+
     /// Returns the figures of each category and name, in the order of their first rows.
     pub fn events(&self) -> impl Iterator<Item = &EventSummary> {
         self.events.values()
@@ -109,6 +130,8 @@ impl Summary {
                 None => self.kernels.push(kernel),
             }
         }
+        self.open_executions.extend(other.open_executions);
+        self.values.extend(other.values);
     }
 
     /// Returns its kernels, and then the events that `keep` accepts and that repeat no kernel.
@@ -123,7 +146,8 @@ impl Summary {
             values: &kernel.metrics.latency,
             kernel: Some(&kernel.metrics),
         });
-        let events = self.events().filter(move |event| keep(event) && !self.is_kernel_row(event));
+        let is_kernel_row = self.kernel_row_test();
+        let events = self.events().filter(move |event| keep(event) && !is_kernel_row(event));
         kernels.chain(events.map(|event| Series {
             name: event.name.to_text().into(),
             category: Some(event.category),
@@ -133,14 +157,15 @@ impl Summary {
         }))
     }
 
-    /// Returns whether `event` repeats the executions of one of the kernels, whose totals are
-    /// more exact.
-    pub(crate) fn is_kernel_row(&self, event: &EventSummary) -> bool {
-        let name = event.name.to_text();
-        let endings = ["started", "time_ns", "failed"];
-        name.rsplit_once('.').is_some_and(|(stem, ending)| {
-            endings.contains(&ending) && self.kernels.iter().any(|kernel| kernel.row_name == stem)
-        })
+    /// Returns a test of whether an event repeats the executions of one of the kernels, whose totals
+    /// are more exact.
+    pub(crate) fn kernel_row_test(&self) -> impl Fn(&EventSummary) -> bool {
+        let stems: HashSet<&str> = self.kernels.iter().map(|kernel| &*kernel.row_name).collect();
+        move |event| {
+            event.name.to_text().rsplit_once('.').is_some_and(|(stem, ending)| {
+                ["started", "time_ns", "failed"].contains(&ending) && stems.contains(stem)
+            })
+        }
     }
 
     #[cold]

@@ -7,11 +7,11 @@ use ringtap_model::{Category, Histogram};
 use ringtap_reader::Status;
 
 use crate::stragglers::{Peers, keep_worst};
-use crate::{EventSummary, Loss, Straggler, Summary, Unit};
+use crate::{EventSummary, LatestValue, Loss, Straggler, Summary, Unit};
 
 const MAX_ENDED_RINGS: usize = 64;
-/// Past this many kernels and events in one ring, the events that have gone quiet are forgotten.
-const MAX_SERIES: usize = 4096;
+/// Past this many events in one ring, those that have gone quiet are forgotten.
+const MAX_EVENTS: usize = 4096;
 
 /// Remembers the last few [intervals](crate::Intervals) of each ring.
 ///
@@ -28,6 +28,7 @@ struct RingHistory {
     activity: RingActivity,
     /// The key is the name and the category. A kernel has no category.
     series: BTreeMap<(String, Option<Category>), SeriesHistory>,
+    values: Vec<LatestValue>,
 }
 
 #[derive(Debug)]
@@ -47,6 +48,8 @@ pub struct Overview {
     pub rings: Vec<RingActivity>,
     /// Each ring's kernels and events.
     pub series: Vec<SeriesActivity>,
+    /// The latest reading of each ring's values.
+    pub values: Vec<LatestValue>,
 }
 
 /// One ring in an [`Overview`].
@@ -133,6 +136,7 @@ impl RollingWindow {
         let mut overview = Overview::default();
         for (index, ring) in self.rings.values().enumerate() {
             overview.rings.push(ring.activity.clone());
+            overview.values.extend_from_slice(&ring.values);
             for ((name, _), series) in &ring.series {
                 overview.series.push(series.activity(index, &ring.activity.source, name));
             }
@@ -148,6 +152,7 @@ impl RingHistory {
         self.activity.status = summary.status;
         self.activity.rate = summary.rows() as f64 * per_second;
         self.activity.loss.merge(&summary.loss);
+        self.values.clone_from(&summary.values);
         // Every series gets an empty interval, which those in the summary then replace.
         for history in self.series.values_mut() {
             let excess = history.recent.len().saturating_sub(RollingWindow::INTERVALS - 1);
@@ -170,7 +175,7 @@ impl RingHistory {
                 history.failed = history.failed.saturating_add(kernel.failed);
             }
         }
-        if self.series.len() > MAX_SERIES {
+        if self.series.len() > summary.kernels.len() + MAX_EVENTS {
             self.series.retain(|_, history| {
                 let is_kernel = history.in_flight.is_some();
                 is_kernel || history.recent.iter().any(|(values, _)| values.count() > 0)

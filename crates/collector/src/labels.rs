@@ -26,6 +26,16 @@ pub fn extend(labels: &mut Vec<(String, String)>, writer_labels: &[(String, Stri
     }
 }
 
+/// Returns `labels` with any label called `reserved` renamed, for a metric that uses that name itself.
+pub fn making_way_for(reserved: &str, labels: &[(String, String)]) -> Vec<(String, String)> {
+    let is_taken = |name: &str| labels.iter().any(|(taken, _)| taken == name);
+    let mut renamed = labels.to_vec();
+    if let Some((name, _)) = renamed.iter_mut().find(|(name, _)| name == reserved) {
+        *name = unique(format!("label_{reserved}"), "_", is_taken);
+    }
+    renamed
+}
+
 /// Returns `key` as a label name that Prometheus allows and that is not reserved.
 fn allowed_name(key: &str) -> String {
     let name = key.replace(|character: char| !character.is_ascii_alphanumeric(), "_");

@@ -12,6 +12,7 @@ mod forwarder;
 mod http;
 mod kernels;
 mod labels;
+mod lanes;
 mod log;
 mod names;
 mod nixl;
@@ -20,6 +21,7 @@ mod registry;
 mod series;
 mod server;
 mod shared;
+mod values;
 
 pub use config::{Config, Limits};
 pub use log::Message;

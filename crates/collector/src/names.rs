@@ -13,6 +13,7 @@ metrics! {
     REFUSED_FILES: Gauge "ringtap_refused_files" "Files that are not being read, by cause.";
     SERIES: Gauge "ringtap_series" "Series that count against the limit.";
     SERIES_LIMIT: Gauge "ringtap_series_limit" "The limit on series. Beyond it, new series are summed under the ring label (other).";
+    VALUES_OMITTED: Gauge "ringtap_values_omitted" "Values that are not exported because of the limit on series.";
     PUSH_FAILURES: Counter "ringtap_otlp_push_failures_total" "Pushes of metrics that the collector did not fully accept.";
     SPANS_FORWARDED: Counter "ringtap_spans_forwarded_total" "Spans that the collector accepted.";
     SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or that the collector refused.";
@@ -29,7 +30,18 @@ metrics! {
     RING_FILL: Gauge "ringtap_ring_fill_ratio" "Unread events as a fraction of the most that the ring can hold.";
     RING_WRITER: Gauge "ringtap_ring_writer_state" "1 for the writer's current state, and 0 for the other states.";
     RING_CONSUMING: Gauge "ringtap_ring_consuming" "1 if this server consumes the ring, and 0 if it only watches.";
-    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event or change in the kernel totals was seen, or since the ring was opened.";
+    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event, reading of a value or change in the kernel totals was seen, or since the ring was opened.";
+
+    LANES: Gauge "ringtap_ring_lanes" "Lanes that threads have taken.";
+    LANES_LIMIT: Gauge "ringtap_ring_lanes_limit" "The most lanes that the ring can have.";
+    PARTIAL_LANES: Gauge "ringtap_ring_partial_lanes" "Lanes that had no room for rows or spans of their own.";
+    THREADS_WITHOUT_LANE: Counter "ringtap_ring_threads_without_lane_total" "Threads that got no lane, and so record more slowly and have no timeline.";
+    MISSED_RECORDS: Counter "ringtap_ring_missed_records_total" "Executions, marks and values that could not be put in the timeline.";
+    SHARED_EXECUTIONS: Gauge "ringtap_ring_shared_executions" "Executions since the last reset that were added to the totals without a lane.";
+    COARSE_EXECUTIONS: Gauge "ringtap_ring_coarse_executions" "Executions since the last reset whose durations the percentiles know only to a power of two.";
+    OUT_OF_ROOM_FOR_NAMES: Gauge "ringtap_ring_out_of_room_for_names" "1 if the ring had no room for the name of a kernel, a mark or a value.";
+
+    VALUE: Gauge "ringtap_value" "The latest reading of the value with this name.";
 
     EVENTS: Counter "ringtap_events_total" "Events of this category and name.";
     EVENT_VALUES: Counter "ringtap_event_values_total" "The sum of the values of the events with this category and name.";

@@ -9,13 +9,18 @@ use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::text;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{
-    Batch, Cause, Evictions, Followed, Follower, LifetimeTotals, Notice, WriterState,
+    Batch, Cause, Error, Evictions, Followed, Follower, LifetimeTotals, Notice, WriterState,
 };
 
+use crate::lanes::LaneCounters;
 use crate::log::Log;
 use crate::names::*;
 use crate::series::{HEALTH_SERIES, OVERFLOW, RingSeries};
 use crate::{Limits, labels, nixl};
+
+/// Kernels leave one series in this many unused. Two rings with thousands of kernels would otherwise
+/// take every series, and a ring that came later could not even show that it had crashed.
+const KEPT_FROM_KERNELS: usize = 10;
 
 /// The series of all rings. The draining thread owns it.
 pub struct Registry {
@@ -44,6 +49,8 @@ struct Entry {
     path: PathBuf,
     /// How many rings with this path are open. Around a restart there can be more than one.
     open_rings: usize,
+    /// The [`Followed::id`] of the latest ring with this path. Only that ring's values are exported.
+    newest_ring: u64,
     /// When the latest ring with this path was closed.
     closed_at: Instant,
 }
@@ -53,7 +60,10 @@ struct OpenRing {
     name: Option<Arc<str>>,
     /// For each kernel entry in the file, the counts that have already been added to the series.
     kernels_counted: Vec<LifetimeTotals>,
-    has_reported_kernel_error: bool,
+    lanes_counted: LaneCounters,
+    /// How many of the ring's values there was no room for.
+    omitted_values: usize,
+    has_reported_error: bool,
     /// Whether the writer's state is unknown. Such a ring is closed once it has been idle for long
     /// enough, because nothing can prove that its writer is gone.
     may_rest: bool,
@@ -69,6 +79,16 @@ impl OpenRing {
     /// Returns the ring's entry, or `None` if the ring is summed in the overflow.
     fn entry<'a>(&self, entries: &'a mut BTreeMap<Arc<str>, Entry>) -> Option<&'a mut Entry> {
         entries.get_mut(self.name.as_ref()?)
+    }
+
+    /// Returns what was read, or the default if that failed. Only a ring's first failure is logged.
+    fn or_report<T: Default>(&mut self, read: Result<T, Error>, log: &Log) -> T {
+        read.unwrap_or_else(|error| {
+            if !std::mem::replace(&mut self.has_reported_error, true) {
+                log.notice(Notice::Skipped(error));
+            }
+            T::default()
+        })
     }
 }
 
@@ -112,6 +132,9 @@ impl Registry {
             && let Some(entry) = self.entries.get_mut(name)
         {
             entry.open_rings += 1;
+            entry.newest_ring = followed.id();
+            // An earlier run's reading would pass for this run's.
+            entry.series.clear_values(&mut self.budget);
             entry.series.set_labels(name, &self.host, ring.identity());
             entry.series.health.active_at = Instant::now();
             if is_nixl {
@@ -121,7 +144,9 @@ impl Registry {
         let open = OpenRing {
             name,
             kernels_counted: Vec::new(),
-            has_reported_kernel_error: false,
+            lanes_counted: LaneCounters::default(),
+            omitted_values: 0,
+            has_reported_error: false,
             may_rest: matches!(ring.writer_state(), Ok(WriterState::Unknown)),
             is_resting: false,
             has_had_new_events: false,
@@ -146,7 +171,13 @@ impl Registry {
         let wanted = if is_taken(&file_name) { whole_path } else { file_name };
         let name: Arc<str> = labels::unique(wanted.into(), " #", is_taken).into();
         self.names.insert(path.into(), name.clone());
-        let entry = Entry { series, path: path.into(), open_rings: 0, closed_at: Instant::now() };
+        let entry = Entry {
+            series,
+            path: path.into(),
+            open_rings: 0,
+            newest_ring: 0,
+            closed_at: Instant::now(),
+        };
         self.entries.insert(name.clone(), entry);
         Some(name)
     }
@@ -248,35 +279,43 @@ impl Registry {
         if let Some(open) = self.open.get(&id)
             && let Some(entry) = open.entry(&mut self.entries)
         {
-            entry.series.clear_kernel_gauges();
+            entry.series.clear_gauges();
         }
     }
 
-    /// Reads the values that don't arrive as events: the ring's status and its kernel totals.
+    /// Reads what doesn't arrive as events: the ring's status, values, lanes and kernel totals.
     fn refresh(&mut self, followed: &Followed) {
         let Some(open) = self.open.get_mut(&followed.id()) else { return };
         let ring = followed.ring();
-        let mut series = open.entry(&mut self.entries).map(|entry| &mut entry.series);
-        let kernels = match ring.kernels() {
-            Ok(Some(table)) => table.kernels,
-            Ok(None) => Vec::new(),
-            Err(error) => {
-                if !open.has_reported_kernel_error {
-                    open.has_reported_kernel_error = true;
-                    self.log.notice(Notice::Skipped(error));
-                }
-                Vec::new()
-            }
+        let kernels = open.or_report(ring.kernels(), &self.log).unwrap_or_default().kernels;
+        let usage = open.or_report(ring.lane_usage(), &self.log);
+        let readings = open.or_report(ring.values(), &self.log);
+        let mut entry = open.entry(&mut self.entries);
+        open.omitted_values = match &mut entry {
+            Some(entry) if entry.newest_ring != followed.id() => 0,
+            Some(entry) => entry.series.set_values(readings, &mut self.budget),
+            None => readings.len(),
         };
+
+        let mut series = entry.map(|entry| &mut entry.series);
+        let mut unlimited = usize::MAX;
+        if let Some(usage) = usage {
+            let own = series.as_mut().and_then(|series| series.lanes(&mut self.budget));
+            if let Some(totals) = own.or_else(|| self.overflow.lanes(&mut unlimited)) {
+                totals.add(&usage, &mut open.lanes_counted);
+            }
+        }
         if open.kernels_counted.len() < kernels.len() {
             open.kernels_counted.resize(kernels.len(), LifetimeTotals::default());
         }
         let mut has_grown = false;
-        let mut unlimited = usize::MAX;
+        let leave = self.limits.max_series / KEPT_FROM_KERNELS;
         for (kernel, counted) in kernels.iter().zip(&mut open.kernels_counted) {
-            let own =
-                series.as_mut().and_then(|series| series.kernel(&kernel.id, &mut self.budget));
-            if let Some(totals) = own.or_else(|| self.overflow.kernel(OVERFLOW, &mut unlimited)) {
+            let own = series
+                .as_mut()
+                .and_then(|series| series.kernel(&kernel.id, &mut self.budget, leave));
+            if let Some(totals) = own.or_else(|| self.overflow.kernel(OVERFLOW, &mut unlimited, 0))
+            {
                 has_grown |= totals.add_entry(kernel, counted);
             }
         }
@@ -293,7 +332,7 @@ impl Registry {
 
     /// Reads each open ring's status and kernel totals, and returns the value of every series.
     pub fn snapshot(&mut self, follower: &Follower) -> Snapshot {
-        self.overflow.clear_kernel_gauges();
+        self.overflow.clear_gauges();
         for followed in follower.rings() {
             self.clear_gauges(followed.id());
             self.refresh(followed);
@@ -309,9 +348,13 @@ impl Registry {
         let overflow_rings = self.open.values().filter(|open| open.name.is_none()).count();
         let rings = self.entries.len() + overflow_rings;
         let limit = self.limits.max_series;
-        for (metric, value) in
-            [(RINGS, rings), (SERIES, limit - self.budget), (SERIES_LIMIT, limit)]
-        {
+        let omitted_values = self.open.values().map(|open| open.omitted_values).sum();
+        for (metric, value) in [
+            (RINGS, rings),
+            (SERIES, limit - self.budget),
+            (SERIES_LIMIT, limit),
+            (VALUES_OMITTED, omitted_values),
+        ] {
             snapshot.add(&metric, &self.origin, &[], Sample::Whole(value as u128));
         }
         for (metric, value) in [

@@ -7,12 +7,14 @@ use std::time::{Instant, SystemTime};
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::time::unix_ns;
 use ringtap_reader::EventMap;
-use ringtap_reader::{Category, Event, Gap, Identity, Status, WriterState, name};
+use ringtap_reader::{Category, Event, Gap, Identity, Reading, Status, WriterState, name};
 
 use crate::kernels::{self, KernelTotals};
 use crate::labels;
+use crate::lanes::{self, LaneTotals};
 use crate::names::*;
 use crate::nixl::{self, AgentTotals};
+use crate::values::Values;
 
 /// The label under which rings, events and kernels are summed when there is no room for them.
 pub const OVERFLOW: &str = "(other)";
@@ -39,6 +41,8 @@ pub struct RingSeries {
     agent: Option<Box<AgentTotals>>,
     destinations: EventMap<Destination>,
     kernels: BTreeMap<Arc<str>, KernelTotals>,
+    lanes: Option<LaneTotals>,
+    values: Values,
 }
 
 /// The values of the series that describe a ring itself.
@@ -49,7 +53,7 @@ pub struct Health {
     pub crashes: u64,
     pub status: Option<Status>,
     pub is_consuming: bool,
-    /// When a ring was last opened, delivered a batch, or had a change in its kernel totals.
+    /// When a ring was last opened, delivered a batch, or had a change in its totals or values.
     pub active_at: Instant,
 }
 
@@ -90,6 +94,8 @@ impl RingSeries {
             agent: None,
             destinations: EventMap::default(),
             kernels: BTreeMap::new(),
+            lanes: None,
+            values: Values::default(),
         }
     }
 
@@ -200,17 +206,56 @@ impl RingSeries {
         true
     }
 
-    /// Returns a kernel's totals, or `None` if the kernel is new and there is no room for it.
-    pub fn kernel(&mut self, id: &str, budget: &mut usize) -> Option<&mut KernelTotals> {
-        if !self.kernels.contains_key(id) && self.reserve(kernels::SERIES, budget) {
+    /// Returns a kernel's totals, or `None` if the kernel is new and there is no room for it. A new
+    /// kernel must `leave` that many series in the budget.
+    pub fn kernel(
+        &mut self,
+        id: &str,
+        budget: &mut usize,
+        leave: usize,
+    ) -> Option<&mut KernelTotals> {
+        let has_room = budget.saturating_sub(leave) >= kernels::SERIES;
+        if has_room && !self.kernels.contains_key(id) && self.reserve(kernels::SERIES, budget) {
             self.kernels.insert(id.into(), KernelTotals::default());
         }
         self.kernels.get_mut(id)
     }
 
-    pub fn clear_kernel_gauges(&mut self) {
+    /// Returns the lanes' totals, or `None` if they are new and there is no room for them.
+    pub fn lanes(&mut self, budget: &mut usize) -> Option<&mut LaneTotals> {
+        if self.lanes.is_none() && self.reserve(lanes::SERIES, budget) {
+            self.lanes = Some(LaneTotals::default());
+        }
+        self.lanes.as_mut()
+    }
+
+    /// Stores each value's latest reading. Returns how many values there was no room for.
+    pub fn set_values(&mut self, readings: Vec<Reading>, budget: &mut usize) -> usize {
+        let mut omitted = 0;
+        for reading in readings {
+            if !self.values.contains(&reading.name) && !self.reserve(1, budget) {
+                omitted += 1;
+            } else if self.values.set(reading) {
+                self.health.active_at = Instant::now();
+            }
+        }
+        omitted
+    }
+
+    /// Removes the values' series, and gives them back to the budget.
+    pub fn clear_values(&mut self, budget: &mut usize) {
+        let count = std::mem::take(&mut self.values).len();
+        self.reserved -= count;
+        *budget += count;
+    }
+
+    /// Zeroes the gauges that are sums over rings.
+    pub fn clear_gauges(&mut self) {
         for kernel in self.kernels.values_mut() {
             kernel.clear_gauges();
+        }
+        if let Some(lanes) = &mut self.lanes {
+            lanes.clear_gauges();
         }
     }
 
@@ -238,6 +283,10 @@ impl RingSeries {
         for (id, kernel) in &self.kernels {
             kernel.report(snapshot, &self.origin, id);
         }
+        if let Some(lanes) = &self.lanes {
+            lanes.report(snapshot, &self.origin);
+        }
+        self.values.report(snapshot, &self.origin);
     }
 
     fn own_events(&self) -> impl Iterator<Item = &EventTotals> {

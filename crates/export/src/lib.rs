@@ -1,4 +1,4 @@
-//! Converts ringtap's metrics and traces to other systems' formats, and sends them over HTTP.
+//! Converts ringtap's metrics, traces and timelines to other systems' formats, and sends them over HTTP.
 //!
 //! ```no_run
 //! use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format};
@@ -12,15 +12,18 @@
 
 mod cancel;
 mod error;
+mod file;
 mod http;
 pub mod metrics;
 pub mod otlp;
 pub mod prometheus;
 pub mod rows;
 mod span_fields;
+mod timeline;
 mod traces;
 
 pub use cancel::Cancellation;
 pub use error::Error;
 pub use http::Endpoint;
+pub use timeline::TimelineExport;
 pub use traces::{Export, ExportTraces, Format};

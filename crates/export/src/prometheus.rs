@@ -43,6 +43,8 @@ fn append_series(page: &mut String, name: &str, series: &Series) {
     };
     match &series.sample {
         Sample::Whole(whole) => line("", None, whole),
+        Sample::Real(f64::INFINITY) => line("", None, &"+Inf"),
+        Sample::Real(f64::NEG_INFINITY) => line("", None, &"-Inf"),
         Sample::Real(real) => line("", None, real),
         Sample::Histogram { bounds, counts, sum } => {
             let mut cumulative = 0u128;

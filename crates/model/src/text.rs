@@ -48,6 +48,15 @@ pub fn steers_terminal(character: char) -> bool {
     character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// Returns the string that stands in JSON for NaN or an infinity, or `None` for a finite number.
+pub fn non_finite_name(number: f64) -> Option<&'static str> {
+    match number {
+        f64::INFINITY => Some("Infinity"),
+        f64::NEG_INFINITY => Some("-Infinity"),
+        _ => number.is_nan().then_some("NaN"),
+    }
+}
+
 /// Returns the 128-bit FNV-1a hash, for names and ids that must be the same in every process and
 /// release.
 pub fn stable_hash(bytes: &[u8]) -> u128 {

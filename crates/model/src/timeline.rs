@@ -115,6 +115,23 @@ pub struct Timeline {
     /// The executions, marks and values that are missing because their thread could not use a
     /// lane, or because their name found no room. Kernel totals include those executions.
     pub missed: u64,
+    /// The finished spans that newer ones have replaced.
+    pub spans_overwritten: u64,
+}
+
+impl Timeline {
+    /// Adds `ns` to every time.
+    pub fn shift(&mut self, ns: i64) {
+        for thread in &mut self.threads {
+            for activity in thread.open.iter_mut().chain(&mut thread.finished) {
+                activity.start_unix_ns = activity.start_unix_ns.saturating_add_signed(ns);
+            }
+        }
+        // A timeline whose end is not known keeps its 0.
+        if self.end_unix_ns > 0 {
+            self.end_unix_ns = self.end_unix_ns.saturating_add_signed(ns);
+        }
+    }
 }
 
 /// How a ring's threads have used its lanes, and what there was no room for. Nothing that is counted

@@ -68,6 +68,28 @@ impl Ring {
         result.and_then(|status| self.with_lanes_added(status)).map_err(|cause| self.error(cause))
     }
 
+    /// Returns whether each thread's rows go to its own lane. The rows of different threads then
+    /// have no order, and NIXL's reader does not see them.
+    pub fn has_rows_in_lanes(&self) -> bool {
+        self.requires(Extension::ROWS_IN_LANES)
+    }
+
+    /// Returns how many rows each lane holds, or `None` if no lane holds rows.
+    pub fn rows_per_lane(&self) -> Result<Option<u64>, Error> {
+        if !self.has_rows_in_lanes() {
+            return Ok(None);
+        }
+        let found = self.with_mapped_heap(|heap| {
+            for lane in heap.lanes()? {
+                if let Some(log) = lane.row_log()? {
+                    return Ok(Some(log.capacity() - 1));
+                }
+            }
+            Ok(None)
+        });
+        found.map(Option::flatten).map_err(|cause| self.error(cause))
+    }
+
     fn with_lanes_added(&self, mut status: Status) -> Result<Status, Cause> {
         if !self.requires(Extension::ROWS_IN_LANES) {
             return Ok(status);

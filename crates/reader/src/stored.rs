@@ -58,13 +58,25 @@ impl Ring {
         observer: &mut dyn Observer,
         mut visit: impl FnMut(&[Event]) -> Result<(), E>,
     ) -> Result<Vec<Notice>, E> {
+        self.visit_stored_by_lane(rows, observer, |_, events| visit(events))
+    }
+
+    /// Does what [`visit_stored`](Self::visit_stored) does, and also passes the number of the lane
+    /// that the rows are in, or `None` if they are in no lane. Each lane's rows come together.
+    pub fn visit_stored_by_lane<E: From<Error>>(
+        &self,
+        rows: Rows,
+        observer: &mut dyn Observer,
+        mut visit: impl FnMut(Option<usize>, &[Event]) -> Result<(), E>,
+    ) -> Result<Vec<Notice>, E> {
         let mut stored = self.stored(rows)?;
         let total = stored.expected();
         let mut done = 0;
         let mut visit_all = || {
-            while let Some(events) = stored.next_events()? {
-                for events in events.chunks(ROWS_PER_VISIT) {
-                    visit(events)?;
+            while stored.next_events()?.is_some() {
+                let lane = stored.lanes.as_ref().map(|lanes| lanes.current);
+                for events in stored.batch.events().chunks(ROWS_PER_VISIT) {
+                    visit(lane, events)?;
                     done += events.len() as u64;
                     observer.progress(self.path(), Progress::Rows { done, total });
                 }

@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use ringtap_core::clock::boot_ns;
+use ringtap_core::clock::{Epoch, boot_ns};
+use ringtap_core::extension::Extension;
 use ringtap_core::heap::HeapWord;
 use ringtap_core::lanes::timeline::Activities;
 use ringtap_model::spans::{SpanRecord, SpanStatus};
@@ -14,6 +15,17 @@ use ringtap_model::timeline::{
 use crate::{Error, Ring, WriterState};
 
 impl Ring {
+    /// Returns whether the ring has a [`timeline`](Self::timeline), without reading it.
+    pub fn has_timeline(&self) -> bool {
+        self.requires(Extension::HEAP)
+    }
+
+    /// Returns the epoch that the timeline's times were recorded under, or `None` if the ring has no
+    /// timeline. Pass it to an [`Alignment`](crate::Alignment) to put several rings on one clock.
+    pub fn timeline_epoch(&self) -> Result<Option<Epoch>, Error> {
+        self.with_kernel_heap(self.writer_state()?, |heap| Ok(heap.epoch()))
+    }
+
     /// Returns each thread's open executions and spans, and its newest finished ones, marks and
     /// values. Returns `None` if the ring has no timeline, as a ring without kernel totals and a file
     /// of the first release have none.
@@ -24,11 +36,11 @@ impl Ring {
             Ok((heap.activities()?, heap.epoch(), missed))
         })?;
         let Some((mut found, epoch, missed)) = read else { return Ok(None) };
+        let mut timeline = Timeline::default();
         if let Some(stored) = self.spans()? {
             add_spans(&mut found, &stored.spans);
+            timeline.spans_overwritten = stored.lost;
         }
-
-        let mut timeline = Timeline::default();
         timeline.overwritten = found.overwritten;
         timeline.missed = missed;
         let latest = found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0);

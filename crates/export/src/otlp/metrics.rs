@@ -4,8 +4,9 @@ use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequ
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::metrics::v1::{self as proto, metric::Data, number_data_point};
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use ringtap_model::text::non_finite_name;
 
-use super::{key_value, scope, with_defaults};
+use super::{Protocol, key_value, scope, to_json, with_defaults};
 use crate::metrics::{Kind, Metric, Sample, Series, Snapshot};
 
 /// Collectors refuse bodies of more than a few megabytes.
@@ -46,6 +47,29 @@ pub(super) fn requests(
         (points > 0)
             .then(|| ExportMetricsServiceRequest { resource_metrics: vec![resource_metrics] })
     })
+}
+
+/// Encodes one of the [`requests`].
+pub(super) fn encode(protocol: Protocol, request: &ExportMetricsServiceRequest) -> Vec<u8> {
+    if protocol != Protocol::Json {
+        return protocol.encode(request);
+    }
+    // The generated serializer leaves out NaN and the infinities. OTLP's JSON has strings for them.
+    let mut json = to_json(request);
+    let scopes = request.resource_metrics.iter().flat_map(|resource| &resource.scope_metrics);
+    for (index, metric) in scopes.flat_map(|scope| &scope.metrics).enumerate() {
+        let Some(Data::Gauge(gauge)) = &metric.data else { continue };
+        let points = format!("/resourceMetrics/0/scopeMetrics/0/metrics/{index}/gauge/dataPoints");
+        for (index, point) in gauge.data_points.iter().enumerate() {
+            if let Some(number_data_point::Value::AsDouble(number)) = point.value
+                && let Some(name) = non_finite_name(number)
+                && let Some(point) = json.pointer_mut(&format!("{points}/{index}"))
+            {
+                point["asDouble"] = name.into();
+            }
+        }
+    }
+    json.to_string().into()
 }
 
 fn convert(metric: &Metric, family: &[Series], now: u64) -> proto::Metric {

@@ -30,12 +30,7 @@ impl Protocol {
     pub(crate) fn encode(self, request: &(impl Message + serde::Serialize)) -> Vec<u8> {
         match self {
             Self::Protobuf => request.encode_to_vec(),
-            // Serializing can't fail, because a request has no map with keys that JSON can't hold.
-            Self::Json => {
-                let mut json = serde_json::to_value(request).unwrap_or_default();
-                remove_nulls(&mut json);
-                json.to_string().into()
-            }
+            Self::Json => to_json(request).to_string().into(),
         }
     }
 
@@ -58,6 +53,13 @@ impl Protocol {
             None => Ok(()),
         }
     }
+}
+
+fn to_json(request: &impl serde::Serialize) -> serde_json::Value {
+    // Serializing can't fail, because a request has no map with keys that JSON can't hold.
+    let mut json = serde_json::to_value(request).unwrap_or_default();
+    remove_nulls(&mut json);
+    json
 }
 
 /// Removes null fields, because the OpenTelemetry Collector refuses a null for an unset field.
@@ -114,7 +116,7 @@ impl Client {
         cancellation: &Cancellation,
     ) -> Result<(), Error> {
         let bodies = metrics::requests(snapshot, &self.resource)
-            .map(|request| self.protocol.encode(&request));
+            .map(|request| metrics::encode(self.protocol, &request));
         send_each(bodies, |body| self.protocol.post(&self.endpoint, &body, cancellation))
     }
 

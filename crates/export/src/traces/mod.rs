@@ -4,7 +4,6 @@ mod jaeger;
 mod perfetto;
 mod zipkin;
 
-use std::io::Write;
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -13,7 +12,7 @@ use ringtap_model::spans::{SpanRecord, Trace, TraceStore, Value};
 use serde_json::{Map, json};
 
 use crate::otlp::{self, Protocol, send_each};
-use crate::{Cancellation, Endpoint, Error};
+use crate::{Cancellation, Endpoint, Error, file};
 
 /// Collectors refuse bodies of more than a few megabytes.
 const MAX_SPANS_PER_REQUEST: usize = 512;
@@ -116,21 +115,7 @@ impl Export {
     /// Writes the document from [`to_bytes`](Self::to_bytes) to a file. An existing regular file is
     /// replaced only once the new file is complete.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        let path = path.as_ref();
-        let write = || {
-            // Write through a link, a device or a pipe, instead of replacing it.
-            if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-                return std::fs::write(path, self.to_bytes());
-            }
-            let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-            let mut draft = tempfile::Builder::new()
-                .permissions(permissions)
-                .tempfile_in(path.parent().unwrap_or(path))?;
-            draft.write_all(&self.to_bytes())?;
-            draft.persist(path).map_err(|failure| failure.error)?;
-            Ok(())
-        };
-        write().map_err(|cause| Error::File { path: path.into(), cause })
+        file::replace(path.as_ref(), &self.to_bytes())
     }
 
     /// Posts the traces to an endpoint, with up to 512 spans in each request.

@@ -16,7 +16,7 @@ use ringtap_core::lock::Lock;
 use ringtap_model::identity::FileId;
 
 use self::backoff::Backoff;
-use self::resting::RestingFiles;
+use self::resting::{RestingFiles, WriteMark};
 pub use self::run::{Sink, Until};
 use self::scanner::{Found, Scanner};
 use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, SigbusHandler};
@@ -125,8 +125,8 @@ pub struct Followed {
     predecessor: Option<u64>,
     /// Why the ring will be closed if its next poll is empty.
     close_reason: Option<Remark>,
-    /// If the ring is to rest, its `write_pos` from before its last poll.
-    resting_write_pos: Option<u64>,
+    /// If the ring is to rest, how far it had been written before its last poll.
+    resting_mark: Option<WriteMark>,
     /// The kind and the time of the last remark that was reported.
     last_remark: Option<(Discriminant<Remark>, Instant)>,
 }
@@ -283,7 +283,7 @@ impl Follower {
     pub fn let_rest(&mut self, id: u64) {
         if let Some(index) = self.index_of(id) {
             let ring = &mut self.rings[index];
-            ring.resting_write_pos = resting::write_pos(&ring.ring().file);
+            ring.resting_mark = WriteMark::of(ring.ring());
             ring.close_reason.get_or_insert(Remark::Resting);
         }
     }
@@ -321,7 +321,7 @@ impl Follower {
             reader,
             predecessor,
             close_reason: None,
-            resting_write_pos: None,
+            resting_mark: None,
             last_remark: None,
         };
         self.next_id += 1;
@@ -407,7 +407,7 @@ impl Follower {
             Some(remark) => {
                 self.scanner.mark_finished(ring.file, ring.ring());
                 if remark == Remark::Resting {
-                    self.resting.add(ring.file, ring.ring().path(), ring.resting_write_pos);
+                    self.resting.add(ring.file, ring.ring().path(), ring.resting_mark);
                 }
                 self.pending.push_back(ring.notice(remark));
             }

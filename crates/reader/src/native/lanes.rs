@@ -205,6 +205,8 @@ pub(crate) struct LaneScan {
     /// The index of each lane that is still to be read, with its first and last positions. The last
     /// lane comes first.
     lanes: Vec<(usize, u64, u64)>,
+    /// The index of the lane that the last batch came from.
+    pub(crate) current: usize,
     words: Vec<u64>,
 }
 
@@ -217,7 +219,7 @@ impl LaneScan {
                 lanes.push((lane.index, unread.max(log.oldest()), log.end()));
             }
         }
-        Ok(Self { lanes, words: Vec::new() })
+        Ok(Self { lanes, current: 0, words: Vec::new() })
     }
 
     pub(crate) fn remaining(&self) -> u64 {
@@ -242,6 +244,7 @@ impl LaneScan {
             };
             let start = log.copy(from, max.unwrap_or(u64::MAX), &mut self.words);
             append_rows(&self.words, batch);
+            self.current = index;
             batch.gap = (start > from).then(|| Gap::Lost(start - from));
             if max.is_some() && !batch.events.is_empty() {
                 self.lanes.push((index, start + batch.events.len() as u64, end));
