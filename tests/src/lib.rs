@@ -91,6 +91,21 @@ pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// The name that the workload `timeline-hung` gives a thread, a kernel, a mark and a value.
+pub const ODD_NAME: &str = "\u{1b}[2J\n\"é\\行";
+
+/// Starts the workload `timeline-hung` with these variables, and waits until it hangs.
+pub fn hung_workload(ring: &Path, variables: &[(&str, &str)]) -> Running {
+    let writer = Running::start(workload("timeline-hung", ring).envs(variables.iter().copied()));
+    writer.wait_for_stdout("hung\n");
+    writer
+}
+
+/// Returns the values of these keys, as an array.
+pub fn pick(line: &serde_json::Value, keys: &[&str]) -> serde_json::Value {
+    keys.iter().map(|key| line[key].clone()).collect()
+}
+
 /// What `ringtap info --json` says of one ring.
 #[track_caller]
 pub fn info(path: &Path) -> serde_json::Value {

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use ringtap_reader::Layout;
 use ringtap_tests::{
-    NixlRing, Scratch, Serve, crash, emit, info, ring_with, ringtap, run, tail, wait_until,
+    NixlRing, Scratch, Serve, crash, emit, hung_workload, info, ring_with, ringtap, run, tail,
+    wait_until,
 };
 use ringtap_writer::{Category, KernelProvider, Kernels, Name, Options, SpscWriter, name};
 
@@ -231,4 +232,71 @@ fn stuck_clients_hold_up_neither_draining_nor_scrapes_and_are_cut_off() {
     emit(&mut writer, [1]);
     serve.process.terminate().success();
     assert_eq!(info(&scratch.path("ring"))["unread"], 0);
+}
+
+#[test]
+fn a_values_latest_reading_outlasts_a_crash_but_not_a_restart() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let value =
+        |name: &str| format!(r#"ringtap_value{{ring="ring",label_name="x",name="{name}"}}"#);
+    let writer = hung_workload(&ring, &[("RINGTAP_LABELS", "name=x")]);
+    let serve = Serve::start(scratch.dir(), &[]);
+    serve.wait_for(&value("\x1b[2J\\n\\\"é\\\\行"), -1.5);
+    assert!(serve.get("/metrics").contains("name=\"norm\"} +Inf\n"));
+    writer.kill();
+    // The writer's own label keeps its name in every other metric.
+    let page = serve.wait_for(r#"ringtap_ring_writer_crashes_total{ring="ring",name="x"}"#, 1.0);
+    assert!(page.at(&value("loss")).is_nan());
+
+    let kernels = Kernels::create(&Options::new().path(&ring).label("name", "x")).unwrap();
+    kernels.record_value("loss", 0.5);
+    let after = serve.wait_for(&value("loss"), 0.5);
+    assert!(!after.0.contains_key(&value("norm")));
+    assert_eq!(after.at("ringtap_series"), page.at("ringtap_series") - 2.0);
+}
+
+#[test]
+fn values_past_the_cap_are_counted_and_the_others_stay_current() {
+    let scratch = Scratch::new();
+    let kernels = Kernels::create(&Options::new().path(scratch.path("ring"))).unwrap();
+    for index in 0..12 {
+        kernels.record_value(&format!("v{index}"), 1.0);
+    }
+    let serve = Serve::start(scratch.dir(), &["--max-series=20"]);
+    assert_eq!(serve.wait_for("ringtap_values_omitted", 3.0).at("ringtap_series"), 20.0);
+    kernels.record_value("v0", 2.0);
+    serve.wait_for(r#"ringtap_value{ring="ring",name="v0"}"#, 2.0);
+}
+
+#[test]
+fn what_the_lanes_had_no_room_for_is_counted_through_a_restart() {
+    let scratch = Scratch::new();
+    let serve = Serve::start(scratch.dir(), &[]);
+    let series = |name: &str| format!(r#"ringtap_ring_{name}{{ring="ring"}}"#);
+    for run in [1.0, 2.0] {
+        let writer = hung_workload(&scratch.path("ring"), &[("RINGTAP_MAX_LANES", "1")]);
+        // The second thread ends two executions, and records a mark and a value.
+        serve.wait_for(&series("missed_records_total"), 4.0 * run);
+        let page = serve.wait_for(&series("shared_executions"), 2.0);
+        let found = ["threads_without_lane_total", "lanes", "lanes_limit"];
+        assert_eq!(found.map(|name| page.at(&series(name))), [run, 1.0, 1.0]);
+        writer.kill();
+    }
+}
+
+#[test]
+fn thousands_of_kernels_leave_series_for_a_later_ring() {
+    let scratch = Scratch::new();
+    let options = Options::new().path(scratch.path("many")).kernel_rows(false);
+    let kernels = Kernels::create(&options).unwrap();
+    for index in 0..4096 {
+        kernels.kernel(&format!("k{index}")).record(Duration::from_micros(3), true);
+    }
+    // The ring's own 19 series and 50 kernels would fill this exactly.
+    let serve = Serve::start(scratch.dir(), &["--max-series=2219"]);
+    let overflow = r#"ringtap_kernel_executions_total{ring="(other)",kernel="(other)"}"#;
+    serve.wait_for(overflow, 4096.0 - 44.0);
+    crash(&scratch.path("late"), 1);
+    serve.wait_for(r#"ringtap_ring_writer_crashes_total{ring="late"}"#, 1.0);
 }

@@ -5,18 +5,14 @@ use std::time::Duration;
 
 use ringtap_reader::Layout;
 use ringtap_tests::{
-    NixlRing, Running, Scratch, csv, emit, json_lines, open, ring_with, ringtap, run,
-    run_with_input, tail, workload,
+    NixlRing, ODD_NAME, Running, Scratch, csv, emit, hung_workload, json_lines, open, pick,
+    ring_with, ringtap, run, run_with_input, tail, workload,
 };
 use ringtap_writer::{Kernels, Options};
 use serde_json::{Value, json};
 
 fn stats(path: &Path, flags: &[&str]) -> String {
     run(ringtap().arg("stats").arg(path).args(flags)).success()
-}
-
-fn pick(line: &Value, keys: &[&str]) -> Value {
-    keys.iter().map(|key| line[key].clone()).collect()
 }
 
 #[test]
@@ -192,4 +188,89 @@ fn every_prints_each_intervals_own_figures_and_consumes() {
     assert_eq!(open(&scratch.path("rows")).status().unwrap().unread, 0);
     run(ringtap().args(["stats", "--peek"])).failure(2);
     run(ringtap().arg("top").arg(scratch.dir())).failure(2);
+}
+
+/// Returns these keys of the lines of one type.
+fn of_type(lines: &str, kind: &str, keys: &[&str]) -> Value {
+    let lines = json_lines(lines);
+    lines.iter().filter(|line| line["type"] == kind).map(|line| pick(line, keys)).collect()
+}
+
+#[test]
+fn open_executions_and_latest_readings_are_shown_live_and_after_a_kill() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let writer = hung_workload(&ring, &[]);
+    let check = |at_least: bool| {
+        let lines = stats(&ring, &["--json"]);
+        assert_eq!(
+            of_type(&lines, "open_execution", &["name", "thread_name", "at_least"]),
+            json!([
+                ["step", "trainer", at_least],
+                ["all_reduce", "trainer", at_least],
+                [ODD_NAME, ODD_NAME, at_least]
+            ])
+        );
+        assert_eq!(
+            of_type(&lines, "value", &["name", "value"]),
+            json!([[ODD_NAME, -1.5], ["loss", "NaN"], ["norm", "Infinity"]])
+        );
+        let text = stats(&ring, &[]);
+        let open = text.split_once("\nOPEN EXECUTION").expect(&text).1;
+        assert!(open.contains(" (trainer) ") && open.contains(" NaN "), "{text}");
+        assert_eq!(open.contains("at least"), at_least, "{text}");
+        assert!(open.contains(r#"\x1b[2J\n"é\行"#) && !text.contains('\x1b'), "{text}");
+        of_type(&lines, "open_execution", &["duration_ns"])[0][0].as_u64().unwrap()
+    };
+    assert!(check(false) < check(false));
+    writer.kill();
+    assert_eq!(check(true), check(true));
+}
+
+#[test]
+fn merging_keeps_each_rings_own_reading_and_the_text_lists_only_the_longest_open() {
+    let scratch = Scratch::new();
+    let ranks = [("a", 0.5), ("b", f64::NAN)].map(|(name, loss)| {
+        let kernels = Kernels::create(&Options::new().path(scratch.path(name))).unwrap();
+        kernels.record_value("loss", loss);
+        kernels
+    });
+    let _open = Vec::from_iter(ranks.iter().cycle().take(30).map(|kernels| kernels.time("wait")));
+    let lines = stats(scratch.dir(), &["--merge", "--json"]);
+    assert_eq!(
+        of_type(&lines, "value", &["source", "ring", "value"]),
+        json!([["(all)", "a", 0.5], ["(all)", "b", "NaN"]])
+    );
+    assert_eq!(of_type(&lines, "open_execution", &[]).as_array().unwrap().len(), 30);
+    let text = stats(scratch.dir(), &["--merge"]);
+    assert!(text.contains("10 more are open") && text.contains("\nloss   b        NaN"), "{text}");
+}
+
+#[test]
+fn every_repeats_what_is_open_and_follows_a_value() {
+    let scratch = Scratch::new();
+    let kernels = Kernels::create(&Options::new().path(scratch.path("ring"))).unwrap();
+    let _open = kernels.time("wait");
+    kernels.record_value("loss", 0.5);
+    let live =
+        Running::start(ringtap().args(["stats", "--json", "--every=20ms"]).arg(scratch.dir()));
+    live.wait_for_stdout(r#""name":"loss","value":0.5,"#);
+    kernels.record_value("loss", f64::NEG_INFINITY);
+    live.wait_for_stdout(r#""name":"loss","value":"-Infinity","#);
+    let durations = of_type(&live.terminate().success(), "open_execution", &["duration_ns"]);
+    assert!(durations[0][0].as_u64().unwrap() < durations[1][0].as_u64().unwrap());
+}
+
+#[test]
+fn thousands_of_kernels_are_compared_by_their_totals_and_not_again_by_their_rows() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let kernels = Kernels::create(&Options::new().path(&ring)).unwrap();
+    for index in 0..4096 {
+        kernels.kernel(&format!("k{index}")).record(Duration::from_micros(3), true);
+    }
+    let lines =
+        run(ringtap().args(["stats", "--json", "--compare"]).args([&ring, &ring])).success();
+    assert_eq!(of_type(&lines, "kernel", &["verdict"]), json!(vec![["same"]; 4096]));
+    assert_eq!(of_type(&lines, "event", &[]), json!([]));
 }

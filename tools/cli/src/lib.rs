@@ -22,8 +22,9 @@ const DESCRIPTION: &str = "\
 A program writes its telemetry to a ring, which is a ring buffer in a memory-mapped file. These \
 commands read rings, live or after a crash. They read NIXL's rings too.
 
-A ring holds events, kernel totals and tracing spans. An event, or row, is a category, a name and \
-a number. A kernel is any named, timed piece of work, on a CPU or on a device such as a GPU.
+A ring holds events, kernel totals, tracing spans and a timeline of each thread. An event, or row, \
+is a category, a name and a number. A kernel is any named, timed piece of work, on a CPU or on a \
+device such as a GPU.
 
 Start with `ringtap demo`. Then follow docs/guide.md, in ringtap's repository, to record a \
 program of your own. `ringtap COMMAND --help` describes each command.

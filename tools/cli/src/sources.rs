@@ -3,10 +3,10 @@
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources};
 
-use crate::exit::Failures;
+use crate::exit::{Failures, Usage};
 use crate::help;
 use crate::output::Console;
 
@@ -60,6 +60,16 @@ impl Paths {
 /// Returns `true` for `-`, which means standard input or standard output.
 pub fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
+}
+
+/// Returns the file that `--output` names, or `None` for standard output. A ring is refused.
+pub fn output_file(output: Option<PathBuf>) -> Result<Option<PathBuf>> {
+    let file = output.filter(|path| !is_standard_stream(path));
+    let is_ring = |path: &Path| path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok();
+    if file.as_deref().is_some_and(is_ring) {
+        bail!(Usage("--output is a ring, and won't be overwritten; choose another file".into()));
+    }
+    Ok(file)
 }
 
 /// Calls `visit` once for each ring.

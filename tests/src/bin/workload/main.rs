@@ -7,6 +7,7 @@ mod kernels;
 mod protocol;
 mod spans;
 mod system;
+mod timeline;
 
 use ringtap_writer::{Event, MpscWriter, SpscWriter};
 
@@ -25,6 +26,7 @@ fn main() {
         ["kernels-fork"] => kernels::fork(),
         ["spans-hung"] => spans::hung(),
         ["spans-fork"] => spans::fork(),
+        ["timeline-hung"] => timeline::hung(),
         ["static", ending] => endings::in_a_static(ending),
         ["end", holder, ending] => endings::end(holder, ending),
         ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),

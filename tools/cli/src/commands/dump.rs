@@ -3,11 +3,12 @@
 use std::collections::VecDeque;
 
 use anyhow::Result;
+use ringtap_model::text::printable_path;
 use ringtap_reader::{Event, Rows};
 
 use crate::filter::Filter;
 use crate::help;
-use crate::output::{Columns, Console, Format, RowFormatter, report};
+use crate::output::{Columns, Console, Format, RowFormatter, notice, report};
 use crate::sources::{Expectations, Paths, for_each_ring};
 
 const DESCRIPTION: &str = "\
@@ -37,7 +38,8 @@ pub struct Args {
     #[arg(long)]
     history: bool,
 
-    /// Print only each ring's newest N rows, whether or not they have been read
+    /// Print only each ring's newest N rows, whether or not they have been read. If the rows are in
+    /// lanes, print each lane's newest N
     #[arg(long, value_name = "N")]
     last: Option<usize>,
 
@@ -67,8 +69,14 @@ pub fn run(args: Args) -> Result<()> {
     for_each_ring(&sources, &mut console, |ring, observer| {
         rows.set_source(&sources.label(ring.path()), None);
         let mut newest = VecDeque::new();
-        let notices = ring.visit_stored(which, observer, |events| {
+        let mut current_lane = None;
+        let notices = ring.visit_stored_by_lane(which, observer, |lane, events| {
             let Some(count) = args.last else { return print(&mut rows, events) };
+            // Rows have no time, so nothing says which of two lanes has the newer ones.
+            if std::mem::replace(&mut current_lane, lane) != lane {
+                print(&mut rows, newest.make_contiguous())?;
+                newest.clear();
+            }
             newest.extend(
                 events.iter().filter(|event| args.filter.allows(event.category, &event.name)),
             );
@@ -78,6 +86,12 @@ pub fn run(args: Args) -> Result<()> {
         print(&mut rows, newest.make_contiguous())?;
         rows.flush()?;
         notices.into_iter().for_each(report);
+        if args.last.is_some() && ring.has_rows_in_lanes() {
+            let path = printable_path(ring.path());
+            notice(format_args!(
+                "{path}: its rows are in lanes, so these are the newest of each lane"
+            ));
+        }
         Ok(())
     })?;
     rows.flush()

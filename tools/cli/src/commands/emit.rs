@@ -120,8 +120,11 @@ pub fn run(args: Args) -> Result<()> {
     }
     if dropped > 0 {
         let verb = if dropped == 1 { "was" } else { "were" };
+        let has_lane = matches!(&writer, Writer::Mpsc(writer) if writer.prepare_thread());
+        let (full, size) =
+            if has_lane { ("lane", "RINGTAP_LANE_ROWS") } else { ("ring", "--capacity") };
         failures.report(anyhow!(
-            "{}: {dropped} of {} rows {verb} dropped because the ring was full; raise --capacity, or use --wait with a consumer",
+            "{}: {dropped} of {} rows {verb} dropped because the {full} was full; raise {size}, or use --wait with a consumer",
             printable_path(&args.ring),
             written + dropped
         ));

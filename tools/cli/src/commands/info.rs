@@ -13,7 +13,7 @@ use crate::sources::{Expectations, Paths, for_each_ring};
 const DESCRIPTION: &str = "\
 For each ring, info shows its size, the numbers of unread and lost events, and the process that \
 writes it. If that process has ended, info shows any exit code and exception. It also says why no \
-events are arriving. It never changes a ring.";
+events are arriving, and what the threads' lanes had no room for. It never changes a ring.";
 
 const EXAMPLES: &str = "\
 # Describe every ring
@@ -64,6 +64,18 @@ fn to_text(info: &RingInfo) -> String {
     line("layout", format!("{} ({author})", info.layout));
     line("version", info.layout.version().to_string());
     line("capacity", format!("{} slots, {} mode", units::count(info.capacity), info.mode()));
+    if let Some(usage) = info.lanes {
+        let rows = match info.rows_per_lane {
+            Some(rows) => format!("rows are in lanes, up to {} in each", units::count(rows)),
+            None if info.rows_in_lanes => "rows go to lanes".into(),
+            None => "rows are not in lanes".into(),
+        };
+        line("lanes", format!("{} of {} used; {rows}", usage.lanes, usage.max_lanes));
+        if usage.shared_executions > 0 {
+            let count = units::counted(usage.shared_executions, "execution", "executions");
+            line("shared", format!("{count} took the slower shared path to the totals"));
+        }
+    }
     if let Some(attempted) = status.attempted {
         line("attempted", units::count(attempted));
     }

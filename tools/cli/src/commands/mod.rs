@@ -10,6 +10,7 @@ mod serve;
 mod snapshot;
 mod stats;
 mod tail;
+mod timeline;
 mod top;
 mod trace;
 
@@ -27,6 +28,8 @@ pub enum Command {
     Stats(stats::Args),
     /// Show a live dashboard of rings, kernels and events
     Top(top::Args),
+    /// Show what each thread is in now, and what it did last
+    Timeline(timeline::Args),
     /// Write events from CSV or JSON Lines into a new ring
     Emit(emit::Args),
     /// Make a consistent copy of a ring, even while it is being written
@@ -53,6 +56,7 @@ impl Command {
             Self::Info(args) => info::run(args),
             Self::Stats(args) => stats::run(args),
             Self::Top(args) => top::run(args),
+            Self::Timeline(args) => timeline::run(args),
             Self::Emit(args) => emit::run(args),
             Self::Snapshot(args) => snapshot::run(args),
             Self::Clean(args) => clean::run(args),

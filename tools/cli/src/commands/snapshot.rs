@@ -12,8 +12,8 @@ use crate::output::{self, Console};
 use crate::sources::{Expectations, Paths, is_standard_stream};
 
 const DESCRIPTION: &str = "\
-The copy has the ring's events, kernel totals and spans. You can read it with dump, info, stats \
-and trace, on this machine or on another. The ring itself is not changed.";
+The copy has the ring's events, kernel totals, spans and timeline. You can read it with dump, \
+info, stats, timeline and trace, on this machine or on another. The ring itself is not changed.";
 
 const EXAMPLES: &str = "\
 # Keep a copy of a ring

@@ -75,6 +75,11 @@ pub(crate) fn write_json(value: &impl serde::Serialize) -> Result<()> {
     write(cell::inert_json(&serde_json::to_string(value)?) + "\n")
 }
 
+/// Writes a document that is already JSON, on one line.
+pub(crate) fn write_json_document(json: &[u8]) -> Result<()> {
+    write(cell::inert_json(String::from_utf8_lossy(json).trim_end()) + "\n")
+}
+
 /// Sleeps for `duration`. Returns [`ClosedPipe`] as soon as standard output is closed, so that a
 /// command exits even when it has nothing to print.
 pub(crate) fn pause(duration: Duration) -> Result<()> {

@@ -10,22 +10,28 @@ pub struct Column {
     title: &'static str,
     is_text: bool,
     is_optional: bool,
+    is_hidden: bool,
 }
 
 impl Column {
     /// Returns a column that is aligned to the left.
     pub const fn text(title: &'static str) -> Self {
-        Self { title, is_text: true, is_optional: false }
+        Self { title, is_text: true, is_optional: false, is_hidden: false }
     }
 
     /// Returns a column that is aligned to the right.
     pub const fn number(title: &'static str) -> Self {
-        Self { title, is_text: false, is_optional: false }
+        Self { title, is_text: false, is_optional: false, is_hidden: false }
     }
 
     /// Marks the column as one to leave out if the table is wider than the terminal.
     pub const fn optional(self) -> Self {
         Self { is_optional: true, ..self }
+    }
+
+    /// Leaves the column out unless `is_shown`.
+    pub const fn only_if(self, is_shown: bool) -> Self {
+        Self { is_hidden: !is_shown, ..self }
     }
 }
 
@@ -49,7 +55,8 @@ fn render_within<const N: usize>(
         return String::new();
     }
     let width_of = |index: usize| lines.iter().map(|line| line[index].width()).max().unwrap_or(0);
-    let mut shown: Vec<_> = (0..N).map(|index| (index, width_of(index))).collect();
+    let wanted = (0..N).filter(|&index| !columns[index].is_hidden);
+    let mut shown: Vec<_> = wanted.map(|index| (index, width_of(index))).collect();
     while shown.iter().map(|(_, width)| width + GAP.len()).sum::<usize>() - GAP.len() > limit {
         match shown.iter().rposition(|&(index, _)| columns[index].is_optional) {
             Some(last) => shown.remove(last),

@@ -1,6 +1,9 @@
 //! Formats numbers for people to read, in the unit that an event's name implies.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use ringtap_analysis::{Loss, Unit};
+use ringtap_reader::Thread;
 
 /// Formats `1234567` as `1,234,567`.
 pub fn count(count: impl Into<u128>) -> String {
@@ -74,6 +77,32 @@ pub fn loss(loss: &Loss, rows: u64) -> String {
     }
 }
 
+/// Formats a value's reading. A whole number keeps every digit, and any other is rounded to six.
+pub fn reading(value: f64) -> String {
+    if value.fract() == 0.0 && value.abs() < 1e15 {
+        return value.to_string();
+    }
+    // `Debug` uses an exponent for very large and very small numbers, which `Display` never does.
+    format!("{:?}", format!("{value:.5e}").parse().unwrap_or(value))
+}
+
+/// Formats how long something has run. `at_least` means that it may have run for longer.
+pub fn running_time(ns: u64, at_least: bool) -> String {
+    let time = Unit::Nanoseconds.short(ns as f64);
+    if at_least { format!("at least {time}") } else { time }
+}
+
+/// Formats a Unix time in UTC, to the microsecond.
+pub fn instant(unix_ns: u64) -> String {
+    humantime::format_rfc3339_micros(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+}
+
+/// Formats a thread as its id and any name: `4711 (loader)`.
+pub fn thread(thread: &Thread) -> String {
+    let Thread { id, name, .. } = thread;
+    if name.is_empty() { id.to_string() } else { format!("{id} ({name})") }
+}
+
 fn three_digits(value: f64) -> String {
     let decimals = usize::from(value < 9.995) + usize::from(value < 99.95);
     format!("{value:.decimals$}")
@@ -87,6 +116,13 @@ mod tests {
     fn only_one_is_singular() {
         let rows = [0, 1, 1000].map(|number| counted(number, "row", "rows"));
         assert_eq!(rows, ["0 rows", "1 row", "1,000 rows"]);
+    }
+
+    #[test]
+    fn a_reading_is_short_whatever_its_size() {
+        let readings =
+            [1_234_567.0, f64::from(0.3f32), -1.25e-9, 1e300, f64::NAN, f64::NEG_INFINITY];
+        assert_eq!(readings.map(reading), ["1234567", "0.3", "-1.25e-9", "1e300", "NaN", "-inf"]);
     }
 
     #[test]

@@ -41,6 +41,12 @@ pub fn print(report: &Report) -> Result<()> {
     if !report.kernels.is_empty() {
         print_line(report, "all_kernels", MetricsJson(&report.summary.all_kernels))?;
     }
+    for open in &report.open_executions {
+        print_line(report, "open_execution", open)?;
+    }
+    for value in &report.values {
+        print_line(report, "value", value)?;
+    }
     Ok(())
 }
 

@@ -2,15 +2,18 @@
 
 mod compare;
 mod json;
+mod latest;
 mod text;
 
-use std::cmp::Ordering;
+use std::cmp::{Ordering, Reverse};
 use std::ops::ControlFlow;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
-use ringtap_analysis::{EventSummary, Intervals, Summary, Unit, summarize};
+use ringtap_analysis::{
+    EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit, summarize,
+};
 use ringtap_reader::{Histogram, KernelEntry, Rows};
 
 pub use self::text::kernel_tables;
@@ -25,7 +28,8 @@ use crate::sources::{Expectations, Paths};
 const DESCRIPTION: &str = "\
 The statistics are the count, sum, minimum, mean, percentiles and maximum. For events, they cover \
 the unread rows. For kernels, which are named, timed pieces of work, they come from totals that \
-are exact even if rows were lost.
+are exact even if rows were lost. stats also shows how long each open execution has run, and the \
+latest reading of each value.
 
 A PATH may also be a CSV or JSON Lines recording of tail's output. Only --every consumes rows.";
 
@@ -45,7 +49,7 @@ pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Print one line of JSON for each event name and each kernel
+    /// Print one line of JSON for each event name, kernel, open execution and value
     #[arg(long)]
     json: bool,
 
@@ -116,6 +120,9 @@ struct Report<'a> {
     summary: &'a Summary,
     events: Vec<&'a EventSummary>,
     kernels: Vec<&'a KernelEntry>,
+    open_executions: Vec<&'a OpenExecution>,
+    values: Vec<&'a LatestValue>,
+    is_merged: bool,
     /// When its interval ended, and how long that was.
     interval: Option<(SystemTime, Duration)>,
 }
@@ -184,7 +191,7 @@ fn print_intervals(args: &Args, every: Duration) -> Result<()> {
     let sources = args.paths.sources(&args.expect.options());
     let mut follower = args.live.follow(&sources)?;
     let interrupt = Interrupt::listen(Duration::from_secs(2))?;
-    let mut intervals = Intervals::new(&sources, output::report);
+    let mut intervals = Intervals::new(&sources, output::report).open_executions(true);
     let mut printer = Printer::new(args);
     let mut started = Instant::now();
     follower.run(&mut intervals, args.live.until(), |intervals, follower, pause| {
@@ -253,7 +260,13 @@ impl<'a> Printer<'a> {
                 [one, other].map(|kernel| (&kernel.metrics.latency, Unit::Nanoseconds));
             sort.order(ours, theirs).then(one.id.cmp(&other.id))
         });
-        let report = Report { summary, events, kernels, interval };
+        let mut open_executions = Vec::from_iter(&summary.open_executions);
+        open_executions.sort_by_key(|open| Reverse(open.activity.duration_ns));
+        let mut values = Vec::from_iter(&summary.values);
+        values.sort_by_key(|value| (&value.reading.name, &value.ring));
+        let is_merged = self.args.merge;
+        let report =
+            Report { summary, events, kernels, open_executions, values, is_merged, interval };
         if self.args.json {
             json::print(&report)
         } else {

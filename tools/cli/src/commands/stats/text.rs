@@ -4,7 +4,7 @@ use ringtap_analysis::Unit;
 use ringtap_model::text::printable;
 use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
 
-use super::Report;
+use super::{Report, latest};
 use crate::output::table::{self, Column};
 use crate::output::units::{self, Show, count, counted};
 
@@ -31,7 +31,8 @@ pub fn render(report: &Report) -> String {
             [name, count(event.values.count()), sum, min, mean, p50, p90, p99, p999, max, category]
         }),
     );
-    heading(report) + &events + &kernel_tables(&report.kernels, &report.summary.all_kernels)
+    let kernels = kernel_tables(&report.kernels, &report.summary.all_kernels);
+    heading(report) + &events + &kernels + &latest::render(report)
 }
 
 fn heading(report: &Report) -> String {

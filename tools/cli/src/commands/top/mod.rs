@@ -5,7 +5,7 @@ mod view;
 use std::cell::RefCell;
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use ratatui::DefaultTerminal;
@@ -23,9 +23,9 @@ use crate::sources::{Expectations, Paths};
 use crate::{advice, output};
 
 const DESCRIPTION: &str = "\
-The dashboard shows the rate and the percentiles of each kernel and event. It marks stragglers, \
-which are rings that do the same work more slowly than the others. Press ? for the keys and the \
-columns, and q to quit.
+The dashboard shows the rate and the percentiles of each kernel and event, and the latest reading \
+of each value. It marks stragglers, which are rings that do the same work more slowly than the \
+others. Press ? for the keys and the columns, and q to quit.
 
 Like tail, top consumes the rows that it reads, including those that a filter hides. To leave the \
 rows unread, use --peek.";
@@ -105,6 +105,7 @@ pub fn run(args: Args) -> Result<()> {
             // Pausing freezes the figures on the screen. The rings are still read.
             if !view.is_paused {
                 view.overview = window.overview();
+                view.taken_at = SystemTime::now();
             }
             view.notice.clone_from(&last_notice.borrow());
             screen.0.draw(|frame| view.draw(frame))?;

@@ -1,5 +1,7 @@
 //! Draws `top`'s screen. Anything that is shown in colour is also said in words.
 
+use std::time::SystemTime;
+
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length};
 use ratatui::layout::{Layout, Rect};
@@ -7,12 +9,13 @@ use ratatui::style::{Color, Style};
 use ratatui::text::Line;
 use ratatui::widgets::{Paragraph, Row, Table};
 use ringtap_analysis::{
-    Overview, RingActivity, RollingWindow, STRAGGLER_RATIO, SeriesActivity, Unit,
+    LatestValue, Overview, RingActivity, RollingWindow, STRAGGLER_RATIO, SeriesActivity, Unit,
 };
 use ringtap_model::text::printable;
+use ringtap_model::time::unix_ns;
 use ringtap_reader::WriterState;
 
-use crate::output::units::Show;
+use crate::output::units::{self, Show};
 
 const TREND_WIDTH: usize = RollingWindow::INTERVALS;
 const KEYS: &str = "q quit  s sort  / filter  p pause  ↑↓ scroll  ? help";
@@ -26,9 +29,10 @@ const HELP: &str = "
  ?             show or hide this help
 
  WRITER        whether the ring's process is alive, has exited or has crashed
- FILL          how much of the ring is taken by unread rows
+ FILL          how much of the ring, or of its fullest lane, holds unread rows
  LOST          rows that were dropped or missed; ? if a NIXL ring has no count
  STRAGGLER     work that takes at least 1.5 times as long as in the other rings
+ LATEST, AGE   a value's latest reading, and the time since it was recorded
  /S            executions or events per second
  P50, P99      the median and the 99th percentile, over the last ten updates.
                A kernel's come from its totals, so lost rows don't affect them
@@ -72,6 +76,8 @@ impl Sort {
 
 pub struct View {
     pub overview: Overview,
+    /// When the overview was taken. The ages of readings are measured up to then.
+    pub taken_at: SystemTime,
     pub sort: Sort,
     pub filter: String,
     pub is_typing: bool,
@@ -87,6 +93,7 @@ impl View {
         let has_colour = std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
         Self {
             overview: Overview::default(),
+            taken_at: SystemTime::now(),
             sort: Sort::Straggling,
             filter: String::new(),
             is_typing: false,
@@ -116,6 +123,7 @@ impl View {
         let [rings, series] =
             Layout::vertical([Length(ring_lines), Fill(1)]).spacing(1).areas(body);
         self.draw_rings(frame, rings);
+        let series = self.draw_values(frame, series);
         self.draw_series(frame, series);
     }
 
@@ -168,6 +176,40 @@ impl View {
         ];
         let widths = [Fill(4), Length(7), Length(5), Length(7), Length(7), Fill(5)];
         frame.render_widget(Table::new(rows, widths).header(heading(header)), area);
+    }
+
+    /// Draws the table of values in at most half of `area`, and returns the rest of it. Readings
+    /// that are NaN or infinite come first, so that they are visible even when the table doesn't fit.
+    fn draw_values(&self, frame: &mut Frame, area: Rect) -> Rect {
+        let mut values: Vec<_> = self.overview.values.iter().collect();
+        values.retain(|value| self.matches(&value.reading.name) || self.matches(&value.ring));
+        let shown = values.len().min(usize::from(area.height / 2).saturating_sub(2));
+        if shown == 0 {
+            return area;
+        }
+        values.sort_by_key(|LatestValue { ring, reading, .. }| {
+            (reading.value.is_finite(), &reading.name, ring)
+        });
+        let rows = values.iter().take(shown).map(|LatestValue { ring, reading, .. }| {
+            let age = unix_ns(self.taken_at).saturating_sub(reading.unix_ns);
+            let cells = [
+                left(&reading.name),
+                left(ring),
+                right(units::reading(reading.value)),
+                right(Unit::Nanoseconds.short(age as f64)),
+            ];
+            Row::new(cells).style(if reading.value.is_finite() { Style::new() } else { self.alarm })
+        });
+        let title = match values.len() {
+            all if all > shown => format!("VALUE ({shown} of {all}; / filters)"),
+            _ => "VALUE".into(),
+        };
+        let header = [left(&title), left("RING"), right("LATEST"), right("AGE")];
+        let widths = [Fill(2), Fill(1), Length(16), Length(7)];
+        let [table, rest] =
+            Layout::vertical([Length(shown as u16 + 1), Fill(1)]).spacing(1).areas(area);
+        frame.render_widget(Table::new(rows, widths).header(heading(header)), table);
+        rest
     }
 
     fn draw_series(&mut self, frame: &mut Frame, area: Rect) {

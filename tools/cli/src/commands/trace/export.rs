@@ -1,19 +1,18 @@
 //! `ringtap trace export`.
 
 use std::io::IsTerminal;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
 use ringtap_export::otlp::Signal;
 use ringtap_export::{Cancellation, Export, Format};
-use ringtap_reader::{ReadOptions, Ring};
 
 use super::Selection;
 use crate::exit::Usage;
 use crate::otlp::OtlpArgs;
-use crate::output::{self, cell, notice, units};
-use crate::sources::is_standard_stream;
+use crate::output::{self, notice, units};
+use crate::sources::output_file;
 
 const DESCRIPTION: &str = "\
 Use export to view traces in another tool, such as Perfetto, Jaeger or Zipkin.
@@ -62,10 +61,7 @@ pub fn run(args: Args) -> Result<()> {
         .endpoint
         .map(|url| settings.endpoint(Signal::Traces, &with_default_path(url, format)))
         .transpose()?;
-    let file = args.output.filter(|path| !is_standard_stream(path));
-    if file.as_deref().is_some_and(is_ring) {
-        bail!(Usage("--output is a ring, and won't be overwritten; choose another file".into()));
-    }
+    let file = output_file(args.output)?;
     if format == Format::Otlp
         && endpoint.is_none()
         && file.is_none()
@@ -85,16 +81,9 @@ pub fn run(args: Args) -> Result<()> {
             }
             (None, Some(path)) => Ok(export.write(path)?),
             (None, None) if format == Format::Otlp => output::write(export.to_bytes()),
-            (None, None) => {
-                let json = export.to_bytes();
-                output::write(cell::inert_json(String::from_utf8_lossy(&json).trim_end()) + "\n")
-            }
+            (None, None) => output::write_json_document(&export.to_bytes()),
         }
     })
-}
-
-fn is_ring(path: &Path) -> bool {
-    path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok()
 }
 
 /// Appends the format's usual path to a URL that has no path and no query.

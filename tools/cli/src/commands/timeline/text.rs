@@ -1,0 +1,79 @@
+//! One ring's timeline, as a table for each thread.
+
+use ringtap_analysis::RingTimeline;
+use ringtap_model::text::printable;
+use ringtap_reader::{Activity, ActivityKind, ThreadTimeline, WriterState};
+
+use crate::output::table::{self, Column};
+use crate::output::units::{self, counted};
+
+pub fn render(ring: &RingTimeline) -> String {
+    let is_live = ring.writer == WriterState::Alive;
+    let mut text = printable(&heading(ring)).into_owned() + "\n";
+    for note in ring.notes() {
+        text += &format!("note: {note}\n");
+    }
+    if ring.omitted > 0 {
+        let count = counted(ring.omitted, "earlier activity is", "earlier activities are");
+        text += &format!("note: {count} not shown; raise --last to see more\n");
+    }
+    for thread in ring.timeline.iter().flat_map(|timeline| &timeline.threads) {
+        text += &format!("\n{}\n", printable(&thread_heading(thread, is_live)));
+        let columns = [
+            Column::text("STARTED").optional(),
+            Column::text("KIND"),
+            Column::text("STATUS"),
+            Column::number("DURATION"),
+            Column::text("NAME"),
+        ];
+        let activities = thread.finished.iter().chain(&thread.open);
+        text += &table::render(columns, activities.map(|activity| cells(activity, is_live)));
+    }
+    text
+}
+
+fn heading(ring: &RingTimeline) -> String {
+    let mut line = ring.process_name();
+    if ring.identity.is_some() {
+        line += &format!(": writer {}", ring.writer);
+    }
+    if let Ok(timeline) = &ring.timeline
+        && timeline.end_unix_ns > 0
+    {
+        let words = if ring.writer == WriterState::Alive { "read" } else { "last seen running" };
+        line += &format!(", {words} at {}", units::instant(timeline.end_unix_ns));
+    }
+    line
+}
+
+/// Names the newest open activity, which is the innermost one if they nest.
+fn thread_heading(thread: &ThreadTimeline, is_live: bool) -> String {
+    let name = units::thread(&thread.thread);
+    match (thread.open.last(), is_live) {
+        (Some(newest), true) => format!("thread {name} is in {}", newest.name),
+        (Some(newest), false) => format!("thread {name} was in {}", newest.name),
+        (None, true) => format!("thread {name} has nothing open"),
+        (None, false) => format!("thread {name} had nothing open"),
+    }
+}
+
+fn cells(activity: &Activity, is_live: bool) -> [String; 5] {
+    let duration = units::running_time(activity.duration_ns, activity.is_open && !is_live);
+    let (status, duration) = match activity.kind {
+        ActivityKind::Mark | ActivityKind::Value => ("", String::new()),
+        _ if activity.is_open => ("open", duration),
+        _ if activity.failed => ("failed", duration),
+        _ => ("ok", duration),
+    };
+    let name = match activity.value {
+        Some(value) => format!("{} = {}", activity.name, units::reading(value)),
+        None => activity.name.to_string(),
+    };
+    [
+        units::instant(activity.start_unix_ns),
+        activity.kind.name().into(),
+        status.into(),
+        duration,
+        name,
+    ]
+}
