@@ -111,6 +111,18 @@ def run(*command: object, stdin: bytes = b"", env: dict[str, str] | None = None)
         return process.finish(stdin)
 
 
+def hung_workload(ring: Path) -> Process:
+    """Starts a writer that records executions, spans, marks and values, and then hangs.
+
+    The latest reading of its `loss` is NaN, and that of its `norm` is infinite.
+    """
+    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    env = {"RINGTAP_DIR": str(ring.parent), "RINGTAP_NAME": ring.name}
+    process = Process(workload, "timeline-hung", env=env)
+    wait_until("the workload hangs", process.stdout)
+    return process
+
+
 def infos(ringtap: Path, path: Path) -> list[dict[str, Any]]:
     """What `ringtap info --json` says of each ring."""
     return [json.loads(line) for line in run(ringtap, "info", "--json", path).splitlines()]

@@ -70,5 +70,8 @@ def metrics(page: str) -> list[str]:
     """Each metric's type, and each series' labels without their values."""
     lines = (line for line in page.splitlines() if not line.startswith("# HELP"))
     return sorted(
-        {line if line[0] == "#" else re.sub(r'="[^"]*"| \S+$', "", line) for line in lines}
+        {
+            line if line[0] == "#" else re.sub(r'="(?:[^"\\]|\\.)*"| \S+$', "", line)
+            for line in lines
+        }
     )

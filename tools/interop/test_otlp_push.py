@@ -1,15 +1,18 @@
 """`serve`'s pushes, to a real receiver and to a mock that misbehaves."""
 
+import json
 import ssl
 
 import pytest
+from google.protobuf.json_format import ParseDict
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
+    ExportMetricsServiceRequest,
     ExportMetricsServiceResponse,
 )
 
 from collector import HANG, Collector, Reply, attributes, points, spans
 from servers import OtelTui, Serve, free_ports
-from support import build, run, wait_until
+from support import build, hung_workload, run, wait_until
 
 METRICS_ONLY = {"OTEL_TRACES_EXPORTER": "none"}
 
@@ -50,6 +53,22 @@ def test_a_real_receiver_takes_metrics_and_spans(ringtap, scratch, protocol):
         receiver.wait_for(r"agent_xfer_time_us +Histogram")
         serve.terminate()
         assert "fails" not in serve.stderr()
+
+
+def test_readings_that_json_has_no_number_for_arrive(ringtap, scratch):
+    with (
+        hung_workload(scratch / "ring"),
+        Collector() as collector,
+        pushing(ringtap, scratch, collector.url, "--otlp-protocol=http/json"),
+    ):
+        body = wait_until(
+            "the values are pushed",
+            lambda: next((it for it in collector.accepted("/v1/metrics") if b'loss"' in it), None),
+        )
+    request = ParseDict(json.loads(body), ExportMetricsServiceRequest())
+    found = points(request.SerializeToString())["ringtap_value"]
+    readings = {attributes(it.attributes)["name"]: str(it.as_double) for it in found}
+    assert (readings["loss"], readings["norm"]) == ("nan", "inf")
 
 
 def test_the_variables_set_it_up_and_sigterm_pushes_the_right_values(ringtap, scratch):

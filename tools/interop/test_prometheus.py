@@ -8,7 +8,7 @@ from contextlib import ExitStack
 
 from nixl_agent import LAYOUTS, Agent
 from servers import Prometheus, Serve, free_ports, get
-from support import ROOT, Process, build, run, wait_until
+from support import ROOT, Process, build, hung_workload, run, wait_until
 
 DEPLOY = ROOT / "docs/deploy"
 TOTALS = {
@@ -104,6 +104,17 @@ def test_the_series_are_those_of_nixls_own_exporter(ringtap, scratch):
         # NIXL's page is not one snapshot: the first to show the end may have earlier totals too.
         theirs, ours = (page() for page in pages)
     assert agent_lines(ours) == agent_lines(theirs)
+
+
+def test_values_reach_prometheus_whatever_their_names_and_readings(ringtap, scratch, tmp_path):
+    with (
+        hung_workload(scratch / "ring"),
+        Serve(ringtap, scratch) as serve,
+        Prometheus(serve.address, tmp_path) as prometheus,
+    ):
+        found = wait_until("they are scraped", lambda: prometheus.query("ringtap_value", by="name"))
+    expected = {"loss": "nan", "norm": "inf", '\x1b[2J\n"é\\行': "-1.5"}
+    assert {name: str(reading) for name, reading in found.items()} == expected
 
 
 def test_the_alert_rules():

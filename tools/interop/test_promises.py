@@ -13,7 +13,7 @@ import pytest
 import surfaces
 from collector import Collector
 from servers import Serve
-from support import ROOT, build, run, wait_until
+from support import ROOT, build, hung_workload, run, wait_until
 
 OPEN_ENUM = re.compile(r"(.*#\[non_exhaustive\]pub enum [^{]*)\{ (.*)\}")
 VARIANT = re.compile(r"\w+(?:\(.*?\)| \{.*?\}| = \w+)?, ")
@@ -74,12 +74,13 @@ def test_the_metrics(ringtap, scratch):
     )
     run(ringtap, "emit", scratch / "agent", stdin=b"TRANSFER,agent_tx_bytes,1\n")
     with (
+        hung_workload(scratch / "trainer"),
         Collector() as collector,
         Serve(ringtap, scratch, "--otlp-endpoint", collector.url) as serve,
     ):
         wait_until(
-            "both rings are read",
-            lambda: all(it in serve.page() for it in ("agent_tx", "matmul.time_ns")),
+            "every ring is read",
+            lambda: all(it in serve.page() for it in ("agent_tx", "matmul.time_ns", '"loss"')),
         )
         lines = surfaces.metrics(serve.page())
     check("metrics.txt", lines)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Process, build, run, wait_until
+from support import Process, build, hung_workload, run, wait_until
 from terminal import Terminal
 
 
@@ -77,6 +77,16 @@ def test_keys_and_a_resize(ringtap, scratch, ranks):
         terminal.press("?")
         terminal.resize(80, 24)
         terminal.wait_for("STRAGGLER")
+
+
+def test_values_show_their_latest_readings_and_outlast_their_writer(ringtap, scratch):
+    with hung_workload(scratch / "ring") as writer, top(ringtap, scratch) as terminal:
+        table = r"LATEST +AGE *\nloss +ring +NaN .*\nnorm +ring +inf .*\n\\x1b\[2J.* -1\.5 "
+        assert "all_reduce" in terminal.wait_for(table)
+        writer.child.kill()
+        assert re.search(table, terminal.wait_for("ring +crashed"))
+        terminal.press("/", "n", "o", "Enter")
+        terminal.wait_for(r"AGE *\nnorm .*\n *\nKERNEL")
 
 
 def test_no_color(ringtap, scratch, ranks):
