@@ -1,6 +1,6 @@
 //! The reading commands, on rings whose rows are in lanes or whose lanes ran out.
 
-use ringtap_reader::{Access, Follower, ReadOptions, Update};
+use ringtap_reader::{Access, Follower, ReadOptions, Reader, Update};
 use ringtap_tests::{
     Scratch, Serve, dump, hung_workload, info, json_lines, pick, ringtap, rows, run,
     run_with_input, tail, wait_until,
@@ -111,4 +111,26 @@ fn a_resting_ring_wakes_for_a_row_in_a_lane() {
         "the row arrives",
         || matches!(follower.poll().unwrap(), Update::Rows(rows) if rows.batch().events()[0].value == 7),
     );
+}
+
+#[test]
+fn a_watcher_takes_over_a_ring_that_never_stops_dropping() {
+    for lanes in [false, true] {
+        let scratch = Scratch::new();
+        let path = scratch.path("ring");
+        let options = Options::new().path(&path).capacity(4).lanes(lanes).lane_rows(3);
+        let writer = MpscWriter::create(&options).unwrap();
+        let consumer = Reader::open(&path, &ReadOptions::new(), Access::Consume).unwrap();
+        let mut follower = Follower::new([path], &ReadOptions::new(), Access::Consume);
+        let mut is_consuming_after_a_row = || {
+            writer.emit(Category::CUSTOM, name!("busy"), 1);
+            if let Update::Rows(rows) = follower.poll().unwrap() {
+                rows.commit_all();
+            }
+            follower.rings().iter().any(|ring| ring.reader().is_consuming())
+        };
+        assert!(!(0..20).any(|_| is_consuming_after_a_row()));
+        drop(consumer);
+        wait_until("it takes over", is_consuming_after_a_row);
+    }
 }

@@ -349,6 +349,11 @@ impl Follower {
             }
             ring.predecessor = None;
         }
+        // A full ring whose writer keeps dropping events has a gap in every poll, and is never idle.
+        if self.is_idle_check_due && ring.ring().identity().is_some() && ring.reader.try_take_over()
+        {
+            self.pending.push_back(ring.notice(Remark::TookOver));
+        }
         if ring.reader.poll(EVENTS_PER_TURN, &mut self.batch).is_err() {
             self.close(index, None);
             return false;

@@ -194,15 +194,18 @@ fn print_intervals(args: &Args, every: Duration) -> Result<()> {
     let mut intervals = Intervals::new(&sources, output::report).open_executions(true);
     let mut printer = Printer::new(args);
     let mut started = Instant::now();
+    let mut wait = every;
     follower.run(&mut intervals, args.live.until(), |intervals, follower, pause| {
         if interrupt.is_requested() {
             return Ok(ControlFlow::Break(()));
         }
-        if started.elapsed() >= every {
+        if started.elapsed() >= wait {
             let length = std::mem::replace(&mut started, Instant::now()).elapsed();
             printer.print_interval(length, intervals.take(follower))?;
+            // Printing very many kernels is slow. At least half of the time is left for the rows.
+            wait = every.max(2 * started.elapsed());
         }
-        output::pause(pause.min(every.saturating_sub(started.elapsed()))).map(ControlFlow::Continue)
+        output::pause(pause.min(wait.saturating_sub(started.elapsed()))).map(ControlFlow::Continue)
     })?;
     printer.print_interval(started.elapsed(), intervals.take(&follower))?;
     follower.unreported_gaps().for_each(output::report);

@@ -85,9 +85,11 @@ pub fn run(args: Args) -> Result<()> {
     let mut window = RollingWindow::new();
     let mut view = View::new();
     let mut updated: Option<Instant> = None;
+    let mut every = args.every;
     follower.run(&mut intervals, args.live.until(), |intervals, follower, pause| {
-        let mut needs_drawing = updated.is_none_or(|at| at.elapsed() >= args.every);
-        if needs_drawing {
+        let mut needs_drawing = updated.is_none_or(|at| at.elapsed() >= every);
+        let is_update = needs_drawing;
+        if is_update {
             let length = updated.replace(Instant::now()).map_or(args.every, |at| at.elapsed());
             let keep = |event: &EventSummary| args.filter.allows(event.category, &event.name);
             window.update(&intervals.take(follower), length, keep);
@@ -109,6 +111,10 @@ pub fn run(args: Args) -> Result<()> {
             }
             view.notice.clone_from(&last_notice.borrow());
             screen.0.draw(|frame| view.draw(frame))?;
+        }
+        // An update of very many kernels is slow. At least half of the time is left for the rows.
+        if is_update && let Some(at) = updated {
+            every = args.every.max(2 * at.elapsed());
         }
         anyhow::Ok(ControlFlow::Continue(()))
     })?;
