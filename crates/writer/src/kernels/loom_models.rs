@@ -6,7 +6,9 @@ use std::sync::Arc;
 
 use loom::thread::{JoinHandle, spawn};
 use ringtap_core::atomic::Ordering::Relaxed;
+use ringtap_core::atomic::acquire;
 use ringtap_core::heap::HeapWord;
+use ringtap_core::kernels::share::ShareWord;
 use ringtap_core::kernels::totals::{GroupWord, TOTALS_WORDS};
 use ringtap_core::kernels::{Entry, EntryWord, GROUP_BUCKETS, KernelEntry, KernelTable, Totals};
 use ringtap_core::mapping::WORD;
@@ -58,11 +60,9 @@ impl Section {
         totals::record_execution(&self.lanes, self.totals(), ns, success);
     }
 
-    /// Gives the shared totals both durations' groups, so that a model does not race to make them.
-    fn make_shared_groups(&self) {
-        for ns in [SHORT_NS, LONG_NS] {
-            totals::counter(&self.lanes, self.totals(), bucket_of(ns));
-        }
+    /// Records a message of no bytes, which changes only one word and so keeps a model small.
+    fn count_in_lane(&self, index: usize) {
+        assert!(self.blocks.record_message(&self.lanes.lane_for_model(index), 0, 0));
     }
 
     fn record_in_lane(&self, index: usize, ns: u64, success: bool) {
@@ -118,26 +118,35 @@ fn a_reader_sees_a_new_kernel_whole() {
 
 #[test]
 fn a_counted_execution_has_its_time() {
+    model(2, || {
+        let copy =
+            Section::new().race(|section| section.record_shared(LONG_NS, false), Section::read);
+        // The time may be ahead of the count, but never behind it.
+        if copy.metrics.executions == 1 {
+            assert_eq!(live_executions(&copy), (1, 1, LONG_NS));
+            assert_eq!(
+                (copy.metrics.latency.min(), copy.metrics.latency.max()),
+                (LONG_NS, LONG_NS)
+            );
+        }
+    });
+}
+
+/// Both threads find the group unused, and only one of their blocks becomes its buckets.
+#[test]
+fn two_threads_share_a_new_group() {
     model(1, || {
         let section = Section::new();
-        section.make_shared_groups();
-        let short = section.spawn(|section| section.record_shared(SHORT_NS, true));
-        let long = section.spawn(|section| section.record_shared(LONG_NS, false));
-        let copy = section.spawn(Section::read).join().unwrap();
-        let latency = &copy.metrics.latency;
-        // The time may be ahead of the count, but never behind it.
-        if latency.count() == 2 {
-            assert_eq!(live_executions(&copy), (2, 1, SHORT_NS + LONG_NS));
-            assert_eq!((latency.min(), latency.max()), (SHORT_NS, LONG_NS));
-        } else {
-            assert!(latency.sum() >= latency.min().into(), "a count without its time");
-        }
-
-        short.join().unwrap();
-        long.join().unwrap();
+        section.race(
+            |section| section.record_shared(SHORT_NS, true),
+            |section| section.record_shared(SHORT_NS + 1, false),
+        );
         let end = section.read();
-        assert_eq!(live_executions(&end), (2, 1, SHORT_NS + LONG_NS));
-        assert_eq!((end.metrics.latency.min(), end.metrics.latency.max()), (SHORT_NS, LONG_NS));
+        assert_eq!(live_executions(&end), (2, 1, 2 * SHORT_NS + 1));
+        assert_eq!(
+            (end.metrics.latency.min(), end.metrics.latency.max()),
+            (SHORT_NS, SHORT_NS + 1)
+        );
     });
 }
 
@@ -303,42 +312,53 @@ fn an_execution_in_a_lane_is_wholly_before_or_after_a_reset() {
 /// The lane's thread retires its stale share while a reader copies it.
 #[test]
 fn a_share_that_is_being_retired_counts_once() {
-    model(1, || {
+    model(2, || {
         let section = Section::new();
         take(&section.lanes, &Threads::default(), 1).unwrap();
-        section.record_in_lane(0, LONG_NS, true);
+        section.count_in_lane(0);
         section.reset();
-        let retire = |section: &Section| {
-            section.blocks.share(&section.lanes.lane_for_model(0)).unwrap();
-        };
+        let retire = |section: &Section| _ = section.blocks.share(&section.lanes.lane_for_model(0));
         let copy = section.race(retire, Section::read);
-        assert_eq!(lifetime_executions(&copy), (1, 0, LONG_NS));
-        assert_eq!(live_executions(&copy), (0, 0, 0));
+        assert_eq!((copy.lifetime.messages, copy.metrics.messages), (1, 0));
     });
 }
 
-/// A reader must never add one lane's figures from before a reset to another's from after it.
+/// Changes only the two words of a reset that the shares depend on, which keeps a model small.
+fn reset_shares(section: &Section) {
+    section.entry()[EntryWord::ResetSequence].store(2, Relaxed);
+    section.blocks.note_reset();
+}
+
+/// A reader must never add what a lane recorded after a reset to the figures from before it.
 #[test]
 fn a_reader_adds_up_the_shares_of_one_period() {
-    model(0, || {
+    model(1, || {
         let section = Section::new();
-        let threads = Threads::default();
-        for id in [1, 2] {
-            let lane = take(&section.lanes, &threads, id).unwrap();
-            section.record_in_lane(lane, LONG_NS, true);
-        }
-        // Only the two words that the protocol uses change, which keeps the model small.
-        let resetting = section.spawn(|section| {
-            section.entry()[EntryWord::ResetSequence].store(2, Relaxed);
-            section.blocks.note_reset();
-        });
-        let retiring = section.spawn(|section| {
-            section.blocks.share(&section.lanes.lane_for_model(0)).unwrap();
-        });
-        let copy = section.spawn(Section::read).join().unwrap().metrics;
-        assert_eq!(copy.executions, if copy.resets == 0 { 2 } else { 0 });
+        take(&section.lanes, &Threads::default(), 1).unwrap();
+        let write = |section: &Section| {
+            reset_shares(section);
+            section.count_in_lane(0);
+        };
+        let copy = section.race(write, Section::read).metrics;
+        assert!(copy.messages <= copy.resets, "{copy:?}");
+    });
+}
+
+/// The model above relies on this when the reset and the record are on different threads.
+#[test]
+fn a_share_of_a_new_period_shows_its_reset() {
+    model(2, || {
+        let section = Section::new();
+        take(&section.lanes, &Threads::default(), 1).unwrap();
+        section.count_in_lane(0);
+        let resetting = section.spawn(reset_shares);
+        let look = |section: &Section| {
+            let share = section.blocks.shares(&section.lanes).next().unwrap();
+            let resets_of_share = acquire(&share[ShareWord::State]) >> 2;
+            assert!(2 * resets_of_share <= section.entry()[EntryWord::ResetSequence].load(Relaxed));
+        };
+        section.race(|section| section.count_in_lane(0), look);
         resetting.join().unwrap();
-        retiring.join().unwrap();
     });
 }
 

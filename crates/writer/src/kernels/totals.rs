@@ -59,7 +59,7 @@ fn enter(entry: Entry) -> bool {
 
 /// Returns the word that counts the executions of `bucket`. The first execution in a group takes
 /// the group's buckets. If there is no room for them, the group's own word counts from then on.
-pub(super) fn counter<'a>(lanes: &Lanes, totals: Totals<'a>, bucket: usize) -> &'a AtomicU64 {
+fn counter<'a>(lanes: &Lanes, totals: Totals<'a>, bucket: usize) -> &'a AtomicU64 {
     let word = &totals.groups[bucket / GROUP_BUCKETS];
     if GroupWord::load(word) == GroupWord::Unused {
         let block = lanes.take_for_totals(GROUP_BUCKETS as u64 * WORD);

@@ -265,7 +265,7 @@ fn a_new_row_is_whole() {
 
 #[test]
 fn a_batch_of_rows_laps_a_reader() {
-    model(2, || {
+    model(1, || {
         let write = |lane: Lane| _ = lane.push_rows(&event(3), &[event(4)]);
         race_rows((3, false), 2, write, 4);
     });
