@@ -12,6 +12,8 @@
 
 mod image;
 pub mod names;
+#[cfg(not(ringtap_loom))]
+mod pinned;
 
 use std::collections::HashSet;
 use std::fs::File;
