@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import BinaryIO
 
 MASK = 2**64 - 1
-CONTROL, KERNELS, SPANS = 1, 2, 3
+CONTROL, KERNELS, SPANS, HEAP = 1, 2, 3, 5
+#: The required features.
+HAS_HEAP, ROWS_IN_LANES = 1, 2
 
 HEADER = struct.Struct("<QQIIQQ")  # write_pos, read_pos, version, expected_version, capacity, mask
 PREAMBLE = struct.Struct("<8sIIQQ")  # magic, version, sections, required_features, file_len
@@ -62,8 +64,8 @@ class Identity:
     labels: list[tuple[str, str]]
 
 
-def find_sections(file: BinaryIO) -> dict[int, Section]:
-    """Gives the file's sections by their kinds."""
+def read_extension(file: BinaryIO) -> tuple[int, dict[int, Section]]:
+    """Returns the file's required features, and its sections by their kinds."""
     whole = Section(file, 0, os.fstat(file.fileno()).st_size)
     _, _, version, expected_version, capacity, mask = HEADER.unpack(whole.read(0, HEADER.size))
     require((version, expected_version) == (2, 2), "not a version 2 ring")
@@ -74,7 +76,8 @@ def find_sections(file: BinaryIO) -> dict[int, Section]:
         whole.read(extension, PREAMBLE.size)
     )
     require(magic == b"RINGTAP\0", "the ring has no extension")
-    require((version, features) == (1, 0), "the extension needs a later reader")
+    unknown_features = features & ~(HAS_HEAP | ROWS_IN_LANES)
+    require((version, unknown_features) == (1, 0), "the extension needs a later reader")
     require(count <= 64, "the section table is too long")
 
     whole = whole.part(0, file_len)
@@ -86,7 +89,8 @@ def find_sections(file: BinaryIO) -> dict[int, Section]:
         sections[kind] = whole.part(offset, length)
         taken = offset + length
     require(CONTROL in sections, "the ring has no control section")
-    return sections
+    require(HEAP in sections or not features, "the ring has no heap section")
+    return features, sections
 
 
 def read_identity(control: Section) -> Identity:

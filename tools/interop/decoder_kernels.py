@@ -1,22 +1,13 @@
-"""Computes kernel totals from a ring's kernel section, as docs/format.md says."""
+"""Computes the figures of each kernel from its totals, as docs/format-lanes.md says."""
 
 import itertools
-import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from decoder_file import MASK, Section, require, text, text_before_nul
+from decoder_file import MASK
+from decoder_totals import BUCKETS, Sum, bounds
 
-HEADER_SIZE, ENTRY_SIZE, BUCKETS = 128, 9344, 976
-#: The words at the start of an entry, in their order.
-FIELDS = [
-    *("entered", "total_ns", "flipped_min_ns", "max_ns", "failed", "in_flight", "messages"),
-    *("message_bytes", "last_message_ns", "allocated", "freed", "in_use", "peak", "anomalies"),
-    *("reset_sequence", "since_ns", "id_len"),
-]
-TOTAL_PEAK = 72
-RESET_SEQUENCE, ROW_NAME, HISTOGRAM, ID = 112, 232, 512, 8320
 PERCENTILES = {"p50_ns": 500, "p90_ns": 900, "p99_ns": 990, "p999_ns": 999}
 #: The figures that are added up for all kernels, and that stop at 2^64 - 1.
 COUNTS = [
@@ -45,32 +36,13 @@ def divide(dividend: float, divisor: float) -> float:
     return float(dividend) / float(divisor) if divisor else 0.0
 
 
-def bounds(bucket: int) -> tuple[int, int]:
-    """The shortest and the longest duration that a bucket counts."""
-    shift = max((bucket >> 4) - 1, 0)
-    low = (bucket - 16 * shift) << shift
-    return low, low + (1 << shift) - 1
-
-
-def copy_entry(entry: Section) -> bytes:
-    """Copies an entry between two resets, unless a reset never ends."""
-    for _ in range(200):
-        sequence = entry.number(RESET_SEQUENCE)
-        histogram_and_id = entry.read(HISTOGRAM, ENTRY_SIZE - HISTOGRAM)
-        fields = entry.read(0, HISTOGRAM)
-        if sequence % 2 == 0 and sequence == entry.number(RESET_SEQUENCE):
-            break
-    return fields + histogram_and_id
-
-
-def decode_entry(entry: bytes, alive: bool) -> tuple[dict[str, str], Totals]:
-    """Gives a kernel's two names and its totals."""
-    field = dict(zip(FIELDS, struct.unpack_from(f"<{len(FIELDS)}Q", entry), strict=True))
-    histogram = list(struct.unpack_from(f"<{BUCKETS}Q", entry, HISTOGRAM))
+def totals_of(kernel: Sum, alive: bool) -> Totals:
+    field = kernel.field
+    histogram = kernel.histogram
     executions = min(sum(histogram), MASK)
     total_ns = min_ns = max_ns = 0
     if occupied := [bucket for bucket, count in enumerate(histogram) if count]:
-        total_ns = field["total_ns"]
+        total_ns = max(field["total_ns"] - field["overcounted_ns"], 0)
         min_ns = clamp(field["flipped_min_ns"] ^ MASK, *bounds(occupied[0]))
         max_ns = max(clamp(field["max_ns"], *bounds(occupied[-1])), min_ns)
     counts = {
@@ -84,12 +56,8 @@ def decode_entry(entry: bytes, alive: bool) -> tuple[dict[str, str], Totals]:
         **{name: field[name] for name in ("in_flight", "messages", "message_bytes", "anomalies")},
     }
     end = time.clock_gettime_ns(time.CLOCK_BOOTTIME) if alive else field["last_message_ns"]
-    names = {
-        "kernel_id": text(entry[ID:][: field["id_len"]]),
-        "row_name": text_before_nul(entry[ROW_NAME : ROW_NAME + 24]),
-    }
     window_ns = max(end - field["since_ns"], 0)
-    return names, Totals(counts, histogram, total_ns, min_ns, max_ns, window_ns)
+    return Totals(counts, histogram, total_ns, min_ns, max_ns, window_ns)
 
 
 def add_up(kernels: list[Totals], total_peak: int) -> Totals:
@@ -138,16 +106,28 @@ def figures(totals: Totals) -> dict[str, float]:
     }
 
 
-def read_kernels(section: Section, alive: bool) -> Iterator[dict[str, object]]:
+def lifetime(kernel: Sum) -> dict[str, int]:
+    """Returns the totals that go on through resets."""
+
+    def ever(name: str) -> int:
+        return min(kernel.field[name] + kernel.field[f"retired_{name}"], MASK)
+
+    return {
+        "executions": min(sum(kernel.histogram) + kernel.retired_executions, MASK),
+        "total_ns": max(ever("total_ns") - ever("overcounted_ns"), 0),
+        **{name: ever(name) for name in ("failed", "messages", "message_bytes")},
+    }
+
+
+def read_kernels(
+    found: Iterable[tuple[str, Sum]], total_peak: int, alive: bool
+) -> Iterator[dict[str, object]]:
     """Gives each kernel in the order of first use, and then all kernels together."""
-    _entries, stride, sub_bucket_bits, buckets, used = section.words(0, 5)
-    require((sub_bucket_bits, buckets) == (4, BUCKETS), "the histograms have an unknown shape")
-    require(stride % 8 == 0 and stride >= ENTRY_SIZE, "the kernel entries have a bad stride")
-    entries = section.part(HEADER_SIZE, used * stride)
     kernels = []
-    for index in range(used):
-        names, totals = decode_entry(copy_entry(entries.part(index * stride, stride)), alive)
+    for kernel_id, kernel in found:
+        totals = totals_of(kernel, alive)
         kernels.append(totals)
-        yield {"type": "kernel", **names, **figures(totals)}
+        names = {"kernel_id": kernel_id, "row_name": kernel.row_name}
+        yield {"type": "kernel", **names, **figures(totals), "lifetime": lifetime(kernel)}
     if kernels:
-        yield {"type": "all_kernels", **figures(add_up(kernels, section.number(TOTAL_PEAK)))}
+        yield {"type": "all_kernels", **figures(add_up(kernels, total_peak))}

@@ -1,7 +1,7 @@
 """Decodes the record of one span, as docs/format.md says."""
 
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from decoder_file import MASK, text
@@ -15,6 +15,9 @@ NAME, DEVICE, CORRELATION, MESSAGE, EVENT, KEY, EVENT_KEY, TEXT, INTEGER, FLOAT,
 KINDS = ["internal", "server", "client", "producer", "consumer"]
 STATUSES = ["ok", "error", "timeout", "cancelled", "partial_failure", "unfinished", "open"]
 ELLIPSIS = "…"
+MIN_WORDS, MAX_WORDS = 7, 4094
+THREAD_TAG = 2**31
+OFFERED = struct.Struct("<HHI")  # attributes, events, owner
 
 
 @dataclass
@@ -35,12 +38,17 @@ class Span:
     status: str
     dropped_attributes: int
     dropped_events: int
+    thread: int | None = None
     name: str = ""
     device: str = ""
     correlation: str = ""
     message: str = ""
     attributes: dict[str, Value] = field(default_factory=dict)
     events: list[Event] = field(default_factory=list)
+
+
+def as_bytes(words: Sequence[int]) -> bytes:
+    return struct.pack(f"<{len(words)}Q", *words)
 
 
 def cut_text(data: bytes) -> str:
@@ -83,8 +91,7 @@ def correct(span: Span, record: bytes, attributes: int, events: int) -> None:
         span.name = ELLIPSIS
 
 
-def decode(record: bytes, offered: tuple[int, int] | None = None) -> Span:
-    """Decodes a record. `offered` has the numbers of attributes and events of an open span."""
+def decode(record: bytes) -> Span:
     high, low, span_id, parent_id, start, end, kind, status, *dropped = FIXED.unpack_from(record)
     span = Span(
         f"{high:016x}{low:016x}",
@@ -96,6 +103,10 @@ def decode(record: bytes, offered: tuple[int, int] | None = None) -> Span:
         STATUSES[status] if status < len(STATUSES) else "error",
         *dropped,
     )
+    if len(record) > FIXED.size:
+        tag, length = FIELD.unpack_from(record, FIXED.size)
+        if tag > THREAD_TAG and length == 0:
+            span.thread = tag - THREAD_TAG
     texts = dict.fromkeys((NAME, DEVICE, CORRELATION, MESSAGE), "")
     remaining = fields(record)
     for tag, data in remaining:
@@ -112,6 +123,14 @@ def decode(record: bytes, offered: tuple[int, int] | None = None) -> Span:
             owner = span if tag == KEY else span.events[-1]
             owner.attributes[str(data)] = value
     span.name, span.device, span.correlation, span.message = texts.values()
-    if offered:
-        correct(span, record, *offered)
+    return span
+
+
+def decode_open(words: Sequence[int], offered: int) -> Span:
+    """Decodes the record in an open slot, and corrects it if the offered word is its own."""
+    record = as_bytes(words)
+    span = decode(record)
+    attributes, events, owner = OFFERED.unpack(as_bytes([offered]))
+    if owner == words[2] & 0xFFFFFFFF:
+        correct(span, record, attributes, events)
     return span

@@ -1,19 +1,20 @@
-"""Finds the open and the finished spans in a ring's span section, as docs/format.md says."""
+"""Finds the open and the finished spans of a ring, as docs/format.md says."""
 
-import struct
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from decoder_file import MASK, Identity, Section, require, text_before_nul
-from decoder_records import Span, Value, decode
+from decoder_heap import Heap
+from decoder_lane_spans import finished_in_lane, open_in_lane
+from decoder_lanes import lanes
+from decoder_records import MAX_WORDS, MIN_WORDS, Span, Value, as_bytes, decode, decode_open
 
 HEADER_SIZE = 768
 EPOCH_OFFSET, LOG_CLAIM, FINISHED, LIMITS, SERVICE = 32, 128, 136, 256, 512
 #: The counters that start at LIMITS, in their order.
 LIMIT_NAMES = ["cut_attributes", "cut_events", "cut_texts", "cut_spans", "cut_traces", "unlisted"]
-MIN_WORDS, MAX_OPEN_WORDS, MAX_WORDS = 7, 31, 4094
-OFFERED = struct.Struct("<HHI")  # attributes, events, owner
+MAX_OPEN_WORDS = 31
 
 
 def mix(word: int) -> int:
@@ -27,10 +28,6 @@ def checksum(seed: int, words: Sequence[int]) -> int:
         total = (total + word) & MASK
         weighted = (weighted + total) & MASK
     return mix(mix(total) ^ weighted)
-
-
-def as_bytes(words: Sequence[int]) -> bytes:
-    return struct.pack(f"<{len(words)}Q", *words)
 
 
 def open_record(slot: Section) -> Sequence[int] | None:
@@ -49,10 +46,7 @@ def open_spans(slots: Section, stride: int, offered_words: Section) -> Iterator[
     for index in range(slots.length // stride):
         if record := open_record(slots.part(index * stride, stride)):
             present = 8 * (index + 1) <= offered_words.length
-            word = offered_words.read(8 * index, 8) if present else bytes(8)
-            attributes, events, owner = OFFERED.unpack(word)
-            owned = owner == record[2] & 0xFFFFFFFF
-            yield decode(as_bytes(record), (attributes, events) if owned else None)
+            yield decode_open(record, offered_words.number(8 * index) if present else 0)
 
 
 def finished_spans(log: Sequence[int], claim: int) -> Iterator[Span]:
@@ -92,11 +86,8 @@ def resource(section: Section, identity: Identity) -> dict[str, Value]:
     return attributes
 
 
-def read_spans(section: Section, identity: Identity, alive: bool) -> Iterator[dict[str, object]]:
-    """Gives the finished spans from the oldest on, then the open spans, and then a summary.
-
-    The times are those in the file. With one file, there are no clocks to align.
-    """
+def find_spans(section: Section, heap: Heap | None, alive: bool) -> tuple[list[Span], int]:
+    """Returns each log's spans from the oldest on and then the open spans, and the number lost."""
     slot_count, stride, log_words = section.words(0, 3)
     require(stride >= 256, "the open slots have a bad stride")
     require(log_words.bit_count() == 1, "the log's length is not a power of two")
@@ -105,20 +96,37 @@ def read_spans(section: Section, identity: Identity, alive: bool) -> Iterator[di
     log_end = HEADER_SIZE + slots.length + log.length
 
     shown = list(open_spans(slots, stride, section.part(log_end, section.length - log_end)))
+    for lane in lanes(heap):
+        shown += open_in_lane(lane)
     ever_finished = section.number(FINISHED)
     claim = section.number(LOG_CLAIM)
     finished = list(finished_spans(log.words(0, log_words), claim))
+    lost = max(ever_finished - len(finished), 0)
+    for lane in lanes(heap):
+        in_lane, lost_in_lane = finished_in_lane(lane)
+        finished += in_lane
+        lost += lost_in_lane
 
     finished_ids = {span.span_id for span in finished}
     still_open = [span for span in shown if span.span_id not in finished_ids]
     now = (time.clock_gettime_ns(time.CLOCK_BOOTTIME) + section.number(EPOCH_OFFSET)) & MASK
     complete(still_open, finished, now if alive else None)
+    return finished + still_open, lost
 
-    for span in finished + still_open:
+
+def read_spans(
+    section: Section, heap: Heap | None, identity: Identity, alive: bool
+) -> Iterator[dict[str, object]]:
+    """Gives the spans, and then a summary.
+
+    The times are those in the file. With one file, there are no clocks to align.
+    """
+    spans, lost = find_spans(section, heap, alive)
+    for span in spans:
         yield {"type": "span", **asdict(span)}
     yield {
         "type": "summary",
         "resource": resource(section, identity),
-        "lost": max(ever_finished - len(finished), 0),
+        "lost": lost,
         **dict(zip(LIMIT_NAMES, section.words(LIMITS, len(LIMIT_NAMES)), strict=True)),
     }

@@ -1,6 +1,7 @@
-"""Real NIXL agents, from the released wheels."""
+"""Real NIXL agents and readers, from the released wheels."""
 
 import json
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -23,6 +24,15 @@ def wheel(release: str) -> Path:
             run(*pip, "--target", target, f"nixl-cu12=={release}")
             target.rename(site)
     return site
+
+
+def start_reader(release: str, ring: Path, directory: Path) -> Process:
+    """Starts the release's own C++ reader, which consumes `ring` until it gets SIGINT."""
+    site = wheel(release)
+    # The wheel does not mark the program as executable, so a copy in `directory` is run.
+    program = Path(shutil.copy(site / "nixl_cu12.scripts/telemetry_reader", directory))
+    program.chmod(0o755)
+    return Process(program, ring, env={"LD_LIBRARY_PATH": f"{site}/.nixl_cu12.mesonpy.libs"})
 
 
 class Agent(Process):

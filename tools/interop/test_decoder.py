@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from decoder import CATEGORIES
-from support import Process, run, wait_until
+from support import Process, build, run, wait_until
 
 DECODER = [sys.executable, Path(__file__).with_name("decoder.py")]
 NAMES = ["x", "größe", "a name of exactly thirty-one by"]
@@ -52,3 +52,35 @@ def test_live_through_many_laps(ringtap, scratch, writer):
         emit.finish()
     account = info(ringtap, ring)
     assert (account["attempted"], account["unread"], account["lost"]) == (5000, 0, 0)
+
+
+def test_a_default_ring_with_kernels_and_spans(ringtap, scratch):
+    request = build("--package", "ringtap-writer", "--example", "request")
+    run(request, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ring"})
+    assert run(*DECODER, scratch / "ring").splitlines() == [
+        "PERFORMANCE,matmul.time_ns,2000000",
+        "MEMORY,matmul.alloc_bytes,1048576",
+        "MEMORY,matmul.free_bytes,1048576",
+    ]
+    assert info(ringtap, scratch / "ring")["attempted"] == 3
+
+
+def test_a_default_ring_with_kernels_after_a_kill(ringtap, scratch):
+    ring = scratch / "ring"
+    rank = build("--package", "ringtap-writer", "--example", "rank")
+    with Process(rank, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ring"}):
+        wait_until("there are rows", lambda: ring.exists() and info(ringtap, ring)["unread"] > 20)
+    decoded = run(*DECODER, ring).splitlines()
+    assert decoded[0] == "PERFORMANCE,matmul.started,1"
+    dumped = run(ringtap, "dump", ring).splitlines()[1:]
+    # The kill can come after a row is committed, and before `write_pos` has passed it.
+    assert decoded in (dumped, dumped[:-1])
+
+
+def test_rows_in_lanes_are_not_in_the_slots(ringtap, scratch):
+    ring = scratch / "ring"
+    source = rows(range(5000)).encode()
+    env = {"RINGTAP_LANES": "on"}
+    run(ringtap, "emit", ring, "--mpsc", "--mode=overwrite", stdin=source, env=env)
+    assert run(*DECODER, ring) == ""
+    assert run(*DECODER, "--lane-rows", ring) == rows(range(5000 - 4096, 5000))

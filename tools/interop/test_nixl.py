@@ -1,14 +1,16 @@
-"""`tail` on real NIXL agents."""
+"""`tail` on real NIXL agents, and NIXL's own reader on our rings."""
 
 import csv
 import io
 import json
+import re
+import signal
 from collections import Counter
 
 import pytest
 
-from nixl_agent import LAYOUTS, Agent
-from support import Process, run, wait_until
+from nixl_agent import LAYOUTS, Agent, start_reader
+from support import Process, build, run, wait_until
 
 COUNTED = {
     "agent_tx_bytes": "tx_bytes",
@@ -94,3 +96,20 @@ def test_stats_gives_the_totals_of_the_workload(ringtap, scratch, release):
     assert {
         COUNTED[it["event_name"]]: it["sum"] for it in lines if it["event_name"] in COUNTED
     } == done
+
+
+def test_nixls_reader_consumes_a_default_ring_with_kernels_and_spans(ringtap, scratch, tmp_path):
+    ring = scratch / "ring"
+    request = build("--package", "ringtap-writer", "--example", "request")
+    run(request, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ring"})
+    with start_reader("1.1.0", ring, tmp_path) as reader:
+        wait_until("the ring is consumed", lambda: info(ringtap, ring)["unread"] == 0)
+        reader.child.send_signal(signal.SIGINT)
+        output = reader.finish()
+    assert re.findall(r"Category: NIXL_TELEMETRY_(.*)\nEvent name: (.*)\nValue: (.*)", output) == [
+        ("PERFORMANCE", "matmul.time_ns", "2000000"),
+        ("MEMORY", "matmul.alloc_bytes", "1048576"),
+        ("MEMORY", "matmul.free_bytes", "1048576"),
+    ]
+    # That reader leaves the file, and its heap, as they were.
+    assert '"kernel_id":"matmul"' in run(ringtap, "stats", "--json", ring)

@@ -13,9 +13,9 @@ from pathlib import Path
 
 import pytest
 
-from decoder_file import KERNELS, MASK, SPANS, find_sections
-from decoder_records import KINDS, STATUSES, decode
-from decoder_spans import as_bytes, checksum
+from decoder_file import KERNELS, MASK, SPANS, read_extension
+from decoder_records import KINDS, STATUSES, THREAD_TAG, as_bytes, decode
+from decoder_spans import checksum
 from support import ROOT, Process, documented, run, wait_until
 
 DECODER = [sys.executable, Path(__file__).with_name("decoder.py")]
@@ -23,6 +23,10 @@ PRELUDE = """
 import ringtap, sys
 tracer = ringtap.Tracer("ring", service="decode", labels={"rank": 3})
 """
+#: With no lanes, every record takes the shared path.
+SHARED = {"RINGTAP_MAX_LANES": "0"}
+
+each_path = pytest.mark.parametrize("path", [{}, SHARED], ids=["lane", "shared"])
 
 
 @contextlib.contextmanager
@@ -71,7 +75,8 @@ def agreed_kernels(ringtap, ring):
         }
 
     decoded = by_id(lines(*DECODER, "--kernels", ring))
-    assert decoded == by_id(lines(ringtap, "stats", "--json", ring))
+    figures = {kernel: without(it, "lifetime") for kernel, it in decoded.items()}
+    assert figures == by_id(lines(ringtap, "stats", "--json", ring))
     return decoded
 
 
@@ -90,6 +95,7 @@ def as_otlp(span, shift):
         "device.id": span["device"],
         "ringtap.correlation_id": span["correlation"],
         "ringtap.status": "" if span["status"] in ("ok", "error") else span["status"],
+        "thread.id": span["thread"],
     }
     codes = {"ok": 1, "error": 2, "timeout": 2, "partial_failure": 2}
     return {
@@ -143,11 +149,12 @@ def by_name(spans):
 def overwrite(ring, kind, offset, data):
     """Changes bytes in one section of a ring whose writer is gone."""
     with ring.open("r+b") as file:
-        file.seek(find_sections(file)[kind].offset + offset)
+        file.seek(read_extension(file)[1][kind].offset + offset)
         file.write(data)
 
 
-def test_kernel_totals(ringtap, scratch):
+@each_path
+def test_kernel_totals(ringtap, scratch, path):
     program = """
         for n in range(1, 1001):
             tracer.record_execution("matmul", n * 1000, n % 10 != 0)
@@ -160,7 +167,7 @@ def test_kernel_totals(ringtap, scratch):
         for duration in range(20):
             tracer.record_execution("größe", duration)
     """
-    kernels = agreed_kernels(ringtap, exited(scratch, program))
+    kernels = agreed_kernels(ringtap, exited(scratch, program, **path))
     assert list(kernels) == ["matmul", "copy", "größe", None]
     matmul, copy, small, together = kernels.values()
     has(matmul, executions=1000, failed=100, success_rate=0.9, total_ns=500_500_000)
@@ -174,13 +181,14 @@ def test_kernel_totals(ringtap, scratch):
     has(together, executions=1020, failed=100, min_ns=0, max_ns=1_000_000, peak_bytes=5000)
 
 
-def test_totals_stop_at_64_bits(ringtap, scratch):
+@each_path
+def test_totals_stop_at_64_bits(ringtap, scratch, path):
     program = """
         for kernel in "ab" * 3:
             tracer.record_execution(kernel, 2**64 - 1)
             tracer.record_message_processed(kernel, 2**63)
     """
-    kernels = agreed_kernels(ringtap, exited(scratch, program))
+    kernels = agreed_kernels(ringtap, exited(scratch, program, **path))
     has(kernels["a"], executions=3, total_ns=MASK, p50_ns=MASK, message_bytes=MASK)
     has(kernels[None], total_ns=2 * MASK, message_bytes=MASK)
 
@@ -189,7 +197,8 @@ def test_totals_stop_at_64_bits(ringtap, scratch):
     ("reset", "resets", "executions"),
     [("reset_metrics('a')", 1, 2), ("reset_all_metrics()", 2, 1)],
 )
-def test_a_reset(ringtap, scratch, reset, resets, executions):
+@each_path
+def test_a_reset(ringtap, scratch, reset, resets, executions, path):
     program = f"""
         tracer.record_execution("a", 9_000_000, False)
         tracer.record_execution("b", 5)
@@ -200,9 +209,10 @@ def test_a_reset(ringtap, scratch, reset, resets, executions):
         tracer.{reset}
         tracer.record_execution_end("a", 350)
     """
-    kernels = agreed_kernels(ringtap, exited(scratch, program))
+    kernels = agreed_kernels(ringtap, exited(scratch, program, **path))
     has(kernels["a"], resets=1, executions=1, failed=0, total_ns=250, max_ns=250, messages=0)
     has(kernels["a"], bytes_allocated=0, bytes_in_use=400, peak_bytes=400)
+    has(kernels["a"]["lifetime"], executions=2, failed=1, total_ns=9_000_250, message_bytes=8)
     has(kernels[None], resets=resets, executions=executions, peak_bytes=400)
 
 
@@ -220,21 +230,23 @@ def test_long_ids_and_the_other_entry(ringtap, scratch):
     assert run(*DECODER, ring).splitlines()[0] == f"PERFORMANCE,{row_name}.time_ns,1"
 
 
-def test_half_recorded_and_damaged_kernel_entries(ringtap, scratch):
-    ring = exited(scratch, "for n in range(40): tracer.record_execution(str(n), 1)")
-    chance = random.Random(1)
-    for index in range(40):
+@pytest.mark.parametrize("seed", range(10))
+def test_half_recorded_and_damaged_entries_of_the_first_release(ringtap, scratch, seed):
+    ring = sample(scratch, "crashed")
+    chance = random.Random(seed)
+    for index in range(3):
         entry = 128 + index * 9344
         fields = [chance.getrandbits(chance.choice([0, 4, 20, 40, 64])) for _ in range(16)]
         histogram = [0] * 976
-        for bucket in chance.sample(range(976), index % 5):
+        for bucket in chance.sample(range(976), chance.randrange(5)):
             histogram[bucket] = chance.getrandbits(chance.choice([1, 10, 50]))
         overwrite(ring, KERNELS, entry, as_bytes(fields))
         overwrite(ring, KERNELS, entry + 512, as_bytes(histogram))
-    assert len(agreed_kernels(ringtap, ring)) == 41
+    assert len(agreed_kernels(ringtap, ring)) == 4
 
 
-def test_spans(ringtap, scratch):
+@each_path
+def test_spans(ringtap, scratch, path):
     attributes = {"text": "größe", "empty": "", "low": -(2**63), "high": 2**63 - 1}
     attributes |= {"float": -0.25, "yes": True, "no": False}
     program = f"""
@@ -247,7 +259,7 @@ def test_spans(ringtap, scratch):
                 copy.record_event("second")
                 copy.set_attribute("text", "replaced")
     """
-    spans, summary = agreed_spans(ringtap, exited(scratch, program))
+    spans, summary = agreed_spans(ringtap, exited(scratch, program, **path))
     assert [it["name"] for it in spans] == [*STATUSES[:6], "inner", "copy", "request"]
     assert {it["trace_id"] for it in spans} == {"ab" * 16}
     *children, inner, copy, root = spans
@@ -293,18 +305,21 @@ def test_what_limits_leave_out(ringtap, scratch):
     has(summary, cut_attributes=1, cut_events=2, cut_texts=1)
 
 
-def test_a_log_that_has_wrapped(ringtap, scratch):
+@each_path
+def test_a_log_that_has_wrapped(ringtap, scratch, path):
     program = """
         for n in range(5000):
             tracer.span("step", attributes={"n": n, "padding": "x" * (n % 90)}).finish()
     """
-    spans, summary = agreed_spans(ringtap, exited(scratch, program, RINGTAP_SPAN_LOG="64K"))
+    ring = exited(scratch, program, RINGTAP_SPAN_LOG="64K", **path)
+    spans, summary = agreed_spans(ringtap, ring)
     assert [it["attributes"] for it in spans] == [
         {"n": n, "padding": "x" * (n % 90)} for n in range(summary["lost"], 5000)
     ]
-    # An entry has 2 words before its record, 7 fixed words, and 10 for all but the padding.
-    words = [19 + (n % 90 + 7) // 8 for n in range(5000)]
-    assert sum(words[summary["lost"] :]) <= 8192 < sum(words[summary["lost"] - 1 :])
+    # An entry has 2 words besides its record, 7 fixed words, and 11 for all but the padding.
+    words = [20 + (n % 90 + 7) // 8 for n in range(5000)]
+    holds = 8192 if path == SHARED else 8191
+    assert sum(words[summary["lost"] :]) <= holds < sum(words[summary["lost"] - 1 :])
 
 
 HANGING = """
@@ -323,8 +338,9 @@ HANGING = """
 """
 
 
-def test_what_was_open_at_a_kill(ringtap, scratch):
-    ring = killed(scratch, HANGING)
+@each_path
+def test_what_was_open_at_a_kill(ringtap, scratch, path):
+    ring = killed(scratch, HANGING, **path)
     kernels = agreed_kernels(ringtap, ring)
     has(kernels["matmul"], executions=1, in_flight=2)
     has(kernels["load"], executions=0, in_flight=1)
@@ -334,12 +350,17 @@ def test_what_was_open_at_a_kill(ringtap, scratch):
     done, root = spans.pop("done"), spans.pop("request")
     has(done, status="ok")
     has(root, status="open", attributes={"model": "7b"}, end=root["events"][0]["time"])
-    assert set(spans) == {"cut", "n" * 176 + "…", "…"}
+    # A slot in a lane shows one word more than a slot in the span section.
+    extra = 0 if path == SHARED else 8
+    assert set(spans) == {"cut", "n" * (168 + extra) + "…", "…"}
     for span in spans.values():
         has(span, status="open", parent_id=root["span_id"], end=done["end"])
-    # The slot has room for 136 bytes of the path, which ends inside a character.
-    has(spans["cut"], attributes={"path": "€" * 45 + "…"}, dropped_attributes=2, dropped_events=1)
-    has(spans["…"], device="d" * 184 + "…")
+    # The room for the path ends inside a character.
+    shown = "€" * ((128 + extra) // 3) + "…"
+    has(spans["cut"], attributes={"path": shown}, dropped_attributes=2, dropped_events=1)
+    has(spans["…"], device="d" * (176 + extra) + "…")
+    # Each of the four open spans and the three executions counts once.
+    has(lines(ringtap, "info", "--json", ring)[0], left_open=7)
 
 
 def test_open_spans_of_a_live_writer_end_now(ringtap, scratch):
@@ -352,20 +373,21 @@ def test_open_spans_of_a_live_writer_end_now(ringtap, scratch):
 
 
 @pytest.mark.parametrize(
-    "offset", [0, 2, 8, 16, 80], ids=["length", "position", "check", "trace id", "name"]
+    "offset", [0, 2, 8, 16, 88], ids=["length", "position", "check", "trace id", "name"]
 )
 def test_an_entry_with_a_flipped_byte_is_lost(ringtap, scratch, offset):
-    ring = exited(scratch, "for name in 'before', 'damaged', 'after': tracer.span(name).finish()")
+    program = "for name in 'before', 'damaged', 'after': tracer.span(name).finish()"
+    ring = exited(scratch, program, **SHARED)
     data = bytearray(ring.read_bytes())
-    # The last copy of the name is the one in the log, and is 80 bytes into its entry.
-    data[data.rindex(b"damaged") - 80 + offset] ^= 1
+    # The last copy of the name is the one in the log, and is 88 bytes into its entry.
+    data[data.rindex(b"damaged") - 88 + offset] ^= 1
     ring.write_bytes(data)
     spans, summary = agreed_spans(ringtap, ring)
     assert (list(by_name(spans)), summary["lost"]) == (["before", "after"], 1)
 
 
 def test_an_open_slot_with_a_flipped_byte_is_skipped(ringtap, scratch):
-    ring = killed(scratch, "spans = tracer.span('damaged'), tracer.span('whole')")
+    ring = killed(scratch, "spans = tracer.span('damaged'), tracer.span('whole')", **SHARED)
     ring.write_bytes(ring.read_bytes().replace(b"damaged", b"eamaged"))
     spans, summary = agreed_spans(ringtap, ring)
     assert (list(by_name(spans)), summary["lost"]) == (["whole"], 0)
@@ -377,7 +399,9 @@ def odd_record(chance, span_id):
     record = struct.pack("<6Q", 1, 2, span_id, 0, start, start + chance.randrange(1000))
     record += struct.pack("<BBHH2x", *(chance.randrange(9) for _ in range(4)))
     for _ in range(chance.randrange(12)):
-        tag = chance.choice([*range(14), 5, 5, 6, 7, 7, 9, 9, 9, 9])
+        tag = chance.choice(
+            [*range(14), 5, 5, 6, 7, 7, 9, 9, 9, 9, THREAD_TAG, *[THREAD_TAG + 7] * 3]
+        )
         data = chance.choice([b"", b"a", b"b", "größe €€€€".encode(), b"\xff is not UTF-8"])
         if tag in (9, 10, 11) and chance.random() < 0.9:
             data = as_bytes([chance.choice([0, 1500, 3000, 2**63 + 1500])])
