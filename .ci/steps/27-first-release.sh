@@ -1,0 +1,2 @@
+use_python
+pytest tools/interop/test_first_release.py
