@@ -21,21 +21,36 @@ fn still_has(now: &Value, then: &Value) -> bool {
     }
 }
 
+const COMMANDS: [&str; 4] = [
+    "info --json",
+    "dump --history --format=jsonl",
+    "stats --json",
+    "trace export --format=zipkin",
+];
+
+#[track_caller]
+fn assert_opens_whole(name: &str, commands: &[&str]) {
+    let print = |command: &&str| {
+        run(ringtap().args(command.split(' ')).arg(data(&format!("{name}.ring.gz")))).success()
+    };
+    let now = json_lines(&String::from_iter(commands.iter().map(print)));
+    let then = json_lines(&std::fs::read_to_string(data(&format!("{name}.jsonl"))).unwrap());
+    assert!(still_has(&now.clone().into(), &then.into()), "{name}: {now:#?}");
+}
+
 #[test]
 fn each_released_file_opens_whole() {
-    let commands = [
-        "info --json",
-        "dump --history --format=jsonl",
-        "stats --json",
-        "trace export --format=zipkin",
-    ];
     for name in ["drop", "overwrite", "crashed", "failed"] {
-        let print = |command: &str| {
-            run(ringtap().args(command.split(' ')).arg(data(&format!("{name}.ring.gz")))).success()
-        };
-        let now = json_lines(&commands.map(print).concat());
-        let then = json_lines(&std::fs::read_to_string(data(&format!("{name}.jsonl"))).unwrap());
-        assert!(still_has(&now.clone().into(), &then.into()), "{name}: {now:#?}");
+        assert_opens_whole(name, &COMMANDS);
+    }
+}
+
+/// The writer of `lanes` was killed with executions and spans open, after a reset and after a lane
+/// had passed to a new thread. `lane-rows` has rows that were consumed, dropped and given no lane.
+#[test]
+fn each_released_file_with_a_heap_opens_whole() {
+    for name in ["lanes", "lane-rows"] {
+        assert_opens_whole(name, &[&COMMANDS[..], &["timeline --json"]].concat());
     }
 }
 

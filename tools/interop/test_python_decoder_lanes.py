@@ -76,6 +76,31 @@ def timeline(ring):
     return threads, summary
 
 
+def agreed_timeline(ringtap, ring):
+    """The decoder's threads and summary for a dead ring, once the commands have agreed."""
+    threads, summary = timeline(ring)
+    printed_ring, *printed = lines(ringtap, "timeline", "--json", "--last=100000", ring)
+    has(printed_ring, overwritten=summary["overwritten"], missed=summary["missed"], omitted=0)
+    # The command moves all of a file's times if the wall clock has been stepped since it was made.
+    shift = printed_ring["end_unix_ns"] - summary["end"]
+    assert shift == 0 or abs(shift) >= 10_000
+    decoded = [(thread, it) for thread in threads for it in thread["finished"] + thread["open"]]
+    for found, (thread, it) in zip(printed, decoded, strict=True):
+        has(found, type=it["kind"], thread_id=thread["id"], thread_name=thread["name"])
+        has(found, start_unix_ns=it["start"] + shift, duration_ns=it["duration"])
+        has(found, **{key: it[key] for key in ("name", "open", "failed", "value")})
+
+    in_stats = [
+        it for it in lines(ringtap, "stats", "--json", ring) if it["type"] == "open_execution"
+    ]
+    assert sorted((it["thread_id"], it["name"], it["duration_ns"]) for it in in_stats) == sorted(
+        (it["thread"], it["name"], it["duration"])
+        for _, it in decoded
+        if it["open"] and it["kind"] == "execution"
+    )
+    return threads, summary
+
+
 def names(activities):
     return [it["name"] for it in activities]
 
@@ -246,9 +271,9 @@ BUSY = f"""{THREADS}
 """
 
 
-def check_the_busy_ring(ringtap, ring):
+def check_the_busy_ring(ringtap, ring, alive=False):
     has(agreed_kernels(ringtap, ring)[None], executions=42, failed=1, in_flight=99)
-    (main, ended, starter), summary = timeline(ring)
+    (main, ended, starter), summary = timeline(ring) if alive else agreed_timeline(ringtap, ring)
     # A timeline of 16 records holds 15, and the main thread's lane was given 41.
     has(summary, overwritten=26, missed=0)
     assert names(main["finished"]).count("main") == 14
@@ -273,16 +298,16 @@ def test_threads_at_a_kill(ringtap, scratch):
 def test_threads_of_a_live_writer_and_of_its_snapshot(ringtap, scratch):
     ring, copy = scratch / "ring", scratch / "copy"
     with writer(scratch, BUSY, RINGTAP_TIMELINE_RECORDS="16"):
-        earlier = check_the_busy_ring(ringtap, ring)
+        earlier = check_the_busy_ring(ringtap, ring, alive=True)
         run(ringtap, "snapshot", ring, copy)
-        later = check_the_busy_ring(ringtap, ring)
+        later = check_the_busy_ring(ringtap, ring, alive=True)
     assert earlier["end"] < check_the_busy_ring(ringtap, copy)["end"] < later["end"]
     assert len(agreed_spans(ringtap, copy)[0]) == 61
 
 
-def test_the_timeline_of_a_writer_that_exited(scratch):
+def test_the_timeline_of_a_writer_that_exited(ringtap, scratch):
     ring = exited(scratch, "with tracer.time('a'): pass")
-    (thread,), summary = timeline(ring)
+    (thread,), summary = agreed_timeline(ringtap, ring)
     (execution,) = thread["finished"]
     has(execution, kind="execution", name="a", failed=False, open=False)
     assert thread["open"] == []
@@ -300,7 +325,7 @@ def test_the_lanes_sample(ringtap, scratch):
     spans = by_name(agreed_spans(ringtap, ring)[0])
     has(spans["save_checkpoint"], status="open", dropped_attributes=1)
 
-    (main, loader, comm, extra), summary = timeline(ring)
+    (main, loader, comm, extra), summary = agreed_timeline(ringtap, ring)
     assert names([main, loader, comm, extra]) == ["trainer", "loader", "comm", ""]
     assert names(main["open"]) == ["request", "save_checkpoint", "write", "forward"]
     readings = [it["value"] for it in main["finished"] if it["kind"] == "value"]
@@ -311,8 +336,14 @@ def test_the_lanes_sample(ringtap, scratch):
     assert names(comm["open"]) == ["all_reduce"]
     has(summary, overwritten=4, missed=1)
 
-    values = {it["name"]: it["value"] for it in lines(*DECODER, "--values", ring)}
-    assert values == {"learning_rate": 0.001, "loss": "NaN", "grad_norm": "Infinity"}
+    values = {it["name"]: (it["value"], it["time"]) for it in lines(*DECODER, "--values", ring)}
+    assert list(values) == ["learning_rate", "loss", "grad_norm"]
+    assert [value for value, _ in values.values()] == [0.001, "NaN", "Infinity"]
+    assert values == {
+        it["name"]: (it["value"], it["recorded_at_unix_ns"])
+        for it in lines(ringtap, "stats", "--json", ring)
+        if it["type"] == "value"
+    }
 
 
 def test_the_sample_with_rows_in_lanes(ringtap, scratch):
