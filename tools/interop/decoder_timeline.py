@@ -137,10 +137,12 @@ def read_timeline(
     activities = activities_in(heap, records, shown)
     if spans:
         add_spans(activities, find_spans(spans, heap, alive)[0])
-    end = max([last_sign_of_life(heap, control, alive), *map(end_of, activities)])
+    end = last_sign_of_life(heap, control, alive)
+    if not alive:
+        end = max([end, *map(end_of, activities)])
     for activity in activities:
         if activity.open:
-            activity.duration = end - activity.start
+            activity.duration = max(end - activity.start, 0)
 
     for thread in sorted({it.thread for it in activities}):
         own = [it for it in activities if it.thread == thread]

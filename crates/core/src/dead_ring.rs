@@ -6,6 +6,7 @@
 use std::fs::File;
 use std::io;
 use std::mem::offset_of;
+use std::ops::Range;
 
 use ringtap_model::Mode;
 use ringtap_model::time::unix_ns;
@@ -16,6 +17,7 @@ use crate::evictions::Evictions;
 use crate::extension::{BadExtension, Extension, Section, read_at};
 use crate::header::{HEADER_LEN, Header};
 use crate::heap::{self, Heap};
+use crate::lanes::Log;
 use crate::liveness::WriterState;
 use crate::{Layout, TELEMETRY_VERSION, spans, sparse};
 
@@ -37,21 +39,40 @@ pub fn recognize(file: &File) -> io::Result<Option<Extension>> {
 
 /// Frees the pages that a ring never used. Its writer must have stopped writing for good.
 ///
-/// The file keeps its length, its bytes and its modification time. Every slot and span that was
+/// The file keeps its length, its bytes and its modification time. Every row and span that was
 /// claimed keeps its page, so that a reader may load those through a mapping.
 pub fn free_unused_pages(file: &File, extension: &Extension) -> io::Result<()> {
     let modified = file.metadata()?.modified()?;
     let claim = extension.read_control_word(file, offset_of!(Control, claim))?;
     let slots_end = Layout::V2.slot_offset(claim.min(extension.capacity()));
     let end = extension.file_len();
-    let log = match extension.section(Section::SPANS) {
-        Some(section) => spans::claimed_log(file, section)?,
-        None => end..end,
-    };
-    let mut has_freed = sparse::free_zero_pages(file, slots_end..log.start)?;
-    has_freed |= sparse::free_zero_pages(file, log.end..end)?;
+    let mut kept = read_from_heap(file, extension, written_logs)?;
+    let heap_offset = extension.section(Section::HEAP).map_or(0, |section| section.offset);
+    for log in &mut kept {
+        *log = heap_offset + log.start..heap_offset + log.end;
+    }
+    if let Some(section) = extension.section(Section::SPANS) {
+        kept.push(spans::claimed_log(file, section)?);
+    }
+    kept.push(end..end);
+    kept.sort_unstable_by_key(|range| range.start);
+    let mut has_freed = false;
+    let mut start = slots_end;
+    for range in kept.into_iter().filter(|range| !range.is_empty() || range.start == end) {
+        has_freed |= sparse::free_zero_pages(file, start..range.start)?;
+        start = start.max(range.end);
+    }
     // The modification time is restored, because `clean --older-than` uses it.
     if has_freed { file.set_modified(modified) } else { Ok(()) }
+}
+
+/// Returns the offsets in the heap of the rows and the finished spans that the lanes hold.
+fn written_logs(heap: Heap) -> Result<Vec<Range<u64>>, BadExtension> {
+    let mut written = Vec::new();
+    for lane in heap.lanes()? {
+        written.extend([lane.row_log()?, lane.span_log()?].iter().flatten().map(Log::written));
+    }
+    Ok(written)
 }
 
 /// Returns whether [`free_unused_pages`] has freed any of the pages that the writer reserved.
@@ -63,16 +84,16 @@ pub fn has_freed_pages(file: &File, extension: &Extension) -> io::Result<bool> {
     Ok(rustix::fs::seek(file, rustix::fs::SeekFrom::Hole(0))? < reserved_end)
 }
 
-/// Counts something in a copy of the ring's heap. A ring with no heap has the default count. So does
+/// Reads something from a copy of the ring's heap. A ring with no heap gives the default. So does
 /// one with a damaged heap, because that must not stop the ring from being described or removed.
-pub(crate) fn count_in_heap<T: Default>(
+pub(crate) fn read_from_heap<T: Default>(
     file: &File,
     extension: &Extension,
-    count: impl FnOnce(Heap) -> Result<T, BadExtension>,
+    read: impl FnOnce(Heap) -> Result<T, BadExtension>,
 ) -> io::Result<T> {
     let Some(section) = extension.section(Section::HEAP) else { return Ok(T::default()) };
     let copy = heap::copy_reserved(file, section)?;
-    Ok(Heap::open(copy.words()).and_then(count).unwrap_or_default())
+    Ok(Heap::open(copy.words()).and_then(read).unwrap_or_default())
 }
 
 /// Returns the rows and the spans in the lanes that removing the ring would lose.
@@ -151,7 +172,7 @@ impl DeadRingSummary {
                 spans = spans.saturating_add(spans::count_open(file, section)?);
             }
         }
-        let in_lanes = count_in_heap(file, extension, loss_in_lanes)?;
+        let in_lanes = read_from_heap(file, extension, loss_in_lanes)?;
         let loss = Evictions {
             rings: 1,
             failures: Failure::of(writer, &ending).is_some().into(),

@@ -54,7 +54,7 @@ impl Ending {
             left_open =
                 left_open.saturating_add(kernels::first_release::count_in_flight(file, section)?);
         }
-        let in_heap = dead_ring::count_in_heap(file, extension, |heap| {
+        let in_heap = dead_ring::read_from_heap(file, extension, |heap| {
             Ok(heap.count_in_flight()?.saturating_add(heap.count_open_spans()?))
         })?;
         left_open = left_open.saturating_add(in_heap);

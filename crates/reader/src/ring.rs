@@ -13,8 +13,9 @@ use ringtap_core::extension::{Extension, Section};
 use ringtap_core::header::HEADER_LEN;
 use ringtap_core::heap::Image;
 use ringtap_core::liveness::WriterState;
-use ringtap_core::mapping::Mapping;
+use ringtap_core::mapping::{Mapping, WORD};
 use ringtap_core::shared::SharedRing;
+use ringtap_core::spans::SpanLayout;
 use ringtap_model::identity::Identity;
 use rustix::fs::{Mode, OFlags};
 
@@ -154,7 +155,20 @@ impl Ring {
         let image = self.read_heap_words(ReadMethod::for_writer(writer), heap, |words| {
             Image::of(words, writer == WriterState::Alive)
         })?;
-        Ok(out.write_all_at(bytemuck::cast_slice(image.words()), heap.offset)?)
+        out.write_all_at(bytemuck::cast_slice(image.words()), heap.offset)?;
+        let Some(spans) = self.section(Section::SPANS).filter(|_| writer == WriterState::Alive)
+        else {
+            return Ok(());
+        };
+        // A span that was open in a lane may have finished into the shared log since that was copied.
+        let copy_log_again = |words: &[AtomicU64]| {
+            for part in SpanLayout::of(words).iter().flat_map(SpanLayout::finished_parts) {
+                let offset = spans.offset + part.start as u64 * WORD;
+                native::copy_words(&words[part], out, offset)?;
+            }
+            Ok(())
+        };
+        self.read_words(ReadMethod::Mapping, spans.offset, spans.len, copy_log_again)?
     }
 
     /// Returns whether the file requires this feature of its readers.

@@ -204,7 +204,7 @@ impl Ring {
         self.read_words(method, section.offset, len, read)
     }
 
-    fn section(&self, kind: u32) -> Option<Section> {
+    pub(crate) fn section(&self, kind: u32) -> Option<Section> {
         self.format.extension.as_ref()?.section(kind)
     }
 

@@ -44,16 +44,16 @@ impl Ring {
         timeline.overwritten = found.overwritten;
         timeline.missed = missed;
         let latest = found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0);
-        timeline.end_unix_ns = latest.max(match writer {
+        timeline.end_unix_ns = match writer {
             WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
-            _ => self.last_sign_of_life()?,
-        });
+            _ => latest.max(self.last_sign_of_life()?),
+        };
         let mut threads = BTreeMap::<u32, ThreadTimeline>::new();
         for mut activity in found.activities {
             let thread = threads.entry(activity.thread.id).or_default();
             thread.thread = activity.thread.clone();
             if activity.is_open {
-                activity.duration_ns = timeline.end_unix_ns - activity.start_unix_ns;
+                activity.duration_ns = timeline.end_unix_ns.saturating_sub(activity.start_unix_ns);
                 thread.open.push(activity);
             } else {
                 thread.finished.push(activity);

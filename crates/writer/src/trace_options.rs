@@ -28,10 +28,11 @@ pub struct TraceOptions {
     /// a parent always follows the parent's decision.
     pub sample_ratio: f64,
     /// The size in bytes of the span log, which holds the newest finished spans. It must be a power
-    /// of two from 64 KiB to 1 GiB. The default is 512 KiB. A plain span takes about 100 bytes.
+    /// of two from 64 KiB to 1 GiB. The default is 512 KiB. A plain span takes about 110 bytes. Each
+    /// thread's lane has a log of this size.
     pub log_bytes: u64,
     /// How many open spans the file can show, up to 2^20. The default is 2,048, and each takes 256
-    /// bytes. Further spans are still recorded when they finish.
+    /// bytes. Each lane shows up to 16 more. Further spans are still recorded when they finish.
     pub max_open_spans: u32,
     /// The most attributes in one span or event. The default is 64.
     pub max_attributes: u16,

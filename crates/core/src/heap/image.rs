@@ -4,6 +4,8 @@
 //! lead to a block that was copied before it was filled. So each part is copied again in the way that
 //! a reader copies it, and those copies replace the first one.
 
+use std::collections::HashSet;
+
 use super::names::{NameKind, NameWord};
 use super::{BLOCK_WORDS, HEADER_WORDS, Heap, HeapWord, Visited};
 use crate::atomic::AtomicU64;
@@ -36,15 +38,20 @@ impl Image {
     }
 
     fn copy_lanes(&mut self, heap: Heap) -> Result<(), BadExtension> {
-        let lanes = heap.lanes()?;
-        let mut table = vec![0; lanes.last().map_or(0, |last| last.index + 1)];
         // What is open comes first. If it ends meanwhile, then some lane's log has it.
-        for lane in &lanes {
-            table[lane.index] = lane.block;
+        let mut copied = HashSet::new();
+        for lane in heap.lanes()? {
             lane.copy_open_into(self)?;
+            copied.insert(lane.block);
         }
-        for lane in &lanes {
+        let mut table = Vec::new();
+        for lane in heap.lanes()? {
+            if !copied.contains(&lane.block) {
+                lane.copy_open_into(self)?;
+            }
             lane.copy_logs_into(self)?;
+            table.resize(lane.index, 0);
+            table.push(lane.block);
         }
         self.put(HeapWord::Lanes as usize, &[table.len() as u64]);
         self.put(HEADER_WORDS, &table);

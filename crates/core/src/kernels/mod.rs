@@ -46,7 +46,7 @@ const MAX_READ_ATTEMPTS: u32 = 200;
 
 static_assertions::const_assert!(RETIRED_BUCKETS_START + COARSE_BUCKETS == ENTRY_WORDS);
 static_assertions::const_assert!((EntryWord::NewestShare as usize) < STEM_START);
-static_assertions::const_assert!(GROUP_BUCKETS == 16);
+static_assertions::const_assert!(GROUP_BUCKETS == 16 && STEM_START == 29 && ENTRY_WORDS == 64);
 
 /// A word of an entry. Counts and sums cover the time since the last reset. A `Retired` word holds
 /// what resets have moved out of the live word of the same name.

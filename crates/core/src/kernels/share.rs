@@ -64,7 +64,7 @@ pub enum ShareWord {
     /// A link to the two banks of retired totals.
     Retired = 9,
     /// One more than the timestamp of a start that was recorded by id and has not ended, or 0. Any
-    /// thread may take that start, by swapping in 0.
+    /// thread may take that start, by exchanging it for 0. It is all ones while the end is recorded.
     PendingStart = 10,
     /// The writer's own number for the thread of that start. Readers ignore it, and the next two.
     Starter = 11,
@@ -157,7 +157,8 @@ impl<'a> Share<'a> {
     }
 
     fn copy_ignoring_state(&self, heap: Heap) -> Result<ShareCopy, BadExtension> {
-        // This comes first for the same reason as the open executions do.
+        // Acquire: pairs with the release of the zero after an end. This word comes first, so an
+        // execution that ends meanwhile may count twice, but is never missed.
         let pending_start = acquire(&self[ShareWord::PendingStart]);
         let mut groups = Vec::new();
         for (group, block) in self.groups() {

@@ -5,11 +5,14 @@
 //! Before it stores more than one unit at once, it sets `claim` to where they will end. So only the
 //! units before `max(claim, end + 1) - capacity` can have been overwritten.
 
+use std::ops::Range;
+
 use super::{Lane, LaneWord};
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, acquire, fence};
 use crate::extension::BadExtension;
 use crate::heap::{BLOCK_WORDS, Image, damaged};
+use crate::mapping::WORD;
 
 /// How many words are copied between loads of the cursors. Each load takes that cache line from the
 /// writer.
@@ -73,6 +76,12 @@ impl Log<'_> {
         self.claim.load(Relaxed).max(next).saturating_sub(self.capacity())
     }
 
+    /// Returns the offsets in the heap of the bytes that have ever been written.
+    pub(crate) fn written(&self) -> Range<u64> {
+        let start = self.places.1 as u64 * WORD;
+        start..start + self.end().min(self.capacity()) * self.unit as u64 * WORD
+    }
+
     /// Replaces `copy` with up to `max` whole units, and returns the position of the first. That
     /// position is `from`, unless the writer has overwritten `from`.
     pub fn copy(&self, from: u64, max: u64, copy: &mut Vec<u64>) -> u64 {
@@ -112,8 +121,8 @@ impl Log<'_> {
         true
     }
 
-    /// Copies the newest units, with cursors that show only those units.
-    pub(super) fn copy_into(&self, image: &mut Image) {
+    /// Copies the newest units, with cursors that show only those units. Returns their end.
+    pub(super) fn copy_into(&self, image: &mut Image) -> u64 {
         // The pages are touched first. Page faults would slow the copy, which must outrun the writer.
         let mut copy = vec![1; self.capacity().min(self.end()) as usize * self.unit];
         let start = self.copy(0, u64::MAX, &mut copy);
@@ -126,5 +135,6 @@ impl Log<'_> {
         image.put(self.places.0, &[end, claim]);
         // The part of the log that is still unused must lie within the image too.
         image.put(self.places.1 + self.words.len(), &[]);
+        end
     }
 }

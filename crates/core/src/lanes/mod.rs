@@ -24,6 +24,7 @@ pub use log::Log;
 use ringtap_model::text;
 use ringtap_model::timeline::{LaneUsage, Thread};
 
+use self::rows::Checkpoint;
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, acquire, fence};
 use crate::extension::BadExtension;
@@ -234,9 +235,20 @@ impl<'a> Lane<'a> {
 
     /// Copies the three logs, after [`copy_open_into`](Self::copy_open_into).
     pub(crate) fn copy_logs_into(&self, image: &mut Image) -> Result<(), BadExtension> {
-        for log in [self.timeline_log()?, self.span_log()?, self.row_log()?].into_iter().flatten() {
+        for log in [self.timeline_log()?, self.span_log()?].into_iter().flatten() {
             log.copy_into(image);
         }
+        let Some(log) = self.row_log()? else { return Ok(()) };
+        let end = log.copy_into(image);
+        // The checkpoint comes after the rows. Otherwise the rows that a consumer took meanwhile, and
+        // that the writer then replaced, would count as lost.
+        let Checkpoint { position, skipped, drops_reported } = self.checkpoint();
+        let (dropped, dropped_at) = self.drops();
+        image.put(self.place_of(LaneWord::RowsDropped), &[dropped, dropped_at.min(end)]);
+        image.put(
+            self.place_of(LaneWord::RowsConsumed),
+            &[position.min(end), skipped, drops_reported],
+        );
         Ok(())
     }
 }

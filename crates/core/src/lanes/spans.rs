@@ -70,7 +70,7 @@ fn read_slot(slot: &[AtomicU64; SLOT_WORDS], copy: &mut Vec<u64>) -> bool {
 }
 
 impl<'a> Lane<'a> {
-    pub(super) fn span_log(&self) -> Result<Option<Log<'a>>, BadExtension> {
+    pub(crate) fn span_log(&self) -> Result<Option<Log<'a>>, BadExtension> {
         self.log(LaneWord::SpanLog, LaneWord::SpanLogEnd, 1)
     }
 

@@ -18,7 +18,7 @@ mod counts;
 mod reading;
 pub mod record;
 
-use std::ops::Index;
+use std::ops::{Index, Range};
 
 pub(crate) use counts::{claimed_log, count_open, count_unforwarded};
 pub use reading::{LogCursor, StoredSpans};
@@ -123,6 +123,12 @@ impl SpanLayout {
                 "the span section has no room for {slots} slots of {stride} bytes and a log of {log_words} words"
             ))
         })
+    }
+
+    /// Returns the words of the header and of the log, which together hold the finished spans.
+    pub fn finished_parts(&self) -> [Range<usize>; 2] {
+        let log = HEADER_WORDS + self.open_words;
+        [0..HEADER_WORDS, log..log + self.log_words]
     }
 
     /// Splits the section that this layout was read from into its parts. Returns `None` if `words`

@@ -17,7 +17,7 @@ use ringtap_core::lanes::rows::Checkpoint;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_core::stamp::Stamp;
 use ringtap_model::Mode;
-pub(crate) use snapshot::snapshot;
+pub(crate) use snapshot::{copy_words, snapshot};
 pub(crate) use streams::Streams;
 
 /// How many slots are copied between loads of `claim`. Each load takes that cache line from the

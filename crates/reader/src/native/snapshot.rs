@@ -70,7 +70,7 @@ pub(crate) fn snapshot(
     let (to_end, wrapped) = slots.split_at(slots.len().min(slots_before_wrap));
     out.write_all_at(bytemuck::cast_slice(to_end), Layout::V2.slot_offset(start & mask))?;
     out.write_all_at(bytemuck::cast_slice(wrapped), Layout::V2.slot_offset(0))?;
-    copy_extension(extension, extension_words, out)?;
+    copy_words(extension_words, out, Extension::offset(capacity))?;
     for (offset, value) in [
         (offset_of!(Control, claim), claim),
         (offset_of!(Control, published), published),
@@ -87,9 +87,8 @@ pub(crate) fn snapshot(
     Ok(())
 }
 
-/// Copies the extension with an atomic load for each word, so that no counter is torn.
-fn copy_extension(extension: &Extension, words: &[AtomicU64], out: &File) -> io::Result<()> {
-    let mut offset = Extension::offset(extension.capacity());
+/// Copies `words` to `offset` with an atomic load for each, so that no counter is torn.
+pub(crate) fn copy_words(words: &[AtomicU64], out: &File, mut offset: u64) -> io::Result<()> {
     for words in words.chunks(8192) {
         let copy: Vec<u64> = words.iter().map(|word| word.load(Relaxed)).collect();
         out.write_all_at(bytemuck::cast_slice(&copy), offset)?;

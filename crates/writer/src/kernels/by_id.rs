@@ -8,13 +8,17 @@ use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
-use ringtap_core::kernels::EntryWord;
 use ringtap_core::kernels::share::ShareWord;
+use ringtap_core::kernels::{EntryWord, Share};
 
 use super::pairing::{OpenStarts, Paired};
 use super::state::KernelState;
 use super::{shares, totals};
 use crate::lanes::thread;
+
+/// The value of a share's pending start while its thread is recording the end. The execution still
+/// counts as in flight, so a kill at that moment does not hide it.
+const ENDING: u64 = u64::MAX;
 
 #[derive(Debug, Default)]
 pub(super) struct Pairing {
@@ -50,7 +54,7 @@ impl KernelState {
 
     #[inline(always)]
     fn try_start_in_share(&self, ns: u64) -> bool {
-        if self.pairing.needs_lock.load(Relaxed) || ns == u64::MAX {
+        if self.pairing.needs_lock.load(Relaxed) || ns >= ENDING - 1 {
             return false;
         }
         // The lane is left again at once, so that the row below can use it. The two stores need no
@@ -61,7 +65,7 @@ impl KernelState {
         };
         self.emit_start_row();
         share[ShareWord::Starter].store(thread::serial(), Relaxed);
-        // Release: pairs with the acquire in `gather_starts`, and shows the starter.
+        // Release: pairs with the acquire in `take_pending_start`, and shows the starter.
         share[ShareWord::PendingStart].store(ns + 1, Release);
         true
     }
@@ -81,13 +85,15 @@ impl KernelState {
             return None;
         }
         // Relaxed: the exchange only decides whether this thread or `gather_starts` has the start.
-        share[ShareWord::PendingStart].compare_exchange(pending, 0, Relaxed, Relaxed).ok()?;
+        share[ShareWord::PendingStart].compare_exchange(pending, ENDING, Relaxed, Relaxed).ok()?;
         share[ShareWord::LastStartNs].store(start, Relaxed);
         share[ShareWord::LastEndNs].store(ns, Relaxed);
         if !shares::try_add_execution(lane.heap(), share, lasted_ns, success) {
             drop(lane);
             self.add_execution_slowly(lasted_ns, success);
         }
+        // Release: pairs with the acquire in a reader's copy of the share, and shows the execution.
+        share[ShareWord::PendingStart].store(0, Release);
         Some(lasted_ns)
     }
 
@@ -137,14 +143,8 @@ impl KernelState {
         }
         let mut last_pairs = Vec::new();
         for share in self.blocks.shares(&self.lanes) {
-            let pending = &share[ShareWord::PendingStart];
-            let mut start = None;
-            if pending.load(Relaxed) != 0 {
-                // Acquire: pairs with the release in `try_start_in_share`.
-                start = pending.swap(0, Acquire).checked_sub(1);
-            }
+            let start = self.take_pending_start(share);
             if let Some(start) = start {
-                self.add_shared_in_flight();
                 starts.start(start, share[ShareWord::Starter].load(Relaxed));
             }
             if !had_lock {
@@ -156,6 +156,20 @@ impl KernelState {
             starts.allow_for_pair(start, end, next_start);
         }
         starts
+    }
+
+    /// Moves a share's start to the shared count of executions in flight, and returns its timestamp.
+    fn take_pending_start(&self, share: Share) -> Option<u64> {
+        let pending = &share[ShareWord::PendingStart];
+        let word = Some(pending.load(Relaxed)).filter(|&word| word != 0 && word != ENDING)?;
+        // It counts in both places for a moment, so that it is never missed.
+        self.add_shared_in_flight();
+        // Acquire: pairs with the release in `try_start_in_share`.
+        if pending.compare_exchange(word, 0, Acquire, Relaxed).is_err() {
+            self.subtract_shared_in_flight();
+            return None;
+        }
+        Some(word - 1)
     }
 
     fn record_anomaly(&self) {
