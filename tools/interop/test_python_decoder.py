@@ -1,4 +1,4 @@
-"""docs/format.md is enough: a decoder written from it alone agrees with ringtap's own readers."""
+"""A decoder that follows docs/format.md, and shares no code with ringtap, agrees with it."""
 
 import contextlib
 import gzip

@@ -40,6 +40,15 @@ pub(crate) fn clean_name(event: &mut Event) {
     }
 }
 
+/// Returns whether the name in a copy of a slot has only zeroes after its first NUL. It looks only at
+/// whole words, and may return `false` for a clean name of more than 27 bytes.
+#[inline(always)]
+pub(crate) fn has_short_clean_name(&[a, b, c, d, stamped, _]: &[u64; 6]) -> bool {
+    // The category's four bytes are shifted out.
+    let zeroes = machine::zero_bytes(&bytemuck::cast([a, b, c, d])) >> 4;
+    (zeroes | zeroes.wrapping_sub(1) == u32::MAX >> 4) & (stamped as u32 == 0)
+}
+
 /// Returns whether only zeroes follow the first NUL.
 #[inline(always)]
 fn is_clean(field: &[u8; 32]) -> bool {
@@ -62,6 +71,12 @@ mod tests {
                 expected[..len].fill(garbage);
                 assert_eq!(bytemuck::bytes_of(&Name::from_field(field)), expected);
                 assert!(is_clean(&expected) && is_clean(&field) == (len == 31));
+                let is_certain = |field| {
+                    let mut words = [0; 6];
+                    bytemuck::cast_slice_mut(&mut words)[4..36].copy_from_slice(field);
+                    has_short_clean_name(&words)
+                };
+                assert_eq!((is_certain(&expected), is_certain(&field)), (len < 28, false));
             }
             assert_eq!(Name::from_field([garbage; 32]).as_bytes(), [garbage; 32]);
         }

@@ -65,6 +65,26 @@ mod x86_64 {
         }
     }
 
+    /// Loads the first four words with two vector loads.
+    #[inline(always)]
+    pub(crate) fn load_first_four(slot: &[AtomicU64; 6]) -> [u64; 4] {
+        let low: __m128i;
+        let high: __m128i;
+        // SAFETY: it reads the first 32 bytes of `slot`, as relaxed loads would. They need not be
+        // atomic word by word: a reader keeps a copy only if no store can have raced with it.
+        unsafe {
+            asm!(
+                "movups {low}, [{slot}]",
+                "movups {high}, [{slot} + 16]",
+                slot = in(reg) slot.as_ptr(),
+                low = out(xmm_reg) low,
+                high = out(xmm_reg) high,
+                options(nostack, preserves_flags, readonly),
+            );
+        }
+        bytemuck::cast([low, high])
+    }
+
     /// Returns a mask with a bit set for each byte that is zero.
     #[inline(always)]
     pub(crate) fn zero_bytes(bytes: &[u8; 32]) -> u32 {
@@ -92,6 +112,11 @@ mod portable {
         for (word, value) in slot.iter().zip(words) {
             word.store(*value, Ordering::Relaxed);
         }
+    }
+
+    #[inline(always)]
+    pub(crate) fn load_first_four(slot: &[AtomicU64; 6]) -> [u64; 4] {
+        std::array::from_fn(|index| slot[index].load(Ordering::Relaxed))
     }
 
     #[inline(always)]

@@ -91,14 +91,12 @@ impl Slot {
 
     /// Copies the slot, stamp first. The copy holds the stamped event unless the writer lapped the
     /// slot meanwhile. Only loading [`Control::claim`] afterwards can rule that out.
-    #[inline]
+    #[inline(always)]
     pub fn copy(&self) -> SlotCopy {
         // Acquire: pairs with the release in `seal`.
         let stamped = acquire(&self.words[STAMP_WORD]);
-        SlotCopy(std::array::from_fn(|index| match index {
-            STAMP_WORD => stamped,
-            _ => self.words[index].load(Ordering::Relaxed),
-        }))
+        let [a, b, c, d] = machine::load_first_four(&self.words);
+        SlotCopy([a, b, c, d, stamped, self.words[5].load(Ordering::Relaxed)])
     }
 }
 
@@ -120,15 +118,27 @@ impl SlotCopy {
         event::from_slot(&self.0)
     }
 
+    /// Returns the event in the copy with its name as it is, and whether that name is certain to need
+    /// no cleaning. It is for a loop that must not stall: see [`append_events`](Self::append_events).
+    #[inline(always)]
+    pub fn raw_event(&self) -> (Event, bool) {
+        (event::without_padding(&self.0), event::has_short_clean_name(&self.0))
+    }
+
+    /// Cleans the names of events from [`raw_event`](Self::raw_event).
+    pub fn clean_names(events: &mut [Event]) {
+        for event in events {
+            event::clean_name(event);
+        }
+    }
+
     /// Appends the event of each slot to `events`. The names are cleaned in place afterwards,
     /// because cleaning each one on the stack first would stall the processor.
     #[inline]
     pub fn append_events(slots: &[Self], events: &mut Vec<Event>) {
         let start = events.len();
         events.extend(slots.iter().map(|slot| event::without_padding(&slot.0)));
-        for appended in &mut events[start..] {
-            event::clean_name(appended);
-        }
+        Self::clean_names(&mut events[start..]);
     }
 }
 

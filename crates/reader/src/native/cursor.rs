@@ -2,12 +2,12 @@
 
 use ringtap_core::atomic::{Ordering, acquire};
 use ringtap_core::control::unmask_after;
-use ringtap_core::shared::{SharedRing, SlotCopy};
+use ringtap_core::shared::SharedRing;
 use ringtap_model::Mode;
 
 use super::drops::PendingDrops;
 use super::{
-    Checkpoint, CommitTracker, claim, copy_window, load_checkpoint, oldest, released,
+    Checkpoint, CommitTracker, EventWindow, claim, copy_window, load_checkpoint, oldest, released,
     store_checkpoint,
 };
 use crate::{Batch, Gap, Remark, Rows};
@@ -81,12 +81,13 @@ impl NativeCursor {
         batch.clear();
         self.record_new_drops();
         let from = self.follow_read_pos(batch);
-        let mut start = copy_window(&self.ring, from, max as u64, &mut batch.slots);
-        if writer_gone && batch.slots.first().is_some_and(|slot| !slot.stamp().is_for(start)) {
+        let mut window = EventWindow { events: &mut batch.events, first_unfinished: None };
+        let mut start = copy_window(&self.ring, from, max as u64, &mut window);
+        if writer_gone && window.first_unfinished == Some(start) {
             let claim = claim(&self.ring).min(start.saturating_add(self.ring.mask()));
             let next_commit = (start..claim).find(|&at| self.ring.slot(at).stamp().commits(at));
             let resume_at = next_commit.unwrap_or(claim).max(start);
-            start = copy_window(&self.ring, resume_at, max as u64, &mut batch.slots);
+            start = copy_window(&self.ring, resume_at, max as u64, &mut window);
         } else if start > from && !self.consuming {
             batch.remark = Some(Remark::Missed(start - from));
         }
@@ -94,12 +95,9 @@ impl NativeCursor {
         // The batch ends at the next drop or at the first unfinished slot.
         let Checkpoint { position, skipped, drops_reported } = self.checkpoint;
         let (drops, next_gap) = self.drops.at(start, drops_reported);
-        let before_gap =
-            next_gap.min(end).saturating_sub(start).min(batch.slots.len() as u64) as usize;
-        let slots = batch.slots[..before_gap].iter().enumerate();
-        let complete =
-            slots.take_while(|(index, slot)| slot.stamp().is_for(start + *index as u64)).count();
-        SlotCopy::append_events(&batch.slots[..complete], &mut batch.events);
+        let has_claimed_slots = !window.events.is_empty();
+        let stop = next_gap.min(end).min(window.first_unfinished.unwrap_or(u64::MAX));
+        batch.events.truncate(stop.saturating_sub(start) as usize);
         batch.set_backlog(start, self.opened_at);
 
         let lost = (start - position).saturating_add(drops - drops_reported);
@@ -111,8 +109,8 @@ impl NativeCursor {
             skipped: skipped.saturating_add(start - from),
             drops_reported: drops,
         };
-        self.offered_events = complete;
-        batch.is_empty() && !batch.slots.is_empty()
+        self.offered_events = batch.events.len();
+        batch.is_empty() && has_claimed_slots
     }
 
     /// Fills `batch` with every event that is committed now, even those after an unfinished slot.

@@ -8,6 +8,8 @@ mod lanes;
 mod snapshot;
 mod streams;
 
+use std::ops::Range;
+
 pub use cursor::NativeCursor;
 pub use lanes::LaneCursors;
 pub(crate) use lanes::LaneScan;
@@ -16,7 +18,7 @@ use ringtap_core::control::unmask_before;
 use ringtap_core::lanes::rows::Checkpoint;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_core::stamp::Stamp;
-use ringtap_model::Mode;
+use ringtap_model::{Event, Mode};
 pub(crate) use snapshot::{copy_words, snapshot};
 pub(crate) use streams::Streams;
 
@@ -74,9 +76,60 @@ fn store_checkpoint(ring: &SharedRing, checkpoint: Checkpoint) {
     control.consumed.store(checkpoint.position, Ordering::Release);
 }
 
+/// Where [`copy_window`] puts the slots that it copies.
+trait Window {
+    fn clear(&mut self);
+
+    /// Takes the copy of each of these positions' slots, in order.
+    fn extend(&mut self, positions: Range<u64>, copy: impl Fn(u64) -> SlotCopy);
+}
+
+impl Window for Vec<SlotCopy> {
+    fn clear(&mut self) {
+        Vec::clear(self);
+    }
+
+    fn extend(&mut self, positions: Range<u64>, copy: impl Fn(u64) -> SlotCopy) {
+        Extend::extend(self, positions.map(copy));
+    }
+}
+
+/// Turns slots into events as they are copied, which is one pass where a `Vec` of slots needs four.
+struct EventWindow<'a> {
+    events: &'a mut Vec<Event>,
+    /// The first position whose slot was unfinished. The events from there on are not valid.
+    first_unfinished: Option<u64>,
+}
+
+impl Window for EventWindow<'_> {
+    fn clear(&mut self) {
+        self.events.clear();
+        self.first_unfinished = None;
+    }
+
+    fn extend(&mut self, positions: Range<u64>, copy: impl Fn(u64) -> SlotCopy) {
+        let start = self.events.len();
+        let mut first_unfinished = self.first_unfinished.unwrap_or(u64::MAX);
+        let mut are_names_clean = true;
+        self.events.extend(positions.map(|position| {
+            let slot = copy(position);
+            if !slot.stamp().is_for(position) {
+                first_unfinished = first_unfinished.min(position);
+            }
+            let (event, is_clean) = slot.raw_event();
+            are_names_clean &= is_clean;
+            event
+        }));
+        self.first_unfinished = (first_unfinished != u64::MAX).then_some(first_unfinished);
+        if !are_names_clean {
+            SlotCopy::clean_names(&mut self.events[start..]);
+        }
+    }
+}
+
 /// Copies up to `max` claimed slots that the writer has not lapped, and returns the position of the
 /// first. That position is `from`, unless the writer has overwritten `from`.
-fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut Vec<SlotCopy>) -> u64 {
+fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut impl Window) -> u64 {
     // A fast writer could lap a copy of the oldest slots every time, so each retry starts further
     // from the oldest slot.
     let mut lead = 0;
@@ -100,17 +153,17 @@ fn copy_intact(
     mut start: u64,
     end: u64,
     claim: u64,
-    slots: &mut Vec<SlotCopy>,
+    slots: &mut impl Window,
 ) -> bool {
     slots.clear();
     while start < end {
         let stop = end.min(start.saturating_add(SLOTS_PER_LAP_CHECK));
         // Don't prefetch past `claim`, or the writer would have to take those cache lines back.
         let ahead = (claim - stop).min(PREFETCH_SLOTS);
-        slots.extend((start..stop).map(|position| {
+        slots.extend(start..stop, |position| {
             ring.slot(position + ahead).prefetch_for_reading();
             ring.slot(position).copy()
-        }));
+        });
         // Acquire: pairs with the writer's release fence after it claims. If the copy saw any of
         // a later lap's stores, the load below sees that lap's claim.
         fence(Ordering::Acquire);
