@@ -19,7 +19,7 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use crate::kernel::Execution;
 use crate::process::{self, Generation};
@@ -37,6 +37,10 @@ const RESERVED_LEN: u64 = 4 << 20;
 static RINGS: [OnceLock<Box<Writers>>; MAX_FORK_DEPTH] =
     [const { OnceLock::new() }; MAX_FORK_DEPTH];
 static DISABLED: Writers = Writers::disabled();
+/// The depth of forks at which the variables have ruled a ring out. Such a process has no handlers
+/// for `fork`, so it can't use a cell: a child would wait for ever for one that was being filled.
+/// The word guards no other data.
+static DISABLED_AT_DEPTH: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Times the rest of the enclosing block as one execution of a kernel, in the
 /// [process-wide ring](crate::global).
@@ -83,17 +87,23 @@ pub fn record_value(name: &str, value: f64) {
 #[cold]
 fn open() -> &'static Writers {
     thread_local!(static IS_OPENING: Cell<bool> = const { Cell::new(false) });
+    if DISABLED_AT_DEPTH.load(Ordering::Relaxed) == Generation::current().depth() {
+        return &DISABLED;
+    }
     // A logger or an allocator that times its own work would otherwise wait for itself.
     if IS_OPENING.replace(true) {
         return &DISABLED;
     }
     let ring = uninterrupted(|| {
         let options = env::apply_variables(default_options());
-        if options.as_ref().is_ok_and(|options| options.enabled) {
-            // Forks must be counted from before the cell is filled. Creating the ring reports any
-            // failure to install the handlers.
-            let _ = process::prepare();
+        let options = env::or_disabled(options, || Options::new().enabled(false));
+        if !options.enabled {
+            DISABLED_AT_DEPTH.store(Generation::current().depth(), Ordering::Relaxed);
+            return &DISABLED;
         }
+        // Forks must be counted from before the cell is filled. Creating the ring reports any
+        // failure to install the handlers.
+        let _ = process::prepare();
         let generation = Generation::current();
         let Some(cell) = RINGS.get(generation.depth()) else {
             static TOO_DEEP: WarnOnce = WarnOnce::new();
@@ -102,10 +112,8 @@ fn open() -> &'static Writers {
             return &DISABLED;
         };
         let has_parent = RINGS[..generation.depth()].iter().any(|it| it.get().is_some());
-        &**cell.get_or_init(|| {
-            let created = options.and_then(|options| create(&options, has_parent));
-            Box::new(env::or_disabled(created, Writers::disabled))
-        })
+        let open = || Box::new(env::or_disabled(create(&options, has_parent), Writers::disabled));
+        &**cell.get_or_init(open)
     });
     IS_OPENING.set(false);
     ring
