@@ -36,6 +36,8 @@ const RESERVED_LEN: u64 = 4 << 20;
 /// parent may have been filling the parent's.
 static RINGS: [OnceLock<Box<Writers>>; MAX_FORK_DEPTH] =
     [const { OnceLock::new() }; MAX_FORK_DEPTH];
+/// The depth of the first process that began to open a ring. The word guards no other data.
+static FIRST_RINGS_DEPTH: AtomicUsize = AtomicUsize::new(usize::MAX);
 static DISABLED: Writers = Writers::disabled();
 /// The depth of forks at which the variables have ruled a ring out. Such a process has no handlers
 /// for `fork`, so it can't use a cell: a child would wait for ever for one that was being filled.
@@ -111,7 +113,8 @@ fn open() -> &'static Writers {
                 .warn(format_args!("telemetry is disabled after {MAX_FORK_DEPTH} nested forks"));
             return &DISABLED;
         };
-        let has_parent = RINGS[..generation.depth()].iter().any(|it| it.get().is_some());
+        let first_depth = FIRST_RINGS_DEPTH.fetch_min(generation.depth(), Ordering::Relaxed);
+        let has_parent = first_depth < generation.depth();
         let open = || Box::new(env::or_disabled(create(&options, has_parent), Writers::disabled));
         &**cell.get_or_init(open)
     });
