@@ -95,7 +95,7 @@ const_assert_eq!(State::new(0b101, 1).0, 0b10101);
 pin_variants!(ShareWord {
     State = 0, TotalNs = 1, FlippedMinNs = 2, MaxNs = 3, Failed = 4,
     Messages = 5, MessageBytes = 6, LastMessageNs = 7, Previous = 8, Retired = 9,
-    PendingStart = 10, Starter = 11, LastStartNs = 12, LastEndNs = 13,
+    PendingStart = 10, Starter = 11, FlippedEarliestStartNs = 12, LatestEndNs = 13,
 });
 
 // A lane's header and its rows.

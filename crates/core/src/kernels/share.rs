@@ -41,7 +41,7 @@ pub const RETIRED_WORDS: [(ShareWord, EntryWord, EntryWord); 4] = [
 const LINKS_START: usize = 16;
 
 static_assertions::const_assert!(
-    (ShareWord::LastEndNs as usize) < LINKS_START
+    (ShareWord::LatestEndNs as usize) < LINKS_START
         && LINKS_START + SHARE_GROUPS / 2 == SHARE_WORDS
         && BANK_WORDS == 36
 );
@@ -68,10 +68,11 @@ pub enum ShareWord {
     PendingStart = 10,
     /// The writer's own number for the thread of that start. Readers ignore it, and the next two.
     Starter = 11,
-    /// The start of the last execution that the lane's thread paired by itself.
-    LastStartNs = 12,
-    /// That execution's end.
-    LastEndNs = 13,
+    /// The earliest start of the executions that the lane's threads have paired by themselves, with
+    /// every bit flipped.
+    FlippedEarliestStartNs = 12,
+    /// The latest end of those executions.
+    LatestEndNs = 13,
 }
 
 /// Says which of a share's words count.

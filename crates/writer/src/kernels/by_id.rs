@@ -84,10 +84,10 @@ impl KernelState {
         if share[ShareWord::Starter].load(Relaxed) != thread::serial() {
             return None;
         }
+        shares::raise(&share[ShareWord::FlippedEarliestStartNs], !start);
+        shares::raise(&share[ShareWord::LatestEndNs], ns);
         // Relaxed: the exchange only decides whether this thread or `gather_starts` has the start.
         share[ShareWord::PendingStart].compare_exchange(pending, ENDING, Relaxed, Relaxed).ok()?;
-        share[ShareWord::LastStartNs].store(start, Relaxed);
-        share[ShareWord::LastEndNs].store(ns, Relaxed);
         if !shares::try_add_execution(lane.heap(), share, lasted_ns, success) {
             drop(lane);
             self.add_execution_slowly(lasted_ns, success);
@@ -103,7 +103,7 @@ impl KernelState {
         // take it.
         let mut starts = self.gather_starts();
         if starts.has_room() {
-            starts.start(ns, thread::serial());
+            starts.start(ns, ns, thread::serial());
             self.add_shared_in_flight();
             self.emit_start_row();
         } else {
@@ -137,23 +137,14 @@ impl KernelState {
     /// Takes the lock, and moves every share's start into the list of open starts.
     fn gather_starts(&self) -> MutexGuard<'_, OpenStarts> {
         let mut starts = self.pairing.lock();
-        let had_lock = self.pairing.needs_lock.load(Relaxed);
-        if !had_lock {
+        if !self.pairing.needs_lock.load(Relaxed) {
             self.pairing.needs_lock.store(true, Relaxed);
         }
-        let mut last_pairs = Vec::new();
         for share in self.blocks.shares(&self.lanes) {
-            let start = self.take_pending_start(share);
-            if let Some(start) = start {
-                starts.start(start, share[ShareWord::Starter].load(Relaxed));
+            if let Some(start) = self.take_pending_start(share) {
+                let earliest = self.earliest_stand_in(share, start);
+                starts.start(start, earliest, share[ShareWord::Starter].load(Relaxed));
             }
-            if !had_lock {
-                let last_start = share[ShareWord::LastStartNs].load(Relaxed);
-                last_pairs.push((last_start, share[ShareWord::LastEndNs].load(Relaxed), start));
-            }
-        }
-        for (start, end, next_start) in last_pairs {
-            starts.allow_for_pair(start, end, next_start);
         }
         starts
     }
@@ -170,6 +161,20 @@ impl KernelState {
             return None;
         }
         Some(word - 1)
+    }
+
+    /// Returns the earliest start that may really be open in place of the one in the share `own`. An
+    /// end that another thread paired by itself may have belonged to `start`, and that thread's own
+    /// start is then the one that is still open.
+    fn earliest_stand_in(&self, own: Share, start: u64) -> u64 {
+        let shares = || self.blocks.shares(&self.lanes);
+        let is_own = |share: &Share| std::ptr::eq(&share[ShareWord::State], &own[ShareWord::State]);
+        if !shares().any(|it| !is_own(&it) && it[ShareWord::LatestEndNs].load(Relaxed) >= start) {
+            return start;
+        }
+        shares()
+            .map(|it| !it[ShareWord::FlippedEarliestStartNs].load(Relaxed))
+            .fold(start, u64::min)
     }
 
     fn record_anomaly(&self) {

@@ -44,26 +44,13 @@ impl OpenStarts {
         self.has_crossed_threads || !self.starts.is_empty()
     }
 
-    pub(super) fn start(&mut self, at: u64, thread: u64) {
+    /// Adds a start. An end as early as `earliest` is no anomaly while that start is open.
+    pub(super) fn start(&mut self, at: u64, earliest: u64, thread: u64) {
         self.has_crossed_threads |= self.starts.front().is_some_and(|&(_, other)| other != thread);
         let index = self.starts.partition_point(|&(start, _)| start <= at);
         self.starts.insert(index, (at, thread));
-        self.add_earliest(at);
-    }
-
-    fn add_earliest(&mut self, at: u64) {
-        let index = self.earliest.partition_point(|&start| start <= at);
-        self.earliest.insert(index, at);
-    }
-
-    /// Allows for an execution that a thread paired by itself, before it went on to `next_start`. Its
-    /// end could have taken another thread's later start instead.
-    pub(super) fn allow_for_pair(&mut self, start: u64, end: u64, next_start: Option<u64>) {
-        let is_rival = |&other: &u64| start < other && other <= end && Some(other) != next_start;
-        if let Some(index) = self.earliest.iter().rposition(is_rival) {
-            self.earliest.remove(index);
-            self.add_earliest(start);
-        }
+        let index = self.earliest.partition_point(|&start| start <= earliest);
+        self.earliest.insert(index, earliest);
     }
 
     /// Removes the start that an end at time `at` is paired with.

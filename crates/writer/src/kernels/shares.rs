@@ -31,7 +31,7 @@ fn add(word: &AtomicU64, amount: u64) {
 }
 
 #[inline(always)]
-fn raise(word: &AtomicU64, value: u64) {
+pub(super) fn raise(word: &AtomicU64, value: u64) {
     if value > word.load(Relaxed) {
         word.store(value, Relaxed);
     }
