@@ -71,12 +71,14 @@ impl<'a> Lane<'a> {
         let (dropped, _) = self.drops();
         let oldest = log.oldest();
         let end = log.end();
+        // A live writer may have moved on between those two loads.
+        let oldest = oldest.max(end.saturating_sub(log.capacity() - 1));
         let start = checkpoint.position.max(oldest).min(end);
         // A consumer that has moved on meanwhile took those rows, so they were not overwritten.
         let overwritten = start.saturating_sub(self.checkpoint().position);
         RowCounts {
             attempted: end.saturating_add(dropped),
-            unread: (end - start).min(log.capacity() - 1),
+            unread: end - start,
             lost: dropped.saturating_add(checkpoint.skipped).saturating_add(overwritten),
             unreported: dropped
                 .saturating_sub(checkpoint.drops_reported)
