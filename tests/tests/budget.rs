@@ -50,7 +50,7 @@ fn a_dead_ring_gives_back_unused_pages_loses_nothing_and_stays_small_when_read()
     let _next = ring_with(&scratch.path("next"), 16, []);
     let shrunk = used(&ring);
     // The span log is full, and takes 512 KiB.
-    assert!(shrunk < (512 + 32) << 10, "{shrunk}");
+    assert!(shrunk <= (512 + 32) << 10, "{shrunk}");
     assert!(
         before == (std::fs::read(&ring).unwrap(), ring.metadata().unwrap().modified().unwrap())
     );
@@ -60,7 +60,7 @@ fn a_dead_ring_gives_back_unused_pages_loses_nothing_and_stays_small_when_read()
     drop(ring_with(&scratch.path("closed"), 32_768, 0..100));
     let sizes = || [&ring, &job, &scratch.path("closed")].map(|path| used(path));
     let shrunk = sizes();
-    assert!(shrunk[1] <= 28 << 10 && shrunk[2] == 12 << 10, "{shrunk:?}");
+    assert!(shrunk[1] <= 32 << 10 && shrunk[2] == 12 << 10, "{shrunk:?}");
     for path in [&ring, &job] {
         for command in
             ["info", "dump --history", "stats", "trace export", "tail --idle-exit=0s", "clean"]

@@ -52,7 +52,8 @@ pub fn free_unused_pages(file: &File, extension: &Extension) -> io::Result<()> {
         *log = heap_offset + log.start..heap_offset + log.end;
     }
     if let Some(section) = extension.section(Section::SPANS) {
-        kept.push(spans::claimed_log(file, section)?);
+        // The header can run into a page of zeroes, where a consumer stores its cursor.
+        kept.extend([spans::header_range(section), spans::claimed_log(file, section)?]);
     }
     kept.push(end..end);
     kept.sort_unstable_by_key(|range| range.start);

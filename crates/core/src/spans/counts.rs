@@ -68,3 +68,8 @@ pub(crate) fn claimed_log(file: &File, section: Section) -> io::Result<Range<u64
         .saturating_mul(WORD);
     Ok(start..start.saturating_add(len).min(section.offset + section.len))
 }
+
+/// Returns the offsets in the file of the section's header.
+pub(crate) fn header_range(section: Section) -> Range<u64> {
+    section.offset..section.offset + section.len.min(HEADER_WORDS as u64 * WORD)
+}

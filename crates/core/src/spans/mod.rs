@@ -20,7 +20,7 @@ pub mod record;
 
 use std::ops::{Index, Range};
 
-pub(crate) use counts::{claimed_log, count_open, count_unforwarded};
+pub(crate) use counts::{claimed_log, count_open, count_unforwarded, header_range};
 pub use reading::{LogCursor, StoredSpans};
 pub use ringtap_model::spans::*;
 
