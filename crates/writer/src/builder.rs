@@ -32,6 +32,8 @@ pub struct RingBuilder {
     spans: bool,
     /// The least length of the file to reserve at once. Anything beyond the sections goes to lanes.
     reserved_len: u64,
+    /// The least number of kernels that lanes must leave room for.
+    reserved_kernels: u64,
 }
 
 /// The writers of one ring, from [`RingBuilder::create`]. Clones share the ring.
@@ -60,7 +62,7 @@ impl Writers {
 impl RingBuilder {
     /// Describes a ring that holds only events.
     pub const fn new() -> Self {
-        Self { kernels: false, spans: false, reserved_len: 0 }
+        Self { kernels: false, spans: false, reserved_len: 0, reserved_kernels: 0 }
     }
 
     /// Sets whether the ring has a table of kernel totals.
@@ -74,8 +76,8 @@ impl RingBuilder {
         Self { spans, ..self }
     }
 
-    pub(crate) const fn reserving(self, reserved_len: u64) -> Self {
-        Self { reserved_len, ..self }
+    pub(crate) const fn reserving(self, reserved_len: u64, reserved_kernels: u64) -> Self {
+        Self { reserved_len, reserved_kernels, ..self }
     }
 
     /// Creates the ring. If `options` are disabled, returns disabled writers and creates no file.
@@ -86,7 +88,9 @@ impl RingBuilder {
         options.validate()?;
         uninterrupted(|| {
             let epoch = Epoch::current();
-            let shape = Shape::of(options, self.kernels || self.spans, self.spans);
+            let mut shape = Shape::of(options, self.kernels || self.spans, self.spans);
+            shape.reserved_kernels =
+                shape.reserved_kernels.max(self.reserved_kernels).min(shape.max_kernels);
             let heap = NewHeap { shape, epoch, reserved_file_len: self.reserved_len };
             let sections = Vec::from_iter(self.spans.then(|| span_section(options, epoch)));
             let file =

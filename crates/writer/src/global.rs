@@ -31,6 +31,7 @@ const MAX_FORK_DEPTH: usize = 256;
 /// The bytes that are reserved with the ring. Eight such rings are the default budget of a Docker
 /// container, and each has room for five threads and 500 kernels even if it can't grow.
 const RESERVED_LEN: u64 = 4 << 20;
+const RESERVED_KERNELS: u64 = 512;
 
 /// The ring of each depth of forks. A child uses a new cell, because a thread that exists only in the
 /// parent may have been filling the parent's.
@@ -139,7 +140,7 @@ fn create(options: &Options, has_parent: bool) -> Result<Writers, Error> {
         Some(result) => result,
     };
     let builder = RingBuilder::new().spans(true);
-    match create(builder.reserving(RESERVED_LEN)) {
+    match create(builder.reserving(RESERVED_LEN, RESERVED_KERNELS)) {
         Err(Error::OverBudget { .. } | Error::Io { .. }) => create(builder),
         result => result,
     }

@@ -96,7 +96,8 @@ impl Allocator {
     /// the limits allow.
     pub(crate) fn top_up(&self, for_names: u64, for_lanes: u64) {
         let needed = self.used.load(Relaxed) + for_names;
-        let limit = self.limits.for_lanes.max(needed.next_multiple_of(GROWTH_STEP));
+        let usual = self.limits.for_lanes;
+        let limit = if needed <= usual { usual } else { needed.next_multiple_of(GROWTH_STEP) };
         if needed + for_lanes > self.reserved.load(Relaxed) {
             let limit = self.ceiling(limit);
             self.grow((needed + for_lanes).min(limit), limit);

@@ -49,10 +49,11 @@ pub(crate) struct Lanes {
     owners: Box<[AtomicU64]>,
     /// How many places at the start of `owners` may be in use.
     places_used: AtomicU64,
-    /// The number of kernels, and the bytes that their shares have taken. They only decide how much
-    /// room to keep.
+    /// The number of kernels, and the bytes that their shares and their shared groups have taken.
+    /// They only decide how much room to keep.
     kernels: AtomicU64,
     shares_len: AtomicU64,
+    groups_len: AtomicU64,
     generation: Generation,
 }
 
@@ -111,6 +112,7 @@ impl Lanes {
             places_used: AtomicU64::new(0),
             kernels: AtomicU64::new(0),
             shares_len: AtomicU64::new(0),
+            groups_len: AtomicU64::new(0),
             generation: Generation::current(),
         }
     }
@@ -196,7 +198,8 @@ impl Lanes {
     pub(crate) fn take_for_name(&self, len: u64, is_kernel: bool) -> Option<u64> {
         let kernels = self.kernels.load(Relaxed) + u64::from(is_kernel);
         // A kernel may use half of the room that is kept for kernels. Marks and values use none.
-        let leave = self.shape.left_for_kernels(kernels) / if is_kernel { 2 } else { 1 };
+        let for_kernels = self.shape.left_for_kernels(kernels, self.groups_len.load(Relaxed));
+        let leave = for_kernels / if is_kernel { 2 } else { 1 };
         let block = self.allocator.take_for_name(len, leave)?;
         self.kernels.fetch_add(is_kernel.into(), Relaxed);
         self.top_up();
@@ -205,25 +208,28 @@ impl Lanes {
 
     /// Takes a block for a kernel's shared totals, with no system call.
     pub(crate) fn take_for_totals(&self, len: u64) -> Option<u64> {
-        self.allocator.take(len, BLOCK, 0)
+        let block = self.allocator.take(len, BLOCK, 0)?;
+        self.groups_len.fetch_add(len, Relaxed);
+        Some(block)
     }
 
     /// Takes a block for a lane that is already in use, with no system call.
     pub(crate) fn take_for_lane(&self, len: u64) -> Option<u64> {
-        let block = self.allocator.take(len, BLOCK, self.left_for_kernels())?;
+        let block =
+            self.allocator.take(len, BLOCK, self.left_for_kernels() + shape::LEFT_FOR_LABELS)?;
         self.shares_len.fetch_add(len, Relaxed);
         Some(block)
     }
 
     fn left_for_kernels(&self) -> u64 {
-        self.shape.left_for_kernels(self.kernels.load(Relaxed))
+        self.shape.left_for_kernels(self.kernels.load(Relaxed), self.groups_len.load(Relaxed))
     }
 
     fn top_up(&self) {
         let kernels = self.kernels.load(Relaxed);
         let lanes = self.places_used() as u64;
         let for_shares = self.shape.left_for_shares(kernels, lanes, self.shares_len.load(Relaxed));
-        self.allocator.top_up(self.left_for_kernels(), for_shares);
+        self.allocator.top_up(self.left_for_kernels(), for_shares + shape::LEFT_FOR_LABELS);
     }
 }
 

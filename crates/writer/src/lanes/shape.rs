@@ -23,6 +23,8 @@ const SHARE_LEN: u64 = 1024;
 /// The least and the most that set-up reserves for shares that have not been made yet.
 const MIN_SHARES_LEN: u64 = 64 << 10;
 const MAX_SHARES_LEN: u64 = 16 << 20;
+/// What shares leave for the names of a hundred marks and values.
+pub(super) const LEFT_FOR_LABELS: u64 = 16 << 10;
 /// What a ring's first lane needs for shares, however few kernels there are.
 const SPARE_LANE_LEN: u64 = 8 << 10;
 
@@ -86,10 +88,12 @@ impl Shape {
         (self.open_span_slots * spans::SLOT_WORDS as u64 + self.span_log_words) * WORD
     }
 
-    /// Returns the reserved bytes that lanes must leave for the kernels' shared totals.
-    pub(super) fn left_for_kernels(&self, kernels: u64) -> u64 {
+    /// Returns the reserved bytes that lanes must leave for the kernels' shared totals, given that
+    /// the groups of those have `taken` bytes.
+    pub(super) fn left_for_kernels(&self, kernels: u64, taken: u64) -> u64 {
         let unnamed = self.reserved_kernels.saturating_sub(kernels);
-        unnamed * KERNEL_LEN + (unnamed + kernels) * SHARED_GROUPS_LEN
+        unnamed * (KERNEL_LEN + SHARED_GROUPS_LEN)
+            + (kernels * SHARED_GROUPS_LEN).saturating_sub(taken)
     }
 
     /// Returns the bytes that set-up reserves for more shares, given that shares have `taken` bytes.
@@ -106,7 +110,7 @@ impl Shape {
     pub(crate) fn initial_len(&self) -> u64 {
         let first_lane = self.core_len() + self.rows_len() + self.left_for_shares(0, 1, 0);
         let table = first_block(self.max_lanes) * BLOCK + PAGE;
-        let least = table + self.left_for_kernels(0) + first_lane;
+        let least = table + self.left_for_kernels(0, 0) + first_lane;
         let usual = (self.reserved_kernels.min(RESERVED_KERNELS) + 1) * RESERVED_KERNEL_LEN;
         least.max(if self.has_kernels() { usual } else { 0 }).next_multiple_of(PAGE)
     }
