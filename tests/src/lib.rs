@@ -2,22 +2,27 @@
 #![allow(missing_docs)]
 
 pub mod checked;
+mod lanes;
 mod nixl;
 mod process;
 mod rings;
 mod sandbox;
 mod serve;
+pub mod tally;
+mod tmpfs;
 
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ringtap_core::directory::is_eviction_record;
 
+pub use lanes::{kernel, lane_usage, lifetime_count, on_thread, thread_id, timeline, used_bytes};
 pub use nixl::NixlRing;
 pub use process::{Finished, Running, program, ringtap, run, run_with_input, workload};
 pub use rings::{HEADER, crash, csv, dump, emit, open, ring_with, rows, stored, tail};
 pub use sandbox::{cannot_run, in_namespaces, in_shell, is_emulated, unprivileged};
 pub use serve::{Page, Serve};
+pub use tmpfs::Tmpfs;
 
 /// The manual's Rust examples, as tests.
 #[cfg(doctest)]

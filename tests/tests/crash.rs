@@ -81,15 +81,23 @@ fn a_kill_at_each_step_loses_only_the_unfinished_batch() {
 /// `KILLS=1000 cargo test -p ringtap-tests --test crash` is the long run.
 #[test]
 fn a_kill_at_a_random_moment_loses_no_committed_event() {
-    let kills: u64 = std::env::var("KILLS").map_or(60, |kills| kills.parse().unwrap());
+    let kills: u64 = std::env::var("KILLS").map_or(90, |kills| kills.parse().unwrap());
     for round in 0..kills {
         let scratch = Scratch::new();
         let (ring, tally) = (scratch.path("ring"), scratch.path("tally"));
         std::fs::write(&tally, [0; 64]).unwrap();
-        let (kind, mode) =
-            (["spsc", "mpsc"][round as usize % 2], ["drop", "overwrite"][round as usize / 2 % 2]);
+        let (kind, mode) = (
+            ["spsc", "mpsc", "lanes"][round as usize % 3],
+            ["drop", "overwrite"][round as usize % 2],
+        );
         let mut command = workload("until-killed", &ring);
         command.arg(kind).arg(&tally).env("RINGTAP_MODE", mode).env("RINGTAP_CAPACITY", "4096");
+        // With two lanes, the third thread uses the version 2 slots.
+        let has_shared_rows = kind == "mpsc" || (kind == "lanes" && round % 12 < 6);
+        if kind == "lanes" {
+            let max_lanes = if has_shared_rows { "2" } else { "3" };
+            command.env("RINGTAP_LANES", "on").env("RINGTAP_MAX_LANES", max_lanes);
+        }
         let writer = Running::start(&mut command);
         writer.wait_for_stdout("running\n");
         let (mut reader, mut checker) = (consumer(&ring), Checker::default());
@@ -116,7 +124,7 @@ fn a_kill_at_a_random_moment_loses_no_committed_event() {
         let tally = std::fs::read(&tally).unwrap();
         let acknowledged = tally.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let seen = |thread| checker.latest.get(&thread).map_or(0, |latest| latest + 1);
-        if mode == "drop" || kind == "spsc" {
+        if mode == "drop" || !has_shared_rows {
             assert!((0..).zip(acknowledged).all(|(thread, count)| seen(thread) >= count));
         }
         match mode {

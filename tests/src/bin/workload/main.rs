@@ -1,10 +1,18 @@
 //! Writing processes for the tests. The first argument names the scenario, and the environment
 //! describes the ring.
 
+mod churn;
 mod endings;
+mod global;
 mod host;
+mod hot;
 mod kernels;
+mod lane_steps;
+mod open_guards;
+mod prepared;
 mod protocol;
+mod signals;
+mod space;
 mod spans;
 mod system;
 mod timeline;
@@ -35,6 +43,20 @@ fn main() {
         ["read-and-fork"] => host::read_and_fork(),
         ["sigbus", handler, fault] => host::sigbus(handler, fault),
         ["fall-back"] => endings::fall_back(),
+        ["lane-stop-at", work, step, skipped] => {
+            lane_steps::stop_at(work, step, skipped.parse().unwrap())
+        }
+        ["churn", tally, threads, ref troubles @ ..] => {
+            churn::run(tally.as_ref(), threads.parse().unwrap(), troubles)
+        }
+        ["hot"] => hot::run(),
+        ["open-guards", count] => open_guards::hold(count.parse().unwrap()),
+        ["prepared", ring] => prepared::record_everything(ring),
+        ["first-record"] => prepared::first_record_in_a_handler(),
+        ["busy-rank", ring, names] => space::busy_rank(ring, names.parse().unwrap()),
+        ["global"] => global::use_everything(),
+        ["global-fork"] => global::fork(),
+        ["global-opening-fork", delay] => global::fork_while_opening(delay.parse().unwrap()),
         _ => panic!("no such scenario: {args:?}"),
     }
 }

@@ -48,6 +48,41 @@ pub fn without_the_system(work: impl FnOnce()) -> ! {
     unreachable!()
 }
 
+/// Does what [`without_the_system`] does, but lets `work` read the clock, and other threads run.
+pub fn with_only_the_clock(work: impl FnOnce()) -> ! {
+    let instruction = |code: u32, jt, k| libc::sock_filter { code: code as u16, jt, jf: 0, k };
+    let allow_if = |call: libc::c_long, jump| {
+        instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, jump, call as u32)
+    };
+    let mut filter = [
+        instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0),
+        // On some machines, the C library can't read the clock without this call.
+        allow_if(libc::SYS_clock_gettime, 3),
+        allow_if(libc::SYS_write, 2),
+        allow_if(libc::SYS_exit_group, 1),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_KILL_PROCESS),
+        instruction(libc::BPF_RET, 0, libc::SECCOMP_RET_ALLOW),
+    ];
+    let program = libc::sock_fprog { len: filter.len() as u16, filter: filter.as_mut_ptr() };
+    let is_sealed = rustix::thread::set_no_new_privs(true).is_ok()
+        // SAFETY: the program and its instructions outlive the call, which copies them.
+        && unsafe { libc::prctl(libc::PR_SET_SECCOMP, libc::SECCOMP_MODE_FILTER, &program) } == 0;
+    let allocated = allocates(work);
+    let verdict: &[u8] = if is_sealed { b"sealed\n" } else { b"not sealed\n" };
+    // SAFETY: the buffer outlives the call, and nothing needs this process afterwards.
+    unsafe {
+        libc::write(1, verdict.as_ptr().cast(), verdict.len());
+        libc::_exit(i32::from(allocated))
+    }
+}
+
+/// Returns whether any thread allocated while `work` ran.
+pub fn allocates(work: impl FnOnce()) -> bool {
+    let before = ALLOCATIONS.load(Relaxed);
+    work();
+    ALLOCATIONS.load(Relaxed) != before
+}
+
 /// Emits events and batches, far past the ring's capacity.
 pub fn sealed_off(kind: &str) {
     let (mut writer, events) = (Writer::for_threads(kind, 1).remove(0), batch(0, 0, 3));

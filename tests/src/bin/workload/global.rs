@@ -1,0 +1,69 @@
+//! Programs that use the process-wide ring.
+
+use std::sync::Barrier;
+use std::time::{Duration, Instant};
+
+use ringtap_tests::on_thread;
+use ringtap_writer::{Category, global, name, scope};
+
+use crate::say_and_wait;
+use crate::system::{in_a_child, wait_for};
+
+fn step() {
+    scope!("step");
+}
+
+/// Makes each kind of record, and waits within two scopes.
+pub fn use_everything() {
+    step();
+    on_thread("worker", step);
+    drop(global::time(&format!("layer {}", 7)));
+    global::mark("saved");
+    global::record_value("loss", 0.25);
+    drop(global::ring().tracer.span("request", "", None));
+    global::ring().events.emit(Category::TRANSFER, name!("agent_rx_bytes"), 7);
+    scope!("outer");
+    scope!("inner");
+    say_and_wait("waiting");
+}
+
+/// The parent takes one step, its child two, and its grandchild three. Each prints its id.
+pub fn fork() {
+    let take_steps = |count| {
+        (0..count).for_each(|_| step());
+        drop(global::ring().tracer.span("request", "", None));
+        println!("{}", std::process::id());
+    };
+    take_steps(1);
+    let mut inherited = Some(global::time("across the fork"));
+    wait_for(in_a_child(|| {
+        inherited = None;
+        global::mark("a name that moves the others");
+        take_steps(2);
+        wait_for(in_a_child(|| take_steps(3)));
+    }));
+}
+
+/// Forks about `delay_us` after another thread has begun to open the ring. The parent takes one
+/// step, and the child two. It prints whether the opening had made the ring's directory by then.
+pub fn fork_while_opening(delay_us: u64) {
+    let directory = std::path::PathBuf::from(std::env::var_os("RINGTAP_DIR").unwrap());
+    let take_steps = |count| {
+        (0..count).for_each(|_| step());
+        // With an unread row, a ring is kept even if the other process takes its name.
+        global::ring().events.emit(Category::TRANSFER, name!("agent_rx_bytes"), 7);
+    };
+    let both_ready = Barrier::new(2);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            both_ready.wait();
+            take_steps(1);
+        });
+        both_ready.wait();
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_micros(delay_us) {}
+        let had_begun = directory.exists();
+        wait_for(in_a_child(|| take_steps(2)));
+        println!("{had_begun}");
+    });
+}

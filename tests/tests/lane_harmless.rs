@@ -1,0 +1,94 @@
+//! Recording in lanes never harms the workload.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use ringtap_core::dead_ring::recognize;
+use ringtap_core::extension::Section;
+use ringtap_core::heap::copy_reserved;
+use ringtap_tests::{
+    Running, Scratch, cannot_run, kernel, lane_usage, lifetime_count, open, run, workload,
+};
+
+#[test]
+fn a_prepared_thread_makes_no_allocation_and_no_system_call() {
+    const ROUNDS: u64 = 2000;
+    for (name, lanes, max_lanes) in
+        [("ring", "off", 64), ("ring", "on", 64), ("ring", "on", 1), ("global", "on", 64)]
+    {
+        let scratch = Scratch::new();
+        let ring = scratch.path(name);
+        let mut command = workload("prepared", &ring);
+        command.arg(name).env("RINGTAP_LANES", lanes).current_dir(scratch.dir());
+        if run(command.env("RINGTAP_MAX_LANES", max_lanes.to_string())).success() != "sealed\n" {
+            cannot_run("a seccomp filter is refused, so only allocations were counted");
+        }
+        for id in ["recorded", "timed"] {
+            assert_eq!(lifetime_count(&kernel(&ring, id)), ROUNDS);
+        }
+        let guards = kernel(&ring, "open").metrics;
+        assert_eq!((guards.in_flight, guards.executions, guards.resets), (1000, 1000, 5));
+        let shown = open(&ring).open_executions().unwrap().len();
+        assert_eq!(shown, if max_lanes == 1 { 0 } else { 1000 }, "{name}, lanes {lanes}");
+    }
+}
+
+#[test]
+fn a_threads_first_record_allocates_nothing_so_a_signal_handler_may_make_it() {
+    for max_lanes in [1, 2] {
+        let scratch = Scratch::new();
+        let ring = scratch.path("ring");
+        let mut command = workload("first-record", &ring);
+        run(command.env("RINGTAP_LANES", "on").env("RINGTAP_MAX_LANES", max_lanes.to_string()))
+            .success();
+        let usage = lane_usage(&ring);
+        assert_eq!((usage.lanes, usage.shared_executions), (max_lanes, 0));
+        assert_eq!(kernel(&ring, "k").metrics.executions, 2);
+    }
+}
+
+/// Returns the offsets of the words in the heap that are in use, and of the words after them.
+fn busy_words(file: &File) -> Vec<u64> {
+    let section = recognize(file).unwrap().unwrap().section(Section::HEAP).unwrap();
+    let copy = copy_reserved(file, section).unwrap();
+    let offsets = (section.offset..).step_by(8).zip(copy.words());
+    // Cursors, links and counts are small numbers, unlike most of what is in the logs.
+    let small =
+        offsets.filter(|(_, word)| (1..1 << 24).contains(&ringtap_core::heap::follow(word)));
+    small.flat_map(|(offset, _)| [offset, offset + 8]).collect()
+}
+
+fn scribble_over_a_hot_writer(ring: &Path, seed: u64) {
+    let mut command = workload("hot", ring);
+    command.env("RINGTAP_MODE", ["drop", "overwrite"][seed as usize % 2]).envs([
+        ("RINGTAP_LANES", "on"),
+        ("RINGTAP_LANE_ROWS", "8"),
+        ("RINGTAP_MAX_LANES", ["2", "64"][seed as usize / 2 % 2]),
+        ("RINGTAP_TIMELINE_RECORDS", "16"),
+        ("RINGTAP_SPAN_LOG", "64K"),
+    ]);
+    let writer = Running::start(command.current_dir("/"));
+    writer.wait_for_stdout("running\n");
+    let file = File::options().read(true).write(true).open(ring).unwrap();
+    let words = busy_words(&file);
+    let mut noise = seed;
+    for _ in 0..50_000 {
+        noise = noise.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+        let small = noise >> 61;
+        let block = noise >> 46;
+        let values = [0, small, block, block | 1 << 63, noise, u64::MAX - small, (1 << 63) - small];
+        let value = values[(noise >> 20) as usize % values.len()];
+        let offset = words[(noise >> 30) as usize % words.len()];
+        file.write_all_at(&value.to_le_bytes(), offset).unwrap();
+    }
+    assert_eq!(writer.finish().success(), "running\nfinished\n", "seed {seed}");
+}
+
+#[test]
+fn a_writer_finishes_while_another_process_scribbles_over_its_heap() {
+    for seed in 0..8 {
+        let scratch = Scratch::new();
+        scribble_over_a_hot_writer(&scratch.path("ring"), seed);
+    }
+}
