@@ -215,8 +215,8 @@ impl Lanes {
 
     /// Takes a block for a lane that is already in use, with no system call.
     pub(crate) fn take_for_lane(&self, len: u64) -> Option<u64> {
-        let block =
-            self.allocator.take(len, BLOCK, self.left_for_kernels() + shape::LEFT_FOR_LABELS)?;
+        let leave = self.left_for_kernels() + self.shape.left_by_shares(self.places_used() as u64);
+        let block = self.allocator.take(len, BLOCK, leave)?;
         self.shares_len.fetch_add(len, Relaxed);
         Some(block)
     }
@@ -229,7 +229,8 @@ impl Lanes {
         let kernels = self.kernels.load(Relaxed);
         let lanes = self.places_used() as u64;
         let for_shares = self.shape.left_for_shares(kernels, lanes, self.shares_len.load(Relaxed));
-        self.allocator.top_up(self.left_for_kernels(), for_shares + shape::LEFT_FOR_LABELS);
+        self.allocator
+            .top_up(self.left_for_kernels(), for_shares + self.shape.left_by_shares(lanes));
     }
 }
 

@@ -24,7 +24,10 @@ const SHARE_LEN: u64 = 1024;
 const MIN_SHARES_LEN: u64 = 64 << 10;
 const MAX_SHARES_LEN: u64 = 16 << 20;
 /// What shares leave for the names of a hundred marks and values.
-pub(super) const LEFT_FOR_LABELS: u64 = 16 << 10;
+const LEFT_FOR_LABELS: u64 = 16 << 10;
+/// Shares leave room for the timelines of this many threads, because a share only saves time.
+const RESERVED_LANES: u64 = 5;
+const MAX_LEFT_FOR_LANES: u64 = 256 << 10;
 /// What a ring's first lane needs for shares, however few kernels there are.
 const SPARE_LANE_LEN: u64 = 8 << 10;
 
@@ -94,6 +97,16 @@ impl Shape {
         let unnamed = self.reserved_kernels.saturating_sub(kernels);
         unnamed * (KERNEL_LEN + SHARED_GROUPS_LEN)
             + (kernels * SHARED_GROUPS_LEN).saturating_sub(taken)
+    }
+
+    /// Returns the bytes that shares must leave for later marks, values and threads.
+    pub(super) fn left_by_shares(&self, lanes: u64) -> u64 {
+        if !self.has_kernels() {
+            return 0;
+        }
+        let unbuilt = RESERVED_LANES.min(self.max_lanes.into()).saturating_sub(lanes);
+        let aligned_len = self.core_len() + HEADER_WORDS as u64 * WORD;
+        LEFT_FOR_LABELS + (unbuilt * aligned_len).min(MAX_LEFT_FOR_LANES)
     }
 
     /// Returns the bytes that set-up reserves for more shares, given that shares have `taken` bytes.

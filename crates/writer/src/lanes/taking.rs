@@ -91,7 +91,8 @@ impl Lane<'_> {
         let leave = self.lanes.left_for_kernels() + shape.left_for_shares(0, 0, 0);
         // In a ring without kernels, a lane with no rows would be of no use.
         let core_len = shape.core_len() + if shape.has_kernels() { 0 } else { shape.rows_len() };
-        let block = allocator.take_for_lane(core_len, HEADER_WORDS as u64 * WORD, leave)?;
+        let align = HEADER_WORDS as u64 * WORD;
+        let block = allocator.take_for_lane(core_len, align, self.lanes.left_for_kernels())?;
         let header = LaneHeader(heap.block(block)?);
         let link = |word: LaneWord, place: usize, capacity: u64| {
             header[word].store((place / BLOCK_WORDS) as u64, Relaxed);
