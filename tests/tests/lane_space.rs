@@ -12,7 +12,7 @@ const RANKS: usize = 8;
 const THREADS: u64 = 4;
 const BUDGET: u64 = 32 << 20;
 /// What the threads of a rank record under each name: executions, failures, and the failures' time.
-const PER_NAME: (u64, u64, u128) = (4 * THREADS, 3 * THREADS, 7_000_000 * THREADS as u128);
+const PER_NAME: (u64, u64, u128) = (6 * THREADS, 5 * THREADS, 31_000_000 * THREADS as u128);
 
 fn open_rank(ring: &Path, kind: &str, names: u64, variables: &[(&str, &str)]) -> Running {
     let mut command = workload("busy-rank", ring);
@@ -57,7 +57,6 @@ fn four_thousand_names_work_by_default() {
         run_ranks(&mut rank);
         print_usage(&ring);
         assert_every_name_is_exact(&ring, 4096);
-        assert_every_thread_is_in_the_timeline(&ring);
     }
 }
 
@@ -146,6 +145,7 @@ fn eight_default_tracers_all_get_rings_though_each_is_busy_before_the_next_start
     for path in &paths {
         print_usage(path);
         assert_every_name_is_exact(path, 128);
+        assert_every_thread_is_in_the_timeline(path);
     }
 }
 

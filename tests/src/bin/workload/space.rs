@@ -10,8 +10,8 @@ use crate::say_and_wait;
 
 const THREADS: u8 = 4;
 
-/// Opens its ring, and waits for a line. Each thread then uses each name four times: once with a
-/// guard, and with durations of 1, 2 and 4 ms.
+/// Opens its ring, and waits for a line. Each thread then uses each name six times: once with a
+/// guard, and with durations of 1, 2, 4, 8 and 16 ms.
 pub fn busy_rank(ring: &str, names: u32) {
     let tracer = match ring {
         "global" => global::ring().tracer.clone(),
@@ -24,14 +24,23 @@ pub fn busy_rank(ring: &str, names: u32) {
         Vec::from_iter((0..names).map(|it| format!("void gemm_kernel<float, 128, 64, {it}>")));
     // No thread ends before all have recorded, so each needs a lane of its own.
     let all_recorded = Barrier::new(THREADS.into());
+    // The last thread starts only once the others have had their chance to take all the room.
+    let others_recorded = Barrier::new(THREADS.into());
     let work = |thread| {
+        let is_late = thread == THREADS - 1;
+        if is_late {
+            others_recorded.wait();
+        }
         for (sequence, id) in (0..).zip(&ids) {
             let _step = tracer.span("step", "", None);
             drop(kernels.time(id));
-            for ms in [1, 2, 4] {
+            for ms in [1, 2, 4, 8, 16] {
                 kernels.kernel(id).record(Duration::from_millis(ms), false);
             }
             kernels.writer().emit_batch(&batch(thread, sequence, 1));
+        }
+        if !is_late {
+            others_recorded.wait();
         }
         all_recorded.wait();
     };
