@@ -8,7 +8,7 @@ use ringtap_core::dead_ring::recognize;
 use ringtap_core::extension::Section;
 use ringtap_core::heap::copy_reserved;
 use ringtap_tests::{
-    Running, Scratch, cannot_run, kernel, lane_usage, lifetime_count, open, run, workload,
+    Running, Scratch, Tmpfs, cannot_run, kernel, lane_usage, lifetime_count, open, run, workload,
 };
 
 #[test]
@@ -59,7 +59,7 @@ fn busy_words(file: &File) -> Vec<u64> {
     small.flat_map(|(offset, _)| [offset, offset + 8]).collect()
 }
 
-fn scribble_over_a_hot_writer(ring: &Path, seed: u64) {
+fn scribble_over_a_hot_writer(ring: &Path, seed: u64, after_opening: impl FnOnce()) {
     let mut command = workload("hot", ring);
     command.env("RINGTAP_MODE", ["drop", "overwrite"][seed as usize % 2]).envs([
         ("RINGTAP_LANES", "on"),
@@ -70,6 +70,7 @@ fn scribble_over_a_hot_writer(ring: &Path, seed: u64) {
     ]);
     let writer = Running::start(command.current_dir("/"));
     writer.wait_for_stdout("running\n");
+    after_opening();
     let file = File::options().read(true).write(true).open(ring).unwrap();
     let words = busy_words(&file);
     let mut noise = seed;
@@ -89,6 +90,14 @@ fn scribble_over_a_hot_writer(ring: &Path, seed: u64) {
 fn a_writer_finishes_while_another_process_scribbles_over_its_heap() {
     for seed in 0..8 {
         let scratch = Scratch::new();
-        scribble_over_a_hot_writer(&scratch.path("ring"), seed);
+        scribble_over_a_hot_writer(&scratch.path("ring"), seed, || {});
+    }
+}
+
+#[test]
+fn a_scribbled_link_into_a_hole_raises_no_sigbus_on_a_full_file_system() {
+    for seed in 0..4 {
+        let Some(shm) = Tmpfs::new("32m") else { return };
+        scribble_over_a_hot_writer(&shm.path("rings/ring"), seed, || shm.fill());
     }
 }

@@ -223,10 +223,16 @@ fn a_name_that_is_half_made_does_not_show() {
 
 #[test]
 fn an_execution_counts_only_once_its_time_does() {
-    // An end by id has taken its start by then, so that execution is no longer in flight.
-    for work in ["record", "by-id"] {
-        check(Stop(work, "AddedTime", 0), State::add_time);
-        check(Stop(work, "CountedExecution", 0), State::add_execution);
+    // An execution by id stays in flight until after it has been counted.
+    for (work, started_by_id) in [("record", 0), ("by-id", 1)] {
+        check(Stop(work, "AddedTime", 0), |state| {
+            state.started_by_id += started_by_id;
+            state.add_time();
+        });
+        check(Stop(work, "CountedExecution", 0), |state| {
+            state.started_by_id += started_by_id;
+            state.add_execution();
+        });
     }
 }
 

@@ -1,7 +1,8 @@
 //! Reads `CLOCK_BOOTTIME` for about the cost of reading the CPU's cycle counter.
 //!
 //! Each thread reads the real clock every ten milliseconds, and counts cycles in between. So errors
-//! never accumulate, and calibration needs no lock, background thread or pause.
+//! never accumulate, and calibration needs no lock, background thread or pause. A new thread starts
+//! from the rate that another thread has measured.
 #![allow(unsafe_code)]
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, compiler_fence};
@@ -22,6 +23,9 @@ const UNDISTURBED_CYCLES: u64 = 1000;
 
 /// Whether the cycle counter can be used as a clock. The flag guards no other data.
 static COUNTER_IS_INVARIANT: AtomicBool = AtomicBool::new(false);
+
+/// The latest [`Anchor::rate`] that any thread has confirmed, or 0. It guards no other data.
+static KNOWN_RATE: AtomicU64 = AtomicU64::new(0);
 
 /// A reading of the real clock and of the cycle counter at one moment. Later times are extrapolated
 /// from it.
@@ -126,8 +130,8 @@ fn read_and_anchor(stored: &StoredAnchor) -> u64 {
     if !COUNTER_IS_INVARIANT.load(Ordering::Relaxed) {
         return boot_ns();
     }
-    let now = cycles();
-    if let Some(ns) = stored.load().and_then(|anchor| anchor.time_at(now)) {
+    let valid = stored.load().filter(|anchor| anchor.valid_for != 0);
+    if let Some(ns) = valid.and_then(|anchor| anchor.time_at(cycles())) {
         return ns;
     }
     // A signal handler that has interrupted a move leaves the anchor alone.
@@ -140,11 +144,26 @@ fn read_and_anchor(stored: &StoredAnchor) -> u64 {
     let took = cycles().wrapping_sub(before);
     let anchor = stored.load().unwrap_or_default();
     if took <= UNDISTURBED_CYCLES {
-        stored.store(anchor.moved_to(before.wrapping_add(took / 2), ns));
+        let cycles = before.wrapping_add(took / 2);
+        let known_rate = KNOWN_RATE.load(Ordering::Relaxed);
+        if anchor.ns == 0 && known_rate != 0 {
+            stored.store(Anchor { cycles, ns, rate: known_rate, valid_for: cycles_in(BASELINE_NS, known_rate), floor: 0 });
+        } else {
+            let moved = anchor.moved_to(cycles, ns);
+            if moved.cycles == cycles && moved.valid_for != 0 {
+                KNOWN_RATE.store(moved.rate, Ordering::Relaxed);
+            }
+            stored.store(moved);
+        }
     }
     compiler_fence(Ordering::SeqCst);
     stored.is_moving.store(false, Ordering::Relaxed);
     anchor.not_before_latest(ns)
+}
+
+/// Returns how many cycles take `ns`, up to what [`Anchor::count_to`] can count.
+fn cycles_in(ns: u64, rate: u64) -> u64 {
+    ((ns << 32) / rate).min(u32::MAX.into())
 }
 
 impl Anchor {
@@ -179,7 +198,7 @@ impl Anchor {
         let rate = u64::try_from((u128::from(elapsed_ns) << 32) / elapsed_cycles).unwrap_or(0);
         // A suspend or a migration spoils one rate, which then differs from the previous rate.
         let agrees = rate.abs_diff(self.rate) < rate / 4096;
-        let valid_for = if agrees { ((WINDOW_NS << 32) / rate).min(u32::MAX.into()) } else { 0 };
+        let valid_for = if agrees { cycles_in(WINDOW_NS, rate) } else { 0 };
         Self { cycles, ns, rate, valid_for, floor: self.not_before_latest(ns) }
     }
 }

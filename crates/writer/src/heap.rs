@@ -53,6 +53,15 @@ impl Allocator {
         Heap::of_writer(self.region.words())
     }
 
+    /// Returns the part of the heap that has pages. A link that comes from the file must be followed
+    /// within this, because another process can make it lead to a hole. Call it after loading the link.
+    #[inline(always)]
+    pub(crate) fn reserved_heap(&self) -> Heap<'_> {
+        let words = self.region.words();
+        // Relaxed: whoever stored the link had seen a value that covers its block.
+        Heap::of_writer(words.get(..(self.reserved.load(Relaxed) / WORD) as usize).unwrap_or(words))
+    }
+
     /// Takes `len` bytes of zeroes at a multiple of `align`, and returns their block number. Returns
     /// `None` if that would leave fewer than `leave` reserved bytes.
     pub(crate) fn take(&self, len: u64, align: u64, leave: u64) -> Option<u64> {

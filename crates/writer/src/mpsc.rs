@@ -122,12 +122,7 @@ impl MpscWriter {
     /// It covers the ring's kernels and spans too. A ring that holds only events, with lanes off,
     /// needs no set-up and has no lanes.
     pub fn prepare_thread(&self) -> bool {
-        let Some(lanes) = self.lanes() else { return false };
-        if lanes.shape().span_log_words > 0 {
-            // A thread's first id takes a seed from Linux.
-            crate::random::next_id();
-        }
-        lanes.enter().is_some()
+        self.lanes().is_some_and(|lanes| lanes.enter().is_some())
     }
 
     /// Sets the name under which the calling thread appears in the ring's timeline. It is cut to 32

@@ -88,7 +88,7 @@ impl KernelState {
         shares::raise(&share[ShareWord::LatestEndNs], ns);
         // Relaxed: the exchange only decides whether this thread or `gather_starts` has the start.
         share[ShareWord::PendingStart].compare_exchange(pending, ENDING, Relaxed, Relaxed).ok()?;
-        if !shares::try_add_execution(lane.heap(), share, lasted_ns, success) {
+        if !shares::try_add_execution(lane.lanes(), share, lasted_ns, success) {
             drop(lane);
             self.add_execution_slowly(lasted_ns, success);
         }

@@ -70,7 +70,7 @@ impl Section {
     }
 
     fn reset(&self) {
-        totals::reset(self.totals(), 0);
+        totals::reset(&self.lanes, self.totals(), 0);
         self.blocks.note_reset();
     }
 

@@ -250,7 +250,7 @@ impl KernelProvider for Kernels {
 
     fn aggregated_metrics(&self) -> KernelMetrics {
         let read =
-            |it: &Registry| KernelTable::of_heap(it.lanes.heap(), Some(clock::now_ns())).ok();
+            |it: &Registry| it.lanes.read(|heap| KernelTable::of_heap(heap, Some(clock::now_ns())));
         self.registry().and_then(read).unwrap_or_default().aggregate()
     }
 

@@ -94,7 +94,7 @@ impl KernelBlocks {
     pub(crate) fn record_execution(&self, lane: &Lane, ns: u64, success: bool) -> bool {
         let Some(share) = self.share(lane) else { return false };
         add_group_for(lane.lanes(), share, ns);
-        try_add_execution(lane.heap(), share, ns, success)
+        try_add_execution(lane.lanes(), share, ns, success)
     }
 
     /// Adds a message to the lane's share. Returns `false` if it must go to the shared totals.
@@ -140,13 +140,14 @@ impl KernelBlocks {
 
 /// Adds an execution to a share that is ready. Returns `false` if the share lacks its group.
 #[inline(always)]
-pub(super) fn try_add_execution(heap: Heap, share: Share, ns: u64, success: bool) -> bool {
+pub(super) fn try_add_execution(lanes: &Lanes, share: Share, ns: u64, success: bool) -> bool {
     let (group, offset) = group_and_offset_of(ns);
     let Some((link, shift)) = share.group_link(group) else { return false };
     let block = u64::from((link.load(Relaxed) >> shift) as u32);
     if block == 0 {
         return false;
     }
+    let heap = lanes.reserved_heap();
     let Some(count) = heap.words().get(block as usize * BLOCK_WORDS + offset) else {
         return false;
     };
@@ -177,13 +178,13 @@ fn add_group_for(lanes: &Lanes, share: Share, ns: u64) {
 /// Moves a stale share's live totals into its retired ones, and starts the period after `resets`.
 /// Without room for the banks the share stays stale, and readers go on taking it as retired.
 fn retire(lanes: &Lanes, share: Share, resets: u64) -> Option<()> {
-    let heap = lanes.heap();
     let mut block = share[ShareWord::Retired].load(Relaxed);
     if block == 0 {
         block = lanes.take_for_lane(2 * BANK_WORDS as u64 * WORD)?;
         // Release: pairs with the acquire in `heap::follow`, and shows that the block is reserved.
         share[ShareWord::Retired].store(block, Release);
     }
+    let heap = lanes.reserved_heap();
     let old_bank = State(share[ShareWord::State].load(Relaxed)).bank();
     let bank_at = |bank: usize| {
         heap.words_at::<BANK_WORDS>(block as u32 as usize * BLOCK_WORDS + bank * BANK_WORDS)

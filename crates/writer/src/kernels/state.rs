@@ -140,7 +140,7 @@ impl KernelState {
     #[inline(always)]
     fn try_add_execution(&self, lane: &Lane, ns: u64, success: bool) -> bool {
         let share = self.blocks.ready_share(lane);
-        share.is_some_and(|share| try_add_execution(lane.heap(), share, ns, success))
+        share.is_some_and(|share| try_add_execution(lane.lanes(), share, ns, success))
     }
 
     #[cold]
@@ -259,14 +259,13 @@ impl KernelState {
     }
 
     pub(super) fn metrics(&self) -> Option<KernelMetrics> {
-        let heap = self.lanes.heap();
-        let name = StoredName::at(heap, self.name, self.id.len())?;
-        Some(heap.kernel(name, Some(clock::now_ns())).ok()?.metrics)
+        let name = StoredName::at(self.lanes.heap(), self.name, self.id.len())?;
+        Some(self.lanes.read(|heap| heap.kernel(name, Some(clock::now_ns())))?.metrics)
     }
 
     pub(super) fn reset(&self) {
         let _only_resetter = self.pairing.lock();
-        self.with_totals(|totals| totals::reset(totals, clock::now_ns()));
+        self.with_totals(|totals| totals::reset(&self.lanes, totals, clock::now_ns()));
         step!(ResetSharedTotals);
         self.blocks.note_reset();
     }

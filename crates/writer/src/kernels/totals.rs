@@ -59,7 +59,7 @@ fn enter(entry: Entry) -> bool {
 
 /// Returns the word that counts the executions of `bucket`. The first execution in a group takes
 /// the group's buckets. If there is no room for them, the group's own word counts from then on.
-fn counter<'a>(lanes: &Lanes, totals: Totals<'a>, bucket: usize) -> &'a AtomicU64 {
+fn counter<'a>(lanes: &'a Lanes, totals: Totals<'a>, bucket: usize) -> &'a AtomicU64 {
     let word = &totals.groups[bucket / GROUP_BUCKETS];
     if GroupWord::load(word) == GroupWord::Unused {
         let block = lanes.take_for_totals(GROUP_BUCKETS as u64 * WORD);
@@ -68,13 +68,13 @@ fn counter<'a>(lanes: &Lanes, totals: Totals<'a>, bucket: usize) -> &'a AtomicU6
         // If another thread has won, this thread's block is never used.
         let _ = word.compare_exchange(0, first, Release, Relaxed);
     }
-    buckets_of(totals, word).map_or(word, |buckets| &buckets[bucket % GROUP_BUCKETS])
+    buckets_of(lanes, word).map_or(word, |buckets| &buckets[bucket % GROUP_BUCKETS])
 }
 
 /// Returns the buckets that a group's word links to, or `None` if it has none.
-fn buckets_of<'a>(totals: Totals<'a>, word: &AtomicU64) -> Option<&'a [AtomicU64; GROUP_BUCKETS]> {
+fn buckets_of<'a>(lanes: &'a Lanes, word: &AtomicU64) -> Option<&'a [AtomicU64; GROUP_BUCKETS]> {
     match GroupWord::load(word) {
-        GroupWord::Buckets(block) => totals.heap.block(block),
+        GroupWord::Buckets(block) => lanes.reserved_heap().block(block),
         _ => None,
     }
 }
@@ -154,10 +154,10 @@ pub(super) fn lower_peak(peak: &AtomicU64, in_use: &AtomicU64) {
 }
 
 /// Returns how many executions and messages have been completely recorded since the last reset.
-fn finished_recordings(totals: Totals) -> u64 {
+fn finished_recordings(lanes: &Lanes, totals: Totals) -> u64 {
     // Acquire: pairs with the release of each count, and shows the rest of that recording.
     let load = |count: &AtomicU64| count.load(Acquire);
-    let in_group = |word| match (buckets_of(totals, word), GroupWord::load(word)) {
+    let in_group = |word| match (buckets_of(lanes, word), GroupWord::load(word)) {
         (Some(buckets), _) => buckets.iter().map(load).fold(0, u64::saturating_add),
         (None, GroupWord::Coarse(count)) => count,
         (None, _) => 0,
@@ -166,10 +166,10 @@ fn finished_recordings(totals: Totals) -> u64 {
     totals.groups.iter().map(in_group).fold(messages, u64::saturating_add)
 }
 
-fn retire_buckets(totals: Totals) {
+fn retire_buckets(lanes: &Lanes, totals: Totals) {
     let entry = totals.entry;
     for (group, word) in totals.groups.iter().enumerate() {
-        if let Some(buckets) = buckets_of(totals, word) {
+        if let Some(buckets) = buckets_of(lanes, word) {
             for (bucket, count) in (group * GROUP_BUCKETS..).zip(buckets) {
                 if count.load(Relaxed) != 0 {
                     add(entry.retired_bucket(bucket), count.swap(0, Relaxed));
@@ -183,11 +183,11 @@ fn retire_buckets(totals: Totals) {
 }
 
 /// Moves the live totals into the retired totals. Only one thread at a time may reset a kernel.
-pub(crate) fn reset(totals: Totals, now_ns: u64) {
+pub(crate) fn reset(lanes: &Lanes, totals: Totals, now_ns: u64) {
     let entry = totals.entry;
     let entered = entry[EntryWord::Entered].swap(Entry::RESETTING, Relaxed) & !Entry::RESETTING;
     let deadline = Instant::now() + RECORDING_TIMEOUT;
-    while finished_recordings(totals) < entered && Instant::now() < deadline {
+    while finished_recordings(lanes, totals) < entered && Instant::now() < deadline {
         yield_now();
     }
 
@@ -198,7 +198,7 @@ pub(crate) fn reset(totals: Totals, now_ns: u64) {
     for (live, retired) in RETIRED {
         add(&entry[retired], entry[live].swap(0, Relaxed));
     }
-    retire_buckets(totals);
+    retire_buckets(lanes, totals);
     entry[EntryWord::FlippedMinNs].store(0, Relaxed);
     entry[EntryWord::MaxNs].store(0, Relaxed);
     entry[EntryWord::SinceNs].store(now_ns, Relaxed);

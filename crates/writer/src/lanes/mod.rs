@@ -27,11 +27,11 @@ pub(crate) use shape::Shape;
 pub(crate) use spans::SpanSlot;
 pub(crate) use timeline::OpenSlot;
 
-use self::thread::{BUSY, Owner};
+use self::thread::{Busy, Owner};
 use crate::heap::{Allocator, GrowthLimits};
 use crate::process::Generation;
 
-/// The low bits of [`thread::current`], which hold a lane's index.
+/// The low bits of [`Busy::current`], which hold a lane's index.
 const INDEX_BITS: u32 = 16;
 /// The index that a thread has in a ring where it got no lane.
 const NO_LANE: u64 = (1 << INDEX_BITS) - 1;
@@ -73,6 +73,7 @@ struct LaneState {
     row_origin: AtomicU64,
     /// The place of the slot to try first for the next open execution.
     open_hint: AtomicU64,
+    searches_to_skip: AtomicU64,
     /// The places of the slots for open spans and of the span log. The log's is 0 if there is none.
     open_spans: AtomicU64,
     span_log: AtomicU64,
@@ -95,7 +96,7 @@ pub(crate) struct Lane<'a> {
 #[derive(Debug)]
 pub(crate) struct Entered<'a> {
     lane: Lane<'a>,
-    current: u64,
+    _busy: Busy,
 }
 
 impl Lanes {
@@ -122,6 +123,24 @@ impl Lanes {
         self.allocator.heap()
     }
 
+    /// See [`Allocator::reserved_heap`].
+    #[inline(always)]
+    pub(crate) fn reserved_heap(&self) -> Heap<'_> {
+        self.allocator.reserved_heap()
+    }
+
+    /// Reads the heap as another process would. Returns `None` if something has damaged it.
+    pub(crate) fn read<T, E>(&self, read: impl Fn(Heap) -> Result<T, E>) -> Option<T> {
+        loop {
+            let heap = self.reserved_heap();
+            let result = read(heap);
+            // A link can lead past the part that was reserved when the reading began.
+            if result.is_ok() || heap.words().len() == self.reserved_heap().words().len() {
+                return result.ok();
+            }
+        }
+    }
+
     pub(crate) fn shape(&self) -> &Shape {
         &self.shape
     }
@@ -141,12 +160,10 @@ impl Lanes {
     /// Returns the calling thread's lane if the thread used this ring last, and is not busy.
     #[inline(always)]
     pub(crate) fn enter_again(&self) -> Option<Entered<'_>> {
-        let current = thread::current();
-        // Another ring's key, `NO_LANE` and `BUSY` all give an index that is out of bounds. A signal
-        // handler may run before the store below, but it can't take this thread's lane away.
-        let lane = self.lane((current ^ self.key) as usize)?;
-        thread::set_current(BUSY);
-        Some(Entered { lane, current })
+        let busy = Busy::mark()?;
+        // Another ring's key and `NO_LANE` both give an index that is out of bounds.
+        let lane = self.lane((busy.current() ^ self.key) as usize)?;
+        Some(Entered { lane, _busy: busy })
     }
 
     #[inline(always)]
@@ -157,16 +174,14 @@ impl Lanes {
     /// Makes this the ring that the calling thread used last. Returns whether it has a lane here.
     #[inline(never)]
     fn select(&self) -> bool {
-        let current = thread::current();
-        if current == BUSY || current == self.key | NO_LANE {
+        let Some(busy) = Busy::mark().filter(|busy| busy.current() != self.key | NO_LANE) else {
             return false;
-        }
-        thread::set_current(BUSY);
+        };
         let serial = thread::serial();
         let is_own = |owner: &AtomicU64| Owner(owner.load(Relaxed)).serial() == serial;
         let index = self.owners.iter().take(self.places_used()).position(is_own);
         let index = index.or_else(|| self.set_up_thread());
-        thread::set_current(self.key | index.map_or(NO_LANE, |index| index as u64));
+        busy.set_current(self.key | index.map_or(NO_LANE, |index| index as u64));
         index.is_some()
     }
 
@@ -176,6 +191,10 @@ impl Lanes {
     fn set_up_thread(&self) -> Option<usize> {
         if thread::was_refused(self.key) || self.generation.is_inherited() {
             return None;
+        }
+        if self.shape.span_log_words > 0 {
+            // A thread's first id takes a seed from Linux.
+            crate::random::next_id();
         }
         let owner = Owner::of_this_thread();
         let index = owner.and_then(|it| self.take(it, thread::own_name(), thread::has_ended));
@@ -274,12 +293,5 @@ impl<'a> Deref for Entered<'a> {
     #[inline(always)]
     fn deref(&self) -> &Lane<'a> {
         &self.lane
-    }
-}
-
-impl Drop for Entered<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        thread::set_current(self.current);
     }
 }

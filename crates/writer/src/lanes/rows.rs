@@ -12,10 +12,13 @@ use crate::{Event, Outcome};
 impl Lanes {
     /// Returns how many rows the lanes have dropped.
     pub(crate) fn dropped_rows(&self) -> u64 {
-        // This does not allocate, so a signal handler may call it.
-        let heap = self.heap();
-        let lanes = (0..heap.lane_count()).filter_map(|index| heap.lane(index).ok()?);
-        lanes.fold(0, |sum: u64, lane| sum.saturating_add(lane.drops().0))
+        // The places are private, and nothing here allocates, so a signal handler may call it.
+        let headers = (0..self.places_used()).filter_map(|index| {
+            self.lane(index).filter(|lane| place(&lane.state.header) != 0)?.header()
+        });
+        headers
+            .map(|header| header[LaneWord::RowsDropped].load(Relaxed))
+            .fold(0, u64::saturating_add)
     }
 }
 

@@ -6,22 +6,21 @@
 //!
 //! The words are atomic only because a signal handler may use them, so relaxed accesses are enough.
 
+use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, compiler_fence};
 
 use ringtap_core::lanes::THREAD_NAME_WORDS;
 use rustix::io::Errno;
 use rustix::process::Pid;
 
-/// The value of [`current`] while the thread is in the middle of using a lane. A signal handler that
-/// finds it uses the shared path.
-pub(super) const BUSY: u64 = u64::MAX;
 /// How many rings a thread remembers having got no lane in.
 const REMEMBERED_REFUSALS: usize = 8;
 /// Linux never gives a thread an id of more bits than this.
 const ID_BITS: u32 = 22;
 
 thread_local! {
+    static IS_BUSY: AtomicBool = const { AtomicBool::new(false) };
     static CURRENT: AtomicU64 = const { AtomicU64::new(0) };
     static SERIAL: AtomicU64 = const { AtomicU64::new(0) };
     static ID: AtomicU32 = const { AtomicU32::new(0) };
@@ -29,19 +28,42 @@ thread_local! {
         const { (AtomicUsize::new(0), [const { AtomicU64::new(0) }; REMEMBERED_REFUSALS]) };
 }
 
-/// Returns the key of the ring that this thread used last, plus its lane's index in that ring.
-#[inline(always)]
-pub(super) fn current() -> u64 {
-    CURRENT.with(|current| current.load(Relaxed))
+/// Marks this thread as being in the middle of using a lane, until it is dropped. A signal handler
+/// that finds the mark uses the shared path.
+#[derive(Debug)]
+pub(super) struct Busy(PhantomData<*const ()>);
+
+impl Busy {
+    /// Returns `None` if the thread is busy already.
+    #[inline(always)]
+    pub(super) fn mark() -> Option<Self> {
+        // A signal handler may run between the load and the store, but it then clears its own mark.
+        if IS_BUSY.with(|is_busy| is_busy.load(Relaxed)) {
+            return None;
+        }
+        IS_BUSY.with(|is_busy| is_busy.store(true, Relaxed));
+        // This and the fence in `drop` keep the work between the two stores, as a handler sees them.
+        compiler_fence(SeqCst);
+        Some(Self(PhantomData))
+    }
+
+    /// Returns the key of the ring that this thread used last, plus its lane's index in that ring.
+    #[inline(always)]
+    pub(super) fn current(&self) -> u64 {
+        CURRENT.with(|current| current.load(Relaxed))
+    }
+
+    pub(super) fn set_current(&self, word: u64) {
+        CURRENT.with(|current| current.store(word, Relaxed));
+    }
 }
 
-#[inline(always)]
-pub(super) fn set_current(word: u64) {
-    // The fences keep the accesses to the lane between the store of `BUSY` and the next store, as a
-    // signal handler on this thread sees them.
-    compiler_fence(SeqCst);
-    CURRENT.with(|current| current.store(word, Relaxed));
-    compiler_fence(SeqCst);
+impl Drop for Busy {
+    #[inline(always)]
+    fn drop(&mut self) {
+        compiler_fence(SeqCst);
+        IS_BUSY.with(|is_busy| is_busy.store(false, Relaxed));
+    }
 }
 
 /// Returns a number that no other thread of this process has had.

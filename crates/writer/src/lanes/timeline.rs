@@ -168,9 +168,15 @@ impl<'a> Lane<'a> {
     }
 
     /// Searches from the hint on, and then from the first slot. A search that passes half of the
-    /// slots adds a segment, so that searches stay short on average.
+    /// slots adds a segment, so that searches stay short on average. If every slot is taken and there
+    /// is no room for more, the next few searches are skipped for the same reason.
     #[cold]
     fn find_free_slot(&self) -> Option<usize> {
+        let skips = &self.state.searches_to_skip;
+        if let Some(left) = skips.load(Relaxed).checked_sub(1) {
+            skips.store(left, Relaxed);
+            return None;
+        }
         let heap = self.heap;
         let ranges = self.slot_places();
         let count = ranges.clone().count();
@@ -191,6 +197,9 @@ impl<'a> Lane<'a> {
             let start = block as usize * BLOCK_WORDS;
             self.add_segment(count, start);
             return Some(start + SLOT_WORDS);
+        }
+        if found.is_none() {
+            skips.store((slots / FIRST_SEGMENT) as u64, Relaxed);
         }
         found.map(|(_, start)| start)
     }
