@@ -68,7 +68,7 @@ must_catch $taking 'thread_id()), Release)' 'thread_id()), Relaxed)' writer_mode
 shares=crates/writer/src/kernels/shares.rs
 must_catch $shares 'wrapping_add(1), Release' 'wrapping_add(1), Relaxed' writer_models in_a_lane_has_its_time
 must_catch $shares 'fetch_update(Release,' 'fetch_update(Relaxed,' writer_models keeps_the_earlier_ones
-must_catch $shares '+ 1, Release' '+ 1, Relaxed' writer_models shows_its_reset
+must_catch $shares '0).0, Release' '0).0, Relaxed' writer_models shows_its_reset
 must_catch $shares 'CLEARING, Release' 'CLEARING, Relaxed' writer_models being_retired
 must_catch $shares 'fence(Release);' '/* no release fence */' writer_models being_retired
 must_catch $shares 'store(ready, Release)' 'store(ready, Relaxed)' writer_models being_retired
@@ -81,7 +81,7 @@ must_catch $timeline 'head.0, Release' 'head.0, Relaxed' writer_models an_execut
 must_catch $timeline 'as u64, Release' 'as u64, Relaxed' writer_models a_new_segment
 rows=crates/writer/src/lanes/rows.rs
 must_catch $rows 'fence(Release);' '/* no release fence */' writer_models a_single_row_laps
-must_catch $rows 'position + 1, Release' 'position + 1, Relaxed' writer_models a_new_row_is_whole
+must_catch $rows 'wrapping_add(1), Release' 'wrapping_add(1), Relaxed' writer_models a_new_row_is_whole
 must_catch $rows $'fence(Release);\n        step!(ClaimedRows)' 'step!(ClaimedRows)' writer_models a_batch_of_rows_laps
 lane_spans=crates/writer/src/lanes/spans.rs
 must_catch $lane_spans 'store(0, Release)' 'store(0, Relaxed)' writer_models a_span_is_found

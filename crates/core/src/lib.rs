@@ -46,6 +46,7 @@ pub mod liveness;
 pub mod lock;
 mod machine;
 pub mod mapping;
+pub mod pointers;
 pub mod shared;
 pub mod spans;
 pub mod sparse;

@@ -147,7 +147,13 @@ fn read_and_anchor(stored: &StoredAnchor) -> u64 {
         let cycles = before.wrapping_add(took / 2);
         let known_rate = KNOWN_RATE.load(Ordering::Relaxed);
         if anchor.ns == 0 && known_rate != 0 {
-            stored.store(Anchor { cycles, ns, rate: known_rate, valid_for: cycles_in(BASELINE_NS, known_rate), floor: 0 });
+            stored.store(Anchor {
+                cycles,
+                ns,
+                rate: known_rate,
+                valid_for: cycles_in(BASELINE_NS, known_rate),
+                floor: 0,
+            });
         } else {
             let moved = anchor.moved_to(cycles, ns);
             if moved.cycles == cycles && moved.valid_for != 0 {

@@ -10,6 +10,7 @@ use ringtap_core::atomic::AtomicU64;
 use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
 use ringtap_core::heap::{BLOCK, Heap, HeapWord};
 use ringtap_core::mapping::{Region, WORD, reserve_pages};
+use ringtap_core::pointers::Prefix;
 use ringtap_core::sparse::PAGE;
 
 /// The heap grows by multiples of this, so that most new names need no system call.
@@ -28,7 +29,8 @@ pub(crate) struct GrowthLimits {
 
 #[derive(Debug)]
 pub(crate) struct Allocator {
-    region: Region,
+    /// The words that have pages.
+    with_pages: Prefix,
     /// The bytes that have been handed out. This and `reserved` are private, so that no bytes in
     /// the file can make the writer hand out a hole.
     used: AtomicU64,
@@ -45,21 +47,26 @@ impl Allocator {
         limits: GrowthLimits,
     ) -> Self {
         let used = AtomicU64::new(first_block * BLOCK);
-        Self { region, used, reserved: AtomicU64::new(reserved), limits }
+        let with_pages = Prefix::new(region);
+        with_pages.extend_to((reserved / WORD) as usize);
+        Self { with_pages, used, reserved: AtomicU64::new(reserved), limits }
     }
 
     #[inline(always)]
     pub(crate) fn heap(&self) -> Heap<'_> {
-        Heap::of_writer(self.region.words())
+        Heap::of_writer(self.region().words())
     }
 
     /// Returns the part of the heap that has pages. A link that comes from the file must be followed
     /// within this, because another process can make it lead to a hole. Call it after loading the link.
     #[inline(always)]
     pub(crate) fn reserved_heap(&self) -> Heap<'_> {
-        let words = self.region.words();
-        // Relaxed: whoever stored the link had seen a value that covers its block.
-        Heap::of_writer(words.get(..(self.reserved.load(Relaxed) / WORD) as usize).unwrap_or(words))
+        Heap::of_writer(self.with_pages.words())
+    }
+
+    #[inline(always)]
+    pub(crate) fn region(&self) -> &Region {
+        self.with_pages.region()
     }
 
     /// Takes `len` bytes of zeroes at a multiple of `align`, and returns their block number. Returns
@@ -116,7 +123,7 @@ impl Allocator {
     /// Returns how far the heap could grow now.
     fn ceiling(&self, limit: u64) -> u64 {
         let reserved = self.reserved.load(Relaxed);
-        let limit = limit.min(self.region.words().len() as u64 * WORD);
+        let limit = limit.min(self.region().words().len() as u64 * WORD);
         if limit <= reserved {
             return reserved;
         }
@@ -130,7 +137,7 @@ impl Allocator {
     /// Reserves pages up to at least `needed` bytes, and returns whether that succeeded. Threads may
     /// race here, because reserving a page twice is harmless.
     fn grow(&self, needed: u64, limit: u64) -> bool {
-        let words = self.region.words();
+        let words = self.region().words();
         let start = self.reserved.load(Relaxed);
         let limit = limit.min(words.len() as u64 * WORD) / PAGE * PAGE;
         let end = needed.next_multiple_of(GROWTH_STEP).min(limit);
@@ -140,6 +147,7 @@ impl Allocator {
                 return false;
             }
             self.heap()[HeapWord::Reserved].fetch_max(end, Relaxed);
+            self.with_pages.extend_to((end / WORD) as usize);
             // Release: pairs with the acquire in `take`.
             self.reserved.fetch_max(end, Release);
         }

@@ -92,9 +92,7 @@ impl MpscWriter {
         let event = Event::new(category, name, value);
         match &shared.row_lanes {
             None => shared.push(&event, &[]),
-            Some(lanes) if lanes.enter_again().is_some_and(|lane| lane.try_push_row(&event)) => {
-                Outcome::Written
-            }
+            Some(lanes) if lanes.try_push_row(&event) => Outcome::Written,
             Some(lanes) => shared.push_to_lane(lanes, Event::new(category, name, value), &[]),
         }
     }

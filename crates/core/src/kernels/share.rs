@@ -95,10 +95,10 @@ impl State {
         Self(resets << 2 | bank as u64)
     }
 
-    /// Returns whether the share is ready to record, given the kernel's number of resets.
+    /// Returns whether the share is ready to record, given the state of one that is.
     #[inline(always)]
-    pub const fn is_ready(self, resets: u64) -> bool {
-        self.0 >> 1 == resets << 1
+    pub const fn is_ready(self, ready: Self) -> bool {
+        self.0 ^ ready.0 <= 1
     }
 
     /// Returns the bank that holds the retired totals.
@@ -110,19 +110,13 @@ impl State {
 /// A view of a share.
 #[derive(Debug, Clone, Copy)]
 pub struct Share<'a> {
-    words: &'a [AtomicU64; SHARE_WORDS],
-    block: u64,
+    /// The share's words.
+    pub words: &'a [AtomicU64; SHARE_WORDS],
 }
 
 impl<'a> Share<'a> {
-    /// For the writer: views the share at `block`.
-    #[inline(always)]
-    pub fn at(heap: Heap<'a>, block: u64) -> Option<Self> {
-        Some(Self { words: heap.block(block)?, block })
-    }
-
     pub(super) fn checked(heap: Heap<'a>, block: u64) -> Result<Self, BadExtension> {
-        Ok(Self { words: heap.checked(block, "a lane's share of a kernel")?, block })
+        Ok(Self { words: heap.checked(block, "a lane's share of a kernel")? })
     }
 
     /// Returns the word that holds a group's link, and the number of bits below the link. Returns
@@ -140,12 +134,12 @@ impl<'a> Share<'a> {
     }
 
     /// Copies the share as it was before or after any step of its retirement.
-    pub(super) fn copy(&self, heap: Heap) -> Result<ShareCopy, BadExtension> {
+    pub(super) fn copy(&self, heap: Heap, block: u64) -> Result<ShareCopy, BadExtension> {
         let mut attempts = 1;
         loop {
             // Acquire: pairs with each release of `State`, and shows the bank and the zeroes.
             let state = acquire(&self[ShareWord::State]);
-            let mut copy = self.copy_ignoring_state(heap)?;
+            let mut copy = self.copy_ignoring_state(heap, block)?;
             copy.words[ShareWord::State as usize] = state;
             // Acquire: pairs with the release fences in a retirement. If the copy saw any store that
             // follows a change of `State`, the load below sees that change.
@@ -157,7 +151,7 @@ impl<'a> Share<'a> {
         }
     }
 
-    fn copy_ignoring_state(&self, heap: Heap) -> Result<ShareCopy, BadExtension> {
+    fn copy_ignoring_state(&self, heap: Heap, block: u64) -> Result<ShareCopy, BadExtension> {
         // Acquire: pairs with the release of the zero after an end. This word comes first, so an
         // execution that ends meanwhile may count twice, but is never missed.
         let pending_start = acquire(&self[ShareWord::PendingStart]);
@@ -176,7 +170,7 @@ impl<'a> Share<'a> {
             0 => Vec::new(),
             block => load_all::<{ 2 * BANK_WORDS }>(heap.checked(block, "retired totals")?).into(),
         };
-        Ok(ShareCopy { block: self.block, words, groups, banks })
+        Ok(ShareCopy { block, words, groups, banks })
     }
 }
 

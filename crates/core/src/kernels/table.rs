@@ -102,7 +102,8 @@ impl<'a> Heap<'a> {
         let mut visited = Visited::default();
         for (_, totals) in self.kernels()? {
             let shares = totals.shares(&mut visited)?;
-            let pending = shares.iter().filter(|it| it[ShareWord::PendingStart].load(Relaxed) != 0);
+            let pending =
+                shares.iter().filter(|(_, it)| it[ShareWord::PendingStart].load(Relaxed) != 0);
             in_flight = in_flight
                 .saturating_add(totals.entry[EntryWord::InFlight].load(Relaxed))
                 .saturating_add(pending.count() as u64);

@@ -85,15 +85,18 @@ impl<'a> Totals<'a> {
         Self::at(heap, block).ok_or_else(|| crate::heap::damaged("has no totals for a kernel"))
     }
 
-    /// Returns the lanes' shares, newest first.
-    pub(super) fn shares(&self, visited: &mut Visited) -> Result<Vec<Share<'a>>, BadExtension> {
+    /// Returns the lanes' shares with their blocks, newest first.
+    pub(super) fn shares(
+        &self,
+        visited: &mut Visited,
+    ) -> Result<Vec<(u64, Share<'a>)>, BadExtension> {
         visited.add(self.block)?;
         let mut shares = Vec::new();
         let mut block = follow(&self.entry[EntryWord::NewestShare]);
         while block != 0 {
             visited.add(block)?;
             let share = Share::checked(self.heap, block)?;
-            shares.push(share);
+            shares.push((block, share));
             block = share[ShareWord::Previous].load(Relaxed);
         }
         Ok(shares)
@@ -105,8 +108,8 @@ impl<'a> Totals<'a> {
         let mut copies = 1;
         loop {
             let mut copy = self.copy_shared()?;
-            for share in &shares {
-                copy.shares.push(share.copy(self.heap)?);
+            for (block, share) in &shares {
+                copy.shares.push(share.copy(self.heap, *block)?);
             }
             // A share's copy ends with an acquire fence. If it was made after a later reset, this
             // load sees that reset.

@@ -11,6 +11,7 @@ use ringtap_core::kernels::{
     COARSE_BUCKETS, EntryWord, GROUP_BUCKETS, Share, Totals, coarse_bucket,
 };
 use ringtap_core::mapping::WORD;
+use ringtap_core::pointers::Pointers;
 use ringtap_model::histogram::group_and_offset_of;
 
 use crate::lanes::{Lane, Lanes};
@@ -18,10 +19,11 @@ use crate::lanes::{Lane, Lanes};
 /// Where one kernel's totals are. It is kept in private memory.
 #[derive(Debug)]
 pub(crate) struct KernelBlocks {
-    /// The number of resets. The file has it too, but beside words that other threads change.
-    resets: AtomicU64,
-    /// The block of each lane's share, or 0.
-    shares: Box<[AtomicU64]>,
+    /// The [`State`] of a share that is ready, which holds the number of resets. The file has that
+    /// number too, but beside words that other threads change.
+    ready: AtomicU64,
+    /// Each lane's share.
+    shares: Pointers<SHARE_WORDS>,
     totals: u64,
 }
 
@@ -47,8 +49,8 @@ fn change(word: &AtomicU64, value: u64) {
 impl KernelBlocks {
     /// `totals` is the block of the kernel's shared totals.
     pub(crate) fn new(lanes: &Lanes, totals: u64) -> Self {
-        let shares = (0..lanes.shape().max_lanes).map(|_| AtomicU64::new(0)).collect();
-        Self { resets: AtomicU64::new(0), shares, totals }
+        let shares = Pointers::new(lanes.region().clone(), lanes.shape().max_lanes as usize);
+        Self { ready: AtomicU64::new(State::new(0, 0).0), shares, totals }
     }
 
     #[inline]
@@ -58,36 +60,30 @@ impl KernelBlocks {
 
     /// Returns the shares that the lanes have made so far.
     pub(super) fn shares<'a>(&'a self, lanes: &'a Lanes) -> impl Iterator<Item = Share<'a>> {
-        // Acquire: pairs with the release in `make_share`, and shows the share's first words.
-        let blocks = self.shares.iter().take(lanes.places_used()).map(|it| it.load(Acquire));
-        blocks.filter(|&block| block != 0).filter_map(|block| Share::at(lanes.heap(), block))
+        let pointers = self.shares.entries().iter().take(lanes.places_used());
+        pointers.filter_map(|pointer| Some(Share { words: pointer.words()? }))
     }
 
     /// Makes the shares stale. Call it after resetting the shared totals, on one thread at a time.
     pub(crate) fn note_reset(&self) {
         // Release: pairs with the acquire fence in `prepare_share`. A reader that sees a share of
         // the new period then sees that the shared totals were reset.
-        self.resets.store(self.resets.load(Relaxed) + 1, Release);
+        self.ready.store(self.ready.load(Relaxed) + State::new(1, 0).0, Release);
     }
 
-    /// Returns the lane's share if it exists and is not stale.
+    /// Returns the share of the lane at `index`, if it exists and is not stale.
     #[inline(always)]
-    pub(super) fn ready_share<'a>(&self, lane: &Lane<'a>) -> Option<Share<'a>> {
-        let block = self.shares.get(lane.index())?.load(Relaxed);
-        if block == 0 {
-            return None;
-        }
-        let share = Share::at(lane.heap(), block)?;
+    pub(super) fn ready_share(&self, index: usize) -> Option<Share<'_>> {
+        let share = Share { words: self.shares.entries().get(index)?.words()? };
         let state = State(share[ShareWord::State].load(Relaxed));
-        state.is_ready(self.resets.load(Relaxed)).then_some(share)
+        state.is_ready(State(self.ready.load(Relaxed))).then_some(share)
     }
 
     /// Returns the lane's share, and first makes it ready if need be. Returns `None` if there is no
     /// room for that.
     #[inline(always)]
-    pub(super) fn share<'a>(&self, lane: &Lane<'a>) -> Option<Share<'a>> {
-        self.ready_share(lane)
-            .or_else(|| Share::at(lane.heap(), self.prepare_share(lane.lanes(), lane.index())?))
+    pub(super) fn share(&self, lane: &Lane) -> Option<Share<'_>> {
+        self.ready_share(lane.index()).or_else(|| self.prepare_share(lane.lanes(), lane.index()))
     }
 
     /// Adds an execution to the lane's share. Returns `false` if it must go to the shared totals.
@@ -107,23 +103,23 @@ impl KernelBlocks {
         true
     }
 
-    /// Makes the share of the lane at `index`, or retires its stale totals. Returns its block.
+    /// Makes the share of the lane at `index`, or retires its stale totals.
     #[cold]
-    fn prepare_share(&self, lanes: &Lanes, index: usize) -> Option<u64> {
-        let resets = self.resets.load(Relaxed);
+    fn prepare_share(&self, lanes: &Lanes, index: usize) -> Option<Share<'_>> {
+        let ready = State(self.ready.load(Relaxed));
         // Acquire: pairs with the release in `note_reset`.
         fence(Acquire);
-        match self.shares.get(index)?.load(Relaxed) {
-            0 => self.make_share(lanes, index, resets),
-            block => retire(lanes, Share::at(lanes.heap(), block)?, resets).map(|()| block),
+        match self.shares.entries().get(index)?.words() {
+            None => self.make_share(lanes, index, ready),
+            Some(words) => retire(lanes, Share { words }, ready).map(|()| Share { words }),
         }
     }
 
-    fn make_share(&self, lanes: &Lanes, index: usize, resets: u64) -> Option<u64> {
+    fn make_share(&self, lanes: &Lanes, index: usize, ready: State) -> Option<Share<'_>> {
         let newest = self.totals(lanes.heap())?.entry;
         let block = lanes.take_for_lane(SHARE_WORDS as u64 * WORD)?;
-        let share = Share::at(lanes.heap(), block)?;
-        share[ShareWord::State].store(State::new(resets, 0).0, Relaxed);
+        let share = Share { words: self.shares.set(index, block as usize * BLOCK_WORDS)? };
+        share[ShareWord::State].store(ready.0, Relaxed);
         step!(FilledShare);
         let link = |previous| {
             share[ShareWord::Previous].store(previous, Relaxed);
@@ -132,9 +128,7 @@ impl KernelBlocks {
         // Release: pairs with the acquire in `heap::follow`, and shows this share. The exchange
         // continues the earlier releases, so it shows the earlier shares too.
         let _ = newest[EntryWord::NewestShare].fetch_update(Release, Relaxed, link);
-        // Release: pairs with the acquire in `shares`.
-        self.shares.get(index)?.store(block, Release);
-        Some(block)
+        Some(share)
     }
 }
 
@@ -151,7 +145,11 @@ pub(super) fn try_add_execution(lanes: &Lanes, share: Share, ns: u64, success: b
     let Some(count) = heap.words().get(block as usize * BLOCK_WORDS + offset) else {
         return false;
     };
-    add(&share[ShareWord::TotalNs], ns);
+    // A sum that would overflow is left to the shared totals, which is quicker than saturating it.
+    let Some(total_ns) = share[ShareWord::TotalNs].load(Relaxed).checked_add(ns) else {
+        return false;
+    };
+    share[ShareWord::TotalNs].store(total_ns, Relaxed);
     raise(&share[ShareWord::FlippedMinNs], !ns);
     raise(&share[ShareWord::MaxNs], ns);
     if !success {
@@ -175,9 +173,9 @@ fn add_group_for(lanes: &Lanes, share: Share, ns: u64) {
     }
 }
 
-/// Moves a stale share's live totals into its retired ones, and starts the period after `resets`.
+/// Moves a stale share's live totals into its retired ones, and starts the period of `ready`.
 /// Without room for the banks the share stays stale, and readers go on taking it as retired.
-fn retire(lanes: &Lanes, share: Share, resets: u64) -> Option<()> {
+fn retire(lanes: &Lanes, share: Share, ready: State) -> Option<()> {
     let mut block = share[ShareWord::Retired].load(Relaxed);
     if block == 0 {
         block = lanes.take_for_lane(2 * BANK_WORDS as u64 * WORD)?;
@@ -215,7 +213,7 @@ fn retire(lanes: &Lanes, share: Share, resets: u64) -> Option<()> {
     }
     step!(FilledBank);
 
-    let ready = State::new(resets, 1 - old_bank).0;
+    let ready = ready.0 | (1 - old_bank) as u64;
     // Release: pairs with the acquire in `Share::copy`, and shows the new bank.
     share[ShareWord::State].store(ready | State::CLEARING, Release);
     // Release: pairs with the acquire fence in `Share::copy`. A reader that has copied any of the

@@ -130,17 +130,16 @@ impl KernelState {
 
     #[inline]
     pub(super) fn record_execution(&self, ns: u64, success: bool) {
-        if !self.lanes.enter_again().is_some_and(|lane| self.try_add_execution(&lane, ns, success))
-        {
+        if self.lanes.with_index(|index| self.try_add_execution(index, ns, success)) != Some(true) {
             self.add_execution_slowly(ns, success);
         }
         self.emit_execution_rows(ns, success);
     }
 
     #[inline(always)]
-    fn try_add_execution(&self, lane: &Lane, ns: u64, success: bool) -> bool {
-        let share = self.blocks.ready_share(lane);
-        share.is_some_and(|share| try_add_execution(lane.lanes(), share, ns, success))
+    fn try_add_execution(&self, lane_index: usize, ns: u64, success: bool) -> bool {
+        let share = self.blocks.ready_share(lane_index);
+        share.is_some_and(|share| try_add_execution(&self.lanes, share, ns, success))
     }
 
     #[cold]
@@ -160,7 +159,7 @@ impl KernelState {
         if self.rows.is_none()
             && let Some(started_ns) = clock::counted_ns()
             && let Some(lane) = self.lanes.enter_again()
-            && let Some(slot) = lane.try_show_open(self.open_head(&lane), started_ns)
+            && let Some(slot) = lane.try_show_in_first_segment(self.open_head(&lane), started_ns)
         {
             return (started_ns, slot);
         }
@@ -204,7 +203,7 @@ impl KernelState {
             && let Some(ns) = now_ns.checked_sub(started_ns)
             && let Some(lane) = self.lanes.enter_again()
             && let Some(own) = lane.own_slot(slot)
-            && self.try_add_execution(&lane, ns, true)
+            && self.try_add_execution(lane.index(), ns, true)
         {
             lane.log_and_free(own, started_ns, ns);
             drop(lane);

@@ -195,7 +195,7 @@ fn event(value: u8) -> Event {
 
 /// Writes a row as `MpscWriter::emit` does.
 fn emit(lane: &Lane, value: u8) {
-    if !lane.try_push_row(&event(value)) {
+    if !lane.lanes().try_push_row(&event(value)) {
         lane.push_rows(&event(value), &[]).unwrap();
     }
 }

@@ -8,6 +8,7 @@
 mod loom_models;
 #[cfg(all(test, ringtap_loom))]
 pub(crate) mod loom_support;
+mod row_window;
 mod rows;
 mod shape;
 mod spans;
@@ -17,12 +18,12 @@ mod timeline;
 
 use std::ops::Deref;
 
-use crossbeam_utils::CachePadded;
 use ringtap_core::atomic::AtomicU64;
 use ringtap_core::atomic::Ordering::Relaxed;
 use ringtap_core::heap::{BLOCK, Heap, HeapWord, first_block};
-use ringtap_core::lanes::{LaneHeader, open};
+use ringtap_core::lanes::{HEADER_WORDS, LaneHeader, open};
 use ringtap_core::mapping::Region;
+use ringtap_core::pointers::Pointers;
 pub(crate) use shape::Shape;
 pub(crate) use spans::SpanSlot;
 pub(crate) use timeline::OpenSlot;
@@ -36,13 +37,17 @@ const INDEX_BITS: u32 = 16;
 /// The index that a thread has in a ring where it got no lane.
 const NO_LANE: u64 = (1 << INDEX_BITS) - 1;
 
+/// The words at the start of a lane: its header and, if it has a timeline, its first segment.
+const START_WORDS: usize = HEADER_WORDS + open::segment_words(0);
+
 /// One ring's lanes, and the heap that they are in.
 #[derive(Debug)]
 pub(crate) struct Lanes {
     /// Differs from that of every other ring that the process has had, unlike an address. Its low
     /// [`INDEX_BITS`] are zeroes.
     key: u64,
-    states: Box<[CachePadded<LaneState>]>,
+    /// Each lane's first words, with its state.
+    states: Pointers<START_WORDS, LaneState>,
     allocator: Allocator,
     shape: Shape,
     /// Each lane's [`Owner`], or 0.
@@ -62,15 +67,11 @@ pub(crate) struct Lanes {
 /// Only that thread uses these words, so relaxed accesses are enough. The fence in
 /// [`Lanes::take_over`] passes them on to the next thread.
 #[derive(Debug, Default)]
+#[repr(align(128))]
 struct LaneState {
     /// The place of the lane's header, or 0 before the lane is built.
     header: AtomicU64,
     thread_id: AtomicU64,
-    /// The position of the first row that needs more than the fast path: it is in the next lap, or
-    /// it may not fit.
-    row_limit: AtomicU64,
-    /// The place that the row at position 0 would have, if this lap went back that far.
-    row_origin: AtomicU64,
     /// The place of the slot to try first for the next open execution.
     open_hint: AtomicU64,
     searches_to_skip: AtomicU64,
@@ -87,7 +88,7 @@ struct LaneState {
 #[derive(Debug, Clone, Copy)]
 pub(crate) struct Lane<'a> {
     lanes: &'a Lanes,
-    heap: Heap<'a>,
+    start: Option<&'a [AtomicU64; START_WORDS]>,
     state: &'a LaneState,
     index: usize,
 }
@@ -106,7 +107,7 @@ impl Lanes {
         static RINGS: std::sync::atomic::AtomicU64 = std::sync::atomic::AtomicU64::new(1);
         Self {
             key: RINGS.fetch_add(1, Relaxed) << INDEX_BITS,
-            states: (0..shape.max_lanes).map(|_| CachePadded::default()).collect(),
+            states: Pointers::new(region.clone(), shape.max_lanes as usize),
             allocator: Allocator::new(region, first_block(shape.max_lanes), reserved, limits),
             shape,
             owners: (0..shape.max_lanes).map(|_| AtomicU64::new(0)).collect(),
@@ -141,6 +142,10 @@ impl Lanes {
         }
     }
 
+    pub(crate) fn region(&self) -> &Region {
+        self.allocator.region()
+    }
+
     pub(crate) fn shape(&self) -> &Shape {
         &self.shape
     }
@@ -166,9 +171,20 @@ impl Lanes {
         Some(Entered { lane, _busy: busy })
     }
 
+    /// Marks the calling thread as busy, and passes `work` the index that [`enter_again`] would use.
+    /// The index is past [`Shape::max_lanes`] unless the thread has a lane in this ring, and used it last.
+    ///
+    /// [`enter_again`]: Self::enter_again
+    #[inline(always)]
+    pub(crate) fn with_index<T>(&self, work: impl FnOnce(usize) -> T) -> Option<T> {
+        let busy = Busy::mark()?;
+        Some(work((busy.current() ^ self.key) as usize))
+    }
+
     #[inline(always)]
     fn lane(&self, index: usize) -> Option<Lane<'_>> {
-        Some(Lane { lanes: self, heap: self.heap(), state: self.states.get(index)?, index })
+        let entry = self.states.entries().get(index)?;
+        Some(Lane { lanes: self, start: entry.words(), state: &entry.value, index })
     }
 
     /// Makes this the ring that the calling thread used last. Returns whether it has a lane here.
@@ -261,7 +277,7 @@ impl<'a> Lane<'a> {
 
     #[inline(always)]
     pub(crate) fn heap(&self) -> Heap<'a> {
-        self.heap
+        self.lanes.heap()
     }
 
     /// Returns the lane's place in the lane table.
@@ -277,7 +293,7 @@ impl<'a> Lane<'a> {
 
     #[inline(always)]
     fn header(&self) -> Option<LaneHeader<'a>> {
-        self.heap.words_at(place(&self.state.header)).map(LaneHeader)
+        self.start?.first_chunk().map(LaneHeader)
     }
 }
 

@@ -6,37 +6,17 @@ use ringtap_core::lanes::LaneWord;
 use ringtap_core::lanes::rows::ROW_WORDS;
 use ringtap_core::shared::Slot;
 
+use super::thread::Busy;
 use super::{Lane, Lanes, place};
 use crate::{Event, Outcome};
 
 impl Lanes {
-    /// Returns how many rows the lanes have dropped.
-    pub(crate) fn dropped_rows(&self) -> u64 {
-        // The places are private, and nothing here allocates, so a signal handler may call it.
-        let headers = (0..self.places_used()).filter_map(|index| {
-            self.lane(index).filter(|lane| place(&lane.state.header) != 0)?.header()
-        });
-        headers
-            .map(|header| header[LaneWord::RowsDropped].load(Relaxed))
-            .fold(0, u64::saturating_add)
-    }
-}
-
-impl Lane<'_> {
-    /// Writes one row if it is certain to fit in the current lap, and returns whether it did.
+    /// Writes one row to the calling thread's lane if it is certain to fit in the current lap, and
+    /// returns whether it did.
     #[inline(always)]
     pub(crate) fn try_push_row(&self, event: &Event) -> bool {
-        let Some(header) = self.header() else { return false };
-        let end = header.word(LaneWord::RowsEnd);
-        let position = end.load(Relaxed);
-        if position >= self.state.row_limit.load(Relaxed) {
-            return false;
-        }
-        let offset = position.wrapping_mul(ROW_WORDS as u64);
-        let start = self.state.row_origin.load(Relaxed).wrapping_add(offset) as u32;
-        let Some(slot) = self.heap.words_at(start as usize).map(Slot::of_words) else {
-            return false;
-        };
+        let Some(busy) = Busy::mark() else { return false };
+        let Some((end, position, slot)) = self.next_in_row_window(&busy) else { return false };
         // Release: pairs with the acquire fence in `Log::copy_intact`. A reader that has copied any
         // of the stores below sees the end before them, and so knows that it was lapped.
         fence(Release);
@@ -44,10 +24,21 @@ impl Lane<'_> {
         slot.prefetch_for_writing();
         step!(StoredRows);
         // Release: pairs with the acquire in `Log::end`, and shows the row.
-        end.store(position + 1, Release);
+        end.store(position.wrapping_add(1), Release);
         true
     }
 
+    /// Returns how many rows the lanes have dropped.
+    pub(crate) fn dropped_rows(&self) -> u64 {
+        // The places are private, and nothing here allocates, so a signal handler may call it.
+        let headers = (0..self.places_used()).filter_map(|index| self.lane(index)?.header());
+        headers
+            .map(|header| header[LaneWord::RowsDropped].load(Relaxed))
+            .fold(0, u64::saturating_add)
+    }
+}
+
+impl Lane<'_> {
     /// Writes a batch that consists of `first` and then `later`. Returns `None` if the lane has no
     /// rows.
     pub(crate) fn push_rows(&self, first: &Event, later: &[Event]) -> Option<Outcome> {
@@ -71,7 +62,7 @@ impl Lane<'_> {
         step!(ClaimedRows);
         let mut index = start % slots;
         for event in std::iter::once(first).chain(later) {
-            let words = self.heap.words_at(rows + index as usize * ROW_WORDS)?;
+            let words = self.heap().words_at(rows + index as usize * ROW_WORDS)?;
             Slot::of_words(words).store(event);
             index = if index + 1 == slots { 0 } else { index + 1 };
         }
@@ -79,11 +70,8 @@ impl Lane<'_> {
         // Release: pairs with the acquire in `Log::end`, and shows the rows.
         header[LaneWord::RowsEnd].store(end, Release);
 
-        let lap_start = end.wrapping_sub(index);
-        let origin = (rows as u64).wrapping_sub(lap_start.wrapping_mul(ROW_WORDS as u64));
         let unchecked = if self.lanes.shape.drops_rows { room - count } else { slots };
-        self.state.row_origin.store(origin, Relaxed);
-        self.state.row_limit.store(end.saturating_add(unchecked.min(slots - index)), Relaxed);
+        self.set_row_window(rows + index as usize * ROW_WORDS, end, unchecked.min(slots - index));
         Some(Outcome::Written)
     }
 

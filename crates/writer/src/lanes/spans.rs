@@ -96,7 +96,7 @@ impl Lane<'_> {
         let mut start = place(&self.state.open_spans);
         let end = place(&self.state.span_log);
         while start < end {
-            let words: &[AtomicU64; SLOT_WORDS] = self.heap.words_at(start)?;
+            let words: &[AtomicU64; SLOT_WORDS] = self.heap().words_at(start)?;
             // Acquire: pairs with the release in `SpanSlot::free`, which may be on another thread.
             if words[0].load(Acquire) == 0 {
                 // Release: pairs with the acquire fence in a reader's `read_slot`. A reader that has
@@ -112,7 +112,7 @@ impl Lane<'_> {
     /// Shows a new span in a free slot. Returns `None` if the lane has no free slot.
     pub(crate) fn open_span(&self, record: &[u64]) -> Option<SpanSlot> {
         let (slot, _) = self.free_span_slot()?;
-        slot.show(self.heap, record);
+        slot.show(self.heap(), record);
         Some(slot)
     }
 
@@ -139,12 +139,12 @@ impl Lane<'_> {
     /// lane has no span log.
     #[inline(always)]
     pub(crate) fn close_plain_span(&self, slot: SpanSlot, end_unix_ns: u64) -> bool {
-        let Some(record) = slot.record(self.heap) else { return false };
+        let Some(record) = slot.record(self.heap()) else { return false };
         // A reader ignores the end of an open span, and a summary of 0 is what the slot has already.
         record[END].store(end_unix_ns.max(record[START].load(Relaxed)), Relaxed);
         let is_logged = self.log_words(record, |word| word.load(Relaxed));
         if is_logged {
-            slot.free(self.heap);
+            slot.free(self.heap());
         }
         is_logged
     }
@@ -159,7 +159,7 @@ impl Lane<'_> {
     fn log_words<W>(&self, record: &[W], value_of: impl Fn(&W) -> u64) -> bool {
         let start = place(&self.state.span_log);
         let capacity = self.lanes.shape.span_log_words as u32 as usize;
-        let log = self.heap.words().get(start..start + capacity);
+        let log = self.heap().words().get(start..start + capacity);
         let (Some(header), Some(log), 1..) = (self.header(), log, start) else { return false };
         let position = header[LaneWord::SpanLogEnd].load(Relaxed);
         let number = header[LaneWord::SpansFinished].load(Relaxed);

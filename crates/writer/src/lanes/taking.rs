@@ -80,14 +80,14 @@ impl Lanes {
             return None;
         }
         self.top_up();
-        Some(lane)
+        self.lane(lane.index)
     }
 }
 
 impl Lane<'_> {
     fn build(&self) -> Option<()> {
         let Lanes { allocator, shape, .. } = self.lanes;
-        let heap = self.heap;
+        let heap = self.heap();
         let leave = self.lanes.left_for_kernels() + shape.left_for_shares(0, 0, 0);
         // In a ring without kernels, a lane with no rows would be of no use.
         let core_len = shape.core_len() + if shape.has_kernels() { 0 } else { shape.rows_len() };
@@ -102,11 +102,12 @@ impl Lane<'_> {
             allocator.take_for_lane(len, BLOCK, leave).map(|block| block as usize * BLOCK_WORDS)
         };
         let after_header = block as usize * BLOCK_WORDS + HEADER_WORDS;
+        self.lanes.states.set(self.index, block as usize * BLOCK_WORDS)?;
         self.state.header.store(block * BLOCK_WORDS as u64, Relaxed);
 
         let mut is_partial = false;
         if shape.has_kernels() {
-            self.add_segment(0, after_header);
+            self.lanes.lane(self.index)?.add_segment(0, after_header);
             let timeline = after_header + open::segment_words(0);
             link(LaneWord::Timeline, timeline, shape.timeline_records);
         }

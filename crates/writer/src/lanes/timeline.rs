@@ -7,12 +7,10 @@ use ringtap_core::atomic::{AtomicU64, fence};
 use ringtap_core::heap::{BLOCK_WORDS, Heap};
 use ringtap_core::lanes::open::{SEGMENT_END, SLOT_WORDS, segment_slots, segment_words};
 use ringtap_core::lanes::timeline::{Head, RECORD_WORDS};
-use ringtap_core::lanes::{HEADER_WORDS, LaneHeader, LaneWord};
+use ringtap_core::lanes::{HEADER_WORDS, LaneWord};
 use ringtap_core::mapping::WORD;
 
-use super::{Lane, place};
-
-const FIRST_SEGMENT: usize = segment_words(0);
+use super::{Lane, START_WORDS, place};
 
 /// The slot that shows an open execution. It belongs to the execution's guard, on any thread.
 #[derive(Debug, Clone, Copy)]
@@ -23,8 +21,9 @@ pub(crate) struct OpenSlot {
 
 /// A slot in the first segment of the calling thread's own lane.
 #[derive(Debug, Clone, Copy)]
-pub(crate) struct OwnSlot {
-    offset: usize,
+pub(crate) struct OwnSlot<'a> {
+    words: &'a [AtomicU64; SLOT_WORDS],
+    place: u32,
 }
 
 impl OpenSlot {
@@ -68,40 +67,37 @@ fn is_free([head, _]: &[AtomicU64; SLOT_WORDS]) -> bool {
 }
 
 impl<'a> Lane<'a> {
-    /// Returns the parts that every lane with a timeline starts with: its header, its first segment,
-    /// and the rest of the heap from the timeline on. One check of bounds covers the first two.
+    /// Returns the slot at `offset` in the first segment, or `None` if it is not within that segment.
     #[inline(always)]
-    fn core(&self) -> Option<(LaneHeader<'a>, &'a [AtomicU64; FIRST_SEGMENT], &'a [AtomicU64])> {
-        let (header, rest) =
-            self.heap.words().get(place(&self.state.header)..)?.split_first_chunk()?;
-        let (segment, timeline) = rest.split_first_chunk()?;
-        Some((LaneHeader(header), segment, timeline))
+    fn first_segment_slot(&self, offset: usize) -> Option<&'a [AtomicU64; SLOT_WORDS]> {
+        self.start?[HEADER_WORDS..].get(offset..offset + SLOT_WORDS)?.first_chunk()
+    }
+
+    /// Returns the offset of a place from the start of the first segment.
+    #[inline(always)]
+    fn offset_of(&self, place: u32) -> usize {
+        place.wrapping_sub(self.state.header.load(Relaxed) as u32).wrapping_sub(HEADER_WORDS as u32)
+            as usize
     }
 
     /// Appends a record to the timeline, in place of the oldest.
     #[inline(always)]
     pub(crate) fn log(&self, head: Head, start_ns: u64, last_word: u64) {
-        if let Some((header, _, timeline)) = self.core() {
-            self.append(header, timeline, [head.0, start_ns, last_word]);
-        }
-    }
-
-    #[inline(always)]
-    fn append(&self, header: LaneHeader, timeline: &[AtomicU64], record: [u64; RECORD_WORDS]) {
+        let Some(header) = self.header() else { return };
         let end = header.word(LaneWord::TimelineEnd);
         let position = end.load(Relaxed);
         let index = position as u32 & (self.lanes.shape.timeline_records as u32).wrapping_sub(1);
-        let start = index as usize * RECORD_WORDS;
-        let Some([first, second, third]) = timeline.get(start..start + RECORD_WORDS) else {
+        let start = place(&self.state.header) + START_WORDS + index as usize * RECORD_WORDS;
+        let Some([first, second, third]) = self.heap().words_at::<RECORD_WORDS>(start) else {
             return;
         };
         // Release: pairs with the acquire fence in `Log::copy_intact`. A reader that has copied any
         // of the stores below sees the end before them, and so knows that it was lapped.
         fence(Release);
-        first.store(record[0], Relaxed);
-        second.store(record[1], Relaxed);
+        first.store(head.0, Relaxed);
+        second.store(start_ns, Relaxed);
         step!(StoredHalfRecord);
-        third.store(record[2], Relaxed);
+        third.store(last_word, Relaxed);
         // Release: pairs with the acquire in `Log::end`, and shows the record.
         end.store(position.wrapping_add(1), Release);
         step!(LoggedRecord);
@@ -117,10 +113,30 @@ impl<'a> Lane<'a> {
     }
 
     /// Shows an execution in the slot that is most likely to be free, or returns `None` if it is not.
-    #[inline(always)]
-    pub(crate) fn try_show_open(&self, head: Head, start_ns: u64) -> Option<OpenSlot> {
+    fn try_show_open(&self, head: Head, start_ns: u64) -> Option<OpenSlot> {
         let start = place(&self.state.open_hint);
-        let [head_word, start_word] = self.heap.words_at(start).filter(|slot| is_free(slot))?;
+        self.try_fill(start, self.heap().words_at(start)?, head, start_ns)
+    }
+
+    /// Does what [`try_show_open`](Self::try_show_open) does, if that slot is in the first segment.
+    #[inline(always)]
+    pub(crate) fn try_show_in_first_segment(&self, head: Head, start_ns: u64) -> Option<OpenSlot> {
+        let start = place(&self.state.open_hint);
+        self.try_fill(start, self.first_segment_slot(self.offset_of(start as u32))?, head, start_ns)
+    }
+
+    #[inline(always)]
+    fn try_fill(
+        &self,
+        start: usize,
+        slot: &[AtomicU64; SLOT_WORDS],
+        head: Head,
+        start_ns: u64,
+    ) -> Option<OpenSlot> {
+        if !is_free(slot) {
+            return None;
+        }
+        let [head_word, start_word] = slot;
         // Release: pairs with the first acquire in a reader's `read_slot`, and shows that the
         // slot's previous execution has left.
         start_word.store(start_ns, Release);
@@ -134,22 +150,17 @@ impl<'a> Lane<'a> {
 
     /// Returns `slot` if it is in this lane's first segment, as nearly all slots are.
     #[inline(always)]
-    pub(crate) fn own_slot(&self, slot: OpenSlot) -> Option<OwnSlot> {
-        let first = self.state.header.load(Relaxed) as u32 + HEADER_WORDS as u32;
-        let offset = slot.place.wrapping_sub(first) as usize;
-        (offset < FIRST_SEGMENT - 1).then_some(OwnSlot { offset })
+    pub(crate) fn own_slot(&self, slot: OpenSlot) -> Option<OwnSlot<'a>> {
+        let words = self.first_segment_slot(self.offset_of(slot.place))?;
+        Some(OwnSlot { words, place: slot.place })
     }
 
     /// Moves a successful execution from one of this lane's slots to its timeline.
     #[inline(always)]
     pub(crate) fn log_and_free(&self, slot: OwnSlot, start_ns: u64, lasted_ns: u64) {
-        let start = place(&self.state.header);
-        let Some((header, segment, timeline)) = self.core() else { return };
-        let Some(words) = segment.get(slot.offset..).and_then(<[_]>::first_chunk) else { return };
-        let [head, _] = words;
-        self.append(header, timeline, [head.load(Relaxed), start_ns, lasted_ns]);
-        self.state.open_hint.store((start + HEADER_WORDS + slot.offset) as u64, Relaxed);
-        free(words);
+        self.log(Head(slot.words[0].load(Relaxed)), start_ns, lasted_ns);
+        self.state.open_hint.store(slot.place.into(), Relaxed);
+        free(slot.words);
     }
 
     /// Makes a slot that is about to be freed the next one to use, if it is one of this lane's.
@@ -177,7 +188,7 @@ impl<'a> Lane<'a> {
             skips.store(left, Relaxed);
             return None;
         }
-        let heap = self.heap;
+        let heap = self.heap();
         let ranges = self.slot_places();
         let count = ranges.clone().count();
         let slots: usize = (0..count).map(segment_slots).sum();
@@ -199,7 +210,7 @@ impl<'a> Lane<'a> {
             return Some(start + SLOT_WORDS);
         }
         if found.is_none() {
-            skips.store((slots / FIRST_SEGMENT) as u64, Relaxed);
+            skips.store((slots / segment_words(0)) as u64, Relaxed);
         }
         found.map(|(_, start)| start)
     }
@@ -207,7 +218,7 @@ impl<'a> Lane<'a> {
     /// Makes the zeroes at the place `start` the lane's segment with this number.
     pub(super) fn add_segment(&self, number: usize, start: usize) {
         let Some(header) = self.header() else { return };
-        let Some(words) = self.heap.words().get(start..start + segment_words(number)) else {
+        let Some(words) = self.heap().words().get(start..start + segment_words(number)) else {
             return;
         };
         let previous = number.checked_sub(1).map_or(0, |it| place(&self.state.segments[it]));
