@@ -131,6 +131,13 @@ impl MpscWriter {
         }
     }
 
+    /// Returns whether an emit takes a lane. The Python package then names the thread first.
+    #[doc(hidden)]
+    #[inline]
+    pub fn has_row_lanes(&self) -> bool {
+        self.0.as_ref().is_some_and(|shared| shared.row_lanes.is_some())
+    }
+
     /// Creates a separate ring for one busy thread, so that it never contends with other threads.
     ///
     /// The new ring has this ring's options. Its name is this ring's name followed by `.t1`, `.t2`
