@@ -198,6 +198,81 @@ def test_timers_and_spans_do_not_change_what_torch_compiles(ringtap, scratch, wi
     assert [(it["name"], it["tags"]["loss"]) for it in exported] == [("outer", "0.5")]
 
 
+PROCESS_WIDE = """
+import json, os, torch, ringtap
+
+def work(x):
+    x = x @ x
+    if breaks:
+        torch._dynamo.graph_break()
+    return x + 1
+
+def bare(x):
+    return work(x.sin()).cos()
+
+def timer(x):
+    x = x.sin()
+    with ringtap.time("k"):
+        x = work(x)
+    return x.cos()
+
+def marked(x):
+    x = x.sin()
+    ringtap.mark("m")
+    ringtap.global_tracer().mark("m")
+    x = work(x)
+    ringtap.record_value("loss", x)
+    ringtap.global_tracer().record_value("loss", x)
+    return x.cos()
+
+def kernel_span(x):
+    x = x.sin()
+    with ringtap.global_tracer().kernel_span("k"), outer.kernel_child("child"):
+        x = work(x)
+    return x.cos()
+
+def inspected(x):
+    x = x.sin()
+    it = ringtap.global_tracer().span("k", parent=outer.traceparent)
+    assert isinstance(it, ringtap.Span) and isinstance(outer, ringtap.Span)
+    it.kernel_child("child").finish()
+    return work(x).cos()
+
+def decorated(x):
+    return timed_work(x.sin()).cos()
+
+def compiled(model):
+    graphs = []
+    def backend(graph, _):
+        graphs.append([str(it.target) for it in graph.graph.nodes if it.op.startswith("call")])
+        return graph.forward
+    torch._dynamo.reset()
+    function = torch.compile(model, backend=backend, fullgraph=not breaks)
+    for _ in range(2):
+        assert torch.equal(function(torch.ones(2, 2)), bare(torch.ones(2, 2)))
+    return graphs
+
+outer = ringtap.Tracer(enable="off").span("outer")
+timed_work = ringtap.time("k")(work)
+models = [bare, timer, marked, kernel_span, inspected, decorated, ringtap.time("k")(bare)]
+found = []
+for breaks in (False, True):
+    found.append([compiled(model) for model in models])
+assert os.listdir(os.environ["RINGTAP_DIR"]) == []
+with ringtap.time("around"):
+    compiled(timer)
+    ringtap.record_value("loss", torch.tensor([0.5]))
+print(json.dumps(found))
+"""
+
+
+def test_the_process_wide_ring_does_not_change_what_torch_compiles(scratch, with_torch):
+    whole, broken = with_torch(PROCESS_WIDE)
+    assert len(whole[0]) == 1 and whole == [whole[0]] * 7
+    assert len(broken[0]) > 1 and broken == [broken[0]] * 7
+    assert [(it.kernel_id, it.executions) for it in package.read_kernels(scratch)] == [("around", 1)]
+
+
 LOADER = """
 import torch, ringtap
 tracer = ringtap.Tracer()

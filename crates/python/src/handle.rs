@@ -1,6 +1,6 @@
 //! A ring that reopens in a forked child, and its kernel provider.
 //!
-//! The lock here is held only with the GIL, and never while Python code runs. So it is never
+//! This crate's locks are held only with the GIL, and never while Python code runs. So they are never
 //! waited for, and never held across a fork.
 
 use std::ffi::OsString;
@@ -10,20 +10,53 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use ringtap_writer::kernel::Figure;
-use ringtap_writer::{Category, Error, Event, KernelProvider, Name, Options, RingBuilder, Writers};
+use ringtap_writer::{Category, Error, Event, KernelProvider, MpscWriter, Name, Options, Outcome, RingBuilder, Writers, global};
 
 use crate::arguments::{Nanoseconds, Text};
-use crate::{failed, invalid};
+use crate::threads::{self, RingId};
+use crate::{failed, invalid, unless_interrupted};
 
+#[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[pyclass(frozen, subclass, module = "ringtap._native")]
-pub struct Handle {
+pub struct Handle(Mutex<Ring>);
+
+#[derive(Clone)]
+struct Ring {
+    writers: Writers,
+    id: RingId,
+    origin: Origin,
+}
+
+#[derive(Clone)]
+enum Origin {
+    /// The handle is closed, or could not create its ring.
+    None,
     /// How the ring was created, so that a forked child can create one like it.
-    recipe: Mutex<(RingBuilder, Options)>,
-    writers: Mutex<Writers>,
+    Recipe(Box<(RingBuilder, Options)>),
+    /// The process-wide ring as of the handle's last use, or `None` before its first.
+    ProcessWide(Option<&'static Writers>),
+}
+
+impl Ring {
+    fn new(writers: Writers, origin: Origin) -> Self {
+        Self { writers, id: RingId::new(), origin }
+    }
+
+    fn disabled() -> Self {
+        Self::new(Writers::disabled(), Origin::None)
+    }
+
+    #[inline]
+    fn needs_opening(&self) -> bool {
+        match self.origin {
+            Origin::ProcessWide(known) => known.is_none_or(|it| !std::ptr::eq(it, global::ring())),
+            _ => self.writers.events.is_inherited(),
+        }
+    }
 }
 
 fn event(category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<Event> {
@@ -36,24 +69,77 @@ fn event(category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<Event> {
 
 impl Handle {
     /// `work` must run no Python code.
+    #[inline]
     pub(crate) fn with<T>(&self, py: Python, work: impl FnOnce(&Writers) -> T) -> PyResult<T> {
-        let writers = lock(&self.writers);
-        if !writers.events.is_inherited() {
-            return Ok(work(&writers));
+        Ok(work(&self.ring(py, |_| false)?.writers))
+    }
+
+    /// Like [`with`](Self::with), for work that takes a lane. It names a new thread first.
+    #[inline]
+    pub(crate) fn record<T>(&self, py: Python, work: impl FnOnce(&Writers) -> T) -> PyResult<T> {
+        Ok(work(&self.ring(py, |_| true)?.writers))
+    }
+
+    #[inline]
+    fn write_rows(&self, py: Python, work: impl FnOnce(&MpscWriter) -> Outcome) -> PyResult<bool> {
+        Ok(work(&self.ring(py, MpscWriter::has_row_lanes)?.writers.events).is_written())
+    }
+
+    /// Locks the ring, once it is this process's own and knows the calling thread's name.
+    #[inline]
+    fn ring(
+        &self,
+        py: Python,
+        takes_lane: impl FnOnce(&MpscWriter) -> bool,
+    ) -> PyResult<MutexGuard<'_, Ring>> {
+        let mut ring = lock(&self.0);
+        if ring.needs_opening() {
+            drop(ring);
+            self.reopen(py)?;
+            ring = lock(&self.0);
         }
-        drop(writers);
-        self.reopen(py)?;
-        Ok(work(&lock(&self.writers)))
+        if takes_lane(&ring.writers.events) && ring.id.note_thread() {
+            drop(ring);
+            self.name_thread(py)?;
+            ring = lock(&self.0);
+        }
+        Ok(ring)
     }
 
     /// Telemetry must never make a workload fail, so an error here is only a warning.
     #[cold]
     fn reopen(&self, py: Python) -> PyResult<()> {
-        let (builder, options) = lock(&self.recipe).clone();
-        let opened = builder.create_for_this_process(&options);
-        let problem = opened.as_ref().err().map(Error::to_string);
-        *lock(&self.writers) = opened.unwrap_or(Writers::disabled());
-        py.import("ringtap._process")?.call_method1("note_opening", (problem,)).map(drop)
+        let note_opening = |problem: Option<String>| {
+            py.import("ringtap._process")?.call_method1("note_opening", (problem,)).map(drop)
+        };
+        let origin = lock(&self.0).origin.clone();
+        match &origin {
+            Origin::None => Ok(()),
+            Origin::Recipe(recipe) => {
+                let (builder, options) = &**recipe;
+                let opened = builder.create_for_this_process(options);
+                let problem = opened.as_ref().err().map(Error::to_string);
+                *lock(&self.0) = Ring::new(opened.unwrap_or(Writers::disabled()), origin);
+                note_opening(problem)
+            }
+            Origin::ProcessWide(_) => {
+                // The writer crate warns if it can't create this ring.
+                let writers = global::ring();
+                *lock(&self.0) = Ring::new(writers.clone(), Origin::ProcessWide(Some(writers)));
+                if !writers.events.is_enabled() {
+                    return Ok(());
+                }
+                unless_interrupted(py, note_opening(None))
+            }
+        }
+    }
+
+    #[cold]
+    fn name_thread(&self, py: Python) -> PyResult<()> {
+        if let Some(name) = threads::current_name(py)? {
+            lock(&self.0).writers.events.set_thread_name(&name);
+        }
+        Ok(())
     }
 }
 
@@ -62,7 +148,7 @@ impl Handle {
     #[new]
     #[pyo3(signature = (*_args, **_options))]
     fn new(_args: &Bound<PyAny>, _options: Option<&Bound<PyAny>>) -> Self {
-        Self { recipe: Mutex::default(), writers: Mutex::new(Writers::disabled()) }
+        Self(Mutex::new(Ring::disabled()))
     }
 
     /// `adds_pid` says when the name gets `-PID`: "never", "if taken" or "always".
@@ -81,12 +167,12 @@ impl Handle {
             let options =
                 labels.into_iter().fold(options, |options, (key, value)| options.label(key, value));
             let under_own_name = (adds_pid != "always").then(|| builder.create(&options));
-            *lock(&self.writers) = match under_own_name {
+            let writers = match under_own_name {
                 Some(opened) if adds_pid == "never" => opened,
                 None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(&options),
                 Some(opened) => opened,
             }?;
-            *lock(&self.recipe) = (builder, options);
+            *lock(&self.0) = Ring::new(writers, Origin::Recipe(Box::new((builder, options))));
             Ok(())
         };
         open().map_err(|error| {
@@ -96,17 +182,20 @@ impl Handle {
 
     /// Writes to `other`'s ring, which stays open until both are closed.
     fn _share(&self, py: Python, other: &Self) -> PyResult<()> {
-        let writers = other.with(py, Writers::clone)?;
-        let recipe = lock(&other.recipe).clone();
-        *lock(&self.writers) = writers;
-        *lock(&self.recipe) = recipe;
+        let ring = other.ring(py, |_| false)?.clone();
+        *lock(&self.0) = ring;
         Ok(())
+    }
+
+    /// Writes to the process-wide ring, which is created at the handle's first use.
+    fn _use_process_wide_ring(&self) {
+        *lock(&self.0) = Ring::new(Writers::disabled(), Origin::ProcessWide(None));
     }
 
     /// Writes one event, and returns whether it is in the ring.
     fn emit(&self, py: Python, category: &Bound<PyAny>, name: &str, value: u64) -> PyResult<bool> {
         let Event { category, name, value, .. } = event(category, name, value)?;
-        self.with(py, |it| it.events.emit(category, name, value).is_written())
+        self.write_rows(py, |it| it.emit(category, name, value))
     }
 
     /// Writes (category, name, value) events that arrive together or not at all.
@@ -116,7 +205,15 @@ impl Handle {
             event(&category, &name, value)
         };
         let events = events.try_iter()?.map(convert).collect::<PyResult<Vec<_>>>()?;
-        self.with(py, |it| it.events.emit_batch(&events).is_written())
+        self.write_rows(py, |it| it.emit_batch(&events))
+    }
+
+    /// Does now the set-up that the calling thread's first record would do, and shows the thread
+    /// under its present name. Returns whether the thread has a lane.
+    fn prepare_thread(&self, py: Python) -> PyResult<bool> {
+        self.ring(py, |_| false)?.id.note_thread();
+        self.name_thread(py)?;
+        self.with(py, |it| it.events.prepare_thread())
     }
 
     /// The path of the ring, or None if the writer is disabled or closed.
@@ -133,7 +230,7 @@ impl Handle {
 
     /// Finishes what is open and ends the ring. Later calls do nothing.
     fn close(&self) {
-        *lock(&self.writers) = Writers::disabled();
+        *lock(&self.0) = Ring::disabled();
     }
 
     fn _execution_start(
@@ -142,7 +239,7 @@ impl Handle {
         kernel_id: Text,
         timestamp: Nanoseconds,
     ) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_execution_start(&kernel_id, timestamp.0))
+        self.record(py, |it| it.kernels.record_execution_start(&kernel_id, timestamp.0))
     }
 
     fn _execution_end(
@@ -152,7 +249,7 @@ impl Handle {
         timestamp: Nanoseconds,
         success: bool,
     ) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_execution_end(&kernel_id, timestamp.0, success))
+        self.record(py, |it| it.kernels.record_execution_end(&kernel_id, timestamp.0, success))
     }
 
     fn _execution(
@@ -162,19 +259,19 @@ impl Handle {
         duration_ns: Nanoseconds,
         success: bool,
     ) -> PyResult<()> {
-        self.with(py, |it| it.kernels.kernel(&kernel_id).record(duration_ns.into(), success))
+        self.record(py, |it| it.kernels.kernel(&kernel_id).record(duration_ns.into(), success))
     }
 
     fn _allocation(&self, py: Python, kernel_id: Text, bytes: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_memory_allocation(&kernel_id, bytes))
+        self.record(py, |it| it.kernels.record_memory_allocation(&kernel_id, bytes))
     }
 
     fn _deallocation(&self, py: Python, kernel_id: Text, bytes: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_memory_deallocation(&kernel_id, bytes))
+        self.record(py, |it| it.kernels.record_memory_deallocation(&kernel_id, bytes))
     }
 
     fn _message(&self, py: Python, kernel_id: Text, bytes: u64) -> PyResult<()> {
-        self.with(py, |it| it.kernels.record_message_processed(&kernel_id, bytes))
+        self.record(py, |it| it.kernels.record_message_processed(&kernel_id, bytes))
     }
 
     fn _metrics<'py>(
@@ -202,34 +299,11 @@ impl Handle {
         })
     }
 
-    fn _start(&self, py: Python, kernel_id: Text) -> PyResult<Execution> {
-        self.with(py, |it| {
-            Execution(Mutex::new(Some(it.kernels.kernel(&kernel_id).start().into_owned())))
-        })
-    }
-}
-
-#[pyclass(frozen, module = "ringtap._native")]
-pub struct Execution(Mutex<Option<ringtap_writer::kernel::Execution<'static>>>);
-
-#[pymethods]
-impl Execution {
-    fn finish(&self, success: bool) {
-        if let Some(execution) = lock(&self.0).take() {
-            execution.finish(success);
-        }
+    fn _mark(&self, py: Python, name: Text) -> PyResult<()> {
+        self.record(py, |it| it.kernels.mark(&name))
     }
 
-    fn abandon(&self) {
-        if let Some(execution) = lock(&self.0).take() {
-            execution.abandon();
-        }
-    }
-}
-
-/// An execution that is garbage-collected before it is finished counts as a failure.
-impl Drop for Execution {
-    fn drop(&mut self) {
-        self.abandon();
+    fn _value(&self, py: Python, name: Text, value: f64) -> PyResult<()> {
+        self.record(py, |it| it.kernels.record_value(&name, value))
     }
 }

@@ -2,14 +2,20 @@
 #![cfg(feature = "extension")]
 
 mod arguments;
+mod blocks;
 mod columns;
+mod frame;
 mod handle;
+mod interpreter;
+mod outcome;
 mod sources;
+mod span;
 mod tail;
+mod threads;
+mod timer;
 mod traces;
 mod tracing;
 
-use std::cell::Cell;
 use std::ffi::OsString;
 
 use pyo3::exceptions::{PyException, PyValueError};
@@ -28,6 +34,14 @@ fn failed(error: impl ToString) -> PyErr {
 
 fn invalid(error: impl ToString) -> PyErr {
     PyValueError::new_err(error.to_string())
+}
+
+/// Drops an error from work that a record can do without. Only a Ctrl-C or an exit is passed on.
+fn unless_interrupted<T: Default>(py: Python, outcome: PyResult<T>) -> PyResult<T> {
+    match outcome {
+        Err(error) if error.is_instance_of::<PyException>(py) => Ok(T::default()),
+        outcome => outcome,
+    }
 }
 
 /// Passes a notice to the `ringtap` logger.
@@ -53,28 +67,20 @@ fn record_exception(text: &str) {
     ringtap_writer::record_exception(text);
 }
 
-thread_local! {
-    static IS_COLLECTING: Cell<bool> = const { Cell::new(false) };
-}
-
-/// For `gc.callbacks`. It is native, because a Python callback could swallow a Ctrl-C.
-#[pyfunction]
-fn note_collection(phase: &str, _info: &Bound<PyAny>) {
-    IS_COLLECTING.set(phase == "start");
-}
-
-/// Whether this thread is running the cycle collector.
-#[pyfunction]
-fn is_collecting() -> bool {
-    IS_COLLECTING.get()
-}
-
 #[pymodule(gil_used = true)]
 mod _native {
+    use pyo3::prelude::*;
+
     #[pymodule_export]
     use super::columns::read_columns;
     #[pymodule_export]
-    use super::handle::{Execution, Handle};
+    use super::handle::Handle;
+    #[pymodule_export]
+    use super::interpreter::note_collection;
+    #[pymodule_export]
+    use super::span::Span;
+    #[pymodule_export]
+    use super::timer::{Timer, new_timer};
     #[pymodule_export]
     use super::sources::{Sources, is_alive};
     #[pymodule_export]
@@ -82,12 +88,17 @@ mod _native {
     #[pymodule_export]
     use super::traces::{Export, Trace};
     #[pymodule_export]
-    use super::tracing::{Span, Tracing};
+    use super::tracing::Tracing;
     #[pymodule_export]
-    use super::{Error, is_collecting, mark_exit, note_collection, record_exception, run_command};
+    use super::{Error, mark_exit, record_exception, run_command};
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
     #[pymodule_export]
     const INVALID_TRACEPARENT: &str = super::tracing::INVALID_TRACEPARENT;
+
+    #[pymodule_init]
+    fn prepare(module: &Bound<PyModule>) -> PyResult<()> {
+        super::interpreter::prepare(module.py())
+    }
 }

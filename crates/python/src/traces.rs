@@ -61,6 +61,7 @@ fn describe<'py>(py: Python<'py>, span: &SpanRecord) -> PyResult<Bound<'py, PyDi
     }
     dict.set_item("span_id", span.span_id.to_string())?;
     dict.set_item("parent_id", span.parent_id.map(|id| id.to_string()))?;
+    dict.set_item("thread_id", span.thread_id)?;
     dict.set_item("start_unix_ns", span.start_unix_ns)?;
     dict.set_item("end_unix_ns", span.end_unix_ns)?;
     dict.set_item("attributes", to_dict(py, &span.attributes)?)?;

@@ -1,15 +1,14 @@
 //! The tracer. In Python a span's context is its `traceparent` header.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use ringtap_export::{Cancellation, ExportTraces};
-use ringtap_writer::Tracer;
+use ringtap_writer::{Tracer, Writers};
 use ringtap_writer::trace::{KernelPerformance, SpanContext, SpanKind, SpanStatus};
 
-use crate::arguments::{Attributes, Nanoseconds, Text, to_key, to_value};
-use crate::handle::{Handle, lock};
+use crate::arguments::{Attributes, Nanoseconds, Text};
+use crate::handle::Handle;
 use crate::traces::{Export, Trace};
 use crate::{failed, invalid};
 
@@ -24,7 +23,8 @@ fn context(span: &str) -> PyResult<SpanContext> {
         .ok_or_else(|| invalid(format!("{span:?} is not a span")))
 }
 
-fn kind(name: &str) -> PyResult<SpanKind> {
+#[inline]
+pub(crate) fn kind(name: &str) -> PyResult<SpanKind> {
     SpanKind::from_name(name).ok_or_else(|| {
         invalid(format!(
             "kind {name:?} is not one of internal, server, client, producer or consumer"
@@ -32,7 +32,7 @@ fn kind(name: &str) -> PyResult<SpanKind> {
     })
 }
 
-fn status(name: &str) -> PyResult<SpanStatus> {
+pub(crate) fn status(name: &str) -> PyResult<SpanStatus> {
     let known = SpanStatus::from_name(name).filter(|status| *status != SpanStatus::Open);
     known.ok_or_else(|| {
         invalid(format!(
@@ -41,7 +41,7 @@ fn status(name: &str) -> PyResult<SpanStatus> {
     })
 }
 
-fn performance(
+pub(crate) fn performance(
     [operations_per_second, occupancy, cache_hit_rate, instruction_throughput, memory_bandwidth]: [Option<f64>; 5],
 ) -> KernelPerformance {
     KernelPerformance {
@@ -59,38 +59,16 @@ pub struct Tracing(Tracer);
 
 #[pymethods]
 impl Tracing {
+    /// `records` is false for a call that only reads, so that its thread takes no lane.
     #[new]
-    fn new(py: Python, handle: &Handle) -> PyResult<Self> {
-        handle.with(py, |writers| Self(writers.tracer.clone()))
+    #[pyo3(signature = (handle, *, records = true))]
+    fn new(py: Python, handle: &Handle, records: bool) -> PyResult<Self> {
+        let of = |writers: &Writers| Self(writers.tracer.clone());
+        if records { handle.record(py, of) } else { handle.with(py, of) }
     }
 
     fn now_unix_ns(&self) -> u64 {
         self.0.now_unix_ns()
-    }
-
-    fn span(
-        &self,
-        name: Text,
-        device_id: Text,
-        parent: Option<Text>,
-        correlation_id: Option<Text>,
-        kind_name: &str,
-        attributes: Attributes,
-    ) -> PyResult<Span> {
-        let kind = kind(kind_name)?;
-        let parent = parent.as_deref().and_then(SpanContext::from_traceparent);
-        let mut span = match correlation_id {
-            Some(id) => self.0.correlated_span(parent, &id, &name, &device_id),
-            None => self.0.span(&name, &device_id, parent),
-        };
-        span.set_kind(kind);
-        for (key, value) in attributes.0 {
-            span.set_attribute(&key, value);
-        }
-        Ok(Span {
-            traceparent: span.context().traceparent(),
-            open: Mutex::new(Some((span.into_owned(), self.0.clone()))),
-        })
     }
 
     fn start_trace(
@@ -181,78 +159,5 @@ impl Tracing {
             .export_traces(format.parse().map_err(invalid)?, ids.as_deref(), &Cancellation::new())
             .map(Export)
             .map_err(failed)
-    }
-}
-
-#[pyclass(frozen, module = "ringtap._native")]
-pub struct Span {
-    #[pyo3(get)]
-    traceparent: String,
-    open: Mutex<Option<(ringtap_writer::trace::Span<'static>, Tracer)>>,
-}
-
-impl Span {
-    fn change(&self, change: impl FnOnce(&mut ringtap_writer::trace::Span, &Tracer)) {
-        if let Some((span, tracer)) = &mut *lock(&self.open) {
-            change(span, tracer);
-        }
-    }
-}
-
-#[pymethods]
-impl Span {
-    fn set_attribute(&self, key: &Bound<PyAny>, value: &Bound<PyAny>) -> PyResult<()> {
-        let key = to_key(key)?;
-        let value = to_value(value)?;
-        self.change(|span, _| span.set_attribute(&key, value));
-        Ok(())
-    }
-
-    fn record_event(&self, name: Text, attributes: Attributes) {
-        self.change(|span, _| span.record_event(&name, &attributes.borrowed()));
-    }
-
-    fn record_kernel_execution(
-        &self,
-        kernel_id: Text,
-        duration_ns: Nanoseconds,
-        memory_bytes: u64,
-        figures: [Option<f64>; 5],
-    ) {
-        let duration = Duration::from(duration_ns);
-        let performance = performance(figures);
-        self.change(|span, tracer| {
-            span.record_kernel_execution(
-                &tracer.kernels().kernel(&kernel_id),
-                duration,
-                memory_bytes,
-                &performance,
-            )
-        });
-    }
-
-    fn set_times(&self, start_unix_ns: Nanoseconds, end_unix_ns: Nanoseconds) {
-        self.change(|span, _| span.set_times(start_unix_ns.0, end_unix_ns.0));
-    }
-
-    fn finish(&self, status_name: &str, message: Option<Text>) -> PyResult<()> {
-        let status = status(status_name)?;
-        if let Some((span, _)) = lock(&self.open).take() {
-            span.finish(status, message.as_deref());
-        }
-        Ok(())
-    }
-
-    fn abandon(&self) {
-        if let Some((span, _)) = lock(&self.open).take() {
-            span.abandon();
-        }
-    }
-}
-
-/// A span that is garbage-collected while it is open ends as unfinished.
-impl Drop for Span {
-    fn drop(&mut self) {
-        self.abandon();
     }
 }

@@ -1,4 +1,4 @@
-//! An emit from C and from Python. Each is a child that takes a sample when it is told to.
+//! Records from C and from Python. Each is a child that takes a sample when it is told to.
 
 use std::cell::RefCell;
 use std::io::{BufRead, BufReader, Write};
@@ -75,14 +75,32 @@ pub fn python() -> Result<()> {
     succeed(
         pip.args(["install", "--quiet", "--force-reinstall", "prometheus_client"]).arg(root()),
     )?;
-    let mut script = Command::new(environment.join("bin/python"));
-    let python =
-        Sampler::start(script.arg(root().join("tools/bench/languages/emit.py")), &scratch)?;
+    let start = |script: &str| {
+        let script = root().join("tools/bench/languages").join(script);
+        Sampler::start(Command::new(environment.join("bin/python")).arg(script), &scratch)
+    };
+    let python = start("emit.py")?;
     let mut drain = Drain::of(Some(&scratch.path("python")))?;
     Race::new("an emit from Python")
         .enter("ringtap", || drained(python.sample("ringtap"), &mut drain))
         .enter("prometheus_client inc()", || python.sample("peer"))
         .run(41)
         .ratio("ringtap", "prometheus_client inc()", Some(0.5));
+
+    let python = start("timed.py")?;
+    let mut drain = Drain::of(Some(&scratch.path("python-timed")))?;
+    let results = Race::new("a `with` block in Python, with default settings")
+        .enter("timed block", || drained(python.sample("timer"), &mut drain))
+        .enter("timed block, process-wide", || python.sample("process-wide"))
+        .enter("span", || python.sample("span"))
+        .enter("child span", || python.sample("child"))
+        .enter("empty", || python.sample("empty"))
+        .enter("empty, reused", || python.sample("reused"))
+        .run(101);
+    let targets =
+        [("timed block", 1.5), ("timed block, process-wide", 1.5), ("span", 3.0), ("child span", 3.0)];
+    for (ours, at_most) in targets {
+        results.ratio(ours, "empty", Some(at_most)).ratio(ours, "empty, reused", None);
+    }
     Ok(())
 }

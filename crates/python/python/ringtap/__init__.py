@@ -9,13 +9,14 @@ from ._analysis import (
     read_traces,
     summarize,
 )
+from ._global import global_tracer, mark, record_value, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
-from ._native import Error, Export, Trace
+from ._native import Error, Export, Timer, Trace
 from ._reading import Coded, Columns, Row, read_columns, tail
 from ._results import Change, EventSummary, KernelTotals, RingStatus, RunFigures, Straggler, Summary
-from ._timer import Timer
-from ._tracing import Performance, Span, TraceContext, Tracer
+from ._span import Performance, Span
+from ._tracing import TraceContext, Tracer
 from ._writer import Category, Writer
 
 __all__ = [
@@ -45,10 +46,14 @@ __all__ = [
     "analyze_trace",
     "compare",
     "find_stragglers",
+    "global_tracer",
+    "mark",
     "read_columns",
     "read_kernels",
     "read_status",
     "read_traces",
+    "record_value",
     "summarize",
     "tail",
+    "time",
 ]

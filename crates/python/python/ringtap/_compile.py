@@ -2,24 +2,36 @@
 
 import contextlib
 import sys
-from typing import Any, TypeVar, cast
+from collections.abc import Callable
+from typing import Any, TypeVar
 
-T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
 
+def traced_as(substitute: Callable[..., Any]) -> Callable[[F], F]:
+    """Makes the compiler read `substitute` in place of a function. Python's calls pay nothing."""
+
+    def mark(function: F) -> F:
+        # PyTorch itself marks its wrappers in this way.
+        function._torchdynamo_inline = substitute  # type: ignore[attr-defined]
+        return function
+
+    return mark
+
+
+@traced_as(lambda: True)
 def is_tracing() -> bool:
     """Whether the compiler is reading the calling code, rather than Python running it."""
-    check = getattr(sys.modules.get("torch.compiler"), "is_dynamo_compiling", None)
-    return check is not None and bool(check())
+    return False
 
 
-def stand_in(inert: T) -> T:
+def stand_in(inert: object) -> Any:
     """Returns what the compiler should see in place of a timer or a span.
 
     It can trace `inert`, but it gives up on a whole function that has a graph break inside a
     context manager of ours. A `nullcontext` has no such cost, but has none of our methods.
     """
-    return cast(T, contextlib.nullcontext()) if _result_is_only_entered() else inert
+    return contextlib.nullcontext() if _result_is_only_entered() else inert
 
 
 def _result_is_only_entered() -> bool:

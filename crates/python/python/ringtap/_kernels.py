@@ -1,9 +1,11 @@
 """Exact totals for each kernel, which is any named, timed piece of work, on a CPU or a device."""
 
 from dataclasses import dataclass
+from typing import SupportsFloat
 
-from . import _compile
-from ._timer import InertTimer, Timer
+from ._compile import is_tracing, stand_in, traced_as
+from ._native import Timer, new_timer
+from ._timer import InertTimer
 from ._writer import Writer
 
 
@@ -43,17 +45,27 @@ class Kernels(Writer):
 
     _contents = "kernels"
 
+    @traced_as(lambda self, kernel_id: stand_in(InertTimer()))
     def time(self, kernel_id: str) -> Timer:
         """Times a `with` block, or as a decorator each call. An exception is a failure.
 
         A decorated generator is timed from its first step to its end. Code that `torch.compile`
         compiles records nothing.
         """
-        if _compile.is_tracing():
-            return _compile.stand_in(InertTimer())
-        if not isinstance(kernel_id, str):
-            raise TypeError(f"a kernel id is a str, not {type(kernel_id).__name__}")
-        return Timer(self, kernel_id)
+        return new_timer(self, kernel_id)
+
+    def mark(self, name: str) -> None:
+        """Records a named instant in the calling thread's timeline. Compiled code records none."""
+        if not is_tracing():
+            self._mark(name)
+
+    def record_value(self, name: str, value: SupportsFloat) -> None:
+        """Records a reading of a named value, such as a loss. Compiled code records none.
+
+        NaN and the infinities are readings like any other.
+        """
+        if not is_tracing():
+            self._value(name, value)
 
     def record_execution(self, kernel_id: str, duration_ns: float, success: bool = True) -> None:
         """Records an execution that has already ended, such as one that a GPU timer measured."""

@@ -6,6 +6,7 @@ import functools
 import gc
 import os
 import sys
+import threading
 import traceback
 import warnings
 from types import TracebackType
@@ -28,6 +29,12 @@ def is_child() -> bool:
         or hasattr(module.current_process(), "_inheriting")
         or any(it.startswith("from multiprocessing.forkserver import") for it in sys.orig_argv)
     )
+
+
+def thread_name() -> str | None:
+    """`threading.current_thread()` would register a thread that Python did not start, for good."""
+    ident = threading.get_ident()
+    return next((thread.name for thread in threading.enumerate() if thread.ident == ident), None)
 
 
 def note_opening(problem: str | None) -> None:

@@ -1,29 +1,13 @@
 """Spans. A span's context is its W3C traceparent header, so any process can be handed one."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from . import _compile, _native
+from . import _native
 from ._analysis import analyze_trace
+from ._compile import is_tracing
 from ._kernels import Kernels
-from ._outcome import message_of, status_of
-
-#: Numbers, bools and text keep their type, NumPy's too. Anything else becomes text.
-Value = object
-Attributes = Mapping[str, Value] | None
-
-
-class Performance(NamedTuple):
-    """A profiler's figures for one execution. Leave out those that are not known.
-
-    `occupancy` and `cache_hit_rate` are from 0 to 1. The others are amounts per second.
-    """
-
-    operations_per_second: float | None = None
-    occupancy: float | None = None
-    cache_hit_rate: float | None = None
-    instruction_throughput: float | None = None
-    memory_bandwidth: float | None = None
+from ._span import Attributes, Performance, Span, inert_span
 
 
 class TraceContext(NamedTuple):
@@ -31,79 +15,6 @@ class TraceContext(NamedTuple):
 
     correlation_id: str
     root: str
-
-
-class Span:
-    """An open span, which is recorded only in the ring. A `with` block or `finish` ends it.
-
-    A span that is garbage-collected before that ends as `unfinished`.
-    """
-
-    def __init__(self, tracer: "Tracer", native: _native.Span) -> None:
-        self._tracer = tracer
-        self._native = native
-        self.traceparent: str = native.traceparent
-
-    def child(
-        self, name: str, device_id: str = "", kind: str = "internal", attributes: Attributes = None
-    ) -> "Span":
-        return self._tracer.span(name, device_id, kind, attributes, parent=self.traceparent)
-
-    def set_attribute(self, key: str, value: Value) -> None:
-        if not _compile.is_tracing():
-            self._native.set_attribute(key, value)
-
-    def record_event(self, name: str, attributes: Attributes = None) -> None:
-        if not _compile.is_tracing():
-            self._native.record_event(name, attributes)
-
-    def record_kernel_execution(
-        self,
-        kernel: str,
-        duration_ns: float,
-        memory_bytes: int = 0,
-        performance: Performance | None = None,
-    ) -> None:
-        """Records an execution as an event of the span, and adds it to the kernel's totals."""
-        self._native.record_kernel_execution(
-            kernel, duration_ns, memory_bytes, performance or Performance()
-        )
-
-    def set_times(self, start_unix_ns: float, end_unix_ns: float) -> None:
-        """Replaces the span's start and end, for example with times from a device's timer."""
-        self._native.set_times(start_unix_ns, end_unix_ns)
-
-    def finish(self, status: str = "ok", message: str | None = None) -> None:
-        self._native.finish(status, message)
-
-    def __enter__(self) -> "Span":
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        if error is None or (status := status_of(error)) == "ok":
-            self.finish()
-        elif status == "unfinished":
-            self._native.abandon()
-        else:
-            self.finish(status, message_of(error))
-
-
-class _InertSpan(Span):
-    """What `torch.compile` sees of a span. It records nothing."""
-
-    traceparent = _native.INVALID_TRACEPARENT
-
-    def __init__(self) -> None:
-        pass
-
-    def child(self, *_: Any, **__: Any) -> Span:
-        return _compile.stand_in(_InertSpan()) if _compile.is_tracing() else self
-
-    def _ignore(self, *_: Any, **__: Any) -> None:
-        pass
-
-    set_attribute = record_event = record_kernel_execution = set_times = finish = _ignore
-    __exit__ = _ignore
 
 
 class Tracer(Kernels):
@@ -114,6 +25,12 @@ class Tracer(Kernels):
     """
 
     _contents = "spans"
+    #: Whether a subclass has its own `span`, which must then start the children too.
+    _overrides_span = False
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        cls._overrides_span = cls.span is not Tracer.span
 
     def span(
         self,
@@ -130,16 +47,31 @@ class Tracer(Kernels):
         Given both, the span is the parent's child and also has the correlation id. Code that
         `torch.compile` compiles records nothing.
         """
-        if _compile.is_tracing():
-            return _compile.stand_in(_InertSpan())
-        native = _native.Tracing(self).span(
-            name, device_id, parent, correlation_id, kind, attributes
-        )
-        return Span(self, native)
+        if is_tracing():
+            return inert_span()
+        return Span(self, name, device_id, kind, attributes, parent, correlation_id, False)
+
+    def kernel_span(
+        self,
+        name: str,
+        device_id: str = "",
+        kind: str = "internal",
+        attributes: Attributes = None,
+        *,
+        parent: str | None = None,
+        correlation_id: str | None = None,
+    ) -> Span:
+        """Starts a span like `span`, and times it as an execution of the kernel with that name.
+
+        The totals count it even if the span is not sampled. It succeeds if its status is ok.
+        """
+        if is_tracing():
+            return inert_span()
+        return Span(self, name, device_id, kind, attributes, parent, correlation_id, True)
 
     def now_unix_ns(self) -> int:
         """Returns the present time on the clock that this tracer's spans use."""
-        return _native.Tracing(self).now_unix_ns()
+        return _native.Tracing(self, records=False).now_unix_ns()
 
     def start_trace(
         self,
@@ -170,14 +102,14 @@ class Tracer(Kernels):
 
         Returns the span's traceparent, or None if the trace is unknown.
         """
-        if _compile.is_tracing():
+        if is_tracing():
             return None
         return _native.Tracing(self).start_span(
             correlation_id, name, device_id, kind, attributes, parent
         )
 
     def record_event(self, span: str | None, name: str, attributes: Attributes = None) -> None:
-        if span is not None and not _compile.is_tracing():
+        if span is not None and not is_tracing():
             _native.Tracing(self).record_event(span, name, attributes)
 
     def record_kernel_execution(
@@ -219,4 +151,4 @@ class Tracer(Kernels):
 
         `format` is otlp, otlp-json, zipkin, jaeger or perfetto.
         """
-        return _native.Tracing(self).export_traces(format, correlation_ids)
+        return _native.Tracing(self, records=False).export_traces(format, correlation_ids)

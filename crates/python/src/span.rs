@@ -1,0 +1,172 @@
+//! An open span. `ringtap.Span` is its subclass, which adds the methods that `torch.compile` reads.
+
+use std::sync::Mutex;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+use pyo3::{PyTraverseError, PyVisit};
+use ringtap_writer::trace::{self, SpanContext, SpanKind, SpanStatus};
+use ringtap_writer::{Kernels, Tracer};
+
+use crate::arguments::{Attributes, Nanoseconds, Text, to_key, to_value};
+use crate::handle::{Handle, lock};
+use crate::outcome::{Outcome, message_of};
+use crate::tracing::{kind, performance, status};
+
+#[pyclass(frozen, subclass, module = "ringtap._native")]
+pub struct Span {
+    #[pyo3(get, name = "_tracer")]
+    handle: Py<Handle>,
+    context: SpanContext,
+    /// The tracer keeps the span's ring working, even if the handle is closed first.
+    open: Mutex<Option<(trace::Span<'static>, Tracer)>>,
+}
+
+/// `parent` is a span or a traceparent. Returns `None` if that traceparent is not valid.
+fn context_of(parent: &Bound<PyAny>) -> PyResult<Option<SpanContext>> {
+    match parent.cast::<Span>() {
+        Ok(span) => Ok(Some(span.get().context)),
+        Err(_) => Ok(SpanContext::from_traceparent(&parent.extract::<Text>()?)),
+    }
+}
+
+impl Span {
+    fn change(&self, change: impl FnOnce(&mut trace::Span, &Kernels)) {
+        if let Some((span, tracer)) = &mut *lock(&self.open) {
+            change(span, tracer.kernels());
+        }
+    }
+
+    #[inline]
+    fn end(&self, status: SpanStatus, message: Option<&str>) {
+        if let Some((span, _)) = lock(&self.open).take() {
+            span.finish(status, message);
+        }
+    }
+
+    fn abandon(&self) {
+        if let Some((span, _)) = lock(&self.open).take() {
+            span.abandon();
+        }
+    }
+}
+
+#[pymethods]
+impl Span {
+    #[new]
+    #[expect(clippy::too_many_arguments, reason = "they are those of `Tracer.span`")]
+    fn new(
+        handle: &Bound<Handle>,
+        name: Text,
+        device_id: Text,
+        kind_name: &str,
+        attributes: Attributes,
+        parent: Option<&Bound<PyAny>>,
+        correlation_id: Option<Text>,
+        is_kernel: bool,
+    ) -> PyResult<Self> {
+        let kind = kind(kind_name)?;
+        let parent = parent.map(context_of).transpose()?.flatten();
+        handle.get().record(handle.py(), |writers| {
+            let tracer = &writers.tracer;
+            let mut span = match correlation_id {
+                Some(id) => tracer.correlated_span(parent, &id, &name, &device_id),
+                None => tracer.span(&name, &device_id, parent),
+            };
+            if kind != SpanKind::default() {
+                span.set_kind(kind);
+            }
+            for (key, value) in attributes.0 {
+                span.set_attribute(&key, value);
+            }
+            if is_kernel {
+                span = span.with_execution(&writers.kernels, &name);
+            }
+            Self {
+                handle: handle.clone().unbind(),
+                context: span.context(),
+                open: Mutex::new(Some((span.into_owned(), tracer.clone()))),
+            }
+        })
+    }
+
+    /// The span's context, as the text of a W3C traceparent header.
+    #[getter]
+    fn traceparent(&self) -> String {
+        self.context.traceparent()
+    }
+
+    fn __enter__<'a, 'py>(this: &'a Bound<'py, Self>) -> &'a Bound<'py, Self> {
+        this
+    }
+
+    fn __exit__(
+        &self,
+        _kind: &Bound<PyAny>,
+        error: Option<&Bound<PyAny>>,
+        _traceback: &Bound<PyAny>,
+    ) -> PyResult<()> {
+        match error.map(|error| (error, Outcome::of(error))) {
+            None | Some((_, Outcome::Ok)) => self.end(SpanStatus::Ok, None),
+            Some((_, Outcome::Unfinished)) => self.abandon(),
+            Some((error, Outcome::Failed)) => self.end(SpanStatus::Error, Some(&message_of(error)?)),
+            Some((error, Outcome::Cancelled | Outcome::Closed)) => {
+                self.end(SpanStatus::Cancelled, Some(&message_of(error)?));
+            }
+        }
+        Ok(())
+    }
+
+    fn __copy__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    fn _set_attribute(&self, key: &Bound<PyAny>, value: &Bound<PyAny>) -> PyResult<()> {
+        let key = to_key(key)?;
+        let value = to_value(value)?;
+        self.change(|span, _| span.set_attribute(&key, value));
+        Ok(())
+    }
+
+    fn _record_event(&self, name: Text, attributes: Attributes) {
+        self.change(|span, _| span.record_event(&name, &attributes.borrowed()));
+    }
+
+    fn _record_kernel_execution(
+        &self,
+        kernel_id: Text,
+        duration_ns: Nanoseconds,
+        memory_bytes: u64,
+        figures: [Option<f64>; 5],
+    ) {
+        let duration = Duration::from(duration_ns);
+        let performance = performance(figures);
+        self.change(|span, kernels| {
+            let kernel = kernels.kernel(&kernel_id);
+            span.record_kernel_execution(&kernel, duration, memory_bytes, &performance);
+        });
+    }
+
+    fn _set_times(&self, start_unix_ns: Nanoseconds, end_unix_ns: Nanoseconds) {
+        self.change(|span, _| span.set_times(start_unix_ns.0, end_unix_ns.0));
+    }
+
+    fn _finish(&self, status_name: &str, message: Option<Text>) -> PyResult<()> {
+        self.end(status(status_name)?, message.as_deref());
+        Ok(())
+    }
+
+    fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
+        visit.call(&self.handle)
+    }
+}
+
+/// A span that is garbage-collected while it is open ends as unfinished.
+impl Drop for Span {
+    #[inline]
+    fn drop(&mut self) {
+        if !matches!(self.open.get_mut(), Ok(None)) {
+            self.abandon();
+        }
+    }
+}
