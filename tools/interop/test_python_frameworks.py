@@ -270,7 +270,9 @@ def test_the_process_wide_ring_does_not_change_what_torch_compiles(scratch, with
     whole, broken = with_torch(PROCESS_WIDE)
     assert len(whole[0]) == 1 and whole == [whole[0]] * 7
     assert len(broken[0]) > 1 and broken == [broken[0]] * 7
-    assert [(it.kernel_id, it.executions) for it in package.read_kernels(scratch)] == [("around", 1)]
+    assert [(it.kernel_id, it.executions) for it in package.read_kernels(scratch)] == [
+        ("around", 1)
+    ]
 
 
 LOADER = """

@@ -148,7 +148,9 @@ def test_a_kernel_span_counts_even_if_it_is_not_sampled(scratch):
 
 def test_a_span_has_the_id_of_the_thread_that_started_it(tracer):
     with ThreadPoolExecutor(1) as pool:
-        span, other = pool.submit(lambda: (tracer.span("other"), threading.get_native_id())).result()
+        span, other = pool.submit(
+            lambda: (tracer.span("other"), threading.get_native_id())
+        ).result()
     span.finish()
     with tracer.span("open"):
         found = {name: it["thread_id"] for name, it in spans(tracer).items()}

@@ -17,15 +17,22 @@ pub(crate) struct Text<'a>(Cow<'a, str>);
 impl<'a> FromPyObject<'a, '_> for Text<'a> {
     type Error = PyErr;
 
+    #[inline]
     fn extract(object: Borrowed<'a, '_, PyAny>) -> PyResult<Self> {
-        match object.extract::<Cow<str>>() {
-            Err(_) if object.is_instance_of::<PyString>() => {
-                let escaped = object.call_method1("encode", ("utf-8", "backslashreplace"))?;
-                Ok(Self(escaped.call_method0("decode")?.extract::<String>()?.into()))
-            }
-            result => result.map(Self),
+        match object.extract::<&str>() {
+            Ok(text) => Ok(Self(text.into())),
+            Err(error) => escaped(&object, error).map(|text| Self(text.into())),
         }
     }
+}
+
+/// Passes `error` on if `object` is not a `str` at all.
+#[cold]
+fn escaped(object: &Bound<PyAny>, error: PyErr) -> PyResult<String> {
+    if !object.is_instance_of::<PyString>() {
+        return Err(error);
+    }
+    object.call_method1("encode", ("utf-8", "backslashreplace"))?.call_method0("decode")?.extract()
 }
 
 impl Deref for Text<'_> {
@@ -69,19 +76,21 @@ pub(crate) struct Attributes(pub(crate) Vec<(String, Value<'static>)>);
 impl FromPyObject<'_, '_> for Attributes {
     type Error = PyErr;
 
+    #[inline]
     fn extract(object: Borrowed<PyAny>) -> PyResult<Self> {
-        if object.is_none() {
-            return Ok(Self(Vec::new()));
-        }
-        // A copy, because converting a value can run code that changes the original.
-        let copy = PyDict::new(object.py());
-        copy.update(&*object.cast::<PyMapping>()?)?;
-        let pair = |(key, value)| Ok((to_key(&key)?, to_value(&value)?));
-        copy.iter().map(pair).collect::<PyResult<_>>().map(Self)
+        if object.is_none() { Ok(Self(Vec::new())) } else { Self::of_mapping(&object) }
     }
 }
 
 impl Attributes {
+    fn of_mapping(object: &Bound<PyAny>) -> PyResult<Self> {
+        // A copy, because converting a value can run code that changes the original.
+        let copy = PyDict::new(object.py());
+        copy.update(object.cast::<PyMapping>()?)?;
+        let pair = |(key, value)| Ok((to_key(&key)?, to_value(&value)?));
+        copy.iter().map(pair).collect::<PyResult<_>>().map(Self)
+    }
+
     pub(crate) fn borrowed(&self) -> Vec<Attribute<'_>> {
         self.0.iter().map(|(key, value)| (&**key, value.clone())).collect()
     }

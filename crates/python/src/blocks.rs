@@ -1,6 +1,7 @@
 //! The open `with` blocks of one timer, and which of them an exit ends.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use ringtap_writer::kernel::Execution;
 
@@ -12,7 +13,7 @@ pub(crate) struct Place {
     pub(crate) frame: FrameId,
     pub(crate) thread: usize,
     /// The asyncio task. It is slow to find, so a timer's only block is entered without it.
-    pub(crate) task: Option<usize>,
+    pub(crate) task: Option<NonZeroUsize>,
 }
 
 pub(crate) struct Block {

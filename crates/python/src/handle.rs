@@ -1,28 +1,27 @@
 //! A ring that reopens in a forked child, and its kernel provider.
 //!
-//! This crate's locks are held only with the GIL, and never while Python code runs. So they are never
-//! waited for, and never held across a fork.
+//! The locks here and in timers and spans are held only with the GIL, and never while Python code
+//! runs. So they are never waited for, and never held across a fork. They are spin locks only because
+//! releasing one is a plain store.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
 use ringtap_writer::kernel::Figure;
-use ringtap_writer::{Category, Error, Event, KernelProvider, MpscWriter, Name, Options, Outcome, RingBuilder, Writers, global};
+use ringtap_writer::{
+    Category, Error, Event, KernelProvider, MpscWriter, Name, Options, Outcome, RingBuilder,
+    Writers, global,
+};
+use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use crate::arguments::{Nanoseconds, Text};
 use crate::threads::{self, RingId};
 use crate::{failed, invalid, unless_interrupted};
 
-#[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 #[pyclass(frozen, subclass, module = "ringtap._native")]
-pub struct Handle(Mutex<Ring>);
+pub struct Handle(SpinMutex<Ring>);
 
 #[derive(Clone)]
 struct Ring {
@@ -91,17 +90,17 @@ impl Handle {
         &self,
         py: Python,
         takes_lane: impl FnOnce(&MpscWriter) -> bool,
-    ) -> PyResult<MutexGuard<'_, Ring>> {
-        let mut ring = lock(&self.0);
+    ) -> PyResult<SpinMutexGuard<'_, Ring>> {
+        let mut ring = self.0.lock();
         if ring.needs_opening() {
             drop(ring);
             self.reopen(py)?;
-            ring = lock(&self.0);
+            ring = self.0.lock();
         }
         if takes_lane(&ring.writers.events) && ring.id.note_thread() {
             drop(ring);
             self.name_thread(py)?;
-            ring = lock(&self.0);
+            ring = self.0.lock();
         }
         Ok(ring)
     }
@@ -112,20 +111,20 @@ impl Handle {
         let note_opening = |problem: Option<String>| {
             py.import("ringtap._process")?.call_method1("note_opening", (problem,)).map(drop)
         };
-        let origin = lock(&self.0).origin.clone();
+        let origin = self.0.lock().origin.clone();
         match &origin {
             Origin::None => Ok(()),
             Origin::Recipe(recipe) => {
                 let (builder, options) = &**recipe;
                 let opened = builder.create_for_this_process(options);
                 let problem = opened.as_ref().err().map(Error::to_string);
-                *lock(&self.0) = Ring::new(opened.unwrap_or(Writers::disabled()), origin);
+                *self.0.lock() = Ring::new(opened.unwrap_or(Writers::disabled()), origin);
                 note_opening(problem)
             }
             Origin::ProcessWide(_) => {
                 // The writer crate warns if it can't create this ring.
                 let writers = global::ring();
-                *lock(&self.0) = Ring::new(writers.clone(), Origin::ProcessWide(Some(writers)));
+                *self.0.lock() = Ring::new(writers.clone(), Origin::ProcessWide(Some(writers)));
                 if !writers.events.is_enabled() {
                     return Ok(());
                 }
@@ -137,7 +136,7 @@ impl Handle {
     #[cold]
     fn name_thread(&self, py: Python) -> PyResult<()> {
         if let Some(name) = threads::current_name(py)? {
-            lock(&self.0).writers.events.set_thread_name(&name);
+            self.0.lock().writers.events.set_thread_name(&name);
         }
         Ok(())
     }
@@ -148,7 +147,7 @@ impl Handle {
     #[new]
     #[pyo3(signature = (*_args, **_options))]
     fn new(_args: &Bound<PyAny>, _options: Option<&Bound<PyAny>>) -> Self {
-        Self(Mutex::new(Ring::disabled()))
+        Self(SpinMutex::new(Ring::disabled()))
     }
 
     /// `adds_pid` says when the name gets `-PID`: "never", "if taken" or "always".
@@ -172,7 +171,7 @@ impl Handle {
                 None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(&options),
                 Some(opened) => opened,
             }?;
-            *lock(&self.0) = Ring::new(writers, Origin::Recipe(Box::new((builder, options))));
+            *self.0.lock() = Ring::new(writers, Origin::Recipe(Box::new((builder, options))));
             Ok(())
         };
         open().map_err(|error| {
@@ -183,13 +182,13 @@ impl Handle {
     /// Writes to `other`'s ring, which stays open until both are closed.
     fn _share(&self, py: Python, other: &Self) -> PyResult<()> {
         let ring = other.ring(py, |_| false)?.clone();
-        *lock(&self.0) = ring;
+        *self.0.lock() = ring;
         Ok(())
     }
 
     /// Writes to the process-wide ring, which is created at the handle's first use.
     fn _use_process_wide_ring(&self) {
-        *lock(&self.0) = Ring::new(Writers::disabled(), Origin::ProcessWide(None));
+        *self.0.lock() = Ring::new(Writers::disabled(), Origin::ProcessWide(None));
     }
 
     /// Writes one event, and returns whether it is in the ring.
@@ -230,7 +229,7 @@ impl Handle {
 
     /// Finishes what is open and ends the ring. Later calls do nothing.
     fn close(&self) {
-        *lock(&self.0) = Ring::disabled();
+        *self.0.lock() = Ring::disabled();
     }
 
     fn _execution_start(

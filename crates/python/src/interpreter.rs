@@ -1,6 +1,7 @@
 //! The state of the interpreter, read in ways that still work while it shuts down.
 
 use std::cell::Cell;
+use std::num::NonZeroUsize;
 use std::sync::OnceLock;
 
 use pyo3::intern;
@@ -36,7 +37,7 @@ pub(crate) fn is_finalizing(py: Python) -> bool {
 }
 
 /// Returns the address of the running asyncio task, if there is one.
-pub(crate) fn current_task(py: Python) -> Option<usize> {
+pub(crate) fn current_task(py: Python) -> Option<NonZeroUsize> {
     // Importing asyncio is slow, and a program that has not done so has no tasks.
     let modules = SYS.get()?.bind(py).getattr(intern!(py, "modules")).ok()?;
     let asyncio = modules.call_method1(intern!(py, "get"), (intern!(py, "asyncio"),)).ok()?;
@@ -48,5 +49,5 @@ pub(crate) fn current_task(py: Python) -> Option<usize> {
         return None;
     }
     let task = asyncio.call_method1(intern!(py, "current_task"), (running_loop,)).ok()?;
-    Some(task.as_ptr().addr())
+    NonZeroUsize::new(task.as_ptr().addr())
 }

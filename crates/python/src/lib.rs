@@ -78,13 +78,13 @@ mod _native {
     #[pymodule_export]
     use super::interpreter::note_collection;
     #[pymodule_export]
-    use super::span::Span;
-    #[pymodule_export]
-    use super::timer::{Timer, new_timer};
-    #[pymodule_export]
     use super::sources::{Sources, is_alive};
     #[pymodule_export]
+    use super::span::Span;
+    #[pymodule_export]
     use super::tail::Tail;
+    #[pymodule_export]
+    use super::timer::{Timer, new_timer};
     #[pymodule_export]
     use super::traces::{Export, Trace};
     #[pymodule_export]

@@ -1,15 +1,15 @@
 //! An open span. `ringtap.Span` is its subclass, which adds the methods that `torch.compile` reads.
 
-use std::sync::Mutex;
 use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::{PyTraverseError, PyVisit};
 use ringtap_writer::trace::{self, SpanContext, SpanKind, SpanStatus};
 use ringtap_writer::{Kernels, Tracer};
+use spin::mutex::SpinMutex;
 
 use crate::arguments::{Attributes, Nanoseconds, Text, to_key, to_value};
-use crate::handle::{Handle, lock};
+use crate::handle::Handle;
 use crate::outcome::{Outcome, message_of};
 use crate::tracing::{kind, performance, status};
 
@@ -18,8 +18,14 @@ pub struct Span {
     #[pyo3(get, name = "_tracer")]
     handle: Py<Handle>,
     context: SpanContext,
-    /// The tracer keeps the span's ring working, even if the handle is closed first.
-    open: Mutex<Option<(trace::Span<'static>, Tracer)>>,
+    /// It is boxed because it is large, and PyO3 moves a new object's contents several times.
+    open: SpinMutex<Option<Box<Open>>>,
+}
+
+struct Open {
+    span: trace::Span<'static>,
+    /// It keeps the span's ring working, even if the handle is closed first.
+    tracer: Tracer,
 }
 
 /// `parent` is a span or a traceparent. Returns `None` if that traceparent is not valid.
@@ -32,21 +38,21 @@ fn context_of(parent: &Bound<PyAny>) -> PyResult<Option<SpanContext>> {
 
 impl Span {
     fn change(&self, change: impl FnOnce(&mut trace::Span, &Kernels)) {
-        if let Some((span, tracer)) = &mut *lock(&self.open) {
+        if let Some(Open { span, tracer }) = self.open.lock().as_deref_mut() {
             change(span, tracer.kernels());
         }
     }
 
     #[inline]
     fn end(&self, status: SpanStatus, message: Option<&str>) {
-        if let Some((span, _)) = lock(&self.open).take() {
-            span.finish(status, message);
+        if let Some(open) = self.open.lock().take() {
+            open.span.finish(status, message);
         }
     }
 
     fn abandon(&self) {
-        if let Some((span, _)) = lock(&self.open).take() {
-            span.abandon();
+        if let Some(open) = self.open.lock().take() {
+            open.span.abandon();
         }
     }
 }
@@ -85,7 +91,10 @@ impl Span {
             Self {
                 handle: handle.clone().unbind(),
                 context: span.context(),
-                open: Mutex::new(Some((span.into_owned(), tracer.clone()))),
+                open: SpinMutex::new(Some(Box::new(Open {
+                    span: span.into_owned(),
+                    tracer: tracer.clone(),
+                }))),
             }
         })
     }
@@ -109,7 +118,9 @@ impl Span {
         match error.map(|error| (error, Outcome::of(error))) {
             None | Some((_, Outcome::Ok)) => self.end(SpanStatus::Ok, None),
             Some((_, Outcome::Unfinished)) => self.abandon(),
-            Some((error, Outcome::Failed)) => self.end(SpanStatus::Error, Some(&message_of(error)?)),
+            Some((error, Outcome::Failed)) => {
+                self.end(SpanStatus::Error, Some(&message_of(error)?))
+            }
             Some((error, Outcome::Cancelled | Outcome::Closed)) => {
                 self.end(SpanStatus::Cancelled, Some(&message_of(error)?));
             }
@@ -165,7 +176,7 @@ impl Span {
 impl Drop for Span {
     #[inline]
     fn drop(&mut self) {
-        if !matches!(self.open.get_mut(), Ok(None)) {
+        if self.open.get_mut().is_some() {
             self.abandon();
         }
     }

@@ -1,17 +1,18 @@
 //! Times `with` blocks, which may be left on another thread or task than the one that entered.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
+use spin::mutex::SpinMutex;
 
 use crate::arguments::Text;
 use crate::blocks::{Block, OpenBlocks, Place};
 use crate::frame::FrameId;
-use crate::handle::{Handle, lock};
+use crate::handle::Handle;
 use crate::outcome::Outcome;
 use crate::{interpreter, threads};
 
@@ -23,7 +24,7 @@ pub struct Timer {
     late_target: OnceLock<Box<Target>>,
     /// Whether the timer is for one block only, and so need not know where that was entered.
     is_single_use: bool,
-    open: Mutex<OpenBlocks>,
+    open: SpinMutex<OpenBlocks>,
 }
 
 struct Target {
@@ -58,7 +59,7 @@ pub fn new_timer(kernels: &Bound<Handle>, kernel_id: &Bound<PyAny>) -> PyResult<
 impl Timer {
     #[inline]
     fn of(target: Option<Target>, is_single_use: bool) -> Self {
-        Self { target, late_target: OnceLock::new(), is_single_use, open: Mutex::default() }
+        Self { target, late_target: OnceLock::new(), is_single_use, open: SpinMutex::default() }
     }
 
     #[inline]
@@ -74,14 +75,14 @@ impl Timer {
     #[cold]
     fn add_another_block(&self, py: Python, mut block: Block) {
         block.entered_at.task = interpreter::current_task(py);
-        lock(&self.open).add(block);
+        self.open.lock().add(block);
     }
 
     #[cold]
     fn take_one_of_several(&self, py: Python) -> Option<Block> {
         let frame = FrameId::of_caller(py);
         let task = interpreter::current_task(py);
-        lock(&self.open).take(Place { frame, thread: threads::current(), task })
+        self.open.lock().take(Place { frame, thread: threads::current(), task })
     }
 }
 
@@ -104,7 +105,7 @@ impl Timer {
         let entered_at = Place { frame, thread: threads::current(), task: None };
         let execution = kernels.get().record(py, |it| it.kernels.time(kernel_id).into_owned())?;
         let block = Block { entered_at, execution };
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         if open.is_empty() {
             open.add(block);
         } else {
@@ -123,7 +124,7 @@ impl Timer {
         _traceback: Option<&Bound<PyAny>>,
     ) {
         let outcome = error.map_or(Outcome::Ok, Outcome::of);
-        let mut open = lock(&self.open);
+        let mut open = self.open.lock();
         let block = if open.may_have_several() {
             drop(open);
             self.take_one_of_several(py)

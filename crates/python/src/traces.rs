@@ -1,7 +1,7 @@
 //! Completed traces, from a tracer or from files, and their export.
 
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, mpsc};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
 use pyo3::prelude::*;
@@ -10,7 +10,6 @@ use ringtap_export::Cancellation;
 use ringtap_export::otlp::{Settings, Signal};
 use ringtap_writer::trace::{self, SpanRecord, Value};
 
-use crate::handle::lock;
 use crate::{failed, invalid};
 
 /// How often a thread that waits for an export checks for Ctrl-C.
@@ -109,8 +108,10 @@ impl Export {
             .spawn(move || done.send(export.send(&endpoint, &for_sender)))?;
         // The mutex lets the receiver be used while the GIL is released.
         let outcome = Mutex::new(outcome);
+        let wait =
+            || outcome.lock().unwrap_or_else(PoisonError::into_inner).recv_timeout(SIGNAL_CHECKS);
         loop {
-            match py.detach(|| lock(&outcome).recv_timeout(SIGNAL_CHECKS)) {
+            match py.detach(wait) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
                     py.check_signals().inspect_err(|_| cancellation.cancel())?
                 }

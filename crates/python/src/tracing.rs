@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use ringtap_export::{Cancellation, ExportTraces};
-use ringtap_writer::{Tracer, Writers};
 use ringtap_writer::trace::{KernelPerformance, SpanContext, SpanKind, SpanStatus};
+use ringtap_writer::{Tracer, Writers};
 
 use crate::arguments::{Attributes, Nanoseconds, Text};
 use crate::handle::Handle;

@@ -97,8 +97,12 @@ pub fn python() -> Result<()> {
         .enter("empty", || python.sample("empty"))
         .enter("empty, reused", || python.sample("reused"))
         .run(101);
-    let targets =
-        [("timed block", 1.5), ("timed block, process-wide", 1.5), ("span", 3.0), ("child span", 3.0)];
+    let targets = [
+        ("timed block", 1.5),
+        ("timed block, process-wide", 1.5),
+        ("span", 3.0),
+        ("child span", 3.0),
+    ];
     for (ours, at_most) in targets {
         results.ratio(ours, "empty", Some(at_most)).ratio(ours, "empty, reused", None);
     }

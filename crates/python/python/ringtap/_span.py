@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _native
-from ._compile import is_tracing, stand_in
+from ._compile import is_tracing, stand_in, traced_as
 
 if TYPE_CHECKING:
     from ._tracing import Tracer
@@ -28,6 +28,11 @@ class Performance(NamedTuple):
     memory_bandwidth: float | None = None
 
 
+def inert_span(*_: Any, **__: Any) -> Any:
+    """What compiled code calls in place of any method that starts a span."""
+    return stand_in(_InertSpan())
+
+
 class Span(_native.Span, metaclass=ABCMeta):
     """An open span, which is recorded only in the ring. A `with` block or `finish` ends it.
 
@@ -36,23 +41,21 @@ class Span(_native.Span, metaclass=ABCMeta):
 
     _tracer: "Tracer"
 
+    @traced_as(inert_span)
     def child(
         self, name: str, device_id: str = "", kind: str = "internal", attributes: Attributes = None
     ) -> "Span":
         """Starts a span within this one."""
-        if is_tracing():
-            return inert_span()
         tracer = self._tracer
         if tracer._overrides_span:
             return tracer.span(name, device_id, kind, attributes, parent=self.traceparent)
         return Span(tracer, name, device_id, kind, attributes, self, None, False)
 
+    @traced_as(inert_span)
     def kernel_child(
         self, name: str, device_id: str = "", kind: str = "internal", attributes: Attributes = None
     ) -> "Span":
         """Starts a span within this one, and times it as `Tracer.kernel_span` does."""
-        if is_tracing():
-            return inert_span()
         return Span(self._tracer, name, device_id, kind, attributes, self, None, True)
 
     def set_attribute(self, key: str, value: Value) -> None:
@@ -101,8 +104,3 @@ class _InertSpan:
     kernel_child = child
     set_attribute = record_event = record_kernel_execution = set_times = finish = _ignore
     __exit__ = _ignore
-
-
-def inert_span() -> Span:
-    """Returns what a call that starts a span gives in compiled code."""
-    return stand_in(_InertSpan())  # type: ignore[no-any-return]

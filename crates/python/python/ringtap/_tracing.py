@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from . import _native
 from ._analysis import analyze_trace
-from ._compile import is_tracing
+from ._compile import is_tracing, traced_as
 from ._kernels import Kernels
 from ._span import Attributes, Performance, Span, inert_span
 
@@ -32,6 +32,7 @@ class Tracer(Kernels):
         super().__init_subclass__(**options)
         cls._overrides_span = cls.span is not Tracer.span
 
+    @traced_as(inert_span)
     def span(
         self,
         name: str,
@@ -47,10 +48,9 @@ class Tracer(Kernels):
         Given both, the span is the parent's child and also has the correlation id. Code that
         `torch.compile` compiles records nothing.
         """
-        if is_tracing():
-            return inert_span()
         return Span(self, name, device_id, kind, attributes, parent, correlation_id, False)
 
+    @traced_as(inert_span)
     def kernel_span(
         self,
         name: str,
@@ -65,8 +65,6 @@ class Tracer(Kernels):
 
         The totals count it even if the span is not sampled. It succeeds if its status is ok.
         """
-        if is_tracing():
-            return inert_span()
         return Span(self, name, device_id, kind, attributes, parent, correlation_id, True)
 
     def now_unix_ns(self) -> int:
