@@ -78,6 +78,7 @@ def test_kernel_totals_and_summaries(ringtap, job):
             own = [it for it in printed if it["source"] == summary.source]
             found = {"event": summary.events, "kernel": summary.kernels}
             found["all_kernels"] = [summary.all_kernels]
+            found["open_execution"] = summary.open_executions
             assert len(own) == sum(map(len, found.values()))
             for line in own:
                 extra = ("type", "source", "lost", "loss_unknown")
@@ -142,6 +143,7 @@ def test_a_file_from_the_first_release_and_the_default_directory(job, monkeypatc
         package.read_kernels,
         package.summarize,
         package.find_stragglers,
+        package.read_timeline,
         package.read_traces,
     ],
 )

@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use pyo3::prelude::*;
 use ringtap_analysis::{
-    DirectoryEvictions, EventSummary, KernelJson, Loss, MetricsJson, RingInfo, Summary,
+    DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson, OpenExecution,
+    RingInfo, Summary,
 };
 use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, WriterState};
 use serde::Serialize;
@@ -96,6 +97,14 @@ impl Sources {
         })
     }
 
+    /// Returns the lines of each ring.
+    fn timelines_json(&self, py: Python, last: Option<usize>) -> PyResult<String> {
+        without_gil(py, |observer| {
+            let rings = collect(ringtap_analysis::read_timelines(&self.0, last, observer))?;
+            to_json(&Vec::from_iter(rings.iter().map(|ring| Vec::from_iter(ring.lines()))))
+        })
+    }
+
     fn traces(&self, py: Python, ids: Vec<String>, last: Option<usize>) -> PyResult<Vec<Trace>> {
         without_gil(py, |observer| {
             let joined = ringtap_analysis::read_traces(&self.0, observer);
@@ -132,6 +141,8 @@ struct SummaryJson<'a> {
     events: Vec<&'a EventSummary>,
     kernels: Vec<KernelJson<'a>>,
     all_kernels: MetricsJson<'a>,
+    open_executions: &'a [OpenExecution],
+    values: &'a [LatestValue],
 }
 
 impl<'a> SummaryJson<'a> {
@@ -143,6 +154,8 @@ impl<'a> SummaryJson<'a> {
             events: summary.events().collect(),
             kernels: summary.kernels.iter().map(KernelJson).collect(),
             all_kernels: MetricsJson(&summary.all_kernels),
+            open_executions: &summary.open_executions,
+            values: &summary.values,
         }
     }
 }

@@ -6,6 +6,7 @@ from ._analysis import (
     find_stragglers,
     read_kernels,
     read_status,
+    read_timeline,
     read_traces,
     summarize,
 )
@@ -14,12 +15,25 @@ from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
 from ._native import Error, Export, Timer, Trace
 from ._reading import Coded, Columns, Row, read_columns, tail
-from ._results import Change, EventSummary, KernelTotals, RingStatus, RunFigures, Straggler, Summary
+from ._results import (
+    Activity,
+    Change,
+    EventSummary,
+    KernelTotals,
+    LatestValue,
+    OpenExecution,
+    RingStatus,
+    RunFigures,
+    Straggler,
+    Summary,
+    Timeline,
+)
 from ._span import Performance, Span
 from ._tracing import TraceContext, Tracer
 from ._writer import Category, Writer
 
 __all__ = [
+    "Activity",
     "Category",
     "Change",
     "Coded",
@@ -30,6 +44,8 @@ __all__ = [
     "KernelMetrics",
     "KernelTotals",
     "Kernels",
+    "LatestValue",
+    "OpenExecution",
     "Performance",
     "RingStatus",
     "Row",
@@ -37,6 +53,7 @@ __all__ = [
     "Span",
     "Straggler",
     "Summary",
+    "Timeline",
     "Timer",
     "Trace",
     "TraceContext",
@@ -51,6 +68,7 @@ __all__ = [
     "read_columns",
     "read_kernels",
     "read_status",
+    "read_timeline",
     "read_traces",
     "record_value",
     "summarize",

@@ -1,4 +1,4 @@
-"""The status, totals, summaries and traces of rings, directories of rings, and copies.
+"""The status, totals, summaries, timelines and traces of rings, directories of rings, and copies.
 
 These functions change no file. With no path, they read the default directories. A path that can't
 be read raises `Error`, but a file in a directory that can't be read is only a warning in the
@@ -12,7 +12,19 @@ from typing import Any
 
 from ._kernels import KernelMetrics
 from ._native import Sources, Trace
-from ._results import Change, EventSummary, KernelTotals, RingStatus, RunFigures, Straggler, Summary
+from ._results import (
+    Activity,
+    Change,
+    EventSummary,
+    KernelTotals,
+    LatestValue,
+    OpenExecution,
+    RingStatus,
+    RunFigures,
+    Straggler,
+    Summary,
+    Timeline,
+)
 
 _Path = str | os.PathLike[str]
 
@@ -83,6 +95,20 @@ def find_stragglers(
     return [Straggler(**fields) for fields in json.loads(found)]
 
 
+def read_timeline(
+    *paths: _Path,
+    last: int | None = None,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> list[Timeline]:
+    """Returns what each ring's threads are doing and did last, as `ringtap timeline` does.
+
+    With `last`, each thread has only that many of its finished activities, and all its open ones.
+    """
+    found = Sources(paths, expect_version, layout).timelines_json(last)
+    return [_to_timeline(ring, activities) for ring, *activities in json.loads(found)]
+
+
 def read_traces(
     *paths: _Path,
     ids: str | Sequence[str] = (),
@@ -111,7 +137,21 @@ def _to_summary(fields: dict[str, Any]) -> Summary:
     fields["events"] = [EventSummary(**event) for event in fields["events"]]
     fields["kernels"] = [KernelTotals(source=fields["source"], **it) for it in fields["kernels"]]
     fields["all_kernels"] = KernelMetrics(**fields["all_kernels"])
+    fields["open_executions"] = [OpenExecution(**it) for it in fields["open_executions"]]
+    fields["values"] = [LatestValue(**_with_float_value(it)) for it in fields["values"]]
     return Summary(**fields)
+
+
+def _to_timeline(ring: dict[str, Any], activities: list[dict[str, Any]]) -> Timeline:
+    del ring["type"]
+    return Timeline(**ring, activities=[Activity(**_with_float_value(it)) for it in activities])
+
+
+def _with_float_value(fields: dict[str, Any]) -> dict[str, Any]:
+    """JSON has NaN and the infinities only as strings."""
+    if fields["value"] is not None:
+        fields["value"] = float(fields["value"])
+    return fields
 
 
 def _to_change(fields: dict[str, Any]) -> Change:

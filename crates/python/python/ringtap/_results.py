@@ -1,6 +1,6 @@
 """What the functions that read files return. Fields are named as in the command's JSON."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ._kernels import KernelMetrics
 
@@ -37,6 +37,8 @@ class RingStatus:
     snapshot_at: str | None
     snapshot_writer: str | None
     evicted_from_directory: dict[str, int] | None
+    rows_in_lanes: bool = False
+    lanes: dict[str, int | None] | None = None
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,31 @@ class EventSummary:
 
 
 @dataclass(frozen=True)
+class OpenExecution:
+    """An execution that has not ended, with its thread and how long it has run."""
+
+    ring: str
+    #: The kernel's id.
+    name: str
+    thread_id: int
+    thread_name: str
+    start_unix_ns: int
+    duration_ns: int
+    #: Whether it may have run for longer, because the writer is gone or the file is a copy.
+    at_least: bool
+
+
+@dataclass(frozen=True)
+class LatestValue:
+    """A value's latest reading in one ring."""
+
+    ring: str
+    name: str
+    value: float
+    recorded_at_unix_ns: int
+
+
+@dataclass(frozen=True)
 class Summary:
     """The figures of one ring or recording, or of several that were merged."""
 
@@ -83,6 +110,10 @@ class Summary:
     #: These are exact even if rows were lost.
     kernels: list[KernelTotals]
     all_kernels: KernelMetrics
+    #: The oldest comes first in each ring.
+    open_executions: list[OpenExecution] = field(default_factory=list)
+    #: A merged summary keeps every ring's own reading.
+    values: list[LatestValue] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -123,3 +154,48 @@ class Straggler:
     name: str
     #: The ring's median time, divided by the median of all rings' medians.
     ratio: float
+
+
+@dataclass(frozen=True)
+class Activity:
+    """One thing that a thread did, or is still doing."""
+
+    #: One of execution, span, mark and value.
+    type: str
+    source: str
+    name: str
+    #: The thread that started it. The name is empty if the file does not have it.
+    thread_id: int
+    thread_name: str
+    start_unix_ns: int
+    duration_ns: int
+    open: bool
+    #: Whether it is open, and may have run for longer than `duration_ns`.
+    at_least: bool
+    failed: bool
+    #: A value's reading, and otherwise None.
+    value: float | None
+
+
+@dataclass(frozen=True)
+class Timeline:
+    """What one ring's threads are doing, and what they did last, as in `ringtap timeline`."""
+
+    source: str
+    program: str | None
+    host: str | None
+    pid: int | None
+    #: One of alive, exited, crashed and unknown.
+    writer: str
+    #: If this is false, the next five fields are None, and a note says why.
+    has_timeline: bool
+    #: The time up to which open activities are measured.
+    end_unix_ns: int | None
+    overwritten: int | None
+    spans_overwritten: int | None
+    missed: int | None
+    #: The number of activities that `last` left out.
+    omitted: int | None
+    notes: list[str]
+    #: Each thread's finished activities in the order of their ends, followed by its open ones.
+    activities: list[Activity]
