@@ -14,25 +14,31 @@ use crate::invalid;
 /// A `str`, with an escape such as `\udc80` for each lone surrogate.
 pub(crate) struct Text<'a>(Cow<'a, str>);
 
+impl<'a> Text<'a> {
+    #[inline(always)]
+    pub(crate) fn of(text: &'a Bound<PyString>) -> PyResult<Self> {
+        match text.to_str() {
+            Ok(text) => Ok(Self(text.into())),
+            Err(_) => escaped(text).map(|text| Self(text.into())),
+        }
+    }
+}
+
 impl<'a> FromPyObject<'a, '_> for Text<'a> {
     type Error = PyErr;
 
     #[inline]
     fn extract(object: Borrowed<'a, '_, PyAny>) -> PyResult<Self> {
         match object.extract::<&str>() {
-            Ok(text) => Ok(Self(text.into())),
-            Err(error) => escaped(&object, error).map(|text| Self(text.into())),
+            Err(_) if object.is_instance_of::<PyString>() => Ok(Self(escaped(&object)?.into())),
+            result => result.map(|text| Self(text.into())),
         }
     }
 }
 
-/// Passes `error` on if `object` is not a `str` at all.
 #[cold]
-fn escaped(object: &Bound<PyAny>, error: PyErr) -> PyResult<String> {
-    if !object.is_instance_of::<PyString>() {
-        return Err(error);
-    }
-    object.call_method1("encode", ("utf-8", "backslashreplace"))?.call_method0("decode")?.extract()
+fn escaped(text: &Bound<PyAny>) -> PyResult<String> {
+    text.call_method1("encode", ("utf-8", "backslashreplace"))?.call_method0("decode")?.extract()
 }
 
 impl Deref for Text<'_> {

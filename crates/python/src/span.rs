@@ -3,9 +3,10 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
+use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 use ringtap_writer::trace::{self, SpanContext, SpanKind, SpanStatus};
-use ringtap_writer::{Kernels, Tracer};
+use ringtap_writer::{Kernels, Tracer, Writers};
 use spin::mutex::SpinMutex;
 
 use crate::arguments::{Attributes, Nanoseconds, Text, to_key, to_value};
@@ -18,17 +19,18 @@ pub struct Span {
     #[pyo3(get, name = "_tracer")]
     handle: Py<Handle>,
     context: SpanContext,
-    /// It is boxed because it is large, and PyO3 moves a new object's contents several times.
-    open: SpinMutex<Option<Box<Open>>>,
+    open: SpinMutex<Option<Open>>,
 }
 
 struct Open {
-    span: trace::Span<'static>,
+    /// It is boxed because it is large, and PyO3 moves a new object's contents several times.
+    span: Box<trace::Span<'static>>,
     /// It keeps the span's ring working, even if the handle is closed first.
     tracer: Tracer,
 }
 
 /// `parent` is a span or a traceparent. Returns `None` if that traceparent is not valid.
+#[inline]
 fn context_of(parent: &Bound<PyAny>) -> PyResult<Option<SpanContext>> {
     match parent.cast::<Span>() {
         Ok(span) => Ok(Some(span.get().context)),
@@ -38,12 +40,11 @@ fn context_of(parent: &Bound<PyAny>) -> PyResult<Option<SpanContext>> {
 
 impl Span {
     fn change(&self, change: impl FnOnce(&mut trace::Span, &Kernels)) {
-        if let Some(Open { span, tracer }) = self.open.lock().as_deref_mut() {
+        if let Some(Open { span, tracer }) = &mut *self.open.lock() {
             change(span, tracer.kernels());
         }
     }
 
-    #[inline]
     fn end(&self, status: SpanStatus, message: Option<&str>) {
         if let Some(open) = self.open.lock().take() {
             open.span.finish(status, message);
@@ -63,40 +64,47 @@ impl Span {
     #[expect(clippy::too_many_arguments, reason = "they are those of `Tracer.span`")]
     fn new(
         handle: &Bound<Handle>,
-        name: Text,
-        device_id: Text,
-        kind_name: &str,
-        attributes: Attributes,
+        name: &Bound<PyString>,
+        device_id: &Bound<PyString>,
+        kind_name: &Bound<PyString>,
+        attributes: Option<Attributes>,
         parent: Option<&Bound<PyAny>>,
-        correlation_id: Option<Text>,
+        correlation_id: Option<&Bound<PyString>>,
         is_kernel: bool,
     ) -> PyResult<Self> {
-        let kind = kind(kind_name)?;
-        let parent = parent.map(context_of).transpose()?.flatten();
-        handle.get().record(handle.py(), |writers| {
-            let tracer = &writers.tracer;
-            let mut span = match correlation_id {
-                Some(id) => tracer.correlated_span(parent, &id, &name, &device_id),
-                None => tracer.span(&name, &device_id, parent),
-            };
-            if kind != SpanKind::default() {
-                span.set_kind(kind);
-            }
+        let name = Text::of(name)?;
+        let device_id = Text::of(device_id)?;
+        let kind = kind(kind_name.to_str()?)?;
+        let correlation_id = correlation_id.map(Text::of).transpose()?;
+        let parent = match parent {
+            Some(parent) => context_of(parent)?,
+            None => None,
+        };
+        // The span is large, so it is built straight into its box.
+        let place = Box::new_uninit();
+        let mut open =
+            handle.get().record(handle.py(), |Writers { tracer, kernels, .. }| {
+                let span = match &correlation_id {
+                    Some(id) => tracer.correlated_span(parent, id, &name, &device_id),
+                    None => tracer.span(&name, &device_id, parent),
+                };
+                let span = if is_kernel {
+                    Box::write(place, span.with_execution(kernels, &name).into_owned())
+                } else {
+                    Box::write(place, span.into_owned())
+                };
+                Open { span, tracer: tracer.clone() }
+            })?;
+        if kind != SpanKind::default() {
+            open.span.set_kind(kind);
+        }
+        if let Some(attributes) = attributes {
             for (key, value) in attributes.0 {
-                span.set_attribute(&key, value);
+                open.span.set_attribute(&key, value);
             }
-            if is_kernel {
-                span = span.with_execution(&writers.kernels, &name);
-            }
-            Self {
-                handle: handle.clone().unbind(),
-                context: span.context(),
-                open: SpinMutex::new(Some(Box::new(Open {
-                    span: span.into_owned(),
-                    tracer: tracer.clone(),
-                }))),
-            }
-        })
+        }
+        let context = open.span.context();
+        Ok(Self { handle: handle.clone().unbind(), context, open: SpinMutex::new(Some(open)) })
     }
 
     /// The span's context, as the text of a W3C traceparent header.
@@ -116,7 +124,8 @@ impl Span {
         _traceback: &Bound<PyAny>,
     ) -> PyResult<()> {
         match error.map(|error| (error, Outcome::of(error))) {
-            None | Some((_, Outcome::Ok)) => self.end(SpanStatus::Ok, None),
+            // Dropping a span finishes it as ok, without moving it out of its box.
+            None | Some((_, Outcome::Ok)) => drop(self.open.lock().take()),
             Some((_, Outcome::Unfinished)) => self.abandon(),
             Some((error, Outcome::Failed)) => {
                 self.end(SpanStatus::Error, Some(&message_of(error)?))

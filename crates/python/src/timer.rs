@@ -4,7 +4,6 @@ use std::sync::OnceLock;
 
 use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
 use spin::mutex::SpinMutex;
@@ -29,37 +28,47 @@ pub struct Timer {
 
 struct Target {
     kernels: Py<Handle>,
-    kernel_id: PyBackedStr,
+    kernel_id: Py<PyString>,
 }
 
 impl Target {
-    #[inline]
+    #[inline(always)]
     fn new(kernels: &Bound<Handle>, kernel_id: &Bound<PyAny>) -> PyResult<Self> {
-        let kernel_id = kernel_id.extract().or_else(|_| escaped(kernel_id))?;
-        Ok(Self { kernels: kernels.clone().unbind(), kernel_id })
+        let Ok(kernel_id) = kernel_id.cast::<PyString>() else {
+            return Err(not_a_kernel_id(kernel_id));
+        };
+        Ok(Self { kernels: kernels.clone().unbind(), kernel_id: kernel_id.clone().unbind() })
     }
 }
 
 #[cold]
-fn escaped(kernel_id: &Bound<PyAny>) -> PyResult<PyBackedStr> {
-    if !kernel_id.is_instance_of::<PyString>() {
-        let kind = kernel_id.get_type().name()?;
-        return Err(PyTypeError::new_err(format!("a kernel id is a str, not {kind}")));
+fn not_a_kernel_id(object: &Bound<PyAny>) -> PyErr {
+    match object.get_type().name() {
+        Ok(kind) => PyTypeError::new_err(format!("a kernel id is a str, not {kind}")),
+        Err(error) => error,
     }
-    PyString::new(kernel_id.py(), &kernel_id.extract::<Text>()?).try_into()
 }
 
 /// Returns what `Timer(kernels, kernel_id)` does, without the cost of calling a class.
 #[pyfunction]
 #[pyo3(signature = (kernels, kernel_id, /))]
-pub fn new_timer(kernels: &Bound<Handle>, kernel_id: &Bound<PyAny>) -> PyResult<Timer> {
-    Ok(Timer::of(Some(Target::new(kernels, kernel_id)?), false))
+pub fn new_timer<'py>(
+    kernels: &Bound<'py, Handle>,
+    kernel_id: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, Timer>> {
+    Timer::create(kernels.py(), Target::new(kernels, kernel_id)?, false)
 }
 
 impl Timer {
-    #[inline]
+    #[inline(always)]
     fn of(target: Option<Target>, is_single_use: bool) -> Self {
         Self { target, late_target: OnceLock::new(), is_single_use, open: SpinMutex::default() }
+    }
+
+    /// Returning the timer itself to PyO3 would move it several times.
+    #[inline(always)]
+    fn create(py: Python, target: Target, is_single_use: bool) -> PyResult<Bound<Self>> {
+        Bound::new(py, Self::of(Some(target), is_single_use))
     }
 
     #[inline]
@@ -101,9 +110,10 @@ impl Timer {
 
     fn __enter__(&self, py: Python) -> PyResult<()> {
         let Target { kernels, kernel_id } = self.target()?;
+        let kernel_id = Text::of(kernel_id.bind(py))?;
         let frame = if self.is_single_use { FrameId::default() } else { FrameId::of_caller(py) };
         let entered_at = Place { frame, thread: threads::current(), task: None };
-        let execution = kernels.get().record(py, |it| it.kernels.time(kernel_id).into_owned())?;
+        let execution = kernels.get().record(py, |it| it.kernels.time(&kernel_id).into_owned())?;
         let block = Block { entered_at, execution };
         let mut open = self.open.lock();
         if open.is_empty() {
@@ -146,10 +156,10 @@ impl Timer {
         this.py().import("ringtap._decorators")?.call_method1("timed", (function, start))
     }
 
-    fn _for_one_block(&self, py: Python) -> PyResult<Self> {
+    fn _for_one_block<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, Self>> {
         let Target { kernels, kernel_id } = self.target()?;
         let target = Target { kernels: kernels.clone_ref(py), kernel_id: kernel_id.clone_ref(py) };
-        Ok(Self::of(Some(target), true))
+        Self::create(py, target, true)
     }
 
     fn __deepcopy__(this: Py<Self>, _memo: &Bound<PyAny>) -> Py<Self> {
@@ -162,6 +172,8 @@ impl Timer {
     }
 
     fn __traverse__(&self, visit: PyVisit) -> Result<(), PyTraverseError> {
-        visit.call(self.known_target().map(|target| &target.kernels))
+        let Some(Target { kernels, kernel_id }) = self.known_target() else { return Ok(()) };
+        visit.call(kernels)?;
+        visit.call(kernel_id)
     }
 }
