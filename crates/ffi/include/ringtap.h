@@ -2,6 +2,8 @@
 //
 // A ring is a memory-mapped file that this process writes and another process reads. A kernel is
 // any named, timed piece of work, on a CPU or on a device. A span is one timed step of a trace.
+// A lane is the part of a ring in which one thread records. RINGTAP_SCOPE, at the end of this file,
+// is the quickest way to start.
 //
 // Handles. A null handle is a disabled handle. Every function accepts it, and records nothing.
 // Errors. A negative ringtap_status is an error, and ringtap_last_error() returns its message. No
@@ -13,7 +15,19 @@
 //   it to another. No thread may be using a handle while it is being closed.
 // Lifetimes. A kernel handle or a span keeps its ring open, even after the writer is closed.
 // Fork. In a child process, inherited handles discard everything. The child may open its own rings.
+//   ringtap_global and RINGTAP_SCOPE open one for it.
+// Set-up. A thread's first record in a ring may make system calls, but it never waits.
+//   ringtap_prepare_thread does that set-up ahead of time. The first use of a kernel's, a mark's or
+//   a value's name may make system calls, allocate, and wait for another name's first use.
 // Signals. While a thread opens or closes a ring, its signals and cancellation are deferred.
+//   A signal handler may emit through a ringtap_writer, record through a ringtap_kernel, and start
+//   and finish a ringtap_execution. It may use RINGTAP_SCOPE, ringtap_execution_start, ringtap_mark
+//   and ringtap_record_value only with a valid UTF-8 name that this process has already used in the
+//   same way, in the same ring. It must not be the first to use the process-wide ring, and must not
+//   call ringtap_record_execution_start or ringtap_record_execution_end. Nor may it open or close a
+//   handle, use spans, or read or reset totals.
+// dlopen. If this library was loaded by dlopen, the C library may allocate thread-local storage at a
+//   thread's first call. Call ringtap_prepare_thread on a thread before a handler records on it.
 // Stack. No function needs more than 16 KiB of stack.
 
 #ifndef RINGTAP_H
@@ -139,6 +153,18 @@ typedef struct ringtap_event {
   uint64_t value;
 } ringtap_event;
 
+// An execution that has started, from ringtap_kernel_start or ringtap_execution_start. Finish it
+// exactly once, and do so before you close the handle that started it.
+typedef struct ringtap_execution {
+  uint64_t opaque[4];
+  bool is_running;
+} ringtap_execution;
+
+// Remembers which kernel one RINGTAP_SCOPE times. It starts as zeroes, and only ringtap changes it.
+typedef struct ringtap_call_site {
+  uint64_t opaque;
+} ringtap_call_site;
+
 // The totals of one kernel, or of all kernels together, since their last reset.
 typedef struct ringtap_metrics {
   uint64_t executions;
@@ -167,13 +193,6 @@ typedef struct ringtap_metrics {
   uint64_t resets;
   uint64_t taken_at_unix_ns;
 } ringtap_metrics;
-
-// An execution that has started, from ringtap_kernel_start. Finish it exactly once, and do so
-// before you close its kernel's handle.
-typedef struct ringtap_execution {
-  uint64_t opaque[4];
-  bool is_running;
-} ringtap_execution;
 
 // The ids and the sampling decision that a child span needs from its parent. All zeroes means that
 // there is no context.
@@ -238,8 +257,8 @@ enum ringtap_status ringtap_open(struct ringtap_writer **out,
 // optional, because a normal exit also marks the ring as having ended cleanly.
 void ringtap_close(struct ringtap_writer *writer);
 
-// Writes one event. It never blocks, allocates or makes a system call. Returns RINGTAP_DROPPED if
-// the ring has no room.
+// Writes one event. It never blocks or allocates. It makes no system call, except in a thread's
+// first record with lanes on. Returns RINGTAP_DROPPED if the ring has no room.
 enum ringtap_status ringtap_emit(const struct ringtap_writer *writer,
                                  uint32_t category,
                                  const struct ringtap_name *name,
@@ -290,6 +309,24 @@ void ringtap_mark_exit(int code);
 // The text is truncated to 3,064 bytes. It is async-signal-safe if the text is valid UTF-8.
 void ringtap_record_exception(ringtap_text text);
 
+// Returns the writer of the process-wide ring, which holds events, kernel totals and spans. The
+// first call creates the ring. Never close this writer.
+//
+// The ring is in overwrite mode with lanes on, unless the RINGTAP_* environment variables say
+// otherwise. If it can't be created, there is one warning, and the writer is disabled.
+//
+// In a forked child, a new call returns the child's own ring. A writer that was returned before
+// the fork discards everything there, so call this function each time instead of keeping its result.
+const struct ringtap_writer *ringtap_global(void);
+
+// For RINGTAP_SCOPE: starts an execution in the process-wide ring. Any number of threads may share
+// `site`, but every call with it must pass the same `kernel_id`.
+struct ringtap_execution ringtap_scope_start(struct ringtap_call_site *site,
+                                             ringtap_text kernel_id);
+
+// For RINGTAP_SCOPE: ends an execution as a success.
+void ringtap_scope_end(struct ringtap_execution *execution);
+
 // Records that an execution of a kernel started. Timestamps are in nanoseconds. They may come from
 // any clock, as long as each kernel always uses the same clock.
 void ringtap_record_execution_start(const struct ringtap_writer *writer,
@@ -332,7 +369,8 @@ void ringtap_reset_metrics(const struct ringtap_writer *writer, ringtap_text ker
 void ringtap_reset_all_metrics(const struct ringtap_writer *writer);
 
 // Returns a handle to a kernel, so that performance-critical code need not look up its id each
-// time. Free the handle with ringtap_kernel_close. Returns null if `writer` is null.
+// time. It also prepares the calling thread, as ringtap_prepare_thread does. Free the handle with
+// ringtap_kernel_close. Returns null if `writer` is null.
 struct ringtap_kernel *ringtap_kernel_open(const struct ringtap_writer *writer,
                                            ringtap_text kernel_id);
 
@@ -355,6 +393,11 @@ void ringtap_kernel_record_message(const struct ringtap_kernel *kernel, uint64_t
 // Starts timing an execution. Pass the result to ringtap_execution_finish to end it.
 struct ringtap_execution ringtap_kernel_start(const struct ringtap_kernel *kernel);
 
+// Starts timing an execution like ringtap_kernel_start, but looks the kernel up by its id each
+// time. Use it for an id that is known only at run time.
+struct ringtap_execution ringtap_execution_start(const struct ringtap_writer *writer,
+                                                 ringtap_text kernel_id);
+
 // Ends an execution, and records its duration. A second call does nothing.
 void ringtap_execution_finish(struct ringtap_execution *execution, bool success);
 
@@ -372,6 +415,14 @@ struct ringtap_span *ringtap_span_start(const struct ringtap_writer *writer,
                                         ringtap_text name,
                                         ringtap_text device_id,
                                         const struct ringtap_context *parent);
+
+// Starts a span like ringtap_span_start, and times it as an execution of the kernel with the same
+// name. The kernel's totals count the execution even if the span is not sampled. The execution
+// succeeds if the span ends with RINGTAP_SPAN_OK.
+struct ringtap_span *ringtap_kernel_span_start(const struct ringtap_writer *writer,
+                                               ringtap_text name,
+                                               ringtap_text device_id,
+                                               const struct ringtap_context *parent);
 
 // Starts a span in the trace that a correlation id, such as a request id, identifies. All
 // processes that use the same correlation id record into the same trace.
@@ -416,6 +467,24 @@ void ringtap_span_record_kernel_execution(struct ringtap_span *span,
 // Ends a span and frees it. `status` is a RINGTAP_SPAN_* constant, and `message` may be null.
 void ringtap_span_finish(struct ringtap_span *span, uint32_t status, ringtap_text message);
 
+// Records a named instant in the calling thread's timeline. A ring has room for the names of 4,096
+// marks, of up to 1,024 bytes each. A ring that was opened with RINGTAP_EVENTS has no timeline.
+void ringtap_mark(const struct ringtap_writer *writer, ringtap_text name);
+
+// Records a reading of a named value, such as a loss, in the calling thread's timeline. The ring
+// also keeps each value's latest reading, however old it is. NaN is a reading like any other. The
+// limits are the same as for ringtap_mark.
+void ringtap_record_value(const struct ringtap_writer *writer, ringtap_text name, double value);
+
+// Does now the set-up that the calling thread's first record would do. Returns whether the thread
+// has a lane. A thread without a lane records more slowly and has no timeline, but its totals are
+// just as exact.
+bool ringtap_prepare_thread(const struct ringtap_writer *writer);
+
+// Sets the name under which the calling thread appears in the ring's timeline. It is truncated to
+// 32 bytes. The default is the name that Linux had for the thread at its first record.
+void ringtap_set_thread_name(const struct ringtap_writer *writer, ringtap_text name);
+
 #ifdef __cplusplus
 }  // extern "C"
 #endif  // __cplusplus
@@ -432,4 +501,17 @@ static_assert(sizeof(ringtap_event) == 48, "an event is a version 2 slot");
 static_assert(offsetof(ringtap_event, category) == 0, "an event is a version 2 slot");
 static_assert(offsetof(ringtap_event, name) == 4, "an event is a version 2 slot");
 static_assert(offsetof(ringtap_event, value) == 40, "an event is a version 2 slot");
+
+// In C++, ringtap.hpp defines RINGTAP_SCOPE.
+#if defined(__GNUC__) && !defined(__cplusplus)
+// Times the rest of the enclosing block as one execution of a kernel, in the process-wide ring. The
+// id must be a string literal, and is looked up only once. A longjmp out of the block leaves the
+// execution open. Don't jump past the macro into its block with goto or switch.
+#define RINGTAP_SCOPE(kernel_id) RINGTAP_SCOPE_EXPAND_(kernel_id, __COUNTER__)
+#define RINGTAP_SCOPE_EXPAND_(kernel_id, number) RINGTAP_SCOPE_DECLARE_(kernel_id, number)
+#define RINGTAP_SCOPE_DECLARE_(kernel_id, number)                                                \
+  static ringtap_call_site ringtap_site_##number;                                                \
+  __attribute__((cleanup(ringtap_scope_end), unused)) ringtap_execution ringtap_scope_##number = \
+      ringtap_scope_start(&ringtap_site_##number, "" kernel_id)
+#endif
 #endif

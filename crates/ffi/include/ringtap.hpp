@@ -38,6 +38,13 @@ struct Closer {
   template <class T>
   void operator()(T* handle) const noexcept { close(handle); }
 };
+
+// Each source file has its own sites. A static variable in an inline function would be shared by
+// files that number their scopes differently, and by libraries that have different rings.
+namespace {
+template <int number>
+ringtap_call_site call_site{};
+}  // namespace
 }  // namespace detail
 
 // Creates an event's name from a string literal, whose length is checked at compile time.
@@ -70,10 +77,11 @@ ringtap_attribute attribute(const char* key, const T& value) noexcept {
 }
 
 // A guard that times a scope as one execution of a kernel. Leaving the scope by an exception counts
-// as a failure. The Kernel must outlive the guard.
+// as a failure. The Kernel or the Writer that started it must outlive the guard.
 class [[nodiscard]] Execution {
  public:
   explicit Execution(const ringtap_kernel* kernel) noexcept : execution_(ringtap_kernel_start(kernel)) {}
+  explicit Execution(ringtap_execution started) noexcept : execution_(started) {}
   Execution(Execution&& other) noexcept : execution_(std::exchange(other.execution_, {})), exceptions_(other.exceptions_) {}
   ~Execution() { finish(std::uncaught_exceptions() <= exceptions_); }
   void finish(bool success) noexcept { ringtap_execution_finish(&execution_, success); }
@@ -82,6 +90,15 @@ class [[nodiscard]] Execution {
   ringtap_execution execution_;
   int exceptions_ = std::uncaught_exceptions();
 };
+
+// Times the rest of the enclosing block as one execution of a kernel, in the process-wide ring.
+// Leaving the block by an exception counts as a failure. The id must be a string literal, and is
+// looked up only once. For any other id, use ringtap::global().time(id).
+#define RINGTAP_SCOPE(kernel_id) RINGTAP_SCOPE_EXPAND_(kernel_id, __COUNTER__)
+#define RINGTAP_SCOPE_EXPAND_(kernel_id, number) RINGTAP_SCOPE_DECLARE_(kernel_id, number)
+#define RINGTAP_SCOPE_DECLARE_(kernel_id, number)    \
+  const ::ringtap::Execution ringtap_scope_##number( \
+      ::ringtap_scope_start(&::ringtap::detail::call_site<number>, "" kernel_id))
 
 // A handle to one kernel, from Writer::kernel.
 class Kernel {
@@ -126,9 +143,39 @@ class [[nodiscard]] Span {
   int exceptions_ = std::uncaught_exceptions();
 };
 
+namespace detail {
+// The methods that Writer and GlobalWriter have in common. Self::get returns the handle.
+template <class Self>
+class WriterMethods {
+ public:
+  ringtap_status emit(uint32_t category, const ringtap_name& name, uint64_t value) const noexcept {
+    return ringtap_emit(writer(), category, &name, value);
+  }
+  ringtap_status emit_batch(std::initializer_list<ringtap_event> events) const noexcept {
+    return ringtap_emit_batch(writer(), events.begin(), events.size());
+  }
+  Kernel kernel(const char* id) const noexcept { return Kernel(ringtap_kernel_open(writer(), id)); }
+  Execution time(const char* kernel_id) const& noexcept { return Execution(ringtap_execution_start(writer(), kernel_id)); }
+  Execution time(const char* kernel_id) const&& = delete;
+  void mark(const char* name) const noexcept { ringtap_mark(writer(), name); }
+  void record_value(const char* name, double value) const noexcept { ringtap_record_value(writer(), name, value); }
+  Span span(const char* name, const char* device_id = "", ringtap_context parent = {}) const noexcept {
+    return Span(ringtap_span_start(writer(), name, device_id, &parent));
+  }
+  Span kernel_span(const char* name, const char* device_id = "", ringtap_context parent = {}) const noexcept {
+    return Span(ringtap_kernel_span_start(writer(), name, device_id, &parent));
+  }
+  bool prepare_thread() const noexcept { return ringtap_prepare_thread(writer()); }
+  void set_thread_name(const char* name) const noexcept { ringtap_set_thread_name(writer(), name); }
+
+ private:
+  const ringtap_writer* writer() const noexcept { return static_cast<const Self*>(this)->get(); }
+};
+}  // namespace detail
+
 // A writer that any number of threads may share. To record kernels by their ids, pass get() to the
 // functions in ringtap.h.
-class Writer {
+class Writer : public detail::WriterMethods<Writer> {
  public:
   Writer() = default;
   explicit Writer(uint32_t contents, Settings settings = {}) {
@@ -137,20 +184,22 @@ class Writer {
     handle_.reset(handle);
   }
   const ringtap_writer* get() const noexcept { return handle_.get(); }
-  ringtap_status emit(uint32_t category, const ringtap_name& name, uint64_t value) const noexcept {
-    return ringtap_emit(get(), category, &name, value);
-  }
-  ringtap_status emit_batch(std::initializer_list<ringtap_event> events) const noexcept {
-    return ringtap_emit_batch(get(), events.begin(), events.size());
-  }
-  Kernel kernel(const char* id) const noexcept { return Kernel(ringtap_kernel_open(get(), id)); }
-  Span span(const char* name, const char* device_id = "", ringtap_context parent = {}) const noexcept {
-    return Span(ringtap_span_start(get(), name, device_id, &parent));
-  }
 
  private:
   std::unique_ptr<ringtap_writer, detail::Closer<ringtap_close>> handle_;
 };
+
+// The writer of the process-wide ring, with the same methods as a Writer. Each call finds the ring
+// again, so in a forked child it records in the child's ring.
+class GlobalWriter : public detail::WriterMethods<GlobalWriter> {
+ public:
+  const ringtap_writer* get() const noexcept { return ringtap_global(); }
+};
+
+inline const GlobalWriter& global() noexcept {
+  static constexpr GlobalWriter writer{};
+  return writer;
+}
 
 // A single-producer writer, which only one thread at a time may use.
 class SpscWriter {

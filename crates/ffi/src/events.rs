@@ -71,6 +71,8 @@ pub struct ringtap_setting {
 }
 
 /// A writer that any number of threads may share.
+// cbindgen ignores `cfg_attr`, and so keeps the type opaque in the header.
+#[cfg_attr(true, repr(transparent))]
 pub struct ringtap_writer(pub(crate) Writers);
 
 /// A single-producer writer. It is the fastest writer, but only one thread at a time may use it.
@@ -158,8 +160,8 @@ pub extern "C" fn ringtap_close(writer: Option<Box<ringtap_writer>>) {
     guarded_and_uninterrupted(|| drop(writer));
 }
 
-/// Writes one event. It never blocks, allocates or makes a system call. Returns RINGTAP_DROPPED if
-/// the ring has no room.
+/// Writes one event. It never blocks or allocates. It makes no system call, except in a thread's
+/// first record with lanes on. Returns RINGTAP_DROPPED if the ring has no room.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_emit(
     writer: Option<&ringtap_writer>,

@@ -14,8 +14,8 @@ use crate::events::ringtap_writer;
 /// not allocate.
 pub struct ringtap_kernel(pub(crate) Kernel);
 
-/// An execution that has started, from ringtap_kernel_start. Finish it exactly once, and do so
-/// before you close its kernel's handle.
+/// An execution that has started, from ringtap_kernel_start or ringtap_execution_start. Finish it
+/// exactly once, and do so before you close the handle that started it.
 #[repr(C)]
 pub struct ringtap_execution {
     opaque: [MaybeUninit<u64>; 4],
@@ -23,6 +23,32 @@ pub struct ringtap_execution {
 }
 
 const _: () = assert!(size_of::<Execution>() <= 32 && align_of::<Execution>() <= 8);
+
+impl ringtap_execution {
+    /// Holds the execution that `start` returns. Finishing it does nothing if there is none.
+    #[inline(always)]
+    pub(crate) fn of<'a>(start: impl FnOnce() -> Option<Execution<'a>>) -> Self {
+        let mut held = Self { opaque: [MaybeUninit::zeroed(); 4], is_running: false };
+        guarded(|| {
+            if let Some(execution) = start() {
+                // SAFETY: `opaque` has the size and alignment of an `Execution`, as asserted above.
+                unsafe { held.opaque.as_mut_ptr().cast::<Execution>().write(execution) };
+                held.is_running = true;
+            }
+        });
+        held
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish(&mut self, success: bool) {
+        if std::mem::take(&mut self.is_running) {
+            // SAFETY: `is_running` showed that `of` wrote an `Execution`. The flag is now cleared,
+            // so the value is read only once. The caller promises that the handle that the
+            // `Execution` borrows is still open.
+            guarded(|| unsafe { self.opaque.as_ptr().cast::<Execution>().read() }.finish(success));
+        }
+    }
+}
 
 /// The totals of one kernel, or of all kernels together, since their last reset.
 #[derive(Default)]
@@ -89,7 +115,7 @@ impl From<KernelMetrics> for ringtap_metrics {
 }
 
 /// Runs `work` with the writer's kernel provider, or with a disabled one if the writer is null.
-fn with_kernels<T: Default>(
+pub(crate) fn with_kernels<T: Default>(
     writer: Option<&ringtap_writer>,
     work: impl FnOnce(&Kernels) -> T,
 ) -> T {
@@ -189,7 +215,8 @@ pub extern "C" fn ringtap_reset_all_metrics(writer: Option<&ringtap_writer>) {
 }
 
 /// Returns a handle to a kernel, so that performance-critical code need not look up its id each
-/// time. Free the handle with ringtap_kernel_close. Returns null if `writer` is null.
+/// time. It also prepares the calling thread, as ringtap_prepare_thread does. Free the handle with
+/// ringtap_kernel_close. Returns null if `writer` is null.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_open(
     writer: Option<&ringtap_writer>,
@@ -239,13 +266,17 @@ pub extern "C" fn ringtap_kernel_record_message(kernel: Option<&ringtap_kernel>,
 /// Starts timing an execution. Pass the result to ringtap_execution_finish to end it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_kernel_start(kernel: Option<&ringtap_kernel>) -> ringtap_execution {
-    let mut execution = ringtap_execution { opaque: [MaybeUninit::zeroed(); 4], is_running: false };
-    with_kernel(kernel, |kernel| {
-        // SAFETY: `opaque` has the size and alignment that an `Execution` needs, as asserted above.
-        unsafe { execution.opaque.as_mut_ptr().cast::<Execution>().write(kernel.start()) };
-        execution.is_running = true;
-    });
-    execution
+    ringtap_execution::of(|| Some(kernel?.0.start()))
+}
+
+/// Starts timing an execution like ringtap_kernel_start, but looks the kernel up by its id each
+/// time. Use it for an id that is known only at run time.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringtap_execution_start(
+    writer: Option<&ringtap_writer>,
+    kernel_id: ringtap_text,
+) -> ringtap_execution {
+    ringtap_execution::of(|| Some(writer?.0.kernels.time(&kernel_id.get())))
 }
 
 /// Ends an execution, and records its duration. A second call does nothing.
@@ -254,11 +285,7 @@ pub extern "C" fn ringtap_execution_finish(
     execution: Option<&mut ringtap_execution>,
     success: bool,
 ) {
-    if let Some(execution) = execution.filter(|execution| execution.is_running) {
-        execution.is_running = false;
-        // SAFETY: `is_running` shows that `ringtap_kernel_start` wrote an `Execution`. The flag is
-        // now cleared, so the value is read only once. The caller promises that the kernel's
-        // handle, which the `Execution` borrows, is still open.
-        guarded(|| unsafe { execution.opaque.as_ptr().cast::<Execution>().read() }.finish(success));
+    if let Some(execution) = execution {
+        execution.finish(success);
     }
 }

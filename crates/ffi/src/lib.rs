@@ -7,5 +7,7 @@
 
 pub mod boundary;
 pub mod events;
+pub mod global;
 pub mod kernels;
 pub mod spans;
+pub mod timeline;

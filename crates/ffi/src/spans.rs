@@ -163,6 +163,22 @@ pub extern "C" fn ringtap_span_start(
     })
 }
 
+/// Starts a span like ringtap_span_start, and times it as an execution of the kernel with the same
+/// name. The kernel's totals count the execution even if the span is not sampled. The execution
+/// succeeds if the span ends with RINGTAP_SPAN_OK.
+#[unsafe(no_mangle)]
+pub extern "C" fn ringtap_kernel_span_start(
+    writer: Option<&ringtap_writer>,
+    name: ringtap_text,
+    device_id: ringtap_text,
+    parent: Option<&ringtap_context>,
+) -> Option<Box<ringtap_span>> {
+    with_tracer(writer, |tracer| {
+        let parent = parent.and_then(|parent| parent.get());
+        into_handle(tracer.kernel_span(&name.get(), &device_id.get(), parent))
+    })
+}
+
 /// Starts a span in the trace that a correlation id, such as a request id, identifies. All
 /// processes that use the same correlation id record into the same trace.
 #[unsafe(no_mangle)]

@@ -23,6 +23,14 @@ static ringtap_metrics use(ringtap_writer *writer) {
   ringtap_kernel_record_deallocation(kernel, 5);
   ringtap_kernel_record_message(kernel, 4);
 
+  ringtap_mark(writer, NULL);
+  ringtap_record_value(writer, "\xff", 0.5);
+  ringtap_set_thread_name(writer, "a name that is longer than thirty-two bytes");
+  assert(ringtap_prepare_thread(writer) == (writer != NULL));
+  execution = ringtap_execution_start(writer, "k");
+  ringtap_execution_finish(&execution, true);
+  ringtap_span_finish(ringtap_kernel_span_start(writer, "k", NULL, NULL), RINGTAP_SPAN_OK, NULL);
+
   ringtap_span *span = ringtap_span_start_for(writer, "req-1", "span", NULL);
   ringtap_span_set_kind(span, RINGTAP_KIND_CONSUMER);
   ringtap_span_set_times(span, 1, ringtap_now_unix_ns(writer));
@@ -39,6 +47,8 @@ int main(void) {
   assert(ringtap_spsc_emit_batch(NULL, NULL, 0) == RINGTAP_DISABLED && ringtap_dropped(NULL) == 0);
   ringtap_span_finish(NULL, 0, NULL);
   ringtap_close(NULL);
+  assert(!ringtap_scope_start(NULL, "k").is_running);
+  ringtap_scope_end(NULL);
   assert(!ringtap_context_to_traceparent(ringtap_context_from_traceparent("bad")).text[0]);
 
   ringtap_name name;
@@ -53,7 +63,7 @@ int main(void) {
   assert(ringtap_open(&second, RINGTAP_KERNELS, &shared, 1) == RINGTAP_ERROR_IN_USE);
   assert(ringtap_emit(writer, 0, NULL, 1) == RINGTAP_ERROR_INVALID);
   ringtap_metrics all = use(writer);
-  assert(all.executions == 4 && all.failed == 1 && all.bytes_in_use == 75 && all.message_bytes == 7);
+  assert(all.executions == 6 && all.failed == 1 && all.bytes_in_use == 75 && all.message_bytes == 7);
   ringtap_close(writer);
 
   // It is never closed: a normal exit is a clean end.
