@@ -64,6 +64,11 @@ impl Log<'_> {
         (self.words.len() / self.unit) as u64
     }
 
+    /// Returns the indexes in the heap of the log's words.
+    pub(super) fn extent(&self) -> Range<usize> {
+        self.places.1..self.places.1 + self.words.len()
+    }
+
     /// Returns the position after the newest whole unit.
     pub fn end(&self) -> u64 {
         // Acquire: pairs with the writer's release of `end`, and shows the units before it.

@@ -14,6 +14,7 @@
 
 mod log;
 pub mod open;
+mod overlaps;
 pub mod rows;
 pub mod spans;
 pub mod timeline;
@@ -28,7 +29,7 @@ use self::rows::Checkpoint;
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, acquire, fence};
 use crate::extension::BadExtension;
-use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, MAX_LANES, Visited, follow, load_all};
+use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, MAX_LANES, follow, load_all};
 
 /// The words in a lane's header. A header starts at a multiple of its own length.
 pub const HEADER_WORDS: usize = 64;
@@ -170,16 +171,14 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Heap<'a> {
-    /// Returns the lanes that threads have taken, in the order of the lane table.
+    /// Returns the lanes that threads have taken, in the order of the lane table. It is an error if
+    /// any of their parts overlap.
     pub fn lanes(&self) -> Result<Vec<Lane<'a>>, BadExtension> {
         let mut lanes = Vec::new();
-        let mut visited = Visited::default();
         for index in 0..self.lane_count() {
-            if let Some(lane) = self.lane(index)? {
-                visited.add(lane.block)?;
-                lanes.push(lane);
-            }
+            lanes.extend(self.lane(index)?);
         }
+        overlaps::check(*self, &lanes)?;
         Ok(lanes)
     }
 

@@ -8,6 +8,9 @@
 //!
 //! Only the lane's thread fills a slot. The execution's guard frees it, on whichever thread it ends.
 
+use std::ops::Range;
+
+use super::overlaps::extent;
 use super::timeline::{Head, RecordKind};
 use super::{Lane, LaneWord, READ_ATTEMPTS};
 use crate::atomic::Ordering::Relaxed;
@@ -84,6 +87,12 @@ impl<'a> Lane<'a> {
             block = previous;
         }
         Ok(segments)
+    }
+
+    /// Returns the indexes in the heap of each segment's words.
+    pub(super) fn segment_extents(&self) -> Result<Vec<Range<usize>>, BadExtension> {
+        let of = |segment: &Segment| extent(segment.block, (segment.slots.len() + 2) * SLOT_WORDS);
+        Ok(self.segments()?.iter().map(of).collect())
     }
 
     /// Returns the executions that are open.

@@ -75,7 +75,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Returns the slots for open spans, with the number of their first block.
-    fn span_slots(&self) -> Result<(u64, &'a [[AtomicU64; SLOT_WORDS]]), BadExtension> {
+    pub(super) fn span_slots(&self) -> Result<(u64, &'a [[AtomicU64; SLOT_WORDS]]), BadExtension> {
         let block = self.load(LaneWord::OpenSpans);
         let slots = self.load(LaneWord::OpenSpanSlots);
         if slots == 0 {

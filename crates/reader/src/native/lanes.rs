@@ -57,8 +57,9 @@ impl LaneCursors {
     /// Creates a cursor at each lane's oldest unread row. A consumer must hold the consumer lock.
     pub fn new(heap: Heap, consuming: bool) -> Result<Self, BadExtension> {
         let mut cursors = Vec::new();
-        for index in 0..heap.lane_count() {
-            cursors.push(lane_with_rows(heap, index)?.map(|(lane, log)| LaneCursor {
+        for lane in heap.lanes()? {
+            cursors.resize_with(lane.index, || None);
+            cursors.push(lane.row_log()?.map(|log| LaneCursor {
                 checkpoint: lane.checkpoint(),
                 opened_at: log.end(),
                 ..LaneCursor::default()

@@ -1,0 +1,122 @@
+//! A damaged heap is refused or read in bounded time and memory, however its links are arranged.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ringtap_core::dead_ring;
+use ringtap_core::extension::{Section, read_at};
+use ringtap_core::heap::BLOCK;
+use ringtap_core::lanes::LaneWord;
+use ringtap_core::mapping::WORD;
+use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
+use ringtap_tests::{Scratch, open};
+use ringtap_writer::{Category, Options, RingBuilder, name};
+
+/// The word of the heap at which the lane table starts.
+const LANE_TABLE: usize = 64;
+
+/// A closed ring in which two threads have each recorded a row, an execution and a span.
+struct Sample {
+    _scratch: Scratch,
+    path: PathBuf,
+    file: File,
+    heap_offset: u64,
+}
+
+impl Sample {
+    fn new() -> Self {
+        let scratch = Scratch::new();
+        let path = scratch.path("ring");
+        let options = Options::new().path(&path).capacity(16).lanes(true).kernel_rows(false);
+        let ring = RingBuilder::new().spans(true).create(&options).unwrap();
+        let record = || {
+            ring.events.emit(Category::CUSTOM, name!("x"), 1);
+            ring.kernels.kernel("matmul").record(Duration::from_micros(3), true);
+            drop(ring.tracer.span("request", "", None));
+        };
+        record();
+        std::thread::scope(|scope| scope.spawn(record).join().unwrap());
+        drop(ring);
+        let file = File::options().read(true).write(true).open(&path).unwrap();
+        let extension = dead_ring::recognize(&file).unwrap().unwrap();
+        let heap_offset = extension.section(Section::HEAP).unwrap().offset;
+        let sample = Self { _scratch: scratch, path, file, heap_offset };
+        assert_eq!(sample.ring().status().unwrap().unread, 2);
+        sample
+    }
+
+    fn ring(&self) -> Ring {
+        open(&self.path)
+    }
+
+    fn offset(&self, block: u64, word: usize) -> u64 {
+        self.heap_offset + block * BLOCK + word as u64 * WORD
+    }
+
+    fn get(&self, block: u64, word: usize) -> u64 {
+        read_at(&self.file, self.offset(block, word)).unwrap()
+    }
+
+    fn set(&self, block: u64, word: usize, value: u64) {
+        self.file.write_all_at(&value.to_le_bytes(), self.offset(block, word)).unwrap();
+    }
+
+    fn lane(&self, index: usize) -> u64 {
+        self.get(0, LANE_TABLE + index)
+    }
+
+    #[track_caller]
+    fn assert_lanes_are_refused(&self) {
+        let ring = self.ring();
+        assert_refused(ring.status(), "overlap");
+        assert_refused(ring.kernels(), "overlap");
+        assert_refused(ring.spans(), "overlap");
+        assert_refused(ring.timeline(), "overlap");
+        assert_refused(Reader::open(&self.path, &ReadOptions::new(), Access::Consume), "overlap");
+    }
+}
+
+#[track_caller]
+fn assert_refused<T>(result: Result<T, Error>, reason: &str) {
+    let Err(error) = result else { panic!("the damage was not noticed") };
+    assert!(error.is_refusal() && error.to_string().contains(reason), "{error}");
+}
+
+/// A reader would otherwise copy one long log once for each of 1,024 lanes.
+#[test]
+fn lanes_that_share_a_part_are_refused() {
+    use LaneWord::*;
+    for link in [Timeline, Rows, SpanLog, OpenSpans, OpenExecutions] {
+        let sample = Sample::new();
+        sample.set(sample.lane(1), link as usize, sample.get(sample.lane(0), link as usize));
+        sample.assert_lanes_are_refused();
+    }
+}
+
+#[test]
+fn a_lane_that_is_listed_twice_is_not_consumed_twice() {
+    let sample = Sample::new();
+    sample.set(0, LANE_TABLE + 1, sample.lane(0));
+    sample.assert_lanes_are_refused();
+}
+
+/// A consumer stores its cursors in a lane's header, and so would change the rows or the table.
+#[test]
+fn a_header_within_a_log_or_the_lane_table_is_refused() {
+    let sample = Sample::new();
+    let rows = sample.get(sample.lane(0), LaneWord::Rows as usize);
+    for block in [rows + 1, LANE_TABLE as u64 * WORD / BLOCK + 1] {
+        sample.set(0, LANE_TABLE + 1, block);
+        sample.assert_lanes_are_refused();
+    }
+}
+
+#[test]
+fn a_log_that_does_not_fit_leaves_the_totals_readable() {
+    let sample = Sample::new();
+    sample.set(sample.lane(0), LaneWord::TimelineRecords as usize, u64::MAX);
+    assert_refused(sample.ring().timeline(), "no room for a log");
+    assert_eq!(sample.ring().kernels().unwrap().unwrap().aggregate().executions, 2);
+}
