@@ -2,7 +2,7 @@
 #![no_main]
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
-use ringtap_fuzz::templates::{EXTENSION, OURS, TRACED};
+use ringtap_fuzz::templates::{EXTENSION, OURS, RELEASED, TRACED};
 use ringtap_fuzz::{patch, read_every_way};
 
 /// This much of a section holds its header and its first entries.
@@ -13,7 +13,8 @@ libfuzzer_sys::fuzz_target!(|data: &[u8]| {
 });
 
 fn run(mut input: Unstructured) -> Result<()> {
-    let mut bytes = if input.arbitrary()? { &TRACED } else { input.choose(&OURS)? }.clone();
+    let ours = input.choose(&OURS)?;
+    let mut bytes = (*input.choose(&[ours, &TRACED, &RELEASED])?).clone();
     let starts = (0..4).map(|section| EXTENSION + 32 + 24 * section + 8);
     let starts =
         starts.map(|at| usize::from_le_bytes(*bytes[at..].first_chunk().unwrap()).max(EXTENSION));

@@ -1,14 +1,22 @@
 //! What the targets that read files share: valid rings to start from, and all that a reader does.
 
+pub mod heaps;
 pub mod templates;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use libfuzzer_sys::arbitrary::{Result, Unstructured};
 use ringtap_core::dead_ring::{self, DeadRingSummary};
 use ringtap_core::liveness::WriterState;
-use ringtap_reader::{Access, Batch, Event, Layout, ReadOptions, Reader, Ring, Rows, SpanFeed};
+use ringtap_core::lock::Lock;
+use ringtap_reader::{
+    Access, Batch, Error, Event, Layout, ReadOptions, Reader, Ring, Rows, SpanFeed,
+};
+
+/// The bytes in a row of a lane.
+const ROW_LEN: usize = size_of::<Event>();
 
 /// Writes short runs of `input` over `bytes`, so that the fuzzer starts from a valid file.
 pub fn patch(bytes: &mut [u8], input: &mut Unstructured) -> Result<()> {
@@ -28,17 +36,33 @@ pub fn read_every_way(bytes: &[u8], layout: Option<Layout>) {
         rows(&ring, Rows::Unread);
         rows(&ring, Rows::History);
     }
-    let unread = match Ring::open(&path, &options) {
-        Ok(ring) => inspect(&ring),
-        Err(error) => {
-            assert!(error.is_refusal(), "{error}");
-            Vec::new()
-        }
-    };
-    stream(&path, &options, Access::Watch, &unread);
+    let unread = unless_refused(Ring::open(&path, &options)).and_then(|ring| inspect(&ring));
+    stream(&path, &options, Access::Watch, unread.as_deref());
     assert!(std::fs::read(&path).unwrap() == bytes, "a reader that only looks changed the file");
-    stream(&path, &options, Access::Consume, &unread);
+    stream(&path, &options, Access::Consume, unread.as_deref());
     inspect_as_a_writer(&path);
+}
+
+/// Reads a ringtap ring while its writer's lock is held, so that readers use the mapping.
+pub fn read_as_if_alive(bytes: &[u8]) {
+    let (path, options) = (scratch(0), ReadOptions::new());
+    std::fs::write(&path, bytes).unwrap();
+    let writer = std::fs::File::options().write(true).open(&path).unwrap();
+    assert!(Lock::Writer.try_acquire(&writer).unwrap());
+    let ring = Ring::open(&path, &options).unwrap();
+    assert_eq!(ring.writer_state().unwrap(), WriterState::Alive);
+    rows(&ring, Rows::History);
+    let unread = inspect(&ring);
+    stream(&path, &options, Access::Consume, unread.as_deref());
+}
+
+/// Returns `None` if the file was refused. Damage must cause no other error.
+#[track_caller]
+fn unless_refused<T>(result: std::result::Result<T, Error>) -> Option<T> {
+    if let Err(error) = &result {
+        assert!(error.is_refusal(), "{error}");
+    }
+    result.ok()
 }
 
 /// A new writer judges and shrinks the rings that it finds, inside the workload.
@@ -51,57 +75,103 @@ fn inspect_as_a_writer(path: &Path) {
     assert!(std::fs::read(path).unwrap() == before, "giving back pages changed the file");
 }
 
-fn inspect(ring: &Ring) -> Vec<Event> {
+/// Returns the unread rows, or `None` if the lanes that hold some of them are damaged.
+fn inspect(ring: &Ring) -> Option<Vec<Event>> {
     let unread = rows(ring, Rows::Unread);
-    let status = ring.status().unwrap();
-    assert!(status.unread < ring.capacity());
-    let sections = [
-        ring.kernels().map(|table| drop(table.map(|it| it.aggregate().figures()))),
-        ring.spans().map(drop),
-        ring.ending().map(drop),
-        ring.snapshot_info().map(drop),
-    ];
-    assert!(
-        sections
-            .iter()
-            .all(|read| read.as_ref().is_ok() || read.as_ref().is_err_and(|it| it.is_refusal()))
-    );
+    if let Some(status) = unless_refused(ring.status()) {
+        assert!(status.unread <= most_rows(ring));
+    }
+    read_sections(ring);
     let out = scratch(1);
     ring.snapshot(&std::fs::File::create(&out).unwrap()).unwrap();
     let copy = Ring::open(&out, &ReadOptions::new().layout(Some(ring.layout()))).unwrap();
-    assert_eq!(rows(&copy, Rows::Unread), unread, "a snapshot has other rows than its ring");
+    read_sections(&copy);
+    let copied = rows(&copy, Rows::Unread);
+    assert!(unread.is_none() || copied == unread, "a snapshot has other rows than its ring");
     unread
 }
 
-fn rows(ring: &Ring, which: Rows) -> Vec<Event> {
-    let (mut stored, mut rows) = (ring.stored(which).unwrap(), Vec::new());
+fn read_sections(ring: &Ring) {
+    if let Some(Some(table)) = unless_refused(ring.kernels()) {
+        table.aggregate().figures();
+    }
+    unless_refused(ring.spans());
+    unless_refused(ring.timeline());
+    unless_refused(ring.open_executions());
+    unless_refused(ring.values());
+    unless_refused(ring.lane_usage());
+    unless_refused(ring.ending());
+    unless_refused(ring.snapshot_info());
+}
+
+fn has_lanes(ring: &Ring) -> bool {
+    !matches!(ring.lane_usage(), Ok(None))
+}
+
+/// Returns the most rows that the file has room for.
+fn most_rows(ring: &Ring) -> u64 {
+    let file_len = || ring.path().metadata().unwrap().len();
+    if has_lanes(ring) { file_len() / ROW_LEN as u64 } else { ring.capacity() - 1 }
+}
+
+/// Returns the stored rows, or `None` if the lanes that hold some of them are damaged.
+fn rows(ring: &Ring, which: Rows) -> Option<Vec<Event>> {
+    let Some(mut stored) = unless_refused(ring.stored(which)) else {
+        assert!(has_lanes(ring), "a ring without lanes opened, but its rows were refused");
+        return None;
+    };
+    let most = most_rows(ring);
+    let mut rows = Vec::new();
     while let Some(events) = stored.next_events().unwrap() {
         rows.extend(events);
-        assert!((rows.len() as u64) < ring.capacity(), "more rows than slots");
+        assert!(rows.len() as u64 <= most, "more rows than slots");
     }
-    rows
+    Some(rows)
 }
 
 /// A file at rest must be drained in a bounded number of polls, to the rows that `dump` gives.
-fn stream(path: &Path, options: &ReadOptions, access: Access, expected: &[Event]) {
+fn stream(path: &Path, options: &ReadOptions, access: Access, expected: Option<&[Event]>) {
     let Ok(mut reader) = Reader::open(path, options, access) else { return };
-    if let Ok(Some(mut feed)) = SpanFeed::open(reader.ring()) {
-        let _ = feed.poll(&reader, 2, &mut Vec::new());
-    }
+    let expected = expected.expect("tail accepts a file that dump refuses");
+    forward_spans(&reader);
+    let has_lanes = has_lanes(reader.ring());
     let (mut batch, mut rows) = (Batch::new(), Vec::<Event>::new());
-    for _ in 0..2 * reader.ring().capacity() + 4 {
+    for _ in 0..2 * most_rows(reader.ring()) + 6 {
         if let Err(error) = reader.poll(3, &mut batch) {
             // Slots of both version 2 layouts in one file look like a restart of NIXL.
             let ring = reader.ring();
             return assert!(ring.identity().is_none() && ring.layout().version() == 2, "{error}");
         }
         if batch.is_empty() {
-            return assert_eq!(rows, expected, "tail and dump disagree");
+            // The two read the lanes in different orders.
+            let is_same =
+                if has_lanes { count(&rows) == count(expected) } else { rows == expected };
+            return assert!(is_same, "tail has {rows:?}, and dump has {expected:?}");
         }
         rows.extend(batch.events());
         reader.commit(usize::MAX);
     }
     panic!("the stream never ends");
+}
+
+fn count(rows: &[Event]) -> HashMap<Event, usize> {
+    let mut counts = HashMap::new();
+    for row in rows {
+        *counts.entry(*row).or_default() += 1;
+    }
+    counts
+}
+
+fn forward_spans(reader: &Reader) {
+    let Some(Some(mut feed)) = unless_refused(SpanFeed::open(reader.ring())) else { return };
+    // A span takes more room than a row.
+    for _ in 0..reader.ring().path().metadata().unwrap().len() / ROW_LEN as u64 {
+        let mut found = Vec::new();
+        if unless_refused(feed.poll(reader, 4, &mut found)).is_none() || found.is_empty() {
+            return;
+        }
+    }
+    panic!("the spans never end");
 }
 
 /// A file with no name, so that a crash leaves nothing behind.

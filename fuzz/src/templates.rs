@@ -28,11 +28,12 @@ pub static OURS: LazyLock<Vec<Vec<u8>>> = LazyLock::new(|| {
     rings
 });
 
-/// With a kernel, a finished span and an open one.
+/// With a kernel, a finished span and an open one. It has no lanes, so it uses the span section.
 pub static TRACED: LazyLock<Vec<u8>> = LazyLock::new(|| {
     let directory = tempfile::tempdir_in("/dev/shm").unwrap();
     let options =
         Options::new().directory(directory.path()).name("ring").capacity(CAPACITY).max_kernels(0);
+    let options = options.max_lanes(0);
     let tracer =
         Tracer::create(&options.tracing(|it| (it.log_bytes, it.max_open_spans) = (64 << 10, 2)))
             .unwrap();
@@ -45,6 +46,14 @@ pub static TRACED: LazyLock<Vec<u8>> = LazyLock::new(|| {
         &Default::default(),
     );
     std::fs::read(directory.path().join("ring")).unwrap()
+});
+
+/// A file of the first release, whose kernel totals have a section of their own.
+pub static RELEASED: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    let packed = include_bytes!("../../tests/data/crashed.ring.gz");
+    let mut bytes = Vec::new();
+    std::io::copy(&mut flate2::read::GzDecoder::new(&packed[..]), &mut bytes).unwrap();
+    bytes
 });
 
 /// One of NIXL's that has wrapped, with every slot written.
