@@ -82,6 +82,7 @@ impl Sample {
 fn assert_refused<T>(result: Result<T, Error>, reason: &str) {
     let Err(error) = result else { panic!("the damage was not noticed") };
     assert!(error.is_refusal() && error.to_string().contains(reason), "{error}");
+    assert_eq!(error.cause().kind(), "damaged");
 }
 
 /// A reader would otherwise copy one long log once for each of 1,024 lanes.

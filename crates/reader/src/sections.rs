@@ -143,7 +143,7 @@ impl Ring {
         let read = |heap: Option<Heap>| {
             let read = |spans: Spans, identity: &Identity| spans.read(heap, identity, now_ns);
             let stored = self.read_spans(ReadMethod::for_writer(writer), read)?.transpose();
-            stored.map_err(|problem| self.error(Cause::Unsupported(problem)))
+            stored.map_err(|problem| self.error(cause_in_heap(problem)))
         };
         if self.section(Section::SPANS).is_none() {
             return Ok(None);
@@ -185,7 +185,7 @@ impl Ring {
     ) -> Result<Option<T>, Cause> {
         let Some(section) = self.section(Section::HEAP) else { return Ok(None) };
         let result = self.read_heap_words(method, section, |words| read(Heap::open(words)?))?;
-        result.map(Some).map_err(Cause::Unsupported)
+        result.map(Some).map_err(cause_in_heap)
     }
 
     /// A copy covers only the reserved part of the heap, because the rest can be very long.
@@ -236,5 +236,13 @@ impl Ring {
         self.read_words(method, section.offset, section.len, read)
             .and_then(|result| result.map(Some).map_err(Cause::Unsupported))
             .map_err(|cause| self.error(cause))
+    }
+}
+
+/// Damage must not look like a later release's file, because a metric's label tells the two apart.
+fn cause_in_heap(problem: BadExtension) -> Cause {
+    match problem {
+        BadExtension::Damaged(problem) => Cause::Damaged(problem),
+        problem => Cause::Unsupported(problem),
     }
 }
