@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use ringtap_core::dead_ring;
 use ringtap_core::extension::{Section, read_at};
-use ringtap_core::heap::BLOCK;
+use ringtap_core::heap::names::NameWord;
+use ringtap_core::heap::{BLOCK, HeapWord, MAX_LANES};
+use ringtap_core::kernels::EntryWord;
+use ringtap_core::kernels::share::{SHARE_WORDS, ShareWord};
 use ringtap_core::lanes::LaneWord;
 use ringtap_core::mapping::WORD;
 use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
@@ -22,7 +25,7 @@ struct Sample {
     _scratch: Scratch,
     path: PathBuf,
     file: File,
-    heap_offset: u64,
+    heap: Section,
 }
 
 impl Sample {
@@ -41,8 +44,8 @@ impl Sample {
         drop(ring);
         let file = File::options().read(true).write(true).open(&path).unwrap();
         let extension = dead_ring::recognize(&file).unwrap().unwrap();
-        let heap_offset = extension.section(Section::HEAP).unwrap().offset;
-        let sample = Self { _scratch: scratch, path, file, heap_offset };
+        let heap = extension.section(Section::HEAP).unwrap();
+        let sample = Self { _scratch: scratch, path, file, heap };
         assert_eq!(sample.ring().status().unwrap().unread, 2);
         sample
     }
@@ -52,7 +55,7 @@ impl Sample {
     }
 
     fn offset(&self, block: u64, word: usize) -> u64 {
-        self.heap_offset + block * BLOCK + word as u64 * WORD
+        self.heap.offset + block * BLOCK + word as u64 * WORD
     }
 
     fn get(&self, block: u64, word: usize) -> u64 {
@@ -65,6 +68,13 @@ impl Sample {
 
     fn lane(&self, index: usize) -> u64 {
         self.get(0, LANE_TABLE + index)
+    }
+
+    /// Makes the header claim that the whole section has pages. Returns the hole's first block.
+    fn claim_the_hole(&self) -> u64 {
+        let reserved = self.get(0, HeapWord::Reserved as usize);
+        self.set(0, HeapWord::Reserved as usize, self.heap.len);
+        reserved / BLOCK
     }
 
     #[track_caller]
@@ -120,4 +130,21 @@ fn a_log_that_does_not_fit_leaves_the_totals_readable() {
     sample.set(sample.lane(0), LaneWord::TimelineRecords as usize, u64::MAX);
     assert_refused(sample.ring().timeline(), "no room for a log");
     assert_eq!(sample.ring().kernels().unwrap().unwrap().aggregate().executions, 2);
+}
+
+/// Shares may overlap and link to the same groups, so their copies could be far larger than the file.
+#[test]
+fn a_kernel_with_more_shares_than_lanes_is_refused() {
+    let sample = Sample::new();
+    let name = sample.get(0, HeapWord::NewestName as usize);
+    let totals = sample.get(name, NameWord::Totals as usize);
+    let first = sample.claim_the_hole();
+    let share = |number: u32| first + u64::from(number) * SHARE_WORDS as u64 * WORD / BLOCK;
+    for number in 1..=MAX_LANES {
+        sample.set(share(number), ShareWord::Previous as usize, share(number - 1));
+    }
+    sample.set(totals, EntryWord::NewestShare as usize, share(MAX_LANES - 1));
+    assert_eq!(sample.ring().kernels().unwrap().unwrap().kernels.len(), 1);
+    sample.set(totals, EntryWord::NewestShare as usize, share(MAX_LANES));
+    assert_refused(sample.ring().kernels(), "more than 1024 shares");
 }

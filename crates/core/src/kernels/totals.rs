@@ -14,7 +14,7 @@ use super::{ENTRY_WORDS, Entry, EntryWord, GROUP_BUCKETS, Share};
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, fence};
 use crate::extension::BadExtension;
-use crate::heap::{BLOCK_WORDS, Heap, Image, Visited, follow, load_all};
+use crate::heap::{BLOCK_WORDS, Heap, Image, MAX_LANES, Visited, damaged, follow, load_all};
 
 /// The words in a kernel's shared totals.
 pub const TOTALS_WORDS: usize = 128;
@@ -82,7 +82,7 @@ impl<'a> Totals<'a> {
 
     pub(crate) fn checked(heap: Heap<'a>, block: u64) -> Result<Self, BadExtension> {
         heap.checked::<TOTALS_WORDS>(block, "a kernel's totals")?;
-        Self::at(heap, block).ok_or_else(|| crate::heap::damaged("has no totals for a kernel"))
+        Self::at(heap, block).ok_or_else(|| damaged("has no totals for a kernel"))
     }
 
     /// Returns the lanes' shares with their blocks, newest first.
@@ -94,6 +94,9 @@ impl<'a> Totals<'a> {
         let mut shares = Vec::new();
         let mut block = follow(&self.entry[EntryWord::NewestShare]);
         while block != 0 {
+            if shares.len() == MAX_LANES as usize {
+                return Err(damaged(format!("has a kernel with more than {MAX_LANES} shares")));
+            }
             visited.add(block)?;
             let share = Share::checked(self.heap, block)?;
             shares.push((block, share));
