@@ -148,3 +148,16 @@ fn a_kernel_with_more_shares_than_lanes_is_refused() {
     sample.set(totals, EntryWord::NewestShare as usize, share(MAX_LANES));
     assert_refused(sample.ring().kernels(), "more than 1024 shares");
 }
+
+#[test]
+fn a_log_in_a_hole_is_skipped_instead_of_copied() {
+    const RECORDS: u64 = 1 << 20;
+    let sample = Sample::new();
+    let lane = sample.lane(0);
+    sample.set(lane, LaneWord::Timeline as usize, sample.claim_the_hole());
+    sample.set(lane, LaneWord::TimelineRecords as usize, RECORDS);
+    sample.set(lane, LaneWord::TimelineEnd as usize, RECORDS);
+    let timeline = sample.ring().timeline().unwrap().unwrap();
+    assert_eq!(timeline.overwritten, RECORDS);
+    assert_eq!(timeline.threads.len(), 2, "each thread still has its span");
+}

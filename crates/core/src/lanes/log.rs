@@ -25,6 +25,8 @@ pub struct Log<'a> {
     claim: &'a AtomicU64,
     words: &'a [AtomicU64],
     unit: usize,
+    /// Whether a unit can be all zeroes, as only a row can.
+    may_hold_zeroes: bool,
     /// The indexes in the heap of `end` and of the first word.
     places: (usize, usize),
 }
@@ -53,6 +55,7 @@ impl<'a> Lane<'a> {
             claim: self.header.claim(end),
             words,
             unit,
+            may_hold_zeroes: matches!(link, LaneWord::Rows),
             places: (self.place_of(end), block as usize * BLOCK_WORDS),
         }))
     }
@@ -106,7 +109,7 @@ impl Log<'_> {
     }
 
     /// Copies the units from `start` up to `end`. Returns `false` if the writer may have changed one
-    /// of them during the copy.
+    /// of them during the copy, or if some of them were never written.
     fn copy_intact(&self, mut start: u64, end: u64, copy: &mut Vec<u64>) -> bool {
         copy.clear();
         while start < end {
@@ -119,6 +122,12 @@ impl Log<'_> {
             // saw any of a later lap's stores, `oldest` sees that lap's cursors.
             fence(Acquire);
             if self.oldest() > start {
+                return false;
+            }
+            // Damaged cursors can cover gigabytes of a hole, which a sparse file gets for nothing.
+            let is_hole = words.len() as u64 == WORDS_PER_LAP_CHECK
+                && copy[copy.len() - words.len()..].iter().all(|&word| word == 0);
+            if is_hole && !self.may_hold_zeroes {
                 return false;
             }
             start += units;
