@@ -1,7 +1,7 @@
 //! A damaged heap is refused or read in bounded time and memory, however its links are arranged.
 
 use std::fs::File;
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -160,4 +160,15 @@ fn a_log_in_a_hole_is_skipped_instead_of_copied() {
     let timeline = sample.ring().timeline().unwrap().unwrap();
     assert_eq!(timeline.overwritten, RECORDS);
     assert_eq!(timeline.threads.len(), 2, "each thread still has its span");
+}
+
+#[test]
+fn a_snapshot_leaves_a_dead_heaps_holes_alone() {
+    let sample = Sample::new();
+    sample.claim_the_hole();
+    let path = sample.path.with_extension("copy");
+    let out = File::create(&path).unwrap();
+    sample.ring().snapshot(&out).unwrap();
+    assert!(out.metadata().unwrap().blocks() * 512 < sample.heap.len / 4);
+    assert_eq!(open(&path).kernels().unwrap().unwrap().aggregate().executions, 2);
 }

@@ -11,11 +11,12 @@ use ringtap_core::atomic::AtomicU64;
 use ringtap_core::ending::{Ending, SnapshotInfo};
 use ringtap_core::extension::{Extension, Section};
 use ringtap_core::header::HEADER_LEN;
-use ringtap_core::heap::Image;
+use ringtap_core::heap::{Image, reserved_len};
 use ringtap_core::liveness::WriterState;
 use ringtap_core::mapping::{Mapping, WORD};
 use ringtap_core::shared::SharedRing;
 use ringtap_core::spans::SpanLayout;
+use ringtap_core::sparse;
 use ringtap_model::identity::Identity;
 use rustix::fs::{Mode, OFlags};
 
@@ -152,14 +153,13 @@ impl Ring {
 
     /// Copies the part of the heap that is in use, and leaves the rest as a hole.
     fn snapshot_heap(&self, heap: Section, writer: WriterState, out: &File) -> Result<(), Cause> {
-        let image = self.read_heap_words(ReadMethod::for_writer(writer), heap, |words| {
-            Image::of(words, writer == WriterState::Alive)
-        })?;
+        if writer != WriterState::Alive {
+            return self.copy_heap_data(heap, out);
+        }
+        let image =
+            self.read_heap_words(ReadMethod::Mapping, heap, |words| Image::of(words, true))?;
         out.write_all_at(bytemuck::cast_slice(image.words()), heap.offset)?;
-        let Some(spans) = self.section(Section::SPANS).filter(|_| writer == WriterState::Alive)
-        else {
-            return Ok(());
-        };
+        let Some(spans) = self.section(Section::SPANS) else { return Ok(()) };
         // A span that was open in a lane may have finished into the shared log since that was copied.
         let copy_log_again = |words: &[AtomicU64]| {
             for part in SpanLayout::of(words).iter().flat_map(SpanLayout::finished_parts) {
@@ -169,6 +169,19 @@ impl Ring {
             Ok(())
         };
         self.read_words(ReadMethod::Mapping, spans.offset, spans.len, copy_log_again)?
+    }
+
+    /// Copies a heap that nobody writes. A damaged header can claim gigabytes, so holes are skipped.
+    fn copy_heap_data(&self, heap: Section, out: &File) -> Result<(), Cause> {
+        let len = reserved_len(&self.file, heap).map_err(Cause::from_read)?;
+        let mut written = Ok(());
+        sparse::read_data(&self.file, heap.offset..heap.offset + len, |offset, bytes| {
+            if written.is_ok() {
+                written = out.write_all_at(bytes, offset);
+            }
+        })
+        .map_err(Cause::from_read)?;
+        Ok(written?)
     }
 
     /// Returns whether the file requires this feature of its readers.
