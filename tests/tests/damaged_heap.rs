@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use ringtap_core::dead_ring;
 use ringtap_core::extension::{Section, read_at};
-use ringtap_core::heap::names::NameWord;
+use ringtap_core::heap::names::{NameKind, NameWord};
 use ringtap_core::heap::{BLOCK, HeapWord, MAX_LANES};
 use ringtap_core::kernels::EntryWord;
 use ringtap_core::kernels::share::{SHARE_WORDS, ShareWord};
@@ -16,6 +16,7 @@ use ringtap_core::mapping::WORD;
 use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
 use ringtap_tests::{Scratch, open};
 use ringtap_writer::{Category, Options, RingBuilder, name};
+use rustix::time::{ClockId, clock_gettime};
 
 /// The word of the heap at which the lane table starts.
 const LANE_TABLE: usize = 64;
@@ -171,4 +172,35 @@ fn a_snapshot_leaves_a_dead_heaps_holes_alone() {
     sample.ring().snapshot(&out).unwrap();
     assert!(out.metadata().unwrap().blocks() * 512 < sample.heap.len / 4);
     assert_eq!(open(&path).kernels().unwrap().unwrap().aggregate().executions, 2);
+}
+
+#[test]
+fn a_reader_does_not_wait_for_a_reset_in_every_kernel() {
+    const KERNELS: u64 = 2000;
+    /// The blocks of a name with no text, and of its totals.
+    const STRIDE: u64 = 17;
+    let sample = Sample::new();
+    let first = sample.claim_the_hole();
+    let names = Vec::from_iter((0..KERNELS).map(|number| first + number * STRIDE));
+    for &name in &names {
+        sample.set(name, NameWord::Previous as usize, sample.get(0, HeapWord::NewestName as usize));
+        sample.set(name, NameWord::Kind as usize, NameKind::Kernel as u64);
+        sample.set(name, NameWord::Totals as usize, name + 1);
+        sample.set(0, HeapWord::NewestName as usize, name);
+    }
+    // This thread's processor time does not depend on what else the machine is doing.
+    let now = || Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap();
+    let time_to_read = || {
+        let start = now();
+        let ring = sample.ring();
+        assert_eq!(ring.kernels().unwrap().unwrap().kernels.len() as u64, KERNELS + 1);
+        assert_eq!(ring.lane_usage().unwrap().unwrap().lanes, 2);
+        now() - start
+    };
+    let usual = time_to_read();
+    for &name in &names {
+        sample.set(name + 1, EntryWord::ResetSequence as usize, 1);
+    }
+    let stalled = time_to_read();
+    assert!(stalled < 5 * usual, "{stalled:?}, and usually {usual:?}");
 }

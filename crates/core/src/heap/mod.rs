@@ -211,11 +211,15 @@ impl Index<HeapWord> for Heap<'_> {
 /// The blocks that a reader has visited. In a valid heap only one link leads to each block, so
 /// refusing a second visit stops a damaged heap from making a reader loop.
 #[derive(Debug, Default)]
-pub(crate) struct Visited(HashSet<u64>);
+pub(crate) struct Visited {
+    blocks: HashSet<u64>,
+    /// How many of the visited kernels were in a reset that did not end.
+    pub(crate) stalled_resets: u32,
+}
 
 impl Visited {
     pub(crate) fn add(&mut self, block: u64) -> Result<(), BadExtension> {
-        if self.0.insert(block) {
+        if self.blocks.insert(block) {
             Ok(())
         } else {
             Err(damaged(format!("has two links to block {block}")))

@@ -116,8 +116,9 @@ impl<'a> Heap<'a> {
     pub(crate) fn count_shared_executions(&self) -> Result<(u64, u64), BadExtension> {
         let mut shared: u64 = 0;
         let mut coarse: u64 = 0;
+        let mut visited = Visited::default();
         for (_, totals) in self.kernels()? {
-            let copy = totals.copy_shared()?;
+            let copy = totals.copy_shared(&mut visited)?;
             shared = shared.saturating_add(copy.executions());
             coarse = coarse.saturating_add(copy.coarse_executions());
         }

@@ -23,6 +23,9 @@ pub const GROUPS: usize = BUCKETS / GROUP_BUCKETS;
 
 /// How many times a reader copies a kernel's shares, if the kernel is reset during each copy.
 const MAX_COPIES: u32 = 8;
+/// A reader stops waiting for resets after this many have not ended. A killed writer leaves one for
+/// each thread that was resetting, but a damaged heap can have one in every kernel.
+const MAX_STALLED_RESETS: u32 = 8;
 
 static_assertions::const_assert!(GROUPS == 61 && ENTRY_WORDS + GROUPS <= TOTALS_WORDS);
 
@@ -110,7 +113,7 @@ impl<'a> Totals<'a> {
         let shares = self.shares(visited)?;
         let mut copies = 1;
         loop {
-            let mut copy = self.copy_shared()?;
+            let mut copy = self.copy_shared(visited)?;
             for (block, share) in &shares {
                 copy.shares.push(share.copy(self.heap, *block)?);
             }
@@ -125,25 +128,32 @@ impl<'a> Totals<'a> {
     }
 
     /// Copies only the shared totals.
-    pub(super) fn copy_shared(&self) -> Result<TotalsCopy, BadExtension> {
-        self.entry.read_between_resets(|| {
-            let mut groups = Vec::new();
-            for (group, word) in self.groups.iter().enumerate() {
-                match GroupWord::load(word) {
-                    GroupWord::Unused => {}
-                    GroupWord::Buckets(block) => {
-                        let counts = load_all(self.heap.checked(block, "a group of buckets")?);
-                        groups.push((group, GroupCopy::Buckets(block, counts)));
-                    }
-                    GroupWord::Coarse(count) => groups.push((group, GroupCopy::Coarse(count))),
+    pub(super) fn copy_shared(&self, visited: &mut Visited) -> Result<TotalsCopy, BadExtension> {
+        if visited.stalled_resets == MAX_STALLED_RESETS {
+            return self.copy_ignoring_resets();
+        }
+        let copy = self.entry.read_between_resets(|| self.copy_ignoring_resets())?;
+        visited.stalled_resets += copy.entry[EntryWord::ResetSequence as usize] as u32 % 2;
+        Ok(copy)
+    }
+
+    fn copy_ignoring_resets(&self) -> Result<TotalsCopy, BadExtension> {
+        let mut groups = Vec::new();
+        for (group, word) in self.groups.iter().enumerate() {
+            match GroupWord::load(word) {
+                GroupWord::Unused => {}
+                GroupWord::Buckets(block) => {
+                    let counts = load_all(self.heap.checked(block, "a group of buckets")?);
+                    groups.push((group, GroupCopy::Buckets(block, counts)));
                 }
+                GroupWord::Coarse(count) => groups.push((group, GroupCopy::Coarse(count))),
             }
-            // Acquire: pairs with the release of each bucket's count. If an execution is counted
-            // here, the totals below include its time.
-            fence(Acquire);
-            let entry = load_all(self.entry.0);
-            Ok(TotalsCopy { block: self.block, entry, groups, shares: Vec::new() })
-        })
+        }
+        // Acquire: pairs with the release of each bucket's count. If an execution is counted
+        // here, the totals below include its time.
+        fence(Acquire);
+        let entry = load_all(self.entry.0);
+        Ok(TotalsCopy { block: self.block, entry, groups, shares: Vec::new() })
     }
 }
 
