@@ -43,12 +43,25 @@ def spans(ringtap, ring):
     return {span["name"]: span for span in exported}
 
 
+def activities(ringtap, ring):
+    lines = map(json.loads, run(ringtap, "timeline", "--json", ring).splitlines())
+    return [line for line in lines if line["type"] != "ring"]
+
+
+def instants(ringtap, ring):
+    """Returns the thread's name, the name and the reading of each mark and value."""
+    found = (it for it in activities(ringtap, ring) if it["type"] in ("mark", "value"))
+    return [(it["thread_name"], it["name"], it["value"]) for it in found]
+
+
 def test_the_example_needs_no_set_up(ringtap, prefix, scratch, tmp_path):
     example = compile_c(prefix, FFI / "examples/scope.c", tmp_path / "scope")
     run("valgrind", "--quiet", "--error-exitcode=9", example, env={"RINGTAP_DIR": str(scratch)})
     (info,) = infos(ringtap, scratch)
     assert (info["mode"], info["exit_code"], info["left_open"]) == ("overwrite", 0, 0)
     assert totals(ringtap, scratch) == {"train_step": (4, 0)}
+    losses = [("trainer", "loss", 1 / step) for step in (1, 2, 3, 4)]
+    assert instants(ringtap, scratch) == [*losses, ("trainer", "epoch done", None)]
 
 
 @pytest.mark.parametrize("scenario", ["calls", "small", "cancelled"])
@@ -62,6 +75,11 @@ def test_each_call_records_even_on_a_16_kib_stack_or_with_a_pending_cancel(
     found = spans(ringtap, scratch)
     assert found["prefill"]["parentId"] == found["request"]["id"]
     assert found["prefill"]["tags"]["device.id"] == "gpu0"
+    assert instants(ringtap, ring) == [
+        ("decoder", "saved", None),
+        ("decoder", "loss", "NaN"),
+        ("decoder", "loss", 0.25),
+    ]
 
 
 @pytest.mark.parametrize("scenario", ["calls", "small", "threads"])
@@ -112,7 +130,11 @@ def test_a_scope_is_still_open_after_a_kill(ringtap, scopes, scratch):
         assert process.wait() == -signal.SIGKILL
     found = kernels(ringtap, scratch)
     assert [found[name]["in_flight"] for name in ("step", "all_reduce")] == [0, 1]
-    assert infos(ringtap, scratch)[0]["writer"] == "crashed"
+    (info,) = infos(ringtap, scratch)
+    still_open = [
+        (it["name"], it["thread_id"]) for it in activities(ringtap, scratch) if it["open"]
+    ]
+    assert (info["writer"], still_open) == ("crashed", [("all_reduce", info["pid"])])
 
 
 @pytest.mark.parametrize(("language", "header"), [("c", "ringtap.h"), ("c++", "ringtap.hpp")])
@@ -141,6 +163,7 @@ def test_the_cpp_guards_and_wrappers(ringtap, prefix, scratch, tmp_path, optimiz
     (child,) = scratch.glob("job-*")
     for ring in (scratch / "own", child):
         assert totals(ringtap, ring) == {"layer0": (1, 1), "request": (1, 1), "prefill": (1, 0)}
+        assert instants(ringtap, ring) == [("decoder", "saved", None), ("decoder", "loss", 0.25)]
         found = spans(ringtap, ring)
         assert found["prefill"]["parentId"] == found["request"]["id"]
 
