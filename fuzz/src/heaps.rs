@@ -63,28 +63,36 @@ impl Template {
         // This name gets the last block, so no unused part of a log lies after the last data.
         ring.kernels.record_value("last", 1.0);
 
-        let written = Ring::open(&path, &ReadOptions::new()).unwrap();
-        assert_eq!(written.lane_usage().unwrap().unwrap().lanes, u64::from(MAX_LANES));
-        assert!(written.spans().unwrap().is_none_or(|stored| stored.lost > 0));
-        Self::read(&path)
+        let template = Self::read(&path);
+        // A template that readers refuse would leave the fuzzer nothing to find.
+        let copy = directory.path().join("copy");
+        std::fs::write(&copy, &template.bytes).unwrap();
+        let copy = Ring::open(&copy, &ReadOptions::new()).unwrap();
+        assert_eq!(copy.lane_usage().unwrap().unwrap().lanes, u64::from(MAX_LANES));
+        assert!(copy.status().unwrap().unread > 0);
+        assert!(copy.spans().unwrap().is_none_or(|stored| stored.lost > 0));
+        assert!(copy.timeline().unwrap().is_none_or(|timeline| timeline.overwritten > 0));
+        template
     }
 
     /// Cuts the unused end off the file, because reading it would take most of the fuzzer's time.
     fn read(path: &Path) -> Self {
         let extension = dead_ring::recognize(&std::fs::File::open(path).unwrap()).unwrap().unwrap();
-        let section = extension.section(Section::HEAP).unwrap();
-        let heap_offset = section.offset as usize;
+        let heap_offset = extension.section(Section::HEAP).unwrap().offset as usize;
         let mut bytes = std::fs::read(path).unwrap();
         let used = bytes.iter().rposition(|&byte| byte != 0).unwrap();
-        let len = used.next_multiple_of(PAGE as usize) + PAGE as usize;
-        bytes.truncate(len);
-        let heap_len = (len - heap_offset) as u64;
-        let table = &mut bytes[EXTENSION..heap_offset].as_chunks_mut().0;
-        for (old, new) in [(extension.file_len(), len as u64), (section.len, heap_len)] {
-            *table.iter_mut().find(|word| **word == old.to_le_bytes()).unwrap() = new.to_le_bytes();
+        bytes.truncate(used.next_multiple_of(PAGE as usize) + PAGE as usize);
+        let file_len = bytes.len() as u64;
+        let heap_len = file_len - heap_offset as u64;
+        let sections = usize::from(bytes[EXTENSION + 12]);
+        // The file's length in the preamble, the last section's length, and `HeapWord::Reserved`.
+        for (offset, len) in [
+            (EXTENSION + 24, file_len),
+            (EXTENSION + 24 + 24 * sections, heap_len),
+            (heap_offset, heap_len),
+        ] {
+            bytes[offset..][..WORD as usize].copy_from_slice(&len.to_le_bytes());
         }
-        // This is `HeapWord::Reserved`.
-        bytes[heap_offset..][..WORD as usize].copy_from_slice(&heap_len.to_le_bytes());
         let region = Region::in_memory(heap_len, &bytes[heap_offset..]);
         let parts = find_parts(Heap::open(region.words()).unwrap());
         Self { bytes, heap_offset, parts }
