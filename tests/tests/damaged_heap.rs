@@ -8,11 +8,11 @@ use std::time::Duration;
 use ringtap_core::dead_ring;
 use ringtap_core::extension::{Section, read_at};
 use ringtap_core::heap::names::{NameKind, NameWord};
-use ringtap_core::heap::{BLOCK, HeapWord, MAX_LANES};
+use ringtap_core::heap::{BLOCK, HeapWord, Image, MAX_LANES};
 use ringtap_core::kernels::EntryWord;
 use ringtap_core::kernels::share::{SHARE_WORDS, ShareWord};
 use ringtap_core::lanes::LaneWord;
-use ringtap_core::mapping::WORD;
+use ringtap_core::mapping::{Region, WORD};
 use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
 use ringtap_tests::{Scratch, open};
 use ringtap_writer::{Category, Options, RingBuilder, name};
@@ -203,4 +203,22 @@ fn a_reader_does_not_wait_for_a_reset_in_every_kernel() {
     }
     let stalled = time_to_read();
     assert!(stalled < 5 * usual, "{stalled:?}, and usually {usual:?}");
+}
+
+#[test]
+fn a_link_into_a_lane_does_not_change_that_lane_in_a_live_snapshot() {
+    let sample = Sample::new();
+    let rows = sample.get(sample.lane(0), LaneWord::Rows as usize);
+    let name = sample.get(0, HeapWord::NewestName as usize);
+    // The first row is now the words for the groups of a histogram, or else a name's block.
+    for (link, block) in [(NameWord::Totals, rows - 8), (NameWord::Previous, rows)] {
+        for word in 0..6 {
+            sample.set(rows, word, if word == NameWord::Reading as usize { 7 } else { 0 });
+        }
+        sample.set(name, link as usize, block);
+        let mut bytes = vec![0; sample.get(0, HeapWord::Reserved as usize) as usize];
+        sample.file.read_exact_at(&mut bytes, sample.heap.offset).unwrap();
+        let image = Image::of(Region::in_memory(bytes.len() as u64, &bytes).words(), true);
+        assert_eq!(image.words()[(rows * BLOCK / WORD) as usize..][..6], [0, 0, 0, 0, 7, 0]);
+    }
 }

@@ -116,11 +116,13 @@ impl<'a> Name<'a> {
 
     /// Copies the whole block.
     pub(super) fn copy(&self) -> Vec<u64> {
-        let reading = self.reading().unwrap_or_default();
+        let reading = self.reading();
         let mut copy =
             Vec::from_iter(self.words.iter().chain(self.text).map(|it| it.load(Relaxed)));
-        copy[NameWord::Reading as usize] = reading.0;
-        copy[NameWord::ReadAtNs as usize] = reading.1;
+        // Without a reading its word is left as it is, because a damaged link can lead into a lane.
+        let (bits, at_ns) = reading.unwrap_or((copy[NameWord::Reading as usize], 0));
+        copy[NameWord::Reading as usize] = bits;
+        copy[NameWord::ReadAtNs as usize] = at_ns;
         copy
     }
 }

@@ -199,19 +199,21 @@ impl TotalsCopy {
     }
 
     pub(crate) fn write_into(mut self, image: &mut Image) {
-        let mut group_words = [0; TOTALS_WORDS - ENTRY_WORDS];
+        let start = self.block as usize * BLOCK_WORDS;
+        // The unused words are left as they are, because a damaged link can lead into a lane.
         for (group, copy) in &self.groups {
-            group_words[*group] = match copy {
+            let word = match copy {
                 GroupCopy::Buckets(block, counts) => {
                     image.put_block(*block, counts);
                     GroupWord::BUCKETS | block
                 }
                 GroupCopy::Coarse(count) => GroupWord::COARSE | count,
             };
+            image.put(start + ENTRY_WORDS + group, &[word]);
         }
         self.entry[EntryWord::NewestShare as usize] = self.shares.first().map_or(0, |it| it.block);
         image.put_block(self.block, &self.entry);
-        image.put(self.block as usize * BLOCK_WORDS + ENTRY_WORDS, &group_words);
+        image.put(start + TOTALS_WORDS, &[]);
         for share in &self.shares {
             share.write_into(image);
         }
