@@ -15,18 +15,24 @@ from collector import Collector
 from servers import Serve
 from support import ROOT, build, hung_workload, run, wait_until
 
-OPEN_ENUM = re.compile(r"(.*#\[non_exhaustive\]pub enum [^{]*)\{ (.*)\}")
-VARIANT = re.compile(r"\w+(?:\(.*?\)| \{.*?\}| = \w+)?, ")
+OPEN_TYPE = re.compile(r"(.*#\[non_exhaustive\]pub (enum|struct) [^{]*)\{ (.*)\}")
+MEMBER = {
+    "enum": re.compile(r"\w+(?:\(.*?\)| \{.*?\}| = \w+)?, "),
+    "struct": re.compile(r"pub \w+: .*?, (?=pub |/\*|$)"),
+}
 
 
 def is_kept(promise, lines):
-    """Whether `lines` has the promised line. A non-exhaustive enum may have gained variants."""
+    """Whether `lines` has the promised line. A non-exhaustive type may have gained members."""
     if promise in lines:
         return True
-    old = OPEN_ENUM.fullmatch(promise)
-    return old is not None and any(
-        new[1] == old[1] and set(VARIANT.findall(old[2])) <= set(VARIANT.findall(new[2]))
-        for new in filter(None, map(OPEN_ENUM.fullmatch, lines))
+    old = OPEN_TYPE.fullmatch(promise)
+    if old is None:
+        return False
+    members = MEMBER[old[2]].findall
+    return any(
+        new[1] == old[1] and set(members(old[3])) <= set(members(new[3]))
+        for new in filter(None, map(OPEN_TYPE.fullmatch, lines))
     )
 
 
@@ -57,6 +63,21 @@ def check(name, lines):
 def test_an_enum_may_only_gain_variants(declaration, kept):
     promise = "E: #[non_exhaustive]pub enum E { A, B(u8, u8), C { x: u8, }, }"
     assert is_kept(promise, [f"E: {declaration}"]) == kept
+
+
+@pytest.mark.parametrize(
+    ("declaration", "kept"),
+    [
+        ("#[non_exhaustive]pub struct S { pub a: u8, pub b: (u8, u8), pub new: u8, }", True),
+        ("#[non_exhaustive]pub struct S { pub b: (u8, u8), }", False),
+        ("#[non_exhaustive]pub struct S { pub a: u8, pub b: (u8, u16), }", False),
+        ("#[non_exhaustive]pub struct S { pub a: u8, /* private fields */ }", False),
+        ("pub struct S { pub a: u8, pub b: (u8, u8), }", False),
+    ],
+)
+def test_a_struct_may_only_gain_fields(declaration, kept):
+    promise = "S: #[non_exhaustive]pub struct S { pub a: u8, pub b: (u8, u8), }"
+    assert is_kept(promise, [f"S: {declaration}"]) == kept
 
 
 def test_the_rust_api():

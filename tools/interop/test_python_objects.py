@@ -50,6 +50,15 @@ def test_a_timer_can_be_made_subclassed_and_copied(tracer):
     assert type(tracer.time("k")) is package.Timer
 
 
+def test_a_timer_takes_attributes_and_is_collected_in_a_cycle(tracer):
+    timer = tracer.time("k")
+    timer.itself = timer
+    reference = weakref.ref(timer)
+    del timer
+    gc.collect()
+    assert reference() is None
+
+
 def test_a_pickled_timer_keeps_its_class_and_its_attributes_but_no_open_block(tracer, scratch):
     with (counting := Counting(tracer)):
         received = pickle.loads(pickle.dumps(counting))

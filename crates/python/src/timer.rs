@@ -16,7 +16,7 @@ use crate::outcome::Outcome;
 use crate::{interpreter, threads};
 
 /// What `Kernels.time` returns. Threads and tasks may share one, and it may nest.
-#[pyclass(frozen, subclass, weakref, module = "ringtap")]
+#[pyclass(frozen, subclass, dict, weakref, module = "ringtap")]
 pub struct Timer {
     target: Option<Target>,
     /// The target of a timer that was made by calling the class, which only `__init__` is given.

@@ -89,7 +89,9 @@ impl<'a> Execution<'a> {
         };
         Self { kernel: kernel.map(Cow::Borrowed), started_ns, slot, success: true, was_panicking }
     }
+}
 
+impl Execution<'_> {
     /// Returns the boot time of the start, or `None` if nothing is being recorded.
     pub(crate) fn started_ns(&self) -> Option<u64> {
         self.kernel.as_ref().map(|_| self.started_ns)
