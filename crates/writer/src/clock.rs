@@ -111,17 +111,18 @@ pub(crate) fn now_ns() -> u64 {
 /// Returns what [`now_ns`] does, or `None` if that takes more than the fast path.
 #[inline(always)]
 pub(crate) fn counted_ns() -> Option<u64> {
-    ANCHOR.with(|stored| {
+    let (ns, floor) = ANCHOR.with(|stored| {
         // An anchor never becomes valid unless the counter can be used.
         if stored.valid_for.load(Ordering::Relaxed) == 0 {
             return None;
         }
         let cycles = cycles();
         let anchor = stored.load()?;
-        // A branch on the floor costs less than taking the maximum, because later instructions wait
-        // only for the time.
-        anchor.count_to(cycles).filter(|&ns| ns >= anchor.floor)
-    })
+        Some((anchor.count_to(cycles)?, anchor.floor))
+    })?;
+    // A branch on the floor costs less than taking the maximum, because later instructions wait only
+    // for the time.
+    (ns >= floor).then_some(ns)
 }
 
 /// Reads the real clock, and moves this thread's anchor to that reading, unless the anchor is valid.

@@ -196,12 +196,22 @@ impl KernelState {
     }
 
     /// Ends an execution that [`start`](Self::start) began, now.
-    #[inline]
+    #[inline(always)]
     pub(super) fn end_now(&self, slot: OpenSlot, started_ns: u64, success: bool) {
-        let now_ns = clock::now_ns();
-        if success
-            && let Some(ns) = now_ns.checked_sub(started_ns)
-            && let Some(lane) = self.lanes.enter_again()
+        if success {
+            self.succeed_now(slot, started_ns);
+        } else {
+            self.end_now_slowly(slot, started_ns, false);
+        }
+    }
+
+    /// Inlined into the guard's destructor, this would not have enough registers.
+    #[inline(never)]
+    fn succeed_now(&self, slot: OpenSlot, started_ns: u64) {
+        let Some(ns) = clock::counted_ns().and_then(|now_ns| now_ns.checked_sub(started_ns)) else {
+            return self.end_now_slowly(slot, started_ns, true);
+        };
+        if let Some(lane) = self.lanes.enter_again()
             && let Some(own) = lane.own_slot(slot)
             && self.try_add_execution(lane.index(), ns, true)
         {
@@ -209,12 +219,16 @@ impl KernelState {
             drop(lane);
             return self.emit_end_rows(ns, true);
         }
-        self.end_slowly(slot, started_ns, now_ns, success);
+        self.end_slowly(slot, started_ns, ns, true);
     }
 
     #[cold]
-    fn end_slowly(&self, slot: OpenSlot, started_ns: u64, now_ns: u64, success: bool) {
-        let ns = now_ns.saturating_sub(started_ns);
+    fn end_now_slowly(&self, slot: OpenSlot, started_ns: u64, success: bool) {
+        self.end_slowly(slot, started_ns, clock::now_ns().saturating_sub(started_ns), success);
+    }
+
+    #[cold]
+    fn end_slowly(&self, slot: OpenSlot, started_ns: u64, ns: u64, success: bool) {
         self.end(slot, Ended { started_ns, lasted_ns: ns, counted_ns: ns, success });
     }
 
