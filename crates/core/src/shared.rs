@@ -66,10 +66,11 @@ impl Slot {
         machine::prefetch_for_writing(self.words.as_ptr().wrapping_byte_add(1024).cast());
     }
 
-    /// Prefetches this slot. The processor's own prefetcher does not cross a page boundary.
+    /// Prefetches the slot that is `ahead` slots further on in memory. The processor's own
+    /// prefetcher does not cross a page boundary.
     #[inline(always)]
-    pub fn prefetch_for_reading(&self) {
-        machine::prefetch_for_reading(self.words.as_ptr().cast());
+    pub fn prefetch_for_reading(&self, ahead: usize) {
+        machine::prefetch_for_reading(std::ptr::from_ref(self).wrapping_add(ahead).cast());
     }
 
     /// Stores the remaining word of `event`, with the stamp that marks the slot as complete.
@@ -217,6 +218,15 @@ impl SharedRing {
     pub fn slot(&self, position: u64) -> &Slot {
         // SAFETY: there are `mask + 1` slots, and otherwise as in `cursors`.
         unsafe { self.slots.add((position & self.mask) as usize).as_ref() }
+    }
+
+    /// Returns the slots from the one for `position` to the last, after which positions wrap.
+    #[inline(always)]
+    pub fn slots_from(&self, position: u64) -> &[Slot] {
+        let len = self.mask as usize + 1;
+        // SAFETY: as in `slot`.
+        let slots = unsafe { NonNull::slice_from_raw_parts(self.slots, len).as_ref() };
+        &slots[(position & self.mask) as usize..]
     }
 
     /// Returns `capacity - 1`, which is also the most events that the ring holds.

@@ -95,7 +95,8 @@ fn produce(writer: &mut SpscWriter) {
 }
 
 pub fn consume(ring: &str) -> Result<()> {
-    const AT_ONCE: usize = 1024;
+    // `tail` and `serve` take this many at a time. rtrb's consumer has no limit.
+    const AT_ONCE: usize = 4096;
     let (mut reader, mut batch) =
         (Reader::open(ring, &ReadOptions::new(), Access::Consume)?, Batch::new());
     for _order in std::io::stdin().lines() {

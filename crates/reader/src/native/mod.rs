@@ -8,15 +8,13 @@ mod lanes;
 mod snapshot;
 mod streams;
 
-use std::ops::Range;
-
 pub use cursor::NativeCursor;
 pub use lanes::LaneCursors;
 pub(crate) use lanes::LaneScan;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
 use ringtap_core::lanes::rows::Checkpoint;
-use ringtap_core::shared::{SharedRing, SlotCopy};
+use ringtap_core::shared::{SharedRing, Slot, SlotCopy};
 use ringtap_core::stamp::Stamp;
 use ringtap_model::{Event, Mode};
 pub(crate) use snapshot::{copy_words, snapshot};
@@ -80,8 +78,8 @@ fn store_checkpoint(ring: &SharedRing, checkpoint: Checkpoint) {
 trait Window {
     fn clear(&mut self);
 
-    /// Takes the copy of each of these positions' slots, in order.
-    fn extend(&mut self, positions: Range<u64>, copy: impl Fn(u64) -> SlotCopy);
+    /// Takes the copies of the slots from the position `start` on.
+    fn extend(&mut self, start: u64, copies: impl Iterator<Item = SlotCopy>);
 }
 
 impl Window for Vec<SlotCopy> {
@@ -89,8 +87,8 @@ impl Window for Vec<SlotCopy> {
         Vec::clear(self);
     }
 
-    fn extend(&mut self, positions: Range<u64>, copy: impl Fn(u64) -> SlotCopy) {
-        Extend::extend(self, positions.map(copy));
+    fn extend(&mut self, _start: u64, copies: impl Iterator<Item = SlotCopy>) {
+        Extend::extend(self, copies);
     }
 }
 
@@ -107,22 +105,31 @@ impl Window for EventWindow<'_> {
         self.first_unfinished = None;
     }
 
-    fn extend(&mut self, positions: Range<u64>, copy: impl Fn(u64) -> SlotCopy) {
-        let start = self.events.len();
-        let mut first_unfinished = self.first_unfinished.unwrap_or(u64::MAX);
+    fn extend(&mut self, start: u64, copies: impl Iterator<Item = SlotCopy>) {
+        // These are calls so that the loop has branches, which cost less than conditional moves.
+        #[cold]
+        fn note_unfinished(first_unfinished: &mut Option<u64>, position: u64) {
+            first_unfinished.get_or_insert(position);
+        }
+        #[cold]
+        fn note_unclean(are_names_clean: &mut bool) {
+            *are_names_clean = false;
+        }
+        let old_len = self.events.len();
         let mut are_names_clean = true;
-        self.events.extend(positions.map(|position| {
-            let slot = copy(position);
+        self.events.extend(copies.enumerate().map(|(index, slot)| {
+            let position = start + index as u64;
             if !slot.stamp().is_for(position) {
-                first_unfinished = first_unfinished.min(position);
+                note_unfinished(&mut self.first_unfinished, position);
             }
             let (event, is_clean) = slot.raw_event();
-            are_names_clean &= is_clean;
+            if !is_clean {
+                note_unclean(&mut are_names_clean);
+            }
             event
         }));
-        self.first_unfinished = (first_unfinished != u64::MAX).then_some(first_unfinished);
         if !are_names_clean {
-            SlotCopy::clean_names(&mut self.events[start..]);
+            SlotCopy::clean_names(&mut self.events[old_len..]);
         }
     }
 }
@@ -157,13 +164,16 @@ fn copy_intact(
 ) -> bool {
     slots.clear();
     while start < end {
-        let stop = end.min(start.saturating_add(SLOTS_PER_LAP_CHECK));
+        let run = ring.slots_from(start);
+        let len = (end - start).min(SLOTS_PER_LAP_CHECK).min(run.len() as u64);
+        let stop = start + len;
         // Don't prefetch past `claim`, or the writer would have to take those cache lines back.
-        let ahead = (claim - stop).min(PREFETCH_SLOTS);
-        slots.extend(start..stop, |position| {
-            ring.slot(position + ahead).prefetch_for_reading();
-            ring.slot(position).copy()
-        });
+        let ahead = (claim - stop).min(PREFETCH_SLOTS) as usize;
+        let copy = |slot: &Slot| {
+            slot.prefetch_for_reading(ahead);
+            slot.copy()
+        };
+        slots.extend(start, run[..len as usize].iter().map(copy));
         // Acquire: pairs with the writer's release fence after it claims. If the copy saw any of
         // a later lap's stores, the load below sees that lap's claim.
         fence(Ordering::Acquire);
