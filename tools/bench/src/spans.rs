@@ -107,15 +107,16 @@ pub fn record() -> Result<()> {
     for (threads, title, target) in
         [(2, "two threads", Some(1.25)), (8, "eight threads on two cores", None)]
     {
-        // Each thread first records one sample off the clock, so that both have done their set-up.
-        let from_threads = |trace: &(dyn Fn() + Sync)| {
+        // Each thread first records and flushes one sample off the clock. Both libraries have then
+        // done their set-up, and fastrace has its memory back.
+        let from_threads = |trace: &(dyn Fn() + Sync), flush: fn()| {
             let sample = || time(SPANS, || (0..ROOTS).for_each(|_| trace()));
-            slowest_on_cores(threads, sample, sample)
+            slowest_on_cores(threads, || (sample(), flush()), sample)
         };
         Race::new(format!("a child span: its caller's time, {title}"))
-            .enter("ringtap", || from_threads(&ours))
+            .enter("ringtap", || from_threads(&ours, || ()))
             .enter("fastrace LocalSpan", || {
-                let ns = from_threads(&through_fastrace);
+                let ns = from_threads(&through_fastrace, fastrace::flush);
                 flush_fastrace(2 * threads);
                 ns
             })
