@@ -30,6 +30,20 @@ fn publish(slot: &[AtomicU64; SLOT_WORDS], span_id: u64, len: usize) {
     slot[0].store(head(span_id, len), Release);
 }
 
+/// Returns the record that a slot shows. It has at least [`FIXED_WORDS`], whatever the file says.
+#[inline(always)]
+fn record_in(slot: &[AtomicU64; SLOT_WORDS]) -> &[AtomicU64] {
+    let len = (slot[0].load(Relaxed) as u16 as usize).clamp(FIXED_WORDS, SHOWN_WORDS);
+    &slot[RECORD_START..][..len]
+}
+
+#[inline(always)]
+fn free(slot: &[AtomicU64; SLOT_WORDS]) {
+    // Release: pairs with the acquires in `free_span_slot` and in a reader's `read_slot`, and shows
+    // the log's entry.
+    slot[0].store(0, Release);
+}
+
 /// Stores a text field at the start of `words`, and returns the words after it.
 #[inline(always)]
 fn store_text<'a>(words: &'a [AtomicU64], tag: Tag, text: &str) -> Option<&'a [AtomicU64]> {
@@ -47,12 +61,9 @@ fn store_text<'a>(words: &'a [AtomicU64], tag: Tag, text: &str) -> Option<&'a [A
 }
 
 impl SpanSlot {
-    /// Returns the record that the slot shows. It has at least [`FIXED_WORDS`], whatever the file says.
     #[inline(always)]
     pub(crate) fn record(self, heap: Heap<'_>) -> Option<&[AtomicU64]> {
-        let slot = self.words(heap)?;
-        let len = (slot[0].load(Relaxed) as u16 as usize).clamp(FIXED_WORDS, SHOWN_WORDS);
-        Some(&slot[RECORD_START..][..len])
+        self.words(heap).map(record_in)
     }
 
     #[inline(always)]
@@ -82,9 +93,7 @@ impl SpanSlot {
     #[inline(always)]
     pub(crate) fn free(self, heap: Heap) {
         if let Some(slot) = self.words(heap) {
-            // Release: pairs with the acquires in `free_span_slot` and in a reader's `read_slot`, and
-            // shows the log's entry.
-            slot[0].store(0, Release);
+            free(slot);
         }
     }
 }
@@ -97,7 +106,7 @@ impl Lane<'_> {
         let end = place(&self.state.span_log);
         while start < end {
             let words: &[AtomicU64; SLOT_WORDS] = self.heap().words_at(start)?;
-            // Acquire: pairs with the release in `SpanSlot::free`, which may be on another thread.
+            // Acquire: pairs with the release in `free`, which may be on another thread.
             if words[0].load(Acquire) == 0 {
                 // Release: pairs with the acquire fence in a reader's `read_slot`. A reader that has
                 // copied any word of the new span sees that the slot's previous span has left.
@@ -139,12 +148,13 @@ impl Lane<'_> {
     /// lane has no span log.
     #[inline(always)]
     pub(crate) fn close_plain_span(&self, slot: SpanSlot, end_unix_ns: u64) -> bool {
-        let Some(record) = slot.record(self.heap()) else { return false };
+        let Some(slot) = slot.words(self.heap()) else { return false };
+        let record = record_in(slot);
         // A reader ignores the end of an open span, and a summary of 0 is what the slot has already.
         record[END].store(end_unix_ns.max(record[START].load(Relaxed)), Relaxed);
         let is_logged = self.log_words(record, |word| word.load(Relaxed));
         if is_logged {
-            slot.free(self.heap());
+            free(slot);
         }
         is_logged
     }

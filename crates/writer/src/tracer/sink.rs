@@ -90,7 +90,7 @@ impl Sink {
 
     /// Ends a plain span now, with the status `ok`. Returns `false` if that takes more than the fast
     /// path.
-    #[inline]
+    #[inline(never)]
     pub(super) fn close_plain(&self, slot: SpanSlot) -> bool {
         let Some(now_ns) = clock::counted_ns() else { return false };
         let end_unix_ns = now_ns.wrapping_add(self.epoch_offset_ns);

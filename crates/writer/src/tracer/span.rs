@@ -104,17 +104,31 @@ impl<'a> Span<'a> {
             // A valid context that is not sampled would turn tracing off downstream.
             (_, None) => (TraceId(0), 0, false),
         };
-        // A span that is not recorded takes its parent's id, so that its children do not name a
-        // parent that is missing.
-        let needs_id = sink.is_some() && (sampled || parent_id == 0);
-        let span_id = SpanId(if needs_id { next_id() } else { parent_id });
-        let sink = sink.filter(|_| sampled);
-        let context = SpanContext { trace_id, span_id, sampled };
-        let Some(recording) = &sink else { return Self::new(sink, context, Slot::Unlisted) };
-        let ids = [(trace_id.0 >> 64) as u64, trace_id.0 as u64, span_id.0, parent_id];
-        match recording.open_plain(ids, name, device_id) {
-            Some(slot) => Self::new(sink, context, Slot::Lane(slot)),
-            None => Self::new(sink, context, Slot::Unlisted).begin(ids, name, device_id),
+        match sink {
+            Some(sink) if sampled => Self::recorded(sink, trace_id, parent_id, name, device_id),
+            _ => {
+                // A span that is not recorded takes its parent's id, so that its children do not
+                // name a parent that is missing.
+                let needs_id = sink.is_some() && parent_id == 0;
+                let span_id = SpanId(if needs_id { next_id() } else { parent_id });
+                Self::new(None, SpanContext { trace_id, span_id, sampled }, Slot::Unlisted)
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn recorded(
+        sink: Cow<'a, Arc<Sink>>,
+        trace_id: TraceId,
+        parent_id: u64,
+        name: &str,
+        device_id: &str,
+    ) -> Self {
+        let context = SpanContext { trace_id, span_id: SpanId(next_id()), sampled: true };
+        let ids = [(trace_id.0 >> 64) as u64, trace_id.0 as u64, context.span_id.0, parent_id];
+        match sink.open_plain(ids, name, device_id) {
+            Some(slot) => Self::new(Some(sink), context, Slot::Lane(slot)),
+            None => Self::new(Some(sink), context, Slot::Unlisted).begin(ids, name, device_id),
         }
     }
 
@@ -169,7 +183,11 @@ impl<'a> Span<'a> {
     /// Starts a span within this one. `device_id` is empty for work on no device.
     #[inline(always)]
     pub fn child(&self, name: &str, device_id: &str) -> Span<'a> {
-        Span::start(self.sink.clone(), Parentage::Parent(self.context), name, device_id)
+        let SpanContext { trace_id, span_id, .. } = self.context;
+        match &self.sink {
+            Some(sink) => Span::recorded(sink.clone(), trace_id, span_id.0, name, device_id),
+            None => Span::new(None, self.context, Slot::Unlisted),
+        }
     }
 
     /// Returns the context that another thread or process needs to continue the trace.
