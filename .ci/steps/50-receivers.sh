@@ -2,6 +2,7 @@ use_python
 need_debian promtool prometheus
 need_debian tmux tmux
 need_debian openssl openssl
+need_debian node nodejs
 need_conda otel-tui otel-tui=0.7.1
 need_conda jaeger jaeger-all-in-one=1.31
-pytest tools/interop/test_{prometheus,otlp_push,traces}.py
+pytest tools/interop/test_{prometheus,otlp_push,traces,perfetto}.py
