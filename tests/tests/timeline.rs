@@ -5,10 +5,10 @@ use std::path::Path;
 use flate2::write::GzEncoder;
 use ringtap_reader::Layout;
 use ringtap_tests::{
-    NixlRing, ODD_NAME, Scratch, data, hung_workload, json_lines, pick, ring_with, ringtap, run,
-    run_with_input,
+    NixlRing, ODD_NAME, Scratch, data, hung_workload, json_lines, on_thread, pick, ring_with,
+    ringtap, run, run_with_input,
 };
-use ringtap_writer::{Kernels, Options};
+use ringtap_writer::{KernelProvider, Kernels, Options};
 use serde_json::{Value, json};
 
 fn timeline(path: &Path, flags: &[&str]) -> String {
@@ -77,6 +77,7 @@ fn each_thread_shows_what_it_is_in_and_what_it_did_live_and_after_a_kill() {
     assert_eq!(dead.matches(" at least ").count(), 4, "{dead}");
     assert!(dead.contains(r#" (\x1b[2J\n"é\行) was in \x1b[2J\n"é\行"#), "{dead}");
     assert!(!dead.contains('\x1b'));
+    assert!(dead.contains("much longer") && !live.contains("much longer"), "{dead}");
     assert_eq!(json_lines(&timeline(&ring, &["--json"])).len(), 1 + 109 + 5);
     assert_eq!(json_lines(&timeline(&ring, &["--json", "--last=0"])).len(), 1 + 4);
 }
@@ -110,7 +111,47 @@ fn overwritten_and_missed_records_are_told_in_every_format() {
     for said in [timeline(&ring, &[]), exported.stderr] {
         assert!(said.contains("raise RINGTAP_TIMELINE_RECORDS"), "{said}");
         assert!(said.contains("4 record(s) are missing"), "{said}");
+        assert!(said.contains("1 thread(s) got no lane"), "{said}");
+        assert!(
+            said.contains(r"no room in a lane: 1 of \x1b[2J") && !said.contains('\x1b'),
+            "{said}"
+        );
     }
+    let unseen = pick(&lines[0], &["threads_without_lane", "open_without_thread"]);
+    assert_eq!(unseen, json!([1, {ODD_NAME: 1}]));
+}
+
+#[test]
+fn executions_that_were_started_by_id_are_named() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let kernels = Kernels::create(&Options::new().path(&ring)).unwrap();
+    for id in ["copy", "all_reduce", "all_reduce", "ended"] {
+        kernels.record_execution_start(id, 1);
+    }
+    kernels.record_execution_end("ended", 2, true);
+    let text = timeline(&ring, &[]);
+    assert!(text.contains(": 2 of all_reduce, 1 of copy\n"), "{text}");
+}
+
+#[test]
+fn a_hung_thread_comes_before_the_idle_ones() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let kernels = Kernels::create(&Options::new().path(&ring)).unwrap();
+    for _ in 0..3 {
+        on_thread("idle", || drop(kernels.time("request")));
+    }
+    let _open = on_thread("hung", || kernels.time("all_reduce"));
+    let headings = |last| {
+        let text = timeline(&ring, &[last]);
+        let lines = text.lines().filter(|line| line.contains("thread"));
+        Vec::from_iter(lines.map(|line| line.rsplit('(').next().unwrap().to_owned()))
+    };
+    let hung = "hung) is in all_reduce";
+    let idle = "idle) has nothing open";
+    assert_eq!(headings("--last=1"), [hung, idle, idle, idle]);
+    assert_eq!(headings("--last=0"), [hung, "3 threads have nothing open"]);
 }
 
 #[test]

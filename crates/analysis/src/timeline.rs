@@ -1,5 +1,6 @@
 //! The timelines of several rings, on one clock.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use ringtap_reader::{
@@ -90,14 +91,23 @@ fn read_aligned(
 }
 
 impl RingTimeline {
-    /// Returns sentences for a person about what the timeline lacks, and how to get more.
+    /// Returns sentences for a person about what the timeline lacks, and how to get more. They can
+    /// include kernel ids, so escape them before printing.
     pub fn notes(&self) -> Vec<String> {
         let timeline = match &self.timeline {
             Ok(timeline) => timeline,
             Err(reason) => return vec![reason.to_string()],
         };
         let mut notes = Vec::new();
-        if timeline.threads.is_empty() {
+        if !timeline.open_without_thread.is_empty() {
+            notes.push(describe_open_without_thread(&timeline.open_without_thread));
+        }
+        if let count @ 1.. = timeline.threads_without_lane {
+            notes.push(format!(
+                "{count} thread(s) got no lane, so their executions, marks and values are not shown; \
+                 `ringtap info` says how to make room"
+            ));
+        } else if timeline.threads.is_empty() {
             notes.push(
                 "its timeline is empty: no thread has timed a scope, or recorded a span, a mark or \
                  a value there"
@@ -115,7 +125,7 @@ impl RingTimeline {
             ));
         }
         if let count @ 1.. = timeline.missed {
-            notes.push(lanes::missed_records(count) + "; see `ringtap info`");
+            notes.push(lanes::missed_records(count));
         }
         notes
     }
@@ -138,6 +148,19 @@ impl RingTimeline {
         let line = |activity| TimelineLine { ring: self, activity };
         std::iter::once(None).chain(activities.map(Some)).map(line)
     }
+}
+
+fn describe_open_without_thread(counts: &BTreeMap<String, u64>) -> String {
+    const MAX_NAMED: usize = 10;
+    let named = counts.iter().take(MAX_NAMED).map(|(id, count)| format!("{count} of {id}"));
+    let mut list = Vec::from_iter(named).join(", ");
+    if let more @ 1.. = counts.len().saturating_sub(MAX_NAMED) {
+        list += &format!(", and some of {more} more kernel(s)");
+    }
+    format!(
+        "these executions are open too, but have no known thread or start, because they were started \
+         by id or found no room in a lane: {list}"
+    )
 }
 
 /// Serializes a ring, or one of its activities, as one object. [`RingTimeline::lines`] returns it.
@@ -172,6 +195,8 @@ fn add_ring<M: SerializeMap>(map: &mut M, ring: &RingTimeline) -> Result<(), M::
     map.serialize_entry("overwritten", &timeline.map(|it| it.overwritten))?;
     map.serialize_entry("spans_overwritten", &timeline.map(|it| it.spans_overwritten))?;
     map.serialize_entry("missed", &timeline.map(|it| it.missed))?;
+    map.serialize_entry("threads_without_lane", &timeline.map(|it| it.threads_without_lane))?;
+    map.serialize_entry("open_without_thread", &timeline.map(|it| &it.open_without_thread))?;
     map.serialize_entry("omitted", &timeline.map(|_| ring.omitted))?;
     map.serialize_entry("notes", &ring.notes())
 }

@@ -1,5 +1,6 @@
 //! What each thread is doing and what it did last, as plain values.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 /// A thread of a ring's writer.
@@ -117,6 +118,12 @@ pub struct Timeline {
     pub missed: u64,
     /// The finished spans that newer ones have replaced.
     pub spans_overwritten: u64,
+    /// The threads that got no lane, and so are missing from [`threads`](Self::threads), apart from
+    /// their spans.
+    pub threads_without_lane: u64,
+    /// How many executions of each kernel are open, with no known thread or start. They were started
+    /// by id, or found no room in a lane.
+    pub open_without_thread: BTreeMap<String, u64>,
 }
 
 impl Timeline {

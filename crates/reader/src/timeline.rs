@@ -1,6 +1,7 @@
 //! Reading what a ring's threads are doing and what they did last.
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::atomic::Ordering::Relaxed;
 
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::extension::Extension;
@@ -32,17 +33,18 @@ impl Ring {
     pub fn timeline(&self) -> Result<Option<Timeline>, Error> {
         let writer = self.writer_state()?;
         let read = self.with_kernel_heap(writer, |heap| {
-            let missed = heap[HeapWord::MissedRecords].load(std::sync::atomic::Ordering::Relaxed);
-            Ok((heap.activities()?, heap.epoch(), missed))
+            let mut timeline = Timeline::default();
+            timeline.missed = heap[HeapWord::MissedRecords].load(Relaxed);
+            timeline.threads_without_lane = heap[HeapWord::ThreadsWithoutLane].load(Relaxed);
+            timeline.open_without_thread = heap.open_without_thread()?.into_iter().collect();
+            Ok((timeline, heap.activities()?, heap.epoch()))
         })?;
-        let Some((mut found, epoch, missed)) = read else { return Ok(None) };
-        let mut timeline = Timeline::default();
+        let Some((mut timeline, mut found, epoch)) = read else { return Ok(None) };
         if let Some(stored) = self.spans()? {
             add_spans(&mut found, &stored.spans);
             timeline.spans_overwritten = stored.lost;
         }
         timeline.overwritten = found.overwritten;
-        timeline.missed = missed;
         let latest = found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0);
         timeline.end_unix_ns = match writer {
             WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),

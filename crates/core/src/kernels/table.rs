@@ -7,8 +7,8 @@ use ringtap_model::kernels::{KernelEntry, KernelMetrics};
 
 use super::share::ShareWord;
 use super::{EntryWord, Totals, first_release};
-use crate::atomic::AtomicU64;
 use crate::atomic::Ordering::Relaxed;
+use crate::atomic::{AtomicU64, acquire};
 use crate::extension::BadExtension;
 use crate::heap::names::{Name, NameKind, NameWord};
 use crate::heap::{Heap, HeapWord, Visited};
@@ -98,17 +98,26 @@ impl<'a> Heap<'a> {
 
     /// Adds up the executions in flight, without copying any histogram.
     pub(crate) fn count_in_flight(&self) -> Result<u64, BadExtension> {
-        let mut in_flight: u64 = self.count_open_executions()?.values().sum();
+        let in_lanes = self.count_open_executions()?.into_values().sum();
+        let others = self.open_without_thread()?.into_iter().map(|(_, count)| count);
+        Ok(others.fold(in_lanes, u64::saturating_add))
+    }
+
+    /// Returns each kernel that has executions in flight which no lane shows, with their number.
+    pub fn open_without_thread(&self) -> Result<Vec<(String, u64)>, BadExtension> {
+        let mut found = Vec::new();
         let mut visited = Visited::default();
-        for (_, totals) in self.kernels()? {
+        for (name, totals) in self.kernels()? {
             let shares = totals.shares(&mut visited)?;
-            let pending =
-                shares.iter().filter(|(_, it)| it[ShareWord::PendingStart].load(Relaxed) != 0);
-            in_flight = in_flight
-                .saturating_add(totals.entry[EntryWord::InFlight].load(Relaxed))
-                .saturating_add(pending.count() as u64);
+            // Acquire: pairs with the release with which a start moves to the shared count.
+            let pending = shares.iter().filter(|it| acquire(&it.1[ShareWord::PendingStart]) != 0);
+            let pending = pending.count() as u64;
+            let shared = totals.entry[EntryWord::InFlight].load(Relaxed);
+            if let count @ 1.. = shared.saturating_add(pending) {
+                found.push((name.text(), count));
+            }
         }
-        Ok(in_flight)
+        Ok(found)
     }
 
     /// Returns how many executions are in the kernels' shared totals, and how many of those are

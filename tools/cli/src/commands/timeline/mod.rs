@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use ringtap_analysis::{RingTimeline, read_timelines};
 use ringtap_export::TimelineExport;
-use ringtap_model::text::printable_path;
+use ringtap_model::text::{printable, printable_path};
 
 use crate::exit::Failures;
 use crate::output::{self, Console, Paragraphs, notice};
@@ -106,7 +106,7 @@ fn export(args: &Args) -> Result<Failures> {
     let mut is_empty = true;
     let failures = args.for_each_timeline(args.last, |ring| {
         for note in ring.notes() {
-            notice(format_args!("{}: {note}", printable_path(&ring.path)));
+            notice(format_args!("{}: {}", printable_path(&ring.path), printable(&note)));
         }
         let name = ring.process_name();
         if let Ok(timeline) = ring.timeline {

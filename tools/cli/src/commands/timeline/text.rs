@@ -11,13 +11,20 @@ pub fn render(ring: &RingTimeline) -> String {
     let is_live = ring.writer == WriterState::Alive;
     let mut text = printable(&heading(ring)).into_owned() + "\n";
     for note in ring.notes() {
-        text += &format!("note: {note}\n");
+        text += &format!("note: {}\n", printable(&note));
+    }
+    let threads = ring.timeline.iter().flat_map(|timeline| &timeline.threads);
+    let (busy, idle): (Vec<_>, Vec<_>) = threads.partition(|thread| !thread.open.is_empty());
+    if ring.writer == WriterState::Crashed && !busy.is_empty() {
+        text += "note: the file doesn't show when the writer died, so what was open may have run for \
+                 much longer\n";
     }
     if ring.omitted > 0 {
         let count = counted(ring.omitted, "earlier activity is", "earlier activities are");
         text += &format!("note: {count} not shown; raise --last to see more\n");
     }
-    for thread in ring.timeline.iter().flat_map(|timeline| &timeline.threads) {
+    let (idle, blank): (Vec<_>, Vec<_>) = idle.into_iter().partition(|it| !it.finished.is_empty());
+    for thread in busy.into_iter().chain(idle) {
         text += &format!("\n{}\n", printable(&thread_heading(thread, is_live)));
         let columns = [
             Column::text("STARTED").optional(),
@@ -28,6 +35,11 @@ pub fn render(ring: &RingTimeline) -> String {
         ];
         let activities = thread.finished.iter().chain(&thread.open);
         text += &table::render(columns, activities.map(|activity| cells(activity, is_live)));
+    }
+    if !blank.is_empty() {
+        let (singular, plural) =
+            if is_live { ("thread has", "threads have") } else { ("thread had", "threads had") };
+        text += &format!("\n{} nothing open\n", counted(blank.len() as u64, singular, plural));
     }
     text
 }
