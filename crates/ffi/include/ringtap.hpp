@@ -157,6 +157,8 @@ class WriterMethods {
   Kernel kernel(const char* id) const noexcept { return Kernel(ringtap_kernel_open(writer(), id)); }
   Execution time(const char* kernel_id) const& noexcept { return Execution(ringtap_execution_start(writer(), kernel_id)); }
   Execution time(const char* kernel_id) const&& = delete;
+  Execution time(const std::string& kernel_id) const& noexcept { return time(kernel_id.c_str()); }
+  Execution time(const std::string& kernel_id) const&& = delete;
   void mark(const char* name) const noexcept { ringtap_mark(writer(), name); }
   void record_value(const char* name, double value) const noexcept { ringtap_record_value(writer(), name, value); }
   Span span(const char* name, const char* device_id = "", ringtap_context parent = {}) const noexcept {

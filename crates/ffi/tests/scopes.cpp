@@ -32,7 +32,7 @@ void use_every_method(const Writer& writer) {
   writer.mark("saved");
   writer.record_value("loss", 0.25);
   try {
-    const auto timed = writer.time(("layer" + std::to_string(0)).c_str());
+    const auto timed = writer.time("layer" + std::to_string(0));
     const auto span = writer.kernel_span("request");
     writer.kernel_span("prefill", "gpu0", span.context()).finish();
     throw 1;
