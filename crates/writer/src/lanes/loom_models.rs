@@ -250,10 +250,14 @@ fn rows_are_dropped_or_delivered() {
     });
 }
 
-/// The fourth row takes the slow path into a new lap, and the fifth takes the fast path.
+/// The fourth row takes the slow path into a new lap, and the next two take the fast path. The sixth
+/// overwrites a row that a reader still wants if it has not seen the fifth.
 #[test]
 fn a_single_row_laps_a_reader() {
-    model(1, || _ = race_rows((3, false), 4, |lane| emit(&lane, 5), 5));
+    model(1, || {
+        let write = |lane: Lane| [5, 6].into_iter().for_each(|value| emit(&lane, value));
+        race_rows((3, false), 4, write, 6);
+    });
 }
 
 #[test]
