@@ -115,6 +115,50 @@ fn a_forked_child_gets_a_ring_of_its_own_with_its_own_thread() {
     }
 }
 
+#[test]
+fn a_child_leaves_the_name_to_a_parent_that_has_not_recorded_yet() {
+    let scratch = Scratch::new();
+    let child = run(&mut workload("global-unused-fork", &scratch.path("ring"))).success();
+    assert_eq!(scratch.names(), [format!("ring-{}", child.trim())]);
+}
+
+fn executions(ring: &Path) -> Vec<(String, u64)> {
+    let kernels = open(ring).kernels().unwrap().unwrap().kernels;
+    kernels.into_iter().map(|it| (it.id, it.metrics.executions)).collect()
+}
+
+#[test]
+fn a_childs_fork_handler_that_runs_before_ours_changes_nothing_in_the_parents_ring() {
+    for what in ["name", "mark", "handle", "row", "ring"] {
+        let scratch = Scratch::new();
+        let ring = scratch.path("ring");
+        let child = run(workload("early-fork-handler", &ring).arg(what)).success();
+        assert_eq!(executions(&ring), [("step".into(), 41), ("later".into(), 1)], "{what}");
+        assert_eq!(stored(&open(&ring)).len(), 2, "{what}");
+        assert_eq!(timeline(&ring).threads[0].finished.len(), 2, "{what}");
+        let childs = scratch.path(format!("ring-{}", child.trim()));
+        assert_eq!(kernel(&childs, "step").metrics.executions, 2, "{what}");
+    }
+}
+
+#[test]
+fn a_fork_that_began_before_the_first_ring_was_opened_gives_the_child_its_own() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let child = run(&mut workload("open-during-a-fork", &ring)).success();
+    assert_eq!(executions(&ring), [("step".into(), 1)]);
+    assert_eq!(executions(&scratch.path(format!("ring-{}", child.trim()))), [("step".into(), 2)]);
+}
+
+#[test]
+fn an_allocator_can_time_itself() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    run(&mut workload("global-allocator", &ring)).success();
+    assert!(kernel(&ring, "allocate").metrics.executions >= 1);
+    assert_eq!(kernel(&ring, "step").metrics.executions, 1);
+}
+
 /// The microseconds from the start of the opening to the fork. They cover all of the opening.
 fn fork_delays() -> impl Iterator<Item = u64> {
     (0..60).map(|round| round * round)

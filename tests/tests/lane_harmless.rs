@@ -6,10 +6,15 @@ use std::path::Path;
 
 use ringtap_core::dead_ring::recognize;
 use ringtap_core::extension::Section;
-use ringtap_core::heap::copy_reserved;
+use ringtap_core::heap::names::NameWord;
+use ringtap_core::heap::{BLOCK, Heap, copy_reserved, follow};
+use ringtap_core::kernels::EntryWord;
+use ringtap_core::lanes::open::{SEGMENT_END, SLOT_WORDS};
 use ringtap_tests::{
-    Running, Scratch, Tmpfs, cannot_run, kernel, lane_usage, lifetime_count, open, run, workload,
+    Running, Scratch, Tmpfs, cannot_run, kernel, lane_usage, lifetime_count, open, run, wait_until,
+    workload,
 };
+use ringtap_writer::{KernelProvider, Kernels, Options};
 
 #[test]
 fn a_prepared_thread_makes_no_allocation_and_no_system_call() {
@@ -54,8 +59,7 @@ fn busy_words(file: &File) -> Vec<u64> {
     let copy = copy_reserved(file, section).unwrap();
     let offsets = (section.offset..).step_by(8).zip(copy.words());
     // Cursors, links and counts are small numbers, unlike most of what is in the logs.
-    let small =
-        offsets.filter(|(_, word)| (1..1 << 24).contains(&ringtap_core::heap::follow(word)));
+    let small = offsets.filter(|(_, word)| (1..1 << 24).contains(&follow(word)));
     small.flat_map(|(offset, _)| [offset, offset + 8]).collect()
 }
 
@@ -100,4 +104,40 @@ fn a_scribbled_link_into_a_hole_raises_no_sigbus_on_a_full_file_system() {
         let Some(shm) = Tmpfs::new("32m") else { return };
         scribble_over_a_hot_writer(&shm.path("rings/ring"), seed, || shm.fill());
     }
+}
+
+#[test]
+fn open_executions_stay_in_their_segment_if_its_end_is_erased() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let kernels = Kernels::create(&Options::new().path(&ring).kernel_rows(false)).unwrap();
+    let kernel = kernels.kernel("k");
+    let file = File::options().read(true).write(true).open(&ring).unwrap();
+    let section = recognize(&file).unwrap().unwrap().section(Section::HEAP).unwrap();
+    let copy = copy_reserved(&file, section).unwrap();
+    let end = copy.words().iter().position(|word| follow(word) == SEGMENT_END).unwrap();
+    file.write_all_at(&[0; 8], section.offset + end as u64 * 8).unwrap();
+    // These would cover all of the heap that has pages.
+    let count = copy.words().len() / SLOT_WORDS;
+    drop(Vec::from_iter((0..count).map(|_| kernel.start())));
+    assert_eq!(kernels.metrics("k").executions, count as u64);
+}
+
+#[test]
+fn a_reset_of_many_damaged_kernels_does_not_wait_for_each() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let kernels = Kernels::create(&Options::new().path(&ring)).unwrap();
+    (0..4000).for_each(|number| drop(kernels.kernel(&number.to_string())));
+    let file = File::options().read(true).write(true).open(&ring).unwrap();
+    let section = recognize(&file).unwrap().unwrap().section(Section::HEAP).unwrap();
+    let copy = copy_reserved(&file, section).unwrap();
+    for name in Heap::open(copy.words()).unwrap().names().unwrap() {
+        let entered = follow(&name[NameWord::Totals]) * BLOCK + EntryWord::Entered as u64 * 8;
+        file.write_all_at(&[1], section.offset + entered).unwrap();
+    }
+    // A second for each would take over an hour.
+    let reset = std::thread::spawn(move || kernels.reset_all_metrics());
+    wait_until("the reset has ended", || reset.is_finished());
+    assert_eq!(kernel(&ring, "3999").metrics.resets, 1);
 }

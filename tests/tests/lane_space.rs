@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 
 use ringtap_reader::{Access, Batch, ReadOptions, Reader, Rows, SpanFeed};
 use ringtap_tests::{
-    Running, Scratch, Tmpfs, lane_usage, open, ring_with, ringtap, run, timeline, used_bytes,
-    wait_until, workload,
+    Running, Scratch, Tmpfs, cannot_run, lane_usage, open, ring_with, ringtap, run, timeline,
+    used_bytes, wait_until, workload,
 };
 
 const RANKS: usize = 8;
@@ -57,6 +57,32 @@ fn four_thousand_names_work_by_default() {
         run_ranks(&mut rank);
         print_usage(&ring);
         assert_every_name_is_exact(&ring, 4096);
+    }
+}
+
+#[test]
+fn neither_names_nor_other_threads_take_a_threads_timeline_in_dockers_budget() {
+    for names in ["1", "4000"] {
+        let Some(shm) = Tmpfs::new("64m") else { return };
+        let ring = shm.path("rings/ring");
+        run(workload("many-threads", &ring).arg(names)).success();
+        print_usage(&ring);
+        assert_eq!(open(&ring).open_executions().unwrap().len(), 32);
+    }
+}
+
+#[test]
+fn a_program_that_locks_all_its_memory_does_not_fill_the_hole() {
+    for when in ["before", "after"] {
+        let scratch = Scratch::new();
+        let ring = scratch.path("ring");
+        let writer = Running::start(workload("locked-memory", &ring).arg(when));
+        writer.wait_for_stdout("locked\n");
+        if writer.stdout() != "locked\n" {
+            return cannot_run("this user may not lock all of a process's memory");
+        }
+        assert_eq!(open(&ring).kernels().unwrap().unwrap().aggregate().executions, 2000);
+        assert!(used_bytes(&ring) < ring.metadata().unwrap().len() / 4, "{}", used_bytes(&ring));
     }
 }
 

@@ -132,6 +132,11 @@ def test_dlclose_neither_ends_a_ring_nor_leaks_its_lock(ringtap, prefix, scratch
         assert (info["writer"], info["exit_code"]) == ("exited", 5)
 
 
+def test_a_library_that_was_unloaded_unused_leaves_no_fork_handler(prefix, tmp_path):
+    run("cc", "-std=c11", *STRICT, FFI / "tests/unload.c", "-ldl", "-o", tmp_path / "unload")
+    run(tmp_path / "unload", prefix / "lib/libringtap.so.0", "unused")
+
+
 def test_the_static_library_records_the_end_and_warns(ringtap, prefix, on_disk, tmp_path):
     sources = [FFI / "tests/host.c", prefix / "lib/libringtap.a"]
     run("cc", f"-I{prefix}/include", *sources, "-pthread", "-ldl", "-lm", "-o", tmp_path / "host")

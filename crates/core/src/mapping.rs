@@ -10,6 +10,7 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use memmap2::{MmapOptions, MmapRaw};
+use rustix::param::page_size;
 use rustix::thread::futex;
 
 use crate::atomic::{AtomicU64, Ordering};
@@ -82,6 +83,19 @@ impl Mapping {
         }
     }
 
+    /// Makes the pages after the first `len` bytes inaccessible, until [`reserve_pages`] is called
+    /// for them. If they were accessible, `mlockall` would allocate every one of them.
+    pub fn protect_hole(&self, len: u64) -> io::Result<()> {
+        let start = (len as usize).next_multiple_of(page_size());
+        let Some(hole_len @ 1..) = self.0.len().checked_sub(start) else { return Ok(()) };
+        // SAFETY: the pages are within those that `self` owns. An access to one raises a signal, as
+        // an access to a hole could already.
+        let result = unsafe {
+            libc::mprotect(self.0.as_mut_ptr().add(start).cast(), hole_len, libc::PROT_NONE)
+        };
+        if result == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+    }
+
     /// Leaves the mapping out of forked children, which therefore must not drop it.
     pub fn exclude_from_fork(&self) -> io::Result<()> {
         self.0.advise(memmap2::Advice::DontFork)
@@ -110,15 +124,24 @@ pub fn store_bytes(words: &[AtomicU64], bytes: &[u8]) {
     }
 }
 
-/// Allocates the pages under `words`, which must start on a page, and returns whether that
-/// succeeded. It changes no word, and is async-signal-safe.
+/// Allocates the pages under `words`, which must start on a page, and makes them accessible. Returns
+/// whether that succeeded. It changes no word, and is async-signal-safe.
 ///
 /// A store to a hole raises SIGBUS if the file system is full. So Linux is asked to make the first
 /// store, which then fails with an error. The futex call needs no descriptor and, unlike
 /// `MADV_POPULATE_WRITE`, exists on every kernel and in every sandbox that has threads.
 pub fn reserve_pages(words: &[AtomicU64]) -> bool {
-    cfg!(ringtap_loom)
-        || words.iter().step_by(PAGE_WORDS).all(|word| {
+    if cfg!(ringtap_loom) {
+        return true;
+    }
+    // The machine's pages can be larger than the format's.
+    let excess = words.as_ptr().addr() % page_size();
+    let start = words.as_ptr().wrapping_byte_sub(excess).cast_mut().cast();
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: each of these pages holds some of `words`, so it is mapped and holds no code.
+    let is_accessible = unsafe { libc::mprotect(start, excess + size_of_val(words), access) == 0 };
+    is_accessible
+        && words.iter().step_by(PAGE_WORDS).all(|word| {
             // SAFETY: the word is aligned and larger than a `u32`. Only Linux accesses the smaller
             // view, and it does so atomically.
             let word = unsafe { &*std::ptr::from_ref(word).cast::<std::sync::atomic::AtomicU32>() };

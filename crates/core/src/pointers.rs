@@ -40,7 +40,7 @@ impl<const N: usize, T: Default> Pointers<N, T> {
     /// the entry or the words are out of bounds.
     pub fn set(&self, index: usize, start: usize) -> Option<&[AtomicU64; N]> {
         let words = self.region.words().get(start..)?.first_chunk()?;
-        // Release: pairs with the acquire in `Pointer::words`, and shows what the words hold.
+        // Release: pairs with the acquire in `Pointer::words`, and shows the stores that came before.
         self.entries.get(index)?.words.store(std::ptr::from_ref(words).cast_mut(), Release);
         Some(words)
     }

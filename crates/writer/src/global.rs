@@ -19,7 +19,7 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::kernel::Execution;
 use crate::process::{self, Generation};
@@ -37,13 +37,7 @@ const RESERVED_KERNELS: u64 = 512;
 /// parent may have been filling the parent's.
 static RINGS: [OnceLock<Box<Writers>>; MAX_FORK_DEPTH] =
     [const { OnceLock::new() }; MAX_FORK_DEPTH];
-/// The depth of the first process that began to open a ring. The word guards no other data.
-static FIRST_RINGS_DEPTH: AtomicUsize = AtomicUsize::new(usize::MAX);
 static DISABLED: Writers = Writers::disabled();
-/// The depth of forks at which the variables have ruled a ring out. Such a process has no handlers
-/// for `fork`, so it can't use a cell: a child would wait for ever for one that was being filled.
-/// The word guards no other data.
-static DISABLED_AT_DEPTH: AtomicUsize = AtomicUsize::new(usize::MAX);
 
 /// Times the rest of the enclosing block as one execution of a kernel, in the
 /// [process-wide ring](crate::global).
@@ -90,34 +84,20 @@ pub fn record_value(name: &str, value: f64) {
 #[cold]
 fn open() -> &'static Writers {
     thread_local!(static IS_OPENING: Cell<bool> = const { Cell::new(false) });
-    if DISABLED_AT_DEPTH.load(Ordering::Relaxed) == Generation::current().depth() {
-        return &DISABLED;
-    }
     // A logger or an allocator that times its own work would otherwise wait for itself.
     if IS_OPENING.replace(true) {
         return &DISABLED;
     }
+    process::detect_fork_early();
+    let depth = Generation::current().depth();
     let ring = uninterrupted(|| {
-        let options = env::apply_variables(default_options());
-        let options = env::or_disabled(options, || Options::new().enabled(false));
-        if !options.enabled {
-            DISABLED_AT_DEPTH.store(Generation::current().depth(), Ordering::Relaxed);
-            return &DISABLED;
-        }
-        // Forks must be counted from before the cell is filled. Creating the ring reports any
-        // failure to install the handlers.
-        let _ = process::prepare();
-        let generation = Generation::current();
-        let Some(cell) = RINGS.get(generation.depth()) else {
+        let Some(cell) = RINGS.get(depth) else {
             static TOO_DEEP: WarnOnce = WarnOnce::new();
             TOO_DEEP
                 .warn(format_args!("telemetry is disabled after {MAX_FORK_DEPTH} nested forks"));
             return &DISABLED;
         };
-        let first_depth = FIRST_RINGS_DEPTH.fetch_min(generation.depth(), Ordering::Relaxed);
-        let has_parent = first_depth < generation.depth();
-        let open = || Box::new(env::or_disabled(create(&options, has_parent), Writers::disabled));
-        &**cell.get_or_init(open)
+        &**cell.get_or_init(|| Box::new(env::or_disabled(create(depth > 0), Writers::disabled)))
     });
     IS_OPENING.set(false);
     ring
@@ -134,7 +114,8 @@ fn default_options() -> Options {
 }
 
 /// Creates the ring. A forked child never takes its parent's name, even if the parent has ended.
-fn create(options: &Options, has_parent: bool) -> Result<Writers, Error> {
+fn create(has_parent: bool) -> Result<Writers, Error> {
+    let options = &env::apply_variables(default_options())?;
     let create = |builder: RingBuilder| match (!has_parent).then(|| builder.create(options)) {
         None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(options),
         Some(result) => result,

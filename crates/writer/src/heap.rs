@@ -19,7 +19,8 @@ const GROWTH_STEP: u64 = 64 << 10;
 /// What stops a heap from growing, besides the length of its section.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct GrowthLimits {
-    /// The most bytes that the heap may reserve for the sake of lanes. Names may take it further.
+    /// The most bytes that the heap may reserve for the sake of lanes. Names and timelines may take
+    /// it further.
     pub(crate) for_lanes: u64,
     /// The ring's directory.
     pub(crate) directory: CString,
@@ -91,8 +92,12 @@ impl Allocator {
     }
 
     /// Does what [`take_for_lane`](Self::take_for_lane) does, without that limit.
-    pub(crate) fn take_for_name(&self, len: u64, leave: u64) -> Option<u64> {
-        self.take_growing(len, BLOCK, leave, u64::MAX)
+    pub(crate) fn take_past_limit(&self, len: u64, align: u64, leave: u64) -> Option<u64> {
+        self.take_growing(len, align, leave, u64::MAX)
+    }
+
+    pub(crate) fn limit_for_lanes(&self) -> u64 {
+        self.limits.for_lanes
     }
 
     fn take_growing(&self, len: u64, align: u64, leave: u64, limit: u64) -> Option<u64> {

@@ -117,6 +117,9 @@ impl<'a> Totals<'a> {
             for (block, share) in &shares {
                 copy.shares.push(share.copy(self.heap, *block)?);
             }
+            // A start that has left a share since the entry was copied is in the shared count now.
+            let in_flight = &mut copy.entry[EntryWord::InFlight as usize];
+            *in_flight = self.entry[EntryWord::InFlight].load(Relaxed).max(*in_flight);
             // A share's copy ends with an acquire fence. If it was made after a later reset, this
             // load sees that reset.
             let sequence = self.entry[EntryWord::ResetSequence].load(Relaxed);

@@ -111,10 +111,11 @@ impl RingFile {
         let extension = Arc::new(extension);
         file.set_len(len).io_context("size the ring", &path)?;
         reserve_pages(file, len).io_context("reserve the ring's pages", &path)?;
-        file.set_len(extension.file_len()).io_context("size the ring", &path)?;
         let sections = sections.iter().chain(heap.as_ref().map(|heap| &heap.section));
         let (mapping, ring) =
             initialize(file, &extension, sections, len).io_context("map the ring", &path)?;
+        // The hole comes only now. After `mlockall`, mapping it would have allocated its pages.
+        file.set_len(extension.file_len()).io_context("size the ring", &path)?;
         let lanes = heap.and_then(|heap| heap.into_lanes(&mapping, &extension)).map(Arc::new);
         let location =
             Location::new(&path, file, extension.clone()).io_context("inspect the ring", &path)?;
@@ -253,6 +254,7 @@ fn initialize<'a>(
         file.write_all_at(&new.start, section.offset)?;
     }
     let mapping = Arc::new(Mapping::read_write(file, extension.file_len())?);
+    mapping.protect_hole(reserved_len)?;
     mapping.touch(reserved_len);
     let ring = SharedRing::new(&mapping, extension).ok_or(io::ErrorKind::InvalidData)?;
     Ok((mapping, ring))

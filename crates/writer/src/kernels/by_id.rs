@@ -7,7 +7,7 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
+use ringtap_core::atomic::Ordering::{AcqRel, Relaxed, Release};
 use ringtap_core::kernels::share::ShareWord;
 use ringtap_core::kernels::{EntryWord, Share};
 
@@ -155,8 +155,9 @@ impl KernelState {
         let word = Some(pending.load(Relaxed)).filter(|&word| word != 0 && word != ENDING)?;
         // It counts in both places for a moment, so that it is never missed.
         self.add_shared_in_flight();
-        // Acquire: pairs with the release in `try_start_in_share`.
-        if pending.compare_exchange(word, 0, Acquire, Relaxed).is_err() {
+        // Acquire: pairs with the release in `try_start_in_share`. Release: pairs with the acquire in
+        // a reader's copy of the share, and shows the shared count.
+        if pending.compare_exchange(word, 0, AcqRel, Relaxed).is_err() {
             self.subtract_shared_in_flight();
             return None;
         }

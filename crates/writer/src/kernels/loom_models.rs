@@ -70,7 +70,8 @@ impl Section {
     }
 
     fn reset(&self) {
-        totals::reset(&self.lanes, self.totals(), 0);
+        let mut patience = totals::RECORDING_TIMEOUT;
+        totals::reset(&self.lanes, self.totals(), 0, &mut patience);
         self.blocks.note_reset();
     }
 

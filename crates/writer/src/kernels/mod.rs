@@ -256,14 +256,16 @@ impl KernelProvider for Kernels {
 
     fn reset_metrics(&self, kernel_id: &str) {
         if let Some(kernel) = self.known_state(kernel_id) {
-            kernel.reset();
+            let mut patience = totals::RECORDING_TIMEOUT;
+            kernel.reset(&mut patience);
         }
     }
 
     fn reset_all_metrics(&self) {
         let Some(registry) = self.registry() else { return };
+        let mut patience = totals::RECORDING_TIMEOUT;
         for kernel in registry.kernels.iter() {
-            kernel.reset();
+            kernel.reset(&mut patience);
         }
         let heap = registry.lanes.heap();
         totals::lower_peak(&heap[HeapWord::Peak], &heap[HeapWord::InUse]);

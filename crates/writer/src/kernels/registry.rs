@@ -3,8 +3,9 @@
 //! Finding a name takes no lock. A name's first use holds a mutex while it allocates, which only
 //! another name's first use can wait for.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ringtap_core::heap::names::{self, MAX_LABELS, Name, NameKind, NameWord};
 use ringtap_core::heap::{BLOCK, HeapWord};
@@ -102,32 +103,39 @@ impl Registry {
 
     #[inline(never)]
     fn unknown_kernel(&self, id: &str) -> Option<(usize, &Arc<KernelState>)> {
-        let find = |id| {
-            let (slot, kernel) = self.kernels.find(id);
-            Some((slot, kernel?))
-        };
+        let find = |id| self.known_kernel(id);
         // Acquire: pairs with the release below, so that every kernel that was added can be found.
         let is_overflow = self.has_no_more_kernels.load(Ordering::Acquire) || id.len() > MAX_ID_LEN;
         if is_overflow && let Some(found) = find(id).or_else(|| find(OVERFLOW_ID)) {
             return Some(found);
         }
-        let mut additions = self.lock();
-        if let Some(found) = find(id) {
-            return Some(found);
-        }
+        self.with_additions(|additions| find(id).or_else(|| self.place_kernel(additions, id)))
+    }
+
+    fn known_kernel(&self, id: &str) -> Option<(usize, &Arc<KernelState>)> {
+        let (slot, kernel) = self.kernels.find(id);
+        Some((slot, kernel?))
+    }
+
+    /// Adds a new kernel, or returns `(other)` if there is no room for it.
+    fn place_kernel(
+        &self,
+        additions: &mut Additions,
+        id: &str,
+    ) -> Option<(usize, &Arc<KernelState>)> {
         if id.len() <= MAX_ID_LEN && id != OVERFLOW_ID {
             let may_add = additions.kernels < self.lanes.shape().max_kernels
                 && !self.has_no_more_kernels.load(Ordering::Relaxed);
             if may_add && let Some(block) = self.take(kernel_len(id), NameKind::Kernel) {
                 additions.kernels += 1;
-                return self.add_kernel(&mut additions, id, block);
+                return self.add_kernel(additions, id, block);
             }
             // It stays so even if room appears, or one kernel's totals would be in two places.
             self.has_no_more_kernels.store(true, Ordering::Release);
         }
-        find(OVERFLOW_ID).or_else(|| {
+        self.known_kernel(OVERFLOW_ID).or_else(|| {
             let block = additions.overflow_block.take()?;
-            self.add_kernel(&mut additions, OVERFLOW_ID, block)
+            self.add_kernel(additions, OVERFLOW_ID, block)
         })
     }
 
@@ -156,19 +164,27 @@ impl Registry {
     #[inline]
     pub(super) fn label(&self, kind: NameKind, name: &str) -> Option<u64> {
         let labels = if kind == NameKind::Mark { &self.marks } else { &self.values };
-        labels.find(name).or_else(|| self.add_label(labels, kind, name))
+        labels.find(name).or_else(|| self.unknown_label(labels, kind, name))
     }
 
     #[cold]
-    fn add_label(&self, labels: &Labels, kind: NameKind, text: &str) -> Option<u64> {
+    fn unknown_label(&self, labels: &Labels, kind: NameKind, text: &str) -> Option<u64> {
         // Acquire: pairs with the release below, so that every name that was added can be found.
         if labels.is_full.load(Ordering::Acquire) || text.len() > MAX_ID_LEN {
             return labels.find(text);
         }
-        let mut additions = self.lock();
-        if let Some(block) = labels.find(text) {
-            return Some(block);
-        }
+        self.with_additions(|additions| {
+            labels.find(text).or_else(|| self.add_label(additions, labels, kind, text))
+        })
+    }
+
+    fn add_label(
+        &self,
+        additions: &mut Additions,
+        labels: &Labels,
+        kind: NameKind,
+        text: &str,
+    ) -> Option<u64> {
         let count =
             if kind == NameKind::Mark { &mut additions.marks } else { &mut additions.values };
         let block = (*count < MAX_LABELS).then(|| self.take(names::block_len(text.len()), kind));
@@ -177,7 +193,7 @@ impl Registry {
             return None;
         };
         *count += 1;
-        self.publish(&mut additions, Name::at(self.lanes.heap(), block, text.len())?, kind, text);
+        self.publish(additions, Name::at(self.lanes.heap(), block, text.len())?, kind, text);
         let table = labels.table.get_or_init(|| NameTable::new(MAX_LABELS as usize));
         table.insert(Box::new(Label { name: text.into(), block }));
         Some(block)
@@ -197,8 +213,16 @@ impl Registry {
         additions.newest_name = name.block;
     }
 
-    fn lock(&self) -> MutexGuard<'_, Additions> {
-        self.additions.lock().unwrap_or_else(PoisonError::into_inner)
+    /// Runs `add` under the lock. Returns `None` instead if the lock might never be free. That is so in
+    /// a forked child, and for an allocator that records while this thread is adding a name.
+    fn with_additions<T>(&self, add: impl FnOnce(&mut Additions) -> Option<T>) -> Option<T> {
+        thread_local!(static IS_ADDING: Cell<bool> = const { Cell::new(false) });
+        if self.lanes.is_inherited() || IS_ADDING.replace(true) {
+            return None;
+        }
+        let added = add(&mut self.additions.lock().unwrap_or_else(PoisonError::into_inner));
+        IS_ADDING.set(false);
+        added
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 use ringtap_core::heap::HeapWord;
@@ -89,7 +90,7 @@ impl KernelState {
     pub(super) fn emit_start_row(&self) {
         #[inline(never)]
         fn emit(writer: &MpscWriter, rows: &Rows) {
-            let in_flight = rows.in_flight.fetch_add(1, Ordering::Relaxed) + 1;
+            let in_flight = rows.in_flight.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
             writer.emit(Category::PERFORMANCE, rows.names.started, in_flight);
         }
         if let Some(rows) = &self.rows {
@@ -276,9 +277,9 @@ impl KernelState {
         Some(self.lanes.read(|heap| heap.kernel(name, Some(clock::now_ns())))?.metrics)
     }
 
-    pub(super) fn reset(&self) {
+    pub(super) fn reset(&self, patience: &mut Duration) {
         let _only_resetter = self.pairing.lock();
-        self.with_totals(|totals| totals::reset(&self.lanes, totals, clock::now_ns()));
+        self.with_totals(|totals| totals::reset(&self.lanes, totals, clock::now_ns(), patience));
         step!(ResetSharedTotals);
         self.blocks.note_reset();
     }

@@ -20,7 +20,7 @@ use crate::lanes::Lanes;
 
 /// How long a reset waits for threads that are recording. After that, it assumes that such a thread
 /// is stopped, or that something else has written to the file.
-const RECORDING_TIMEOUT: Duration = timeout(Duration::from_secs(1));
+pub(super) const RECORDING_TIMEOUT: Duration = timeout(Duration::from_secs(1));
 
 /// Applies `change` to `word` atomically, and returns the previous value.
 #[inline(always)]
@@ -183,11 +183,18 @@ fn retire_buckets(lanes: &Lanes, totals: Totals) {
 }
 
 /// Moves the live totals into the retired totals. Only one thread at a time may reset a kernel.
-pub(crate) fn reset(lanes: &Lanes, totals: Totals, now_ns: u64) {
+///
+/// It waits for up to `patience`, and halves that if it waits in vain. So resetting thousands of
+/// damaged kernels takes only twice as long as resetting one.
+pub(crate) fn reset(lanes: &Lanes, totals: Totals, now_ns: u64, patience: &mut Duration) {
     let entry = totals.entry;
     let entered = entry[EntryWord::Entered].swap(Entry::RESETTING, Relaxed) & !Entry::RESETTING;
-    let deadline = Instant::now() + RECORDING_TIMEOUT;
-    while finished_recordings(lanes, totals) < entered && Instant::now() < deadline {
+    let deadline = Instant::now() + *patience;
+    while finished_recordings(lanes, totals) < entered {
+        if Instant::now() >= deadline {
+            *patience /= 2;
+            break;
+        }
         yield_now();
     }
 

@@ -30,7 +30,7 @@ pub(crate) use timeline::OpenSlot;
 
 use self::thread::{Busy, Owner};
 use crate::heap::{Allocator, GrowthLimits};
-use crate::process::Generation;
+use crate::process::{self, Generation};
 
 /// The low bits of [`Busy::current`], which hold a lane's index.
 const INDEX_BITS: u32 = 16;
@@ -146,6 +146,13 @@ impl Lanes {
         self.allocator.region()
     }
 
+    /// Returns whether this process was forked from the one that created the ring. The answer is
+    /// right even in a fork handler of the host's.
+    pub(crate) fn is_inherited(&self) -> bool {
+        process::detect_fork_early();
+        self.generation.is_inherited()
+    }
+
     pub(crate) fn shape(&self) -> &Shape {
         &self.shape
     }
@@ -190,6 +197,7 @@ impl Lanes {
     /// Makes this the ring that the calling thread used last. Returns whether it has a lane here.
     #[inline(never)]
     fn select(&self) -> bool {
+        process::detect_fork_early();
         let Some(busy) = Busy::mark().filter(|busy| busy.current() != self.key | NO_LANE) else {
             return false;
         };
@@ -205,7 +213,7 @@ impl Lanes {
     /// would take system calls, and would let its later rows overtake its earlier ones.
     #[cold]
     fn set_up_thread(&self) -> Option<usize> {
-        if thread::was_refused(self.key) || self.generation.is_inherited() {
+        if thread::was_refused(self.key) || self.is_inherited() {
             return None;
         }
         if self.shape.span_log_words > 0 {
@@ -235,7 +243,7 @@ impl Lanes {
         // A kernel may use half of the room that is kept for kernels. Marks and values use none.
         let for_kernels = self.shape.left_for_kernels(kernels, self.groups_len.load(Relaxed));
         let leave = for_kernels / if is_kernel { 2 } else { 1 };
-        let block = self.allocator.take_for_name(len, leave)?;
+        let block = self.allocator.take_past_limit(len, BLOCK, leave)?;
         self.kernels.fetch_add(is_kernel.into(), Relaxed);
         self.top_up();
         Some(block)

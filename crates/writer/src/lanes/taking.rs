@@ -30,7 +30,7 @@ impl Lanes {
         let lane = self
             .take_over(owner, &has_ended, |lane| !lane.has_unread_rows())
             .or_else(|| self.take_new(owner))
-            .or_else(|| self.take_over(owner, &has_ended, |lane| lane.has_unread_rows()))?;
+            .or_else(|| self.take_over(owner, &has_ended, |_| true))?;
         lane.log_thread_name();
         lane.state.thread_id.store(owner.id().into(), Relaxed);
         lane.show_thread(name);
@@ -92,7 +92,14 @@ impl Lane<'_> {
         // In a ring without kernels, a lane with no rows would be of no use.
         let core_len = shape.core_len() + if shape.has_kernels() { 0 } else { shape.rows_len() };
         let align = HEADER_WORDS as u64 * WORD;
-        let block = allocator.take_for_lane(core_len, align, self.lanes.left_for_kernels())?;
+        // A thread without a timeline could hang unseen. So the limit for lanes holds back a timeline
+        // only if the timelines by themselves would pass it.
+        let timelines_len = (self.index as u64 + 1) * core_len;
+        let block = if shape.has_kernels() && timelines_len <= allocator.limit_for_lanes() {
+            allocator.take_past_limit(core_len, align, self.lanes.left_for_kernels())?
+        } else {
+            allocator.take_for_lane(core_len, align, self.lanes.left_for_kernels())?
+        };
         let header = LaneHeader(heap.block(block)?);
         let link = |word: LaneWord, place: usize, capacity: u64| {
             header[word].store((place / BLOCK_WORDS) as u64, Relaxed);

@@ -31,12 +31,12 @@ thread_local! {
 /// Marks this thread as being in the middle of using a lane, until it is dropped. A signal handler
 /// that finds the mark uses the shared path.
 #[derive(Debug)]
-pub(super) struct Busy(PhantomData<*const ()>);
+pub(crate) struct Busy(PhantomData<*const ()>);
 
 impl Busy {
     /// Returns `None` if the thread is busy already.
     #[inline(always)]
-    pub(super) fn mark() -> Option<Self> {
+    pub(crate) fn mark() -> Option<Self> {
         // A signal handler may run between the load and the store, but it then clears its own mark.
         if IS_BUSY.with(|is_busy| is_busy.load(Relaxed)) {
             return None;

@@ -114,7 +114,8 @@ impl<'a> Lane<'a> {
 
     /// Shows an execution in the slot that is most likely to be free, or returns `None` if it is not.
     fn try_show_open(&self, head: Head, start_ns: u64) -> Option<OpenSlot> {
-        let start = place(&self.state.open_hint);
+        // If the end of a segment has been damaged, the hint can have moved past it.
+        let start = Some(place(&self.state.open_hint)).filter(|&start| self.has_slot_at(start))?;
         self.try_fill(start, self.heap().words_at(start)?, head, start_ns)
     }
 
@@ -165,9 +166,13 @@ impl<'a> Lane<'a> {
 
     /// Makes a slot that is about to be freed the next one to use, if it is one of this lane's.
     pub(crate) fn prefer_slot(&self, slot: OpenSlot) {
-        if self.slot_places().any(|places| places.contains(&(slot.place as usize))) {
+        if self.has_slot_at(slot.place as usize) {
             self.state.open_hint.store(slot.place.into(), Relaxed);
         }
+    }
+
+    fn has_slot_at(&self, start: usize) -> bool {
+        self.slot_places().any(|places| places.contains(&start))
     }
 
     /// Returns the places of each segment's slots.

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use super::interruptions::BlockedSignals;
+use crate::lanes::thread::Busy;
 
 /// A fork waits for this mutex. Its holder always has its signals blocked, so a signal handler
 /// can't deadlock by waiting for its own thread.
@@ -20,6 +21,9 @@ thread_local! {
     static HELD_ACROSS_FORK: Cell<Option<ManuallyDrop<NoForks>>> = const { Cell::new(None) };
     /// The id of the process that is forking. The child clears it once it has disowned the rings.
     static FORKING_PID: Cell<Option<u32>> = const { Cell::new(None) };
+    /// Keeps the forking thread out of its lanes, so that a record from one of the host's fork
+    /// handlers takes a slow path. That path calls [`detect_fork_early`].
+    static BUSY_ACROSS_FORK: Cell<Option<ManuallyDrop<Busy>>> = const { Cell::new(None) };
 }
 
 /// Detects whether a value was inherited through `fork`.
@@ -30,7 +34,7 @@ thread_local! {
 pub(crate) struct Generation(u64);
 
 impl Generation {
-    /// Returns this process's generation. Forks are counted only once a ring has been created.
+    /// Returns this process's generation. Forks are counted from when this code was loaded.
     #[inline]
     pub(crate) fn current() -> Self {
         // Relaxed is enough: the count changes only in a new child, before it has a second thread.
@@ -72,8 +76,8 @@ pub(crate) fn hold_off_forks() -> NoForks {
 /// Does the work of the child's fork handler now, if that handler has not run yet.
 ///
 /// A child's handlers run in the order in which they were installed. So a handler of the host's may
-/// open a ring before ringtap's handler has run.
-pub(super) fn detect_fork_early() {
+/// open a ring or record before ringtap's handler has run. It must not take any of a parent's heap.
+pub(crate) fn detect_fork_early() {
     if FORKING_PID.get().is_some_and(|parent| parent != std::process::id()) {
         become_child();
     }
@@ -83,7 +87,12 @@ fn become_child() {
     if FORKING_PID.take().is_some() {
         FORK_DEPTH.fetch_add(1, Ordering::Relaxed);
         super::disown_in_child();
+        allow_lanes();
     }
+}
+
+fn allow_lanes() {
+    drop(BUSY_ACROSS_FORK.take().map(ManuallyDrop::into_inner));
 }
 
 pub(super) extern "C" fn before_fork() {
@@ -91,10 +100,14 @@ pub(super) extern "C" fn before_fork() {
     let guard = HELD_ACROSS_FORK.take().unwrap_or_else(|| ManuallyDrop::new(hold_off_forks()));
     HELD_ACROSS_FORK.set(Some(guard));
     FORKING_PID.set(Some(std::process::id()));
+    if let Some(busy) = Busy::mark() {
+        BUSY_ACROSS_FORK.set(Some(ManuallyDrop::new(busy)));
+    }
 }
 
 pub(super) extern "C" fn after_fork_in_parent() {
     FORKING_PID.set(None);
+    allow_lanes();
     if let Some(guard) = HELD_ACROSS_FORK.take() {
         drop(ManuallyDrop::into_inner(guard));
     }

@@ -24,13 +24,13 @@ extern "C" fn at_load() {
     if let Some(file) = inherited_file(rustix::stdio::stderr()) {
         let _ = STDERR_AT_LOAD.set(file);
     }
+    // A fork that has begun runs no handlers that are installed later, so it would be too late to
+    // install them with the first ring. If this fails, creating a ring tries again.
+    register_fork_handlers();
 }
 
 /// Returns standard error, or `None` if the host has closed it or replaced it with another file.
 pub(crate) fn original_stderr() -> Option<BorrowedFd<'static>> {
-    // Refer to `AT_LOAD`, because a static library's object file is linked only if something refers
-    // to it.
-    std::hint::black_box(&AT_LOAD);
     let stderr = rustix::stdio::stderr();
     (inherited_file(stderr)? == *STDERR_AT_LOAD.get()?).then_some(stderr)
 }
@@ -59,25 +59,41 @@ pub(crate) fn thread_name() -> [u8; 16] {
 /// because a child that was forked while the `Once` was running would wait for it forever.
 pub(super) fn install() -> io::Result<()> {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
+    // Refer to `AT_LOAD`, because a static library's object file is linked only if something refers
+    // to it.
+    std::hint::black_box(&AT_LOAD);
     // Acquire: pairs with the release below, so that no ring opens before the handlers are
     // installed.
     if INSTALLED.load(Ordering::Acquire) {
         return Ok(());
     }
-    // SAFETY: the handlers take no arguments and don't unwind.
-    let register_fork_handlers = || unsafe {
-        libc::pthread_atfork(
-            Some(before_fork),
-            Some(after_fork_in_parent),
-            Some(after_fork_in_child),
-        ) == 0
-    };
     if !super::uninterrupted(|| register_exit_handler() && register_fork_handlers()) {
         return Err(io::ErrorKind::OutOfMemory.into());
     }
     // Release: pairs with the acquire above.
     INSTALLED.store(true, Ordering::Release);
     Ok(())
+}
+
+/// Registers the handlers for `fork` unless they are registered, and returns whether they now are.
+fn register_fork_handlers() -> bool {
+    static REGISTERED: AtomicBool = AtomicBool::new(false);
+    // Acquire: pairs with the release below, and shows the C library's list of handlers.
+    if REGISTERED.load(Ordering::Acquire) {
+        return true;
+    }
+    // SAFETY: the handlers take no arguments and don't unwind. If `dlclose` unloads them, the C
+    // library forgets them.
+    let error = unsafe {
+        libc::pthread_atfork(
+            Some(before_fork),
+            Some(after_fork_in_parent),
+            Some(after_fork_in_child),
+        )
+    };
+    // Release: pairs with the acquire above.
+    REGISTERED.fetch_or(error == 0, Ordering::Release);
+    error == 0
 }
 
 /// Registers the exit handler, and returns whether that succeeded. It uses `on_exit`, which passes

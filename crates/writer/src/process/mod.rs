@@ -23,7 +23,7 @@ use ringtap_core::shared::SharedRing;
 use self::cells::{CellList, SignalSafeCell};
 use self::ending::EndingWriter;
 pub(crate) use self::ending::Location;
-pub(crate) use self::fork::{Generation, hold_off_forks};
+pub(crate) use self::fork::{Generation, detect_fork_early, hold_off_forks};
 pub(crate) use self::hooks::{original_stderr, thread_name};
 pub use self::interruptions::uninterrupted;
 pub(crate) use self::lock::WriterLock;
@@ -69,7 +69,7 @@ impl OpenRing {
 /// Installs the panic hook and the handlers for `fork` and `exit`. Call this before a ring takes
 /// its writer's lock.
 pub(crate) fn prepare() -> io::Result<()> {
-    fork::detect_fork_early();
+    detect_fork_early();
     panics::install_hook();
     hooks::install()
 }

@@ -1,13 +1,14 @@
 //! Programs that use the process-wide ring.
 
 use std::sync::Barrier;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use ringtap_tests::on_thread;
 use ringtap_writer::{Category, global, name, scope};
 
 use crate::say_and_wait;
-use crate::system::{in_a_child, wait_for};
+use crate::system::{TIMES_ALLOCATIONS, in_a_child, wait_for};
 
 fn step() {
     scope!("step");
@@ -42,6 +43,21 @@ pub fn fork() {
         take_steps(2);
         wait_for(in_a_child(|| take_steps(3)));
     }));
+}
+
+/// Only a child takes a step. The parent prints the child's id.
+pub fn fork_before_first_use() {
+    let child = in_a_child(step);
+    wait_for(child);
+    println!("{child}");
+}
+
+/// Takes a step and makes a mark, while the allocator times each of its calls.
+pub fn time_the_allocator() {
+    TIMES_ALLOCATIONS.store(true, Relaxed);
+    std::hint::black_box(vec![1]);
+    step();
+    global::mark("saved");
 }
 
 /// Forks about `delay_us` after another thread has begun to open the ring. The parent takes one

@@ -3,6 +3,7 @@
 
 mod churn;
 mod endings;
+mod fork_handlers;
 mod global;
 mod host;
 mod hot;
@@ -57,6 +58,12 @@ fn main() {
         ["global"] => global::use_everything(),
         ["global-fork"] => global::fork(),
         ["global-opening-fork", delay] => global::fork_while_opening(delay.parse().unwrap()),
+        ["global-unused-fork"] => global::fork_before_first_use(),
+        ["global-allocator"] => global::time_the_allocator(),
+        ["early-fork-handler", what] => fork_handlers::record_in_an_early_handler(what),
+        ["open-during-a-fork"] => fork_handlers::open_during_a_fork(),
+        ["many-threads", names] => space::many_threads(names.parse().unwrap()),
+        ["locked-memory", when] => system::lock_memory(when),
         _ => panic!("no such scenario: {args:?}"),
     }
 }

@@ -54,3 +54,17 @@ pub fn busy_rank(ring: &str, names: u32) {
     kernels.mark("finished");
     say_and_wait("done");
 }
+
+/// Uses `names` names. Then 32 threads each start an execution, while all the others are alive.
+pub fn many_threads(names: u32) {
+    (0..names).for_each(|number| drop(global::time(&format!("kernel {number}"))));
+    let all_started = Barrier::new(32);
+    std::thread::scope(|scope| {
+        for _ in 0..32 {
+            scope.spawn(|| {
+                std::mem::forget(global::time("wait"));
+                all_started.wait();
+            });
+        }
+    });
+}

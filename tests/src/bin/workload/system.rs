@@ -1,16 +1,17 @@
-//! Scenarios that need the C library: a process that may make no system call, and `fork`.
+//! Scenarios that need the C library: a process that may make no system call, `mlockall` and `fork`.
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ringtap_tests::checked::batch;
 use ringtap_tests::{emit, ring_with};
-use ringtap_writer::{Category, MpscWriter, Options, name};
+use ringtap_writer::{Category, MpscWriter, Options, global, name};
 
 use crate::{Writer, say_and_wait};
 
 static ALLOCATIONS: AtomicU64 = AtomicU64::new(0);
+pub static TIMES_ALLOCATIONS: AtomicBool = AtomicBool::new(false);
 
 struct Counting;
 
@@ -18,6 +19,7 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.fetch_add(1, Relaxed);
+        let _timed = TIMES_ALLOCATIONS.load(Relaxed).then(|| global::time("allocate"));
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
@@ -92,6 +94,17 @@ pub fn sealed_off(kind: &str) {
             writer.emit(&events);
         }
     })
+}
+
+/// Locks all memory `before` or `after` it opens the process-wide ring, and then makes the ring grow.
+pub fn lock_memory(when: &str) {
+    if when == "after" {
+        global::ring();
+    }
+    // SAFETY: it takes no pointers.
+    let is_locked = unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) } == 0;
+    (0..2000).for_each(|number| drop(global::time(&format!("kernel {number}"))));
+    say_and_wait(if is_locked { "locked" } else { "not allowed to be locked" });
 }
 
 /// Forks; the child runs `child` and exits normally. Gives its id.
