@@ -7,9 +7,10 @@ use std::path::Path;
 use ringtap_core::dead_ring::recognize;
 use ringtap_core::extension::Section;
 use ringtap_core::heap::names::NameWord;
-use ringtap_core::heap::{BLOCK, Heap, copy_reserved, follow};
+use ringtap_core::heap::{BLOCK, BLOCK_WORDS, Heap, copy_reserved, follow};
 use ringtap_core::kernels::EntryWord;
-use ringtap_core::lanes::open::{SEGMENT_END, SLOT_WORDS};
+use ringtap_core::lanes::HEADER_WORDS;
+use ringtap_core::lanes::open::{SEGMENT_END, SLOT_WORDS, segment_words};
 use ringtap_tests::{
     Running, Scratch, Tmpfs, cannot_run, kernel, lane_usage, lifetime_count, open, run, wait_until,
     workload,
@@ -115,7 +116,9 @@ fn open_executions_stay_in_their_segment_if_its_end_is_erased() {
     let file = File::options().read(true).write(true).open(&ring).unwrap();
     let section = recognize(&file).unwrap().unwrap().section(Section::HEAP).unwrap();
     let copy = copy_reserved(&file, section).unwrap();
-    let end = copy.words().iter().position(|word| follow(word) == SEGMENT_END).unwrap();
+    let lane = follow(Heap::open(copy.words()).unwrap().lane_link(0).unwrap()) as usize;
+    let end = lane * BLOCK_WORDS + HEADER_WORDS + segment_words(0) - SLOT_WORDS;
+    assert_eq!(follow(&copy.words()[end]), SEGMENT_END);
     file.write_all_at(&[0; 8], section.offset + end as u64 * 8).unwrap();
     // These would cover all of the heap that has pages.
     let count = copy.words().len() / SLOT_WORDS;

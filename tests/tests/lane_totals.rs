@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::path::Path;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Barrier, mpsc};
 use std::time::Duration;
 
@@ -359,4 +360,32 @@ proptest! {
         let total = executions.iter().map(|it| u128::from(it.1)).sum();
         prop_assert_eq!(report_in_turn(&reports), (executions.len() as u64, total, 0), "{:?}", reports);
     }
+}
+
+/// A second start moves the first from its thread's share to the shared count.
+#[test]
+fn a_start_by_id_is_in_flight_in_every_copy_while_it_moves() {
+    let scratch = Scratch::new();
+    let kernels = Kernels::create(&Options::new().path(scratch.path("ring"))).unwrap();
+    // It is odd while an execution is open.
+    let phase = AtomicU64::new(0);
+    let pause = |round: u64| (0..round % 512 * 4).for_each(|_| std::hint::spin_loop());
+    std::thread::scope(|scope| {
+        let writer = scope.spawn(|| {
+            for round in 0..5000 {
+                kernels.record_execution_start("k", 1);
+                phase.fetch_add(1, SeqCst);
+                pause(round);
+                kernels.record_execution_start("k", 2);
+                pause(round);
+                phase.fetch_add(1, SeqCst);
+                (3..5).for_each(|ns| kernels.record_execution_end("k", ns, true));
+            }
+        });
+        while !writer.is_finished() {
+            let before = phase.load(SeqCst);
+            let in_flight = kernels.metrics("k").in_flight;
+            assert!(in_flight > 0 || before.is_multiple_of(2) || phase.load(SeqCst) != before);
+        }
+    });
 }
