@@ -209,7 +209,7 @@ fn find_parts(heap: Heap) -> Vec<Range<usize>> {
         }
         let mut block = totals.entry[EntryWord::NewestShare].load(Relaxed);
         while block != 0 {
-            let share = Share::at(heap, block).unwrap();
+            let share = Share { words: heap.block(block).unwrap() };
             add(start_of(block), SHARE_WORDS as u64);
             if let Some((_, group)) = share.groups().next() {
                 add(start_of(group), GROUP_BUCKETS as u64);
