@@ -148,6 +148,8 @@ fn a_kernel_with_more_shares_than_lanes_is_refused() {
     assert_eq!(sample.ring().kernels().unwrap().unwrap().kernels.len(), 1);
     sample.set(totals, EntryWord::NewestShare as usize, share(MAX_LANES));
     assert_refused(sample.ring().kernels(), "more than 1024 shares");
+    let timeline = sample.ring().timeline().unwrap().unwrap();
+    assert_eq!((timeline.threads.len(), timeline.open_without_thread), (2, None));
 }
 
 #[test]

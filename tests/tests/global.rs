@@ -129,13 +129,15 @@ fn executions(ring: &Path) -> Vec<(String, u64)> {
 
 #[test]
 fn a_childs_fork_handler_that_runs_before_ours_changes_nothing_in_the_parents_ring() {
-    for what in ["name", "mark", "handle", "row", "ring"] {
+    for what in ["name", "mark", "handle", "memory", "value", "row", "ring"] {
         let scratch = Scratch::new();
         let ring = scratch.path("ring");
         let child = run(workload("early-fork-handler", &ring).arg(what)).success();
         assert_eq!(executions(&ring), [("step".into(), 41), ("later".into(), 1)], "{what}");
         assert_eq!(stored(&open(&ring)).len(), 2, "{what}");
-        assert_eq!(timeline(&ring).threads[0].finished.len(), 2, "{what}");
+        assert_eq!(timeline(&ring).threads[0].finished.len(), 3, "{what}");
+        assert_eq!(kernel(&ring, "step").metrics.peak_bytes, 0, "{what}");
+        assert_eq!(open(&ring).values().unwrap()[0].value, 1.0, "{what}");
         let childs = scratch.path(format!("ring-{}", child.trim()));
         assert_eq!(kernel(&childs, "step").metrics.executions, 2, "{what}");
     }
@@ -148,6 +150,15 @@ fn a_fork_that_began_before_the_first_ring_was_opened_gives_the_child_its_own() 
     let child = run(&mut workload("open-during-a-fork", &ring)).success();
     assert_eq!(executions(&ring), [("step".into(), 1)]);
     assert_eq!(executions(&scratch.path(format!("ring-{}", child.trim()))), [("step".into(), 2)]);
+}
+
+#[test]
+fn a_fork_handler_does_not_wait_for_a_thread_that_is_opening_the_ring() {
+    let scratch = Scratch::new();
+    std::fs::create_dir(scratch.path("rings")).unwrap();
+    let ring = scratch.path("rings/ring");
+    run(&mut workload("record-in-a-fork", &ring)).success();
+    assert_eq!(executions(&ring), [("step".into(), 1)]);
 }
 
 #[test]

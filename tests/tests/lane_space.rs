@@ -61,14 +61,24 @@ fn four_thousand_names_work_by_default() {
 }
 
 #[test]
-fn neither_names_nor_other_threads_take_a_threads_timeline_in_dockers_budget() {
-    for names in ["1", "4000"] {
-        let Some(shm) = Tmpfs::new("64m") else { return };
-        let ring = shm.path("rings/ring");
-        run(workload("many-threads", &ring).arg(names)).success();
-        print_usage(&ring);
-        assert_eq!(open(&ring).open_executions().unwrap().len(), 32);
-    }
+fn thousands_of_names_leave_later_threads_their_timelines() {
+    let Some(shm) = Tmpfs::new("64m") else { return };
+    let ring = shm.path("rings/ring");
+    run(workload("many-threads", &ring).args(["4000", "32"])).success();
+    assert_eq!(open(&ring).open_executions().unwrap().len(), 32, "{:?}", lane_usage(&ring));
+}
+
+#[test]
+fn many_threads_get_timelines_without_taking_another_ranks_room() {
+    let Some(shm) = Tmpfs::new("64m") else { return };
+    let ring = shm.path("rings/ring");
+    let rank = Running::start(workload("many-threads", &ring).args(["1", "64"]));
+    rank.wait_for_stdout("done\n");
+    print_usage(&ring);
+    assert!(used_bytes(&ring) <= BUDGET / RANKS as u64);
+    let shown = open(&ring).open_executions().unwrap().len() as u64;
+    assert!(shown >= 18, "{shown}");
+    assert_eq!(timeline(&ring).open_without_thread.unwrap()["wait"], 64 - shown);
 }
 
 #[test]

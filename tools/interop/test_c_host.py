@@ -18,6 +18,13 @@ def host(prefix, tmp_path_factory):
     return compile_c(prefix, FFI / "tests/host.c", program, "-pthread")
 
 
+@pytest.fixture(scope="module")
+def unload(tmp_path_factory):
+    program = tmp_path_factory.mktemp("unload") / "unload"
+    run("cc", "-std=c11", *STRICT, FFI / "tests/unload.c", "-ldl", "-pthread", "-o", program)
+    return program
+
+
 @pytest.fixture
 def on_disk():
     """A directory in which a ring gets a warning."""
@@ -118,10 +125,9 @@ def test_workers_of_a_master_with_no_telemetry_get_their_own_ids(host, scratch):
 
 
 @pytest.mark.parametrize("then", ["exit", "close", "fork"])
-def test_dlclose_neither_ends_a_ring_nor_leaks_its_lock(ringtap, prefix, scratch, tmp_path, then):
-    run("cc", "-std=c11", *STRICT, FFI / "tests/unload.c", "-ldl", "-o", tmp_path / "unload")
+def test_dlclose_neither_ends_a_ring_nor_leaks_its_lock(ringtap, prefix, scratch, unload, then):
     library = prefix / "lib/libringtap.so.0"
-    with Process(tmp_path / "unload", library, then, env={"RINGTAP_DIR": str(scratch)}) as process:
+    with Process(unload, library, then, env={"RINGTAP_DIR": str(scratch)}) as process:
         for state in ("alive", "exited" if then == "close" else "alive"):
             wait_for_stop(process)
             (info,) = infos(ringtap, scratch)
@@ -132,9 +138,8 @@ def test_dlclose_neither_ends_a_ring_nor_leaks_its_lock(ringtap, prefix, scratch
         assert (info["writer"], info["exit_code"]) == ("exited", 5)
 
 
-def test_a_library_that_was_unloaded_unused_leaves_no_fork_handler(prefix, tmp_path):
-    run("cc", "-std=c11", *STRICT, FFI / "tests/unload.c", "-ldl", "-o", tmp_path / "unload")
-    run(tmp_path / "unload", prefix / "lib/libringtap.so.0", "unused")
+def test_a_library_with_no_ring_can_be_unloaded_during_a_fork(prefix, unload):
+    run(unload, prefix / "lib/libringtap.so.0", "unused")
 
 
 def test_the_static_library_records_the_end_and_warns(ringtap, prefix, on_disk, tmp_path):

@@ -42,6 +42,6 @@ pub(crate) fn notes(usage: &LaneUsage) -> Vec<String> {
 pub(crate) fn missed_records(count: u64) -> String {
     format!(
         "{count} record(s) are missing from the timeline, because a thread had no lane, a name \
-         found no room, or a signal handler recorded in the middle of another record; the kernel totals are still exact"
+         found no room, or a handler recorded in the middle of a fork or of another record; the kernel totals are still exact"
     )
 }

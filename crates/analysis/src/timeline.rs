@@ -99,8 +99,13 @@ impl RingTimeline {
             Err(reason) => return vec![reason.to_string()],
         };
         let mut notes = Vec::new();
-        if !timeline.open_without_thread.is_empty() {
-            notes.push(describe_open_without_thread(&timeline.open_without_thread));
+        match &timeline.open_without_thread {
+            Some(counts) if counts.is_empty() => {}
+            Some(counts) => notes.push(describe_open_without_thread(counts)),
+            None => notes.push(
+                "its kernel totals are damaged, so more executions may be open than are shown"
+                    .into(),
+            ),
         }
         if let count @ 1.. = timeline.threads_without_lane {
             notes.push(format!(

@@ -122,8 +122,8 @@ pub struct Timeline {
     /// their spans.
     pub threads_without_lane: u64,
     /// How many executions of each kernel are open, with no known thread or start. They were started
-    /// by id, or found no room in a lane.
-    pub open_without_thread: BTreeMap<String, u64>,
+    /// by id, or found no room in a lane. It is `None` if the kernel totals are damaged.
+    pub open_without_thread: Option<BTreeMap<String, u64>>,
 }
 
 impl Timeline {

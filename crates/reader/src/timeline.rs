@@ -36,7 +36,7 @@ impl Ring {
             let mut timeline = Timeline::default();
             timeline.missed = heap[HeapWord::MissedRecords].load(Relaxed);
             timeline.threads_without_lane = heap[HeapWord::ThreadsWithoutLane].load(Relaxed);
-            timeline.open_without_thread = heap.open_without_thread()?.into_iter().collect();
+            timeline.open_without_thread = heap.open_without_thread().ok().map(BTreeMap::from_iter);
             Ok((timeline, heap.activities()?, heap.epoch()))
         })?;
         let Some((mut timeline, mut found, epoch)) = read else { return Ok(None) };

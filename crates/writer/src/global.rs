@@ -85,10 +85,9 @@ pub fn record_value(name: &str, value: f64) {
 fn open() -> &'static Writers {
     thread_local!(static IS_OPENING: Cell<bool> = const { Cell::new(false) });
     // A logger or an allocator that times its own work would otherwise wait for itself.
-    if IS_OPENING.replace(true) {
+    if process::is_forking() || IS_OPENING.replace(true) {
         return &DISABLED;
     }
-    process::detect_fork_early();
     let depth = Generation::current().depth();
     let ring = uninterrupted(|| {
         let Some(cell) = RINGS.get(depth) else {

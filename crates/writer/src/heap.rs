@@ -19,8 +19,7 @@ const GROWTH_STEP: u64 = 64 << 10;
 /// What stops a heap from growing, besides the length of its section.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct GrowthLimits {
-    /// The most bytes that the heap may reserve for the sake of lanes. Names and timelines may take
-    /// it further.
+    /// The most bytes that the heap may reserve for the sake of lanes. Names may take it further.
     pub(crate) for_lanes: u64,
     /// The ring's directory.
     pub(crate) directory: CString,
@@ -96,8 +95,16 @@ impl Allocator {
         self.take_growing(len, align, leave, u64::MAX)
     }
 
-    pub(crate) fn limit_for_lanes(&self) -> u64 {
-        self.limits.for_lanes
+    /// Returns whether names have taken the heap past the limit for lanes, and `len` bytes by
+    /// themselves would be within that limit.
+    pub(crate) fn is_past_limit_that_holds(&self, len: u64) -> bool {
+        (len..self.reserved.load(Relaxed)).contains(&self.limits.for_lanes)
+    }
+
+    /// Returns how many more bytes lanes could take, if the file system has them.
+    pub(crate) fn room_for_lanes(&self) -> u64 {
+        let limit = self.limits.for_lanes.max(self.reserved.load(Relaxed));
+        limit.saturating_sub(self.used.load(Relaxed))
     }
 
     fn take_growing(&self, len: u64, align: u64, leave: u64, limit: u64) -> Option<u64> {

@@ -19,8 +19,8 @@ use crate::heap::GrowthLimits;
 use crate::lanes::{Lanes, Shape};
 use crate::system::file_size_limit;
 
-/// Only names and timelines take a ring past this part of the budget, so that one process with many
-/// threads leaves room for the other ranks of its job.
+/// Lanes never take a ring past this part of the budget, so that one process with many threads
+/// leaves room for the other ranks of its job.
 const BUDGET_SHARES: u64 = 8;
 /// Growth leaves free the part of the file system that is outside the budget, up to this much.
 const MAX_KEPT_FREE: u64 = 256 << 20;

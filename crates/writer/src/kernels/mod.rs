@@ -171,6 +171,7 @@ impl Kernels {
         let Some(block) = registry.label(kind, name) else {
             return lanes.count(HeapWord::MissedRecords);
         };
+        let lane = lanes.enter();
         let now_ns = clock::now_ns();
         let mut record_kind = RecordKind::Mark;
         if kind == NameKind::Value
@@ -179,7 +180,7 @@ impl Kernels {
             name.set_reading(value, now_ns);
             record_kind = RecordKind::Value;
         }
-        match lanes.enter() {
+        match lane {
             Some(lane) => {
                 lane.log(Head::new(record_kind, block, lane.thread_id()), now_ns, value.to_bits());
             }

@@ -19,7 +19,7 @@ use super::rows::RowNames;
 use super::shares::{KernelBlocks, try_add_execution};
 use super::totals;
 use crate::lanes::{Lane, Lanes, OpenSlot};
-use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock};
+use crate::{Category, Event, KernelMetrics, MpscWriter, Name, clock, process};
 
 #[derive(Debug)]
 pub(crate) struct KernelState {
@@ -73,6 +73,7 @@ impl KernelState {
     }
 
     pub(super) fn with_totals(&self, work: impl FnOnce(Totals)) {
+        process::detect_fork_early();
         if let Some(totals) = self.blocks.totals(self.lanes.heap()) {
             work(totals);
         }

@@ -109,6 +109,15 @@ impl Shape {
         LEFT_FOR_LABELS + (unbuilt * aligned_len).min(MAX_LEFT_FOR_LANES)
     }
 
+    /// Returns the bytes that the rows and the spans of the newest of `lanes` lanes must leave for the
+    /// timelines of later threads. A thread without a timeline can't show where it hangs.
+    pub(super) fn left_for_timelines(&self, lanes: u64) -> u64 {
+        if !self.has_kernels() || lanes <= RESERVED_LANES {
+            return 0;
+        }
+        u64::from(self.max_lanes).saturating_sub(lanes) * self.core_len()
+    }
+
     /// Returns the bytes that set-up reserves for more shares, given that shares have `taken` bytes.
     pub(super) fn left_for_shares(&self, kernels: u64, lanes: u64, taken: u64) -> u64 {
         if !self.has_kernels() {

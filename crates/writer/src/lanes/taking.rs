@@ -92,10 +92,9 @@ impl Lane<'_> {
         // In a ring without kernels, a lane with no rows would be of no use.
         let core_len = shape.core_len() + if shape.has_kernels() { 0 } else { shape.rows_len() };
         let align = HEADER_WORDS as u64 * WORD;
-        // A thread without a timeline could hang unseen. So the limit for lanes holds back a timeline
-        // only if the timelines by themselves would pass it.
-        let timelines_len = (self.index as u64 + 1) * core_len;
-        let block = if shape.has_kernels() && timelines_len <= allocator.limit_for_lanes() {
+        // Thousands of names must not leave every later thread without a timeline.
+        let lanes = self.index as u64 + 1;
+        let block = if shape.has_kernels() && allocator.is_past_limit_that_holds(lanes * core_len) {
             allocator.take_past_limit(core_len, align, self.lanes.left_for_kernels())?
         } else {
             allocator.take_for_lane(core_len, align, self.lanes.left_for_kernels())?
@@ -106,6 +105,10 @@ impl Lane<'_> {
             header.0[word as usize + 1].store(capacity, Relaxed);
         };
         let take = |len, leave| {
+            let for_timelines = shape.left_for_timelines(lanes);
+            if for_timelines > 0 && allocator.room_for_lanes() < len + leave + for_timelines {
+                return None;
+            }
             allocator.take_for_lane(len, BLOCK, leave).map(|block| block as usize * BLOCK_WORDS)
         };
         let after_header = block as usize * BLOCK_WORDS + HEADER_WORDS;

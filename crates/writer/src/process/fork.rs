@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
 use super::interruptions::BlockedSignals;
 use crate::lanes::thread::Busy;
@@ -11,6 +11,14 @@ use crate::lanes::thread::Busy;
 /// A fork waits for this mutex. Its holder always has its signals blocked, so a signal handler
 /// can't deadlock by waiting for its own thread.
 static FORK_GATE: Mutex<()> = Mutex::new(());
+/// A fork that began before [`before_fork`] was installed does not wait for the gate. If a thread held
+/// it at that moment, the child uses this one instead. The flag changes only in a new child.
+static SPARE_GATE: Mutex<()> = Mutex::new(());
+static USES_SPARE_GATE: AtomicBool = AtomicBool::new(false);
+
+/// Whether [`before_fork`] has ever run. Until then a child leaves the thread-locals alone, because in
+/// a shared library their first use allocates. Only the forking thread's own store matters.
+static HAS_PREPARED: AtomicBool = AtomicBool::new(false);
 
 /// How many forks lie between the first process and this one.
 static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
@@ -66,11 +74,24 @@ pub(crate) struct NoForks {
 /// Don't allocate while holding the guard, because a waiting fork may hold the allocator's locks.
 pub(crate) fn hold_off_forks() -> NoForks {
     let signals = BlockedSignals::new();
+    let gate = if USES_SPARE_GATE.load(Ordering::Relaxed) { &SPARE_GATE } else { &FORK_GATE };
     // The host's own fork handlers may open a ring, and this thread then already holds the gate.
-    let forking = HELD_ACROSS_FORK.take();
-    let gate = forking.is_none().then(|| FORK_GATE.lock().unwrap_or_else(PoisonError::into_inner));
-    HELD_ACROSS_FORK.set(forking);
+    let gate = (!holds_gate()).then(|| gate.lock().unwrap_or_else(PoisonError::into_inner));
     NoForks { _gate: gate, _signals: signals }
+}
+
+fn holds_gate() -> bool {
+    let guard = HELD_ACROSS_FORK.take();
+    let is_held = guard.is_some();
+    HELD_ACROSS_FORK.set(guard);
+    is_held
+}
+
+/// Returns whether this is a fork handler of the host's, in the parent. It must not wait for another
+/// thread, which may be waiting for the gate.
+pub(crate) fn is_forking() -> bool {
+    detect_fork_early();
+    FORKING_PID.get().is_some()
 }
 
 /// Does the work of the child's fork handler now, if that handler has not run yet.
@@ -85,17 +106,33 @@ pub(crate) fn detect_fork_early() {
 
 fn become_child() {
     if FORKING_PID.take().is_some() {
-        FORK_DEPTH.fetch_add(1, Ordering::Relaxed);
-        super::disown_in_child();
+        begin_generation();
         allow_lanes();
     }
+}
+
+fn begin_generation() {
+    FORK_DEPTH.fetch_add(1, Ordering::Relaxed);
+    super::disown_in_child();
 }
 
 fn allow_lanes() {
     drop(BUSY_ACROSS_FORK.take().map(ManuallyDrop::into_inner));
 }
 
+/// The child's first handler. Unlike the others, it is installed when this code is loaded.
+pub(super) extern "C" fn notice_fork() {
+    if HAS_PREPARED.load(Ordering::Relaxed) && holds_gate() {
+        return become_child();
+    }
+    if matches!(FORK_GATE.try_lock(), Err(TryLockError::WouldBlock)) {
+        USES_SPARE_GATE.store(true, Ordering::Relaxed);
+    }
+    begin_generation();
+}
+
 pub(super) extern "C" fn before_fork() {
+    HAS_PREPARED.store(true, Ordering::Relaxed);
     // The handlers may have been installed twice, so this thread may already hold the guard.
     let guard = HELD_ACROSS_FORK.take().unwrap_or_else(|| ManuallyDrop::new(hold_off_forks()));
     HELD_ACROSS_FORK.set(Some(guard));
@@ -114,7 +151,6 @@ pub(super) extern "C" fn after_fork_in_parent() {
 }
 
 pub(super) extern "C" fn after_fork_in_child() {
-    become_child();
     if let Some(guard) = HELD_ACROSS_FORK.take() {
         drop(ManuallyDrop::into_inner(guard));
     }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::{FdFlags, fcntl_getfd};
 
-use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
+use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork, notice_fork};
 use crate::system::Inode;
 
 /// The file that was standard error when this code was loaded.
@@ -24,9 +24,8 @@ extern "C" fn at_load() {
     if let Some(file) = inherited_file(rustix::stdio::stderr()) {
         let _ = STDERR_AT_LOAD.set(file);
     }
-    // A fork that has begun runs no handlers that are installed later, so it would be too late to
-    // install them with the first ring. If this fails, creating a ring tries again.
-    register_fork_handlers();
+    // If this fails, creating a ring tries again.
+    watch_for_forks();
 }
 
 /// Returns standard error, or `None` if the host has closed it or replaced it with another file.
@@ -67,7 +66,16 @@ pub(super) fn install() -> io::Result<()> {
     if INSTALLED.load(Ordering::Acquire) {
         return Ok(());
     }
-    if !super::uninterrupted(|| register_exit_handler() && register_fork_handlers()) {
+    // SAFETY: the handlers take no arguments and don't unwind.
+    let register_fork_handlers = || unsafe {
+        libc::pthread_atfork(
+            Some(before_fork),
+            Some(after_fork_in_parent),
+            Some(after_fork_in_child),
+        ) == 0
+    };
+    let register_all = || watch_for_forks() && register_exit_handler() && register_fork_handlers();
+    if !super::uninterrupted(register_all) {
         return Err(io::ErrorKind::OutOfMemory.into());
     }
     // Release: pairs with the acquire above.
@@ -75,25 +83,23 @@ pub(super) fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// Registers the handlers for `fork` unless they are registered, and returns whether they now are.
-fn register_fork_handlers() -> bool {
-    static REGISTERED: AtomicBool = AtomicBool::new(false);
+/// Registers [`notice_fork`] unless it is registered, and returns whether it now is.
+///
+/// A fork that has begun runs no handlers that are installed later, so the first ring would be too late
+/// for this one. The other handlers do wait for that ring, because `dlclose` could unload them while
+/// they run. That can't happen in a child, which has no other thread.
+fn watch_for_forks() -> bool {
+    static IS_WATCHING: AtomicBool = AtomicBool::new(false);
     // Acquire: pairs with the release below, and shows the C library's list of handlers.
-    if REGISTERED.load(Ordering::Acquire) {
+    if IS_WATCHING.load(Ordering::Acquire) {
         return true;
     }
-    // SAFETY: the handlers take no arguments and don't unwind. If `dlclose` unloads them, the C
-    // library forgets them.
-    let error = unsafe {
-        libc::pthread_atfork(
-            Some(before_fork),
-            Some(after_fork_in_parent),
-            Some(after_fork_in_child),
-        )
-    };
+    // SAFETY: the handler takes no arguments and doesn't unwind. The C library forgets it before
+    // `dlclose` unloads it.
+    let is_watching = unsafe { libc::pthread_atfork(None, None, Some(notice_fork)) == 0 };
     // Release: pairs with the acquire above.
-    REGISTERED.fetch_or(error == 0, Ordering::Release);
-    error == 0
+    IS_WATCHING.fetch_or(is_watching, Ordering::Release);
+    is_watching
 }
 
 /// Registers the exit handler, and returns whether that succeeded. It uses `on_exit`, which passes

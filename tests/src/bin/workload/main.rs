@@ -62,7 +62,10 @@ fn main() {
         ["global-allocator"] => global::time_the_allocator(),
         ["early-fork-handler", what] => fork_handlers::record_in_an_early_handler(what),
         ["open-during-a-fork"] => fork_handlers::open_during_a_fork(),
-        ["many-threads", names] => space::many_threads(names.parse().unwrap()),
+        ["many-threads", names, threads] => {
+            space::many_threads(names.parse().unwrap(), threads.parse().unwrap())
+        }
+        ["record-in-a-fork"] => fork_handlers::record_while_another_thread_opens(),
         ["locked-memory", when] => system::lock_memory(when),
         _ => panic!("no such scenario: {args:?}"),
     }

@@ -55,16 +55,17 @@ pub fn busy_rank(ring: &str, names: u32) {
     say_and_wait("done");
 }
 
-/// Uses `names` names. Then 32 threads each start an execution, while all the others are alive.
-pub fn many_threads(names: u32) {
+/// Uses `names` names. Then each of `threads` threads starts an execution, while all the others are alive.
+pub fn many_threads(names: u32, threads: usize) {
     (0..names).for_each(|number| drop(global::time(&format!("kernel {number}"))));
-    let all_started = Barrier::new(32);
+    let all_started = Barrier::new(threads);
     std::thread::scope(|scope| {
-        for _ in 0..32 {
+        for _ in 0..threads {
             scope.spawn(|| {
                 std::mem::forget(global::time("wait"));
                 all_started.wait();
             });
         }
     });
+    say_and_wait("done");
 }
