@@ -228,10 +228,11 @@ impl RowReader {
 /// row that was attempted must then be delivered or counted.
 fn race_rows(shape: (u64, bool), before: u8, write: fn(Lane), attempted: u64) -> RowReader {
     let lanes = with_a_lane(|it| (it.row_slots, it.drops_rows) = shape);
+    // The reader comes first. Its first poll would otherwise deliver only the rows from before it.
+    let cursors = LaneCursors::new(lanes.heap(), true).unwrap();
     for value in 1..=before {
         emit(&lanes.lane_for_model(0), value);
     }
-    let cursors = LaneCursors::new(lanes.heap(), true).unwrap();
     let mut reader = race(&lanes, write, |lanes| {
         let mut reader = RowReader { cursors, values: Vec::new(), lost: 0 };
         reader.poll(lanes);
