@@ -68,17 +68,42 @@ fn thousands_of_names_leave_later_threads_their_timelines() {
     assert_eq!(open(&ring).open_executions().unwrap().len(), 32, "{:?}", lane_usage(&ring));
 }
 
+/// The main thread takes a lane too, so one of the 64 gets none.
+fn start_64_threads(ring: &Path, budget: &str) -> Running {
+    let mut command = workload("many-threads", ring);
+    let rank = Running::start(command.args(["1", "64"]).env("RINGTAP_BUDGET", budget));
+    rank.wait_for_stdout("done\n");
+    rank
+}
+
 #[test]
 fn many_threads_get_timelines_without_taking_another_ranks_room() {
     let Some(shm) = Tmpfs::new("64m") else { return };
     let ring = shm.path("rings/ring");
-    let rank = Running::start(workload("many-threads", &ring).args(["1", "64"]));
-    rank.wait_for_stdout("done\n");
+    let _rank = start_64_threads(&ring, "32M");
     print_usage(&ring);
     assert!(used_bytes(&ring) <= BUDGET / RANKS as u64);
     let shown = open(&ring).open_executions().unwrap().len() as u64;
     assert!(shown >= 18, "{shown}");
     assert_eq!(timeline(&ring).open_without_thread.unwrap()["wait"], 64 - shown);
+}
+
+#[test]
+fn a_smaller_budget_does_not_give_many_threads_a_larger_ring() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let _rank = start_64_threads(&ring, "31M");
+    assert!(used_bytes(&ring) <= BUDGET / RANKS as u64, "{}", used_bytes(&ring));
+}
+
+#[test]
+fn timelines_come_before_rows_when_little_of_the_budget_is_left() {
+    let scratch = Scratch::new();
+    // This takes 96 MiB, and leaves less than an eighth of the budget.
+    let _other = ring_with(&scratch.path("other"), 1 << 21, []);
+    let ring = scratch.path("ring");
+    let _rank = start_64_threads(&ring, "104M");
+    assert_eq!(open(&ring).open_executions().unwrap().len(), 63, "{:?}", lane_usage(&ring));
 }
 
 #[test]

@@ -72,9 +72,14 @@ impl Allocator {
     /// Takes `len` bytes of zeroes at a multiple of `align`, and returns their block number. Returns
     /// `None` if that would leave fewer than `leave` reserved bytes.
     pub(crate) fn take(&self, len: u64, align: u64, leave: u64) -> Option<u64> {
+        self.take_within(len, align, leave, u64::MAX)
+    }
+
+    /// Does what [`take`](Self::take) does, as if no more than `most` bytes were reserved.
+    fn take_within(&self, len: u64, align: u64, leave: u64, most: u64) -> Option<u64> {
         // Acquire: pairs with the release in `grow`. A reader that follows a link to this block then
         // sees a `Reserved` that covers it.
-        let reserved = self.reserved.load(Acquire);
+        let reserved = self.reserved.load(Acquire).min(most);
         let bump = |used: u64| {
             let end = used.next_multiple_of(align) + len.next_multiple_of(BLOCK);
             (end + leave <= reserved).then_some(end)
@@ -87,12 +92,19 @@ impl Allocator {
     /// Does what [`take`](Self::take) does, but first reserves more pages if they are needed and
     /// the limit for lanes allows it.
     pub(crate) fn take_for_lane(&self, len: u64, align: u64, leave: u64) -> Option<u64> {
-        self.take_growing(len, align, leave, self.limits.for_lanes)
+        self.take_growing(len, align, leave, self.limits.for_lanes, u64::MAX)
+    }
+
+    /// Does what [`take_for_lane`](Self::take_for_lane) does, if later lanes could then still take
+    /// `keep` bytes. Unlike the bytes of `leave`, those need not be reserved yet.
+    pub(crate) fn take_keeping(&self, len: u64, leave: u64, keep: u64) -> Option<u64> {
+        let most = self.limits.for_lanes.max(self.reserved.load(Relaxed)).saturating_sub(keep);
+        self.take_growing(len, BLOCK, leave, self.limits.for_lanes, most)
     }
 
     /// Does what [`take_for_lane`](Self::take_for_lane) does, without that limit.
     pub(crate) fn take_past_limit(&self, len: u64, align: u64, leave: u64) -> Option<u64> {
-        self.take_growing(len, align, leave, u64::MAX)
+        self.take_growing(len, align, leave, u64::MAX, u64::MAX)
     }
 
     /// Returns whether names have taken the heap past the limit for lanes, and `len` bytes by
@@ -101,20 +113,15 @@ impl Allocator {
         (len..self.reserved.load(Relaxed)).contains(&self.limits.for_lanes)
     }
 
-    /// Returns how many more bytes lanes could take, if the file system has them.
-    pub(crate) fn room_for_lanes(&self) -> u64 {
-        let limit = self.limits.for_lanes.max(self.reserved.load(Relaxed));
-        limit.saturating_sub(self.used.load(Relaxed))
-    }
-
-    fn take_growing(&self, len: u64, align: u64, leave: u64, limit: u64) -> Option<u64> {
+    /// Does what [`take_within`](Self::take_within) does, and reserves pages for that up to `limit`.
+    fn take_growing(&self, len: u64, align: u64, leave: u64, limit: u64, most: u64) -> Option<u64> {
         // A retry means that another thread has taken the new pages, which can't go on for ever.
         loop {
-            if let Some(block) = self.take(len, align, leave) {
+            if let Some(block) = self.take_within(len, align, leave, most) {
                 return Some(block);
             }
             let needed = self.used.load(Relaxed) + align + len + BLOCK + leave;
-            if needed > self.ceiling(limit) || !self.grow(needed, limit) {
+            if needed > most || needed > self.ceiling(limit) || !self.grow(needed, limit) {
                 return None;
             }
         }

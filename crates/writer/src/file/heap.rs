@@ -69,7 +69,7 @@ impl NewHeap {
         // The path is absolute, because the process may change its working directory.
         let directory = std::path::absolute(directory).unwrap_or_else(|_| directory.into());
         let limits = GrowthLimits {
-            for_lanes: (room.budget / BUDGET_SHARES).saturating_sub(offset),
+            for_lanes: (room.budget / BUDGET_SHARES).min(file_len).max(reserved_file_len) - offset,
             directory: CString::new(directory.into_os_string().into_vec()).unwrap_or_default(),
             keep_free: room.outside_budget.min(MAX_KEPT_FREE),
         };

@@ -54,6 +54,8 @@ pub(crate) struct Lanes {
     owners: Box<[AtomicU64]>,
     /// How many places at the start of `owners` may be in use.
     places_used: AtomicU64,
+    /// How many lanes have got their header and their timeline.
+    built: AtomicU64,
     /// The number of kernels, and the bytes that their shares and their shared groups have taken.
     /// They only decide how much room to keep.
     kernels: AtomicU64,
@@ -112,6 +114,7 @@ impl Lanes {
             shape,
             owners: (0..shape.max_lanes).map(|_| AtomicU64::new(0)).collect(),
             places_used: AtomicU64::new(0),
+            built: AtomicU64::new(0),
             kernels: AtomicU64::new(0),
             shares_len: AtomicU64::new(0),
             groups_len: AtomicU64::new(0),

@@ -4,7 +4,7 @@
 
 use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
 use ringtap_core::atomic::fence;
-use ringtap_core::heap::{BLOCK, BLOCK_WORDS, HeapWord};
+use ringtap_core::heap::{BLOCK_WORDS, HeapWord};
 use ringtap_core::lanes::timeline::{Head, RecordKind};
 use ringtap_core::lanes::{HEADER_WORDS, LaneHeader, LaneWord, open, spans};
 use ringtap_core::mapping::WORD;
@@ -104,12 +104,11 @@ impl Lane<'_> {
             header[word].store((place / BLOCK_WORDS) as u64, Relaxed);
             header.0[word as usize + 1].store(capacity, Relaxed);
         };
+        // The index won't do here, because lanes with lower ones may still be waiting for their pages.
+        // The count guards no other data.
+        let for_timelines = shape.left_for_timelines(self.lanes.built.fetch_add(1, Relaxed) + 1);
         let take = |len, leave| {
-            let for_timelines = shape.left_for_timelines(lanes);
-            if for_timelines > 0 && allocator.room_for_lanes() < len + leave + for_timelines {
-                return None;
-            }
-            allocator.take_for_lane(len, BLOCK, leave).map(|block| block as usize * BLOCK_WORDS)
+            Some(allocator.take_keeping(len, leave, for_timelines)? as usize * BLOCK_WORDS)
         };
         let after_header = block as usize * BLOCK_WORDS + HEADER_WORDS;
         self.lanes.states.set(self.index, block as usize * BLOCK_WORDS)?;
