@@ -153,12 +153,14 @@ fn a_fork_that_began_before_the_first_ring_was_opened_gives_the_child_its_own() 
 }
 
 #[test]
-fn a_fork_handler_does_not_wait_for_a_thread_that_is_opening_the_ring() {
+fn a_fork_handler_can_record_while_another_thread_is_opening_the_ring() {
     let scratch = Scratch::new();
     std::fs::create_dir(scratch.path("rings")).unwrap();
     let ring = scratch.path("rings/ring");
     run(&mut workload("record-in-a-fork", &ring)).success();
-    assert_eq!(executions(&ring), [("step".into(), 1)]);
+    let mut found = executions(&ring);
+    found.sort();
+    assert_eq!(found, [("forking".into(), 1), ("step".into(), 1)]);
 }
 
 #[test]

@@ -197,3 +197,37 @@ def test_two_copies_of_the_library_get_two_rings(ringtap, prefix, scratch, tmp_p
             ]
         assert [it["exit_code"] for it in found] == [0] * 4
         shutil.rmtree(rings)
+
+
+@pytest.fixture(scope="module", params=["shared", "static"])
+def hooks(request, prefix, tmp_path_factory):
+    """Builds the host, linked with the library in either way, and the plugin that it loads."""
+    directory = tmp_path_factory.mktemp("hooks")
+    cc = ["cc", "-std=c11", *STRICT, f"-I{prefix}/include", FFI / "tests/hooks.c"]
+    library = {
+        "shared": [f"-L{prefix}/lib", "-lringtap", f"-Wl,-rpath,{prefix}/lib"],
+        "static": [prefix / "lib/libringtap.a", "-lm"],
+    }[request.param]
+    run(*cc, *library, "-rdynamic", "-pthread", "-ldl", "-o", directory / "host")
+    run(*cc, "-DPLUGIN", "-shared", "-fPIC", "-o", directory / "plugin.so")
+    return directory
+
+
+@pytest.mark.parametrize(
+    ("scenario", "name", "steps"),
+    [
+        ("lock", "job", 1),
+        ("load", "job", 2),
+        ("prepare", "job", 1),
+        ("pool", "job-*", 2),
+        ("constructor", "job-*", 1),
+    ],
+)
+def test_a_first_record_works_in_and_around_the_hosts_hooks(
+    ringtap, hooks, scratch, scenario, name, steps
+):
+    env = {"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "job"}
+    run(hooks / "host", scenario, hooks / "plugin.so", env=env)
+    (ring,) = scratch.glob("job*")
+    assert ring.match(name) and totals(ringtap, ring) == {"step": (steps, 0)}
+    assert {it["exit_code"] for it in infos(ringtap, scratch)} == {0}

@@ -85,9 +85,10 @@ pub fn record_value(name: &str, value: f64) {
 fn open() -> &'static Writers {
     thread_local!(static IS_OPENING: Cell<bool> = const { Cell::new(false) });
     // A logger or an allocator that times its own work would otherwise wait for itself.
-    if process::is_forking() || IS_OPENING.replace(true) {
+    if IS_OPENING.replace(true) {
         return &DISABLED;
     }
+    process::detect_fork_early();
     let depth = Generation::current().depth();
     let ring = uninterrupted(|| {
         let Some(cell) = RINGS.get(depth) else {
@@ -96,7 +97,16 @@ fn open() -> &'static Writers {
                 .warn(format_args!("telemetry is disabled after {MAX_FORK_DEPTH} nested forks"));
             return &DISABLED;
         };
-        &**cell.get_or_init(|| Box::new(env::or_disabled(create(depth > 0), Writers::disabled)))
+        let options = env::apply_variables(default_options());
+        if options.as_ref().is_ok_and(|options| options.enabled) {
+            // This takes the loader's lock, whose holder may be a constructor that records and so
+            // waits for the cell. Creating the ring reports any failure.
+            let _ = process::prepare();
+        }
+        &**cell.get_or_init(|| {
+            let ring = options.and_then(|options| create(&options, depth > 0));
+            Box::new(env::or_disabled(ring, Writers::disabled))
+        })
     });
     IS_OPENING.set(false);
     ring
@@ -113,8 +123,7 @@ fn default_options() -> Options {
 }
 
 /// Creates the ring. A forked child never takes its parent's name, even if the parent has ended.
-fn create(has_parent: bool) -> Result<Writers, Error> {
-    let options = &env::apply_variables(default_options())?;
+fn create(options: &Options, has_parent: bool) -> Result<Writers, Error> {
     let create = |builder: RingBuilder| match (!has_parent).then(|| builder.create(options)) {
         None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(options),
         Some(result) => result,

@@ -9,14 +9,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::{FdFlags, fcntl_getfd};
 
-use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork, notice_fork};
+use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork};
 use crate::system::Inode;
 
 /// The file that was standard error when this code was loaded.
 static STDERR_AT_LOAD: OnceLock<Inode> = OnceLock::new();
 
 // SAFETY: the loader calls each function in this section once, and this one ignores its arguments.
-#[unsafe(link_section = ".init_array")]
+// The number puts it before the constructors of a program that links this code statically.
+#[unsafe(link_section = ".init_array.00100")]
 #[used]
 static AT_LOAD: extern "C" fn() = at_load;
 
@@ -68,11 +69,7 @@ pub(super) fn install() -> io::Result<()> {
     }
     // SAFETY: the handlers take no arguments and don't unwind.
     let register_fork_handlers = || unsafe {
-        libc::pthread_atfork(
-            Some(before_fork),
-            Some(after_fork_in_parent),
-            Some(after_fork_in_child),
-        ) == 0
+        libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), None) == 0
     };
     let register_all = || watch_for_forks() && register_exit_handler() && register_fork_handlers();
     if !super::uninterrupted(register_all) {
@@ -83,7 +80,7 @@ pub(super) fn install() -> io::Result<()> {
     Ok(())
 }
 
-/// Registers [`notice_fork`] unless it is registered, and returns whether it now is.
+/// Registers [`after_fork_in_child`] unless it is registered, and returns whether it now is.
 ///
 /// A fork that has begun runs no handlers that are installed later, so the first ring would be too late
 /// for this one. The other handlers do wait for that ring, because `dlclose` could unload them while
@@ -96,7 +93,7 @@ fn watch_for_forks() -> bool {
     }
     // SAFETY: the handler takes no arguments and doesn't unwind. The C library forgets it before
     // `dlclose` unloads it.
-    let is_watching = unsafe { libc::pthread_atfork(None, None, Some(notice_fork)) == 0 };
+    let is_watching = unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) == 0 };
     // Release: pairs with the acquire above.
     IS_WATCHING.fetch_or(is_watching, Ordering::Release);
     is_watching

@@ -12,7 +12,7 @@ use ringtap_core::lock::Lock;
 use ringtap_core::mapping::Mapping;
 use ringtap_core::sparse::PAGE;
 
-use super::{Generation, hold_off_forks};
+use super::fork::{Generation, hold_off_forks};
 use crate::system::Inode;
 
 /// The lowest number for a descriptor that has to be kept. It is far above the numbers that a

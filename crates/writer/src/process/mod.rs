@@ -7,6 +7,7 @@
 mod cells;
 mod ending;
 mod fork;
+mod gate;
 mod hooks;
 mod interruptions;
 mod lock;
@@ -23,7 +24,7 @@ use ringtap_core::shared::SharedRing;
 use self::cells::{CellList, SignalSafeCell};
 use self::ending::EndingWriter;
 pub(crate) use self::ending::Location;
-pub(crate) use self::fork::{Generation, detect_fork_early, hold_off_forks, is_forking};
+pub(crate) use self::fork::{Generation, detect_fork_early};
 pub(crate) use self::hooks::{original_stderr, thread_name};
 pub use self::interruptions::uninterrupted;
 pub(crate) use self::lock::WriterLock;

@@ -16,7 +16,7 @@ static IN_THE_CHILD: OnceLock<Box<dyn Fn() + Send + Sync>> = OnceLock::new();
 
 // SAFETY: the loader calls each function in this section once, and this one ignores its arguments.
 // The number makes it run before ringtap's, as it would if ringtap were loaded with `dlopen`.
-#[unsafe(link_section = ".init_array.00200")]
+#[unsafe(link_section = ".init_array.00098")]
 #[used]
 static INSTALL_EARLY_HANDLER: extern "C" fn() = {
     extern "C" fn in_the_child() {
@@ -80,7 +80,7 @@ pub fn record_while_another_thread_opens() {
         while DIRECTORY.get().unwrap().read_dir().unwrap().next().is_none() {
             std::thread::yield_now();
         }
-        global::mark("forking");
+        scope!("forking");
     }
     let directory = DIRECTORY.get_or_init(|| std::env::var_os("RINGTAP_DIR").unwrap().into());
     // SAFETY: the handler takes no arguments.

@@ -1,0 +1,144 @@
+// Hosts that record from their fork handlers and constructors, or under locks that those take. The
+// first argument names the scenario. tools/interop/test_c_scopes.py runs them.
+#define _GNU_SOURCE
+#include <assert.h>
+#include <dlfcn.h>
+#include <pthread.h>
+#include <ringtap.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define IS(text, word) (strcmp(text, word) == 0)
+
+void while_loading(void);
+
+#ifdef PLUGIN
+__attribute__((constructor)) static void load(void) { while_loading(); }
+#else
+static atomic_int worker_id, has_begun, has_recorded;
+static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
+
+static void record(void) { RINGTAP_SCOPE("step"); }
+
+static void wait_until_set(atomic_int *flag) {
+  while (!*flag) sched_yield();
+}
+
+static void fork_and_wait(void) {
+  int status;
+  if (fork() == 0) exit(0);
+  assert(wait(&status) > 0 && status == 0);
+}
+
+// Opening any ring installs ringtap's handlers, which then run around those that the host has.
+static void open_other_ring(void) {
+  ringtap_writer *writer;
+  assert(setenv("RINGTAP_NAME", "other", 1) == 0);
+  assert(ringtap_open(&writer, RINGTAP_EVENTS, NULL, 0) == RINGTAP_OK);
+  assert(setenv("RINGTAP_NAME", "job", 1) == 0);
+}
+
+static void lock(void) {
+  has_begun = 1;
+  pthread_mutex_lock(&mutex);
+}
+
+static void unlock(void) { pthread_mutex_unlock(&mutex); }
+
+static void *record_under_the_lock(void *unused) {
+  pthread_mutex_lock(&mutex);
+  worker_id = gettid();
+  wait_until_set(&has_begun);
+  record();
+  unlock();
+  return unused;
+}
+
+static void fork_while_a_thread_has_the_lock(void) {
+  pthread_t worker;
+  pthread_atfork(lock, unlock, unlock);
+  open_other_ring();
+  pthread_create(&worker, NULL, record_under_the_lock, NULL);
+  wait_until_set(&worker_id);
+  fork_and_wait();
+  pthread_join(worker, NULL);
+}
+
+static void *record_with_signals(void *unused) {
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+  assert(!sigismember(&blocked, SIGTERM));
+  record();
+  return unused;
+}
+
+static void restart_pool(void) {
+  pthread_t worker;
+  pthread_create(&worker, NULL, record_with_signals, NULL);
+  pthread_join(worker, NULL);
+  record();
+}
+
+static void *record_during_the_load(void *unused) {
+  wait_until_set(&has_begun);
+  worker_id = gettid();
+  record();
+  has_recorded = 1;
+  return unused;
+}
+
+static int is_asleep(int thread) {
+  char path[64], state = 0;
+  snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+  FILE *file = fopen(path, "r");
+  if (!file) return 0;
+  int is_read = fscanf(file, "%*d %*s %c", &state) == 1;
+  fclose(file);
+  return is_read && state == 'S';
+}
+
+// The plugin's constructor holds the loader's lock. It records once the worker waits for that lock.
+void while_loading(void) {
+  has_begun = 1;
+  wait_until_set(&worker_id);
+  while (!has_recorded && !is_asleep(worker_id)) sched_yield();
+  record();
+}
+
+static void load_while_a_thread_records(const char *plugin) {
+  pthread_t worker;
+  pthread_create(&worker, NULL, record_during_the_load, NULL);
+  assert(dlopen(plugin, RTLD_NOW));
+  pthread_join(worker, NULL);
+}
+
+static int records_in_the_child;
+
+static void record_in_the_child(void) {
+  if (records_in_the_child) record();
+}
+
+__attribute__((constructor)) static void install(void) {
+  pthread_atfork(NULL, NULL, record_in_the_child);
+}
+
+int main(int count, char **words) {
+  assert(count == 3);
+  if (IS(words[1], "lock")) {
+    fork_while_a_thread_has_the_lock();
+  } else if (IS(words[1], "load")) {
+    load_while_a_thread_records(words[2]);
+  } else {
+    if (IS(words[1], "prepare")) pthread_atfork(record, NULL, NULL);
+    if (IS(words[1], "pool")) pthread_atfork(NULL, NULL, restart_pool);
+    records_in_the_child = IS(words[1], "constructor");
+    if (!records_in_the_child) open_other_ring();
+    fork_and_wait();
+  }
+}
+#endif
