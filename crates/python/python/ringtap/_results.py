@@ -187,13 +187,16 @@ class Timeline:
     pid: int | None
     #: One of alive, exited, crashed and unknown.
     writer: str
-    #: If this is false, the next five fields are None, and a note says why.
+    #: If this is false, the next seven fields are None, and a note says why.
     has_timeline: bool
     #: The time up to which open activities are measured.
     end_unix_ns: int | None
     overwritten: int | None
     spans_overwritten: int | None
     missed: int | None
+    threads_without_lane: int | None
+    #: For each kernel's id, the number of its open executions that have no known thread or start.
+    open_without_thread: dict[str, int] | None
     #: The number of activities that `last` left out.
     omitted: int | None
     notes: list[str]
