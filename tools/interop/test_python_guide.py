@@ -28,14 +28,15 @@ KILLED = 128 + 9
 
 #: What differs from one run to the next, and the text that stands for it in a comparison.
 VARYING = [
-    (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ", "<time>"),
+    (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z", "<time>"),
     (r"\b\d+(\.\d+)?(ns|µs|ms|s)\b", "<duration>"),
     # A row has its duration in nanoseconds, with no unit.
     (r"(\.time_ns) +\d+$", r"\1 <duration>"),
     # A waterfall's bar is a picture of durations.
     (r"·*([█░])+·*", r"<bar of \1>"),
     (r"\b[0-9a-f]{16}\b", "<span id>"),
-    (r"pid \d+ on [^\s,]+", "pid <pid> on <host>"),
+    (r"pid \d+( on [^\s,]+)?", "pid <pid>"),
+    (r"\d+ \(MainThread\)", "<thread>"),
     # A ring records the interpreter's file name, such as python3.11.
     (r"\bpython3[.\d]*", "python"),
     # Newer versions of bash repeat the command.
