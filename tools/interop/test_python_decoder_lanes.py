@@ -280,7 +280,7 @@ def check_the_busy_ring(ringtap, ring, alive=False):
     assert names(main["finished"])[-2:] == ["span 0", "span 19"]
     assert names(main["open"]) == [f"span {n}" for n in range(1, 19)]
     assert names(ended["finished"]) == ["ended span", "ended"]
-    assert ended["name"] == main["name"] != ""
+    assert (main["name"], ended["name"]) == ("MainThread", "Thread-1 (<lambda>)")
     assert names(starter["open"]) == [f"open {n}" for n in range(1, 100)]
     (moved,) = starter["finished"]
     has(moved, name="open 0", failed=True)

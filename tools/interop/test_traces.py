@@ -13,7 +13,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from collector import Collector, Reply, attributes, spans
 from servers import Jaeger, OtelTui
-from support import build, run, wait_until
+from support import build, infos, run, wait_until
 
 ATTRIBUTES = {"model": "7b", "tokens": 512, "temperature": 0.5, "cached": False}
 
@@ -48,11 +48,14 @@ def test_otlp_decodes_field_by_field_and_a_failed_export_can_be_repeated(ringtap
         assert (span.span_id.hex(), *times) == tuple(
             as_json[name][it] for it in ("spanId", "startTimeUnixNano", "endTimeUnixNano")
         )
-    assert (found["request"].kind, attributes(found["request"].attributes)) == (2, ATTRIBUTES)
+    main_thread = {"thread.id": infos(ringtap, scratch)[0]["pid"]}
+    assert found["request"].kind == 2
+    assert attributes(found["request"].attributes) == ATTRIBUTES | main_thread
     assert (found["decode"].status.code, found["decode"].status.message) == (2, "no token in time")
     assert attributes(found["decode"].attributes) == {
         "device.id": "gpu1",
         "ringtap.status": "timeout",
+        **main_thread,
     }
     (event,) = found["copy"].events
     assert (event.name, attributes(event.attributes)) == ("pinned", {"pages": 16})

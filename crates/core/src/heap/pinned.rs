@@ -6,9 +6,9 @@ use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
 use static_assertions::const_assert_eq;
 
 use super::names::{self, NameKind, NameWord};
-use super::{self as heap, HeapWord};
 use crate::ending::EXCEPTION_SECTION_LEN;
 use crate::extension::{Extension, Section};
+use crate::heap::{self, HeapWord};
 use crate::kernels::share::{self, ShareWord, State};
 use crate::kernels::totals::{self, GroupWord};
 use crate::kernels::{self, Entry, EntryWord};
