@@ -197,6 +197,8 @@ def test_two_copies_of_the_library_get_two_rings(ringtap, prefix, scratch, tmp_p
             ]
         assert [it["exit_code"] for it in found] == [0] * 4
         shutil.rmtree(rings)
+    # The copies' fork handlers are then installed in another order than the copies were loaded in.
+    run(tmp_path / "host", *plugins, "reversed", env={"RINGTAP_DIR": str(rings)})
 
 
 @pytest.fixture(scope="module", params=["shared", "static"])
@@ -217,6 +219,7 @@ def hooks(request, prefix, tmp_path_factory):
     ("scenario", "name", "steps"),
     [
         ("lock", "job", 1),
+        ("mask", "job", 1),
         ("load", "job", 2),
         ("prepare", "job", 1),
         ("pool", "job-*", 2),

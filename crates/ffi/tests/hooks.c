@@ -29,9 +29,17 @@ static void wait_until_set(atomic_int *flag) {
   while (!*flag) sched_yield();
 }
 
+static int is_blocked(int signal) {
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+  return sigismember(&blocked, signal);
+}
+
 static void fork_and_wait(void) {
   int status;
-  if (fork() == 0) exit(0);
+  pid_t child = fork();
+  assert(!is_blocked(SIGTERM));
+  if (child == 0) exit(0);
   assert(wait(&status) > 0 && status == 0);
 }
 
@@ -70,9 +78,7 @@ static void fork_while_a_thread_has_the_lock(void) {
 }
 
 static void *record_with_signals(void *unused) {
-  sigset_t blocked;
-  pthread_sigmask(SIG_BLOCK, NULL, &blocked);
-  assert(!sigismember(&blocked, SIGTERM));
+  assert(!is_blocked(SIGTERM));
   record();
   return unused;
 }
@@ -82,6 +88,22 @@ static void restart_pool(void) {
   pthread_create(&worker, NULL, record_with_signals, NULL);
   pthread_join(worker, NULL);
   record();
+}
+
+static sigset_t saved_mask;
+
+static void save_mask(void) {
+  sigset_t all;
+  sigfillset(&all);
+  pthread_sigmask(SIG_BLOCK, &all, &saved_mask);
+}
+
+static void restore_mask(void) { pthread_sigmask(SIG_SETMASK, &saved_mask, NULL); }
+
+static void fork_with_handlers_that_save_the_mask(void) {
+  pthread_atfork(save_mask, restore_mask, restore_mask);
+  record();
+  fork_and_wait();
 }
 
 static void *record_during_the_load(void *unused) {
@@ -131,6 +153,8 @@ int main(int count, char **words) {
   assert(count == 3);
   if (IS(words[1], "lock")) {
     fork_while_a_thread_has_the_lock();
+  } else if (IS(words[1], "mask")) {
+    fork_with_handlers_that_save_the_mask();
   } else if (IS(words[1], "load")) {
     load_while_a_thread_records(words[2]);
   } else {

@@ -1,9 +1,11 @@
 // Loads the two plugins that its arguments name. Threads call the first once and the second twice
 // in each round, and then a forked child does the same. tools/interop/test_c_scopes.py runs it.
+// With a third argument, the plugins only record once each before the fork, the second one first.
 #define _GNU_SOURCE
 #include <assert.h>
 #include <dlfcn.h>
 #include <pthread.h>
+#include <signal.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -31,16 +33,26 @@ static void call_on_threads(void) {
   for (int at = 0; at < THREADS; at++) pthread_join(threads[at], NULL);
 }
 
+static void call_in_reverse(void) {
+  work[1]();
+  work[0]();
+}
+
 int main(int count, char **words) {
-  assert(count == 3);
+  assert(count == 3 || count == 4);
   for (int at = 0; at < 2; at++) {
     void *plugin = dlopen(words[1 + at], RTLD_NOW);
     assert(plugin);
     *(void **)&work[at] = dlsym(plugin, "work");
   }
   pthread_barrier_init(&start, NULL, THREADS);
-  call_on_threads();
+  void (*call)(void) = count == 4 ? call_in_reverse : call_on_threads;
+  call();
+  pid_t child = fork();
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, NULL, &blocked);
+  assert(!sigismember(&blocked, SIGTERM));
   int status;
-  if (fork() == 0) call_on_threads();
+  if (child == 0) call();
   else assert(wait(&status) > 0 && status == 0);
 }

@@ -106,6 +106,14 @@ pub(super) extern "C" fn after_fork_in_parent() {
         gate::end_fork();
     }
     allow_lanes();
+    restore_signals();
+}
+
+/// The child's handler that is installed together with [`before_fork`], so that the two nest.
+///
+/// Another handler, or another copy of this library, may save the mask that `before_fork` set, and put
+/// it back after [`after_fork_in_child`]. The child's signals would then stay blocked, even after `exec`.
+pub(super) extern "C" fn restore_signals() {
     drop(SIGNALS_ACROSS_FORK.take().map(ManuallyDrop::into_inner));
 }
 
@@ -116,7 +124,9 @@ pub(super) extern "C" fn after_fork_in_child() {
     match has_prepared.then(|| SIGNALS_ACROSS_FORK.take()).flatten() {
         Some(signals) => {
             become_child();
-            drop(ManuallyDrop::into_inner(signals));
+            // The host's handlers run next, and the threads that they start inherit the mask.
+            signals.restore();
+            SIGNALS_ACROSS_FORK.set(Some(signals));
         }
         None => begin_generation(),
     }

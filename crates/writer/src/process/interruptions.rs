@@ -46,12 +46,17 @@ impl BlockedSignals {
             Self(previous)
         }
     }
+
+    /// Restores the mask now. Dropping the guard restores it again.
+    pub(super) fn restore(&self) {
+        // SAFETY: the set outlives the call.
+        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+    }
 }
 
 impl Drop for BlockedSignals {
     fn drop(&mut self) {
-        // SAFETY: the set outlives the call.
-        unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+        self.restore();
     }
 }
 
