@@ -119,10 +119,28 @@ fn a_lane_that_is_listed_twice_is_not_consumed_twice() {
 fn a_header_within_a_log_or_the_lane_table_is_refused() {
     let sample = Sample::new();
     let rows = sample.get(sample.lane(0), LaneWord::Rows as usize);
-    for block in [rows + 1, LANE_TABLE as u64 * WORD / BLOCK + 1] {
+    for block in [rows.next_multiple_of(8), LANE_TABLE as u64 * WORD / BLOCK] {
         sample.set(0, LANE_TABLE + 1, block);
         sample.assert_lanes_are_refused();
     }
+}
+
+/// The words of a shifted header can pass for links, and other data would then be read as rows.
+#[test]
+fn a_misaligned_header_is_refused() {
+    let sample = Sample::new();
+    sample.set(0, LANE_TABLE + 1, sample.lane(1) + 1);
+    assert_refused(sample.ring().status(), "misaligned lane");
+}
+
+/// A snapshot tidies the other lane's words, so the same chain could be whole there.
+#[test]
+fn a_broken_chain_does_not_hide_that_it_leads_into_another_lane() {
+    let sample = Sample::new();
+    let inside = sample.get(sample.lane(0), LaneWord::OpenExecutions as usize) + 1;
+    sample.set(inside, 1, u64::MAX);
+    sample.set(sample.lane(1), LaneWord::OpenExecutions as usize, inside);
+    sample.assert_lanes_are_refused();
 }
 
 #[test]

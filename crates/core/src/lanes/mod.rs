@@ -29,7 +29,7 @@ use self::rows::Checkpoint;
 use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, acquire, fence};
 use crate::extension::BadExtension;
-use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, MAX_LANES, follow, load_all};
+use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, MAX_LANES, damaged, follow, load_all};
 
 /// The words in a lane's header. A header starts at a multiple of its own length.
 pub const HEADER_WORDS: usize = 64;
@@ -195,6 +195,9 @@ impl<'a> Heap<'a> {
             return Ok(None);
         }
         let header = LaneHeader(self.checked(block, "a lane")?);
+        if !block.is_multiple_of((HEADER_WORDS / BLOCK_WORDS) as u64) {
+            return Err(damaged(format!("has a misaligned lane at block {block}")));
+        }
         Ok(Some(Lane { index, block, header, heap: *self }))
     }
 

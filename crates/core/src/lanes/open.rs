@@ -73,26 +73,38 @@ impl<'a> Lane<'a> {
     /// Returns the segments, newest first.
     fn segments(&self) -> Result<Vec<Segment<'a>>, BadExtension> {
         let mut segments = Vec::new();
+        self.follow_segments(&mut segments)?;
+        Ok(segments)
+    }
+
+    /// Appends the segments, newest first, up to the first one that is damaged. That one is appended
+    /// with no slots if it starts within the heap.
+    fn follow_segments(&self, segments: &mut Vec<Segment<'a>>) -> Result<(), BadExtension> {
         let mut block = follow(&self.header[LaneWord::OpenExecutions]);
         while block != 0 {
             let [previous, slots] = self.heap.checked(block, "open executions")?;
             let previous = previous.load(Relaxed);
             let slots = slots.load(Relaxed);
-            if segments.len() == MAX_SEGMENTS || slots > segment_slots(MAX_SEGMENTS - 1) as u64 {
+            let number = segments.len();
+            segments.push(Segment { block, previous, slots: &[] });
+            if number == MAX_SEGMENTS || slots > segment_slots(MAX_SEGMENTS - 1) as u64 {
                 return Err(damaged(format!("has too many open executions at block {block}")));
             }
             let len = (slots + 2) * SLOT_WORDS as u64;
             let pairs = self.heap.checked_words(block, len, "open executions")?.as_chunks().0;
-            segments.push(Segment { block, previous, slots: &pairs[1..=slots as usize] });
+            segments[number].slots = &pairs[1..=slots as usize];
             block = previous;
         }
-        Ok(segments)
+        Ok(())
     }
 
-    /// Returns the indexes in the heap of each segment's words.
-    pub(super) fn segment_extents(&self) -> Result<Vec<Range<usize>>, BadExtension> {
+    /// Returns the indexes in the heap of each segment's words, as far as the chain can be followed.
+    pub(super) fn segment_extents(&self) -> Vec<Range<usize>> {
+        let mut segments = Vec::new();
+        // Reading the open executions reports the damage.
+        let _ = self.follow_segments(&mut segments);
         let of = |segment: &Segment| extent(segment.block, (segment.slots.len() + 2) * SLOT_WORDS);
-        Ok(self.segments()?.iter().map(of).collect())
+        segments.iter().map(of).collect()
     }
 
     /// Returns the executions that are open.

@@ -24,7 +24,7 @@ pub(super) fn check(heap: Heap, lanes: &[Lane]) -> Result<(), BadExtension> {
         parts.push(extent(lane.block, HEADER_WORDS));
         let logs = [lane.timeline_log(), lane.span_log(), lane.row_log()];
         parts.extend(logs.into_iter().flatten().flatten().map(|log| log.extent()));
-        parts.extend(lane.segment_extents().unwrap_or_default());
+        parts.extend(lane.segment_extents());
         if let Ok((block, slots @ [_, ..])) = lane.span_slots() {
             parts.push(extent(block, slots.as_flattened().len()));
         }
