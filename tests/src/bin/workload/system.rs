@@ -113,7 +113,9 @@ pub fn in_a_child(child: impl FnOnce()) -> libc::pid_t {
     match unsafe { libc::fork() } {
         0 => {
             child();
-            std::process::exit(0)
+            // `std::process::exit` takes a lock that an ending thread may have held at the fork.
+            // SAFETY: the child has no other thread that could exit at the same time.
+            unsafe { libc::exit(0) }
         }
         id => id,
     }
