@@ -220,6 +220,7 @@ def hooks(request, prefix, tmp_path_factory):
     [
         ("lock", "job", 1),
         ("mask", "job", 1),
+        ("twice", "job", 2),
         ("load", "job", 2),
         ("prepare", "job", 1),
         ("pool", "job-*", 2),

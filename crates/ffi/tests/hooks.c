@@ -106,6 +106,46 @@ static void fork_with_handlers_that_save_the_mask(void) {
   fork_and_wait();
 }
 
+typedef void handler(void);
+static _Thread_local int is_slow_to_install;
+
+// glibc's pthread_atfork calls this, so the host can hold up a thread that installs ringtap's handlers.
+int __register_atfork(handler *prepare, handler *parent, handler *child, void *library) {
+  static int (*next)(handler *, handler *, handler *, void *);
+  if (!next) *(void **)&next = dlsym(RTLD_NEXT, "__register_atfork");
+  if (is_slow_to_install) {
+    has_begun = 1;
+    wait_until_set(&has_recorded);
+  }
+  return next(prepare, parent, child, library);
+}
+
+static void *record_slowly(void *unused) {
+  is_slow_to_install = 1;
+  record();
+  return unused;
+}
+
+// Two threads race, so ringtap's handlers are installed both before and after the host's.
+static void fork_with_handlers_installed_twice(void) {
+  pthread_t worker;
+  pthread_create(&worker, NULL, record_slowly, NULL);
+  wait_until_set(&has_begun);
+  record();
+  pthread_atfork(save_mask, restore_mask, restore_mask);
+  has_recorded = 1;
+  pthread_join(worker, NULL);
+  fork_and_wait();
+
+  // The next fork must restore its own mask, not that of the first.
+  sigset_t added;
+  sigemptyset(&added);
+  sigaddset(&added, SIGUSR1);
+  pthread_sigmask(SIG_BLOCK, &added, NULL);
+  fork_and_wait();
+  assert(is_blocked(SIGUSR1));
+}
+
 static void *record_during_the_load(void *unused) {
   wait_until_set(&has_begun);
   worker_id = gettid();
@@ -155,6 +195,8 @@ int main(int count, char **words) {
     fork_while_a_thread_has_the_lock();
   } else if (IS(words[1], "mask")) {
     fork_with_handlers_that_save_the_mask();
+  } else if (IS(words[1], "twice")) {
+    fork_with_handlers_installed_twice();
   } else if (IS(words[1], "load")) {
     load_while_a_thread_records(words[2]);
   } else {

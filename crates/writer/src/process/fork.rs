@@ -19,6 +19,8 @@ static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// Keeps a signal handler in the child from writing to a ring that is still the parent's.
     static SIGNALS_ACROSS_FORK: Cell<Option<ManuallyDrop<BlockedSignals>>> = const { Cell::new(None) };
+    /// How many calls of [`before_fork`] still wait for their [`after_fork`].
+    static UNMATCHED_CALLS: Cell<usize> = const { Cell::new(0) };
     /// The id of the process that is forking. It is set while the gate counts this thread's fork.
     static FORKING_PID: Cell<Option<u32>> = const { Cell::new(None) };
     /// Keeps the forking thread out of its lanes, so that a record from one of the host's fork
@@ -92,6 +94,7 @@ pub(super) extern "C" fn before_fork() {
     // The handlers may have been installed twice, so this may be the second call for one fork.
     let signals = SIGNALS_ACROSS_FORK.take();
     SIGNALS_ACROSS_FORK.set(signals.or_else(|| Some(ManuallyDrop::new(BlockedSignals::new()))));
+    UNMATCHED_CALLS.set(UNMATCHED_CALLS.get() + 1);
     detect_fork_early();
     if FORKING_PID.replace(Some(std::process::id())).is_none() {
         gate::begin_fork();
@@ -101,19 +104,21 @@ pub(super) extern "C" fn before_fork() {
     }
 }
 
-pub(super) extern "C" fn after_fork_in_parent() {
+/// Undoes [`before_fork`], in the parent and in the child. The two are installed together, so they nest.
+///
+/// Only the outermost call acts. A handler inside it, such as that of another copy of this library,
+/// may save the mask that `before_fork` set and put it back. If that came last, the signals would
+/// stay blocked, even after `exec`.
+pub(super) extern "C" fn after_fork() {
+    UNMATCHED_CALLS.set(UNMATCHED_CALLS.get().saturating_sub(1));
+    if UNMATCHED_CALLS.get() > 0 {
+        return;
+    }
+    // In a child, `after_fork_in_child` has already taken this.
     if FORKING_PID.take().is_some() {
         gate::end_fork();
     }
     allow_lanes();
-    restore_signals();
-}
-
-/// The child's handler that is installed together with [`before_fork`], so that the two nest.
-///
-/// Another handler, or another copy of this library, may save the mask that `before_fork` set, and put
-/// it back after [`after_fork_in_child`]. The child's signals would then stay blocked, even after `exec`.
-pub(super) extern "C" fn restore_signals() {
     drop(SIGNALS_ACROSS_FORK.take().map(ManuallyDrop::into_inner));
 }
 

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::{FdFlags, fcntl_getfd};
 
-use super::fork::{after_fork_in_child, after_fork_in_parent, before_fork, restore_signals};
+use super::fork::{after_fork, after_fork_in_child, before_fork};
 use crate::system::Inode;
 
 /// The file that was standard error when this code was loaded.
@@ -69,8 +69,7 @@ pub(super) fn install() -> io::Result<()> {
     }
     // SAFETY: the handlers take no arguments and don't unwind.
     let register_fork_handlers = || unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(restore_signals))
-            == 0
+        libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) == 0
     };
     let register_all = || watch_for_forks() && register_exit_handler() && register_fork_handlers();
     if !super::uninterrupted(register_all) {
