@@ -221,6 +221,8 @@ def hooks(request, prefix, tmp_path_factory):
         ("lock", "job", 1),
         ("mask", "job", 1),
         ("twice", "job", 2),
+        ("jump", "job", 1),
+        ("nested", "job-*", 1),
         ("load", "job", 2),
         ("prepare", "job", 1),
         ("pool", "job-*", 2),

@@ -5,6 +5,7 @@
 #include <dlfcn.h>
 #include <pthread.h>
 #include <ringtap.h>
+#include <setjmp.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -100,10 +101,59 @@ static void save_mask(void) {
 
 static void restore_mask(void) { pthread_sigmask(SIG_SETMASK, &saved_mask, NULL); }
 
+static void expect_blocked_signals(void) { assert(is_blocked(SIGTERM)); }
+
 static void fork_with_handlers_that_save_the_mask(void) {
+  pthread_atfork(NULL, expect_blocked_signals, expect_blocked_signals);
   pthread_atfork(save_mask, restore_mask, restore_mask);
   record();
   fork_and_wait();
+}
+
+static sigjmp_buf after_the_fork;
+static int is_to_be_interrupted;
+
+static void jump(int signal) { siglongjmp(after_the_fork, signal); }
+
+static void interrupt_once(void) {
+  if (is_to_be_interrupted && !atomic_exchange(&has_begun, 1)) raise(SIGINT);
+}
+
+// This runs before every constructor, so the signal is pending when ringtap's child handler starts.
+static void install_first(void) { pthread_atfork(NULL, NULL, interrupt_once); }
+__attribute__((section(".preinit_array"), used)) static void (*first)(void) = install_first;
+
+// A signal handler jumps, as a shell's does, so the child skips the rest of its fork handlers.
+static void fork_again_after_a_jump(void) {
+  record();
+  signal(SIGINT, jump);
+  is_to_be_interrupted = 1;
+  if (sigsetjmp(after_the_fork, 1)) {
+    fork_and_wait();
+    exit(0);
+  }
+  fork_and_wait();
+}
+
+static void go_on_in_a_child_once(void) {
+  int status;
+  if (atomic_exchange(&has_begun, 1)) return;
+  if (fork() != 0) exit(wait(&status) < 0 || status != 0);
+  record();
+}
+
+// The outer fork is finished by the child of an inner one, which has opened a ring by then.
+static void fork_inside_a_fork(void) {
+  int status;
+  pthread_atfork(go_on_in_a_child_once, NULL, NULL);
+  open_other_ring();
+  if (fork() == 0) {
+    // This goes to a ring of the child's own, which the test does not look at.
+    assert(setenv("RINGTAP_NAME", "last", 1) == 0);
+    record();
+    exit(0);
+  }
+  assert(wait(&status) > 0 && status == 0);
 }
 
 typedef void handler(void);
@@ -197,6 +247,10 @@ int main(int count, char **words) {
     fork_with_handlers_that_save_the_mask();
   } else if (IS(words[1], "twice")) {
     fork_with_handlers_installed_twice();
+  } else if (IS(words[1], "jump")) {
+    fork_again_after_a_jump();
+  } else if (IS(words[1], "nested")) {
+    fork_inside_a_fork();
   } else if (IS(words[1], "load")) {
     load_while_a_thread_records(words[2]);
   } else {

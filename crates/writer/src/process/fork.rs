@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::gate;
-use super::interruptions::BlockedSignals;
+use super::interruptions::SavedMask;
 use crate::lanes::thread::Busy;
 
 /// Whether [`before_fork`] has ever run. Until then a child leaves the thread-locals alone, because in
@@ -17,10 +17,11 @@ static FORK_DEPTH: AtomicU64 = AtomicU64::new(0);
 
 // These variables have no destructors, so they also work while their thread is exiting.
 thread_local! {
-    /// Keeps a signal handler in the child from writing to a ring that is still the parent's.
-    static SIGNALS_ACROSS_FORK: Cell<Option<ManuallyDrop<BlockedSignals>>> = const { Cell::new(None) };
-    /// How many calls of [`before_fork`] still wait for their [`after_fork`].
-    static UNMATCHED_CALLS: Cell<usize> = const { Cell::new(0) };
+    /// The mask from before the fork that is under way. Signals are blocked across a fork, so that a
+    /// signal handler in the child cannot write to a ring that is still the parent's.
+    static MASK_BEFORE_FORK: Cell<Option<SavedMask>> = const { Cell::new(None) };
+    /// The mask that [`after_fork`] restored last.
+    static RESTORED_MASK: Cell<Option<SavedMask>> = const { Cell::new(None) };
     /// The id of the process that is forking. It is set while the gate counts this thread's fork.
     static FORKING_PID: Cell<Option<u32>> = const { Cell::new(None) };
     /// Keeps the forking thread out of its lanes, so that a record from one of the host's fork
@@ -91,10 +92,9 @@ fn allow_lanes() {
 
 pub(super) extern "C" fn before_fork() {
     HAS_PREPARED.store(true, Ordering::Relaxed);
+    let mask = SavedMask::block_signals();
     // The handlers may have been installed twice, so this may be the second call for one fork.
-    let signals = SIGNALS_ACROSS_FORK.take();
-    SIGNALS_ACROSS_FORK.set(signals.or_else(|| Some(ManuallyDrop::new(BlockedSignals::new()))));
-    UNMATCHED_CALLS.set(UNMATCHED_CALLS.get() + 1);
+    MASK_BEFORE_FORK.set(MASK_BEFORE_FORK.get().or(Some(mask)));
     detect_fork_early();
     if FORKING_PID.replace(Some(std::process::id())).is_none() {
         gate::begin_fork();
@@ -106,32 +106,34 @@ pub(super) extern "C" fn before_fork() {
 
 /// Undoes [`before_fork`], in the parent and in the child. The two are installed together, so they nest.
 ///
-/// Only the outermost call acts. A handler inside it, such as that of another copy of this library,
-/// may save the mask that `before_fork` set and put it back. If that came last, the signals would
-/// stay blocked, even after `exec`.
+/// If one fork calls this twice, both calls restore the mask. A handler between them, such as that of
+/// another copy of this library, may save the mask that `before_fork` set and put it back. If that
+/// came last, the signals would stay blocked, even after `exec`.
 pub(super) extern "C" fn after_fork() {
-    UNMATCHED_CALLS.set(UNMATCHED_CALLS.get().saturating_sub(1));
-    if UNMATCHED_CALLS.get() > 0 {
-        return;
-    }
     // In a child, `after_fork_in_child` has already taken this.
     if FORKING_PID.take().is_some() {
         gate::end_fork();
     }
     allow_lanes();
-    drop(SIGNALS_ACROSS_FORK.take().map(ManuallyDrop::into_inner));
+    if let Some(mask) = MASK_BEFORE_FORK.take().or(RESTORED_MASK.get()) {
+        mask.restore();
+        RESTORED_MASK.set(Some(mask));
+    }
 }
 
 /// Unlike the other handlers, this one is installed when this code is loaded. So it also runs after a
 /// fork that [`before_fork`] did not see.
 pub(super) extern "C" fn after_fork_in_child() {
     let has_prepared = HAS_PREPARED.load(Ordering::Relaxed);
-    match has_prepared.then(|| SIGNALS_ACROSS_FORK.take()).flatten() {
-        Some(signals) => {
+    match has_prepared.then(|| MASK_BEFORE_FORK.take()).flatten() {
+        Some(mask) => {
             become_child();
-            // The host's handlers run next, and the threads that they start inherit the mask.
-            signals.restore();
-            SIGNALS_ACROSS_FORK.set(Some(signals));
+            // The host's handlers run next, and the threads that they start inherit the mask. But a
+            // host that has blocked every signal itself relies on that until its handler has run.
+            if !mask.has_other_code_blocked_all() {
+                mask.restore();
+            }
+            MASK_BEFORE_FORK.set(Some(mask));
         }
         None => begin_generation(),
     }

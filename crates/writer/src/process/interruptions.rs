@@ -29,11 +29,12 @@ pub fn uninterrupted<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-/// Blocks this thread's asynchronous signals. Dropping it restores the mask.
-pub(super) struct BlockedSignals(libc::sigset_t);
+/// The signal mask that this thread had before its asynchronous signals were blocked.
+#[derive(Clone, Copy)]
+pub(super) struct SavedMask(libc::sigset_t);
 
-impl BlockedSignals {
-    pub(super) fn new() -> Self {
+impl SavedMask {
+    pub(super) fn block_signals() -> Self {
         // SAFETY: zeroes are a valid `sigset_t`, and both sets outlive the calls.
         unsafe {
             let mut blocked = std::mem::zeroed();
@@ -47,16 +48,35 @@ impl BlockedSignals {
         }
     }
 
-    /// Restores the mask now. Dropping the guard restores it again.
     pub(super) fn restore(&self) {
         // SAFETY: the set outlives the call.
         unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, &self.0, std::ptr::null_mut()) };
+    }
+
+    /// Returns whether other code has blocked every signal since this mask was saved. `SIGSEGV`
+    /// shows that, because [`Self::block_signals`] leaves it alone.
+    pub(super) fn has_other_code_blocked_all(&self) -> bool {
+        // SAFETY: zeroes are a valid `sigset_t`, and both sets outlive the calls.
+        unsafe {
+            let mut current = std::mem::zeroed();
+            libc::pthread_sigmask(libc::SIG_BLOCK, std::ptr::null(), &mut current);
+            libc::sigismember(&current, libc::SIGSEGV) > libc::sigismember(&self.0, libc::SIGSEGV)
+        }
+    }
+}
+
+/// Blocks this thread's asynchronous signals. Dropping it restores the mask.
+pub(super) struct BlockedSignals(SavedMask);
+
+impl BlockedSignals {
+    pub(super) fn new() -> Self {
+        Self(SavedMask::block_signals())
     }
 }
 
 impl Drop for BlockedSignals {
     fn drop(&mut self) {
-        self.restore();
+        self.0.restore();
     }
 }
 
