@@ -200,6 +200,28 @@ fn a_child_that_is_forked_while_the_ring_is_being_opened_gets_its_own() {
 }
 
 #[test]
+fn a_child_inherits_no_lock_from_a_thread_that_is_opening_the_ring() {
+    if !cfg!(target_arch = "x86_64") {
+        return cannot_run("only x86-64 lets a thread step through its own instructions");
+    }
+    let scratch = Scratch::new();
+    let mut command = workload("global-stepped-fork", Path::new("rings/ring"));
+    // Each instruction costs a signal, so the tables are kept small.
+    command.envs([("RINGTAP_MAX_KERNELS", "4"), ("RINGTAP_MAX_LANES", "2")]);
+    let forks = run(command.current_dir(scratch.dir())).success();
+    assert!(forks.trim().parse::<u32>().unwrap() > 20, "only {forks} forks");
+    assert_eq!(executions(&scratch.path("rings/ring")), [("step".into(), 1)]);
+}
+
+#[test]
+fn a_panic_hook_can_fork_while_another_thread_is_opening_the_ring() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    run(&mut workload("panic-hook-fork", &ring)).success();
+    assert_eq!(executions(&ring), [("step".into(), 1)]);
+}
+
+#[test]
 fn a_child_that_is_forked_while_the_ring_is_being_disabled_goes_on() {
     let scratch = Scratch::new();
     for (variable, value) in [("RINGTAP_ENABLE", "0"), ("RINGTAP_MODE", "block")] {

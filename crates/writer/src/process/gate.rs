@@ -1,5 +1,7 @@
-//! Keeps forks apart from the few system calls in which a writer takes its lock. A child that was
-//! forked during those would keep the lock after its parent had died.
+//! Keeps forks apart from the moments in which a writer takes a lock that a child must not inherit.
+//!
+//! With the ring's lock, the child would keep the ring alive after its parent had died. With the lock
+//! of the exit handlers or of the panic hook, the child would hang.
 //!
 //! Each side counts itself and then looks at the other's count. All those accesses are `SeqCst`, and
 //! pair with each other: of a fork and a writer that arrive together, at least one sees the other.
@@ -45,16 +47,19 @@ impl Drop for NoForks {
     }
 }
 
-/// Counts a fork, once no writer is taking its lock. Writers go first, so that a program which forks
+/// Counts a fork, once no writer holds a [`NoForks`]. Writers go first, so that a program which forks
 /// all the time can't keep one waiting.
 pub(super) fn begin_fork() {
+    // A panic hook that forks holds the hook's lock, and a writer may be waiting for that lock.
+    let deadline = std::thread::panicking().then(|| Instant::now() + LONGEST_WAIT);
+    let must_wait = || WRITERS.load(SeqCst) > 0 && deadline.is_none_or(|end| Instant::now() < end);
     loop {
         FORKS.fetch_add(1, SeqCst);
-        if WRITERS.load(SeqCst) == 0 {
+        if !must_wait() {
             return;
         }
         end_fork();
-        while WRITERS.load(SeqCst) > 0 {
+        while must_wait() {
             pause();
         }
     }

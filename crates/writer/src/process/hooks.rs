@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rustix::io::{FdFlags, fcntl_getfd};
 
-use super::fork::{after_fork, after_fork_in_child, before_fork};
+use super::fork::{after_fork, after_fork_in_child, before_fork, hold_off_forks};
 use crate::system::Inode;
 
 /// The file that was standard error when this code was loaded.
@@ -67,17 +67,30 @@ pub(super) fn install() -> io::Result<()> {
     if INSTALLED.load(Ordering::Acquire) {
         return Ok(());
     }
-    // SAFETY: the handlers take no arguments and don't unwind.
-    let register_fork_handlers = || unsafe {
-        libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) == 0
-    };
-    let register_all = || watch_for_forks() && register_exit_handler() && register_fork_handlers();
-    if !super::uninterrupted(register_all) {
+    if !super::uninterrupted(register_handlers) {
         return Err(io::ErrorKind::OutOfMemory.into());
     }
     // Release: pairs with the acquire above.
     INSTALLED.store(true, Ordering::Release);
     Ok(())
+}
+
+/// Registers every handler, and returns whether that succeeded.
+fn register_handlers() -> bool {
+    // musl never unloads a library.
+    #[cfg(target_env = "gnu")]
+    stay_loaded();
+    // SAFETY: the handlers take no arguments and don't unwind, and their code stays loaded.
+    let register_fork_handlers = || unsafe {
+        libc::pthread_atfork(Some(before_fork), Some(after_fork), Some(after_fork)) == 0
+    };
+    if !(watch_for_forks() && register_fork_handlers()) {
+        return false;
+    }
+    // glibc locks its list of exit handlers, and a child that inherits that lock hangs in `exit`. The
+    // call may allocate, but a fork waits in our handler before it runs the allocator's older one.
+    let _no_forks = hold_off_forks();
+    register_exit_handler()
 }
 
 /// Registers [`after_fork_in_child`] unless it is registered, and returns whether it now is.
@@ -111,13 +124,12 @@ fn register_exit_handler() -> bool {
     extern "C" fn handler(code: c_int, _: *mut c_void) {
         super::at_exit(Some(code));
     }
-    stay_loaded();
     // SAFETY: the handler ignores its pointer and doesn't unwind, and its code stays loaded.
     unsafe { on_exit(handler, std::ptr::null_mut()) == 0 }
 }
 
 /// Registers the exit handler, and returns whether that succeeded. musl has no `on_exit`, so the
-/// exit code stays unknown. musl never unloads a library, so nothing has to keep this one loaded.
+/// exit code stays unknown.
 #[cfg(not(target_env = "gnu"))]
 fn register_exit_handler() -> bool {
     extern "C" fn handler() {

@@ -71,8 +71,10 @@ impl OpenRing {
 /// its writer's lock.
 pub(crate) fn prepare() -> io::Result<()> {
     detect_fork_early();
+    // The fork handlers come first, because they keep forks away from the panic hook's lock.
+    hooks::install()?;
     panics::install_hook();
-    hooks::install()
+    Ok(())
 }
 
 /// An open ring's entry in [`OPEN_RINGS`]. Dropping it closes the ring cleanly.

@@ -4,10 +4,11 @@
 //! the exit code shows that the panic was fatal.
 
 use std::panic::{self, PanicHookInfo};
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, OnceLock};
 use std::thread;
 
+use super::fork::hold_off_forks;
 use super::{Generation, record_exception, record_provisional_exception};
 
 /// The code with which Rust exits after a panic in `main`.
@@ -15,6 +16,11 @@ const PANIC_EXIT_CODE: i32 = 101;
 
 /// Only `try_lock` is used on this mutex, because it may be held at an `exit` or a `fork`.
 static PANICS: Mutex<Panics> = Mutex::new(Panics { latest: None, on_main_thread: None });
+
+/// The hook that [`on_panic`] wraps. A closure that captured it would allocate while forks wait.
+static PREVIOUS_HOOK: OnceLock<Box<Hook>> = OnceLock::new();
+
+type Hook = dyn Fn(&PanicHookInfo) + Send + Sync;
 
 struct Panics {
     latest: Option<Panic>,
@@ -31,22 +37,29 @@ struct Panic {
 pub(super) fn install_hook() {
     static INSTALLED: AtomicBool = AtomicBool::new(false);
     // Changing the hook during a panic would abort. The flag guards no other data.
-    if thread::panicking() || INSTALLED.swap(true, Ordering::Relaxed) {
+    if thread::panicking() || INSTALLED.load(Ordering::Relaxed) {
         return;
     }
-    let previous = panic::take_hook();
-    panic::set_hook(Box::new(move |info| {
-        let text = remember(info);
-        // Put the text in the file before the previous hook runs, in case that hook ends the
-        // process.
-        record_provisional_exception(&text);
+    // Rust locks the hook to change it, and a child that inherits that lock hangs when it panics.
+    let _no_forks = hold_off_forks();
+    if !INSTALLED.swap(true, Ordering::Relaxed) {
+        PREVIOUS_HOOK.get_or_init(panic::take_hook);
+        panic::set_hook(Box::new(on_panic));
+    }
+}
+
+fn on_panic(info: &PanicHookInfo) {
+    let text = remember(info);
+    // Put the text in the file before the previous hook runs, in case that hook ends the process.
+    record_provisional_exception(&text);
+    if let Some(previous) = PREVIOUS_HOOK.get() {
         previous(info);
-        if will_abort(info) {
-            record_exception(&text);
-        } else {
-            record_provisional_exception("");
-        }
-    }));
+    }
+    if will_abort(info) {
+        record_exception(&text);
+    } else {
+        record_provisional_exception("");
+    }
 }
 
 /// Saves a panic in [`PANICS`], and returns the text to record if that panic ends the process.

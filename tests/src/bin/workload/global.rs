@@ -1,14 +1,15 @@
 //! Programs that use the process-wide ring.
 
 use std::sync::Barrier;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use ringtap_tests::on_thread;
+use ringtap_tests::{on_thread, wait_until};
 use ringtap_writer::{Category, global, name, scope};
 
 use crate::say_and_wait;
-use crate::system::{TIMES_ALLOCATIONS, in_a_child, wait_for};
+use crate::system::{TIMES_ALLOCATIONS, ThreadState, in_a_child, wait_for};
 
 fn step() {
     scope!("step");
@@ -82,4 +83,37 @@ pub fn fork_while_opening(delay_us: u64) {
         wait_for(in_a_child(|| take_steps(2)));
         println!("{had_begun}");
     });
+}
+
+/// Forks in a panic hook, while the thread that opens the ring is waiting to wrap that hook.
+pub fn fork_in_a_panic_hook() {
+    static HOOK_HAS_BEGUN: AtomicBool = AtomicBool::new(false);
+    static IS_OPENING: AtomicBool = AtomicBool::new(false);
+    let opener = ThreadState::of_this_thread();
+    std::panic::set_hook(Box::new(move |_| {
+        HOOK_HAS_BEGUN.store(true, SeqCst);
+        wait_until("the opener waits", || IS_OPENING.load(SeqCst) && opener.is_asleep());
+        wait_for(in_a_child(|| {}));
+    }));
+    let panicking = std::thread::spawn(|| panic!("to run the hook"));
+    wait_until("the hook runs", || HOOK_HAS_BEGUN.load(SeqCst));
+    IS_OPENING.store(true, SeqCst);
+    step();
+    panicking.join().unwrap_err();
+}
+
+/// Forks wherever a thread that opens the ring may hold a lock, and prints the number of forks. Each
+/// child records, panics and exits. `RINGTAP_DIR` must be a relative path.
+#[cfg(target_arch = "x86_64")]
+pub fn fork_at_each_lock() {
+    std::panic::set_hook(Box::new(|_| {}));
+    std::fs::create_dir("child").unwrap();
+    let forks = crate::stepping::fork_after_each_atomic(step, || {
+        // The stopped thread may hold the lock of the parent's directory.
+        std::env::set_current_dir("child").unwrap();
+        step();
+        std::fs::remove_file(global::ring().events.path().unwrap()).unwrap();
+        std::panic::catch_unwind(|| panic!("in a child")).unwrap_err();
+    });
+    println!("{forks}");
 }

@@ -15,6 +15,8 @@ mod protocol;
 mod signals;
 mod space;
 mod spans;
+#[cfg(target_arch = "x86_64")]
+mod stepping;
 mod system;
 mod timeline;
 
@@ -58,6 +60,9 @@ fn main() {
         ["global"] => global::use_everything(),
         ["global-fork"] => global::fork(),
         ["global-opening-fork", delay] => global::fork_while_opening(delay.parse().unwrap()),
+        #[cfg(target_arch = "x86_64")]
+        ["global-stepped-fork"] => global::fork_at_each_lock(),
+        ["panic-hook-fork"] => global::fork_in_a_panic_hook(),
         ["global-unused-fork"] => global::fork_before_first_use(),
         ["global-allocator"] => global::time_the_allocator(),
         ["early-fork-handler", what] => fork_handlers::record_in_an_early_handler(what),

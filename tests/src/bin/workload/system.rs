@@ -2,6 +2,8 @@
 #![allow(unsafe_code)]
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use ringtap_tests::checked::batch;
@@ -105,6 +107,22 @@ pub fn lock_memory(when: &str) {
     let is_locked = unsafe { libc::mlockall(libc::MCL_CURRENT | libc::MCL_FUTURE) } == 0;
     (0..2000).for_each(|number| drop(global::time(&format!("kernel {number}"))));
     say_and_wait(if is_locked { "locked" } else { "not allowed to be locked" });
+}
+
+/// Lets other threads see whether one thread is waiting for something.
+pub struct ThreadState(File);
+
+impl ThreadState {
+    pub fn of_this_thread() -> Self {
+        Self(File::open("/proc/thread-self/stat").unwrap())
+    }
+
+    /// It is async-signal-safe.
+    pub fn is_asleep(&self) -> bool {
+        let mut stat = [0; 64];
+        self.0.read_at(&mut stat, 0).unwrap();
+        stat.windows(3).any(|text| text == b") S")
+    }
 }
 
 /// Forks; the child runs `child` and exits normally. Gives its id.
