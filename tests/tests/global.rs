@@ -214,11 +214,13 @@ fn a_child_inherits_no_lock_from_a_thread_that_is_opening_the_ring() {
 }
 
 #[test]
-fn a_panic_hook_can_fork_while_another_thread_is_opening_the_ring() {
-    let scratch = Scratch::new();
-    let ring = scratch.path("ring");
-    run(&mut workload("panic-hook-fork", &ring)).success();
-    assert_eq!(executions(&ring), [("step".into(), 1)]);
+fn a_panic_hook_can_fork_or_wait_for_a_fork_while_another_thread_is_opening_the_ring() {
+    for forker in ["hook", "helper"] {
+        let scratch = Scratch::new();
+        let ring = scratch.path("ring");
+        run(workload("panic-hook-fork", &ring).arg(forker)).success();
+        assert_eq!(executions(&ring), [("step".into(), 1)]);
+    }
 }
 
 #[test]

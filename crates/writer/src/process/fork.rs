@@ -58,9 +58,9 @@ impl Generation {
 }
 
 /// Makes other threads' forks wait until the guard is dropped.
-pub(super) fn hold_off_forks() -> gate::NoForks {
+pub(super) fn hold_off_forks(taking: gate::Taking) -> gate::NoForks {
     // The host's own fork handlers may open a ring, and this thread is then forking itself.
-    gate::NoForks::new(FORKING_PID.get().is_some())
+    gate::NoForks::new(taking, FORKING_PID.get().is_some())
 }
 
 /// Does the work of the child's fork handler now, if that handler has not run yet.

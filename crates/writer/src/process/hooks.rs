@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rustix::io::{FdFlags, fcntl_getfd};
 
 use super::fork::{after_fork, after_fork_in_child, before_fork, hold_off_forks};
+use super::gate::Taking;
 use crate::system::Inode;
 
 /// The file that was standard error when this code was loaded.
@@ -89,7 +90,7 @@ fn register_handlers() -> bool {
     }
     // glibc locks its list of exit handlers, and a child that inherits that lock hangs in `exit`. The
     // call may allocate, but a fork waits in our handler before it runs the allocator's older one.
-    let _no_forks = hold_off_forks();
+    let _no_forks = hold_off_forks(Taking::SharedLock);
     register_exit_handler()
 }
 

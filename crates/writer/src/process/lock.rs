@@ -13,6 +13,7 @@ use ringtap_core::mapping::Mapping;
 use ringtap_core::sparse::PAGE;
 
 use super::fork::{Generation, hold_off_forks};
+use super::gate::Taking;
 use crate::system::Inode;
 
 /// The lowest number for a descriptor that has to be kept. It is far above the numbers that a
@@ -36,7 +37,7 @@ impl WriterLock {
     pub(crate) fn acquire(file: &File, reopen: impl Fn() -> io::Result<File>) -> io::Result<Self> {
         // A child that was forked now would share the description, and would keep the lock after
         // this process had died.
-        let _no_forks = hold_off_forks();
+        let _no_forks = hold_off_forks(Taking::RingLock);
         let open_and_lock = || {
             let locked = reopen()?;
             if Lock::Writer.try_acquire(&locked)? {

@@ -9,6 +9,7 @@ use std::sync::{Mutex, OnceLock};
 use std::thread;
 
 use super::fork::hold_off_forks;
+use super::gate::Taking;
 use super::{Generation, record_exception, record_provisional_exception};
 
 /// The code with which Rust exits after a panic in `main`.
@@ -41,7 +42,7 @@ pub(super) fn install_hook() {
         return;
     }
     // Rust locks the hook to change it, and a child that inherits that lock hangs when it panics.
-    let _no_forks = hold_off_forks();
+    let _no_forks = hold_off_forks(Taking::SharedLock);
     if !INSTALLED.swap(true, Ordering::Relaxed) {
         PREVIOUS_HOOK.get_or_init(panic::take_hook);
         panic::set_hook(Box::new(on_panic));

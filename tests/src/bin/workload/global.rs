@@ -85,15 +85,18 @@ pub fn fork_while_opening(delay_us: u64) {
     });
 }
 
-/// Forks in a panic hook, while the thread that opens the ring is waiting to wrap that hook.
-pub fn fork_in_a_panic_hook() {
+/// Forks while the thread that opens the ring is waiting to wrap a panic hook that is running. The
+/// `forker` is that `hook`, or a `helper` thread that the hook waits for.
+pub fn fork_during_a_panic_hook(forker: &str) {
+    let has_helper = forker == "helper";
     static HOOK_HAS_BEGUN: AtomicBool = AtomicBool::new(false);
     static IS_OPENING: AtomicBool = AtomicBool::new(false);
     let opener = ThreadState::of_this_thread();
     std::panic::set_hook(Box::new(move |_| {
         HOOK_HAS_BEGUN.store(true, SeqCst);
         wait_until("the opener waits", || IS_OPENING.load(SeqCst) && opener.is_asleep());
-        wait_for(in_a_child(|| {}));
+        let fork = || wait_for(in_a_child(|| {}));
+        if has_helper { on_thread("helper", fork) } else { fork() }
     }));
     let panicking = std::thread::spawn(|| panic!("to run the hook"));
     wait_until("the hook runs", || HOOK_HAS_BEGUN.load(SeqCst));

@@ -62,7 +62,7 @@ fn main() {
         ["global-opening-fork", delay] => global::fork_while_opening(delay.parse().unwrap()),
         #[cfg(target_arch = "x86_64")]
         ["global-stepped-fork"] => global::fork_at_each_lock(),
-        ["panic-hook-fork"] => global::fork_in_a_panic_hook(),
+        ["panic-hook-fork", forker] => global::fork_during_a_panic_hook(forker),
         ["global-unused-fork"] => global::fork_before_first_use(),
         ["global-allocator"] => global::time_the_allocator(),
         ["early-fork-handler", what] => fork_handlers::record_in_an_early_handler(what),

@@ -76,8 +76,10 @@ pub fn with_only_the_clock(work: impl FnOnce()) -> ! {
     // SAFETY: the buffer outlives the call, and nothing needs this process afterwards.
     unsafe {
         libc::write(1, verdict.as_ptr().cast(), verdict.len());
-        libc::_exit(i32::from(allocated))
+        // AddressSanitizer would make a system call of its own before `_exit`.
+        libc::syscall(libc::SYS_exit_group, i32::from(allocated));
     }
+    unreachable!()
 }
 
 /// Returns whether any thread allocated while `work` ran.
