@@ -3,8 +3,10 @@
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::path::Path;
+use std::process::abort;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Barrier, Mutex, OnceLock};
+use std::thread::ScopedJoinHandle;
 use std::time::Duration;
 
 use ringtap_tests::tally::{Count, Tally};
@@ -58,14 +60,16 @@ pub fn run(tally: &Path, threads: u64, troubles: &[&str]) {
         if troubles.contains(&"resets") {
             scope.spawn(|| job.reset_until(&has_ended));
         }
+        // Unwinding would wait forever for the thread that resets, and so hide the failure.
+        let join = |thread: ScopedJoinHandle<()>| thread.join().unwrap_or_else(|_| abort());
         let mut running = VecDeque::new();
         for number in 0..threads {
             running.push_back(scope.spawn(move || job.work(number)));
             if running.len() == AT_ONCE as usize {
-                running.pop_front().unwrap().join().unwrap();
+                join(running.pop_front().unwrap());
             }
         }
-        running.into_iter().for_each(|thread| thread.join().unwrap());
+        running.into_iter().for_each(join);
         has_ended.store(true, Ordering::Relaxed);
     });
     job.end(job.exchange(None));

@@ -27,7 +27,10 @@ pub fn interrupted_by_a_timer(work: impl FnOnce()) {
         event.sigev_notify = libc::SIGEV_THREAD_ID;
         event.sigev_signo = SIGNAL;
         event.sigev_notify_thread_id = ringtap_tests::thread_id() as libc::c_int;
-        assert_eq!(libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer), 0);
+        // qemu has only 32 timers for a process.
+        ringtap_tests::wait_until("a timer is free", || {
+            libc::timer_create(libc::CLOCK_MONOTONIC, &mut event, &mut timer) == 0
+        });
         let times = libc::itimerspec { it_interval: INTERVAL, it_value: INTERVAL };
         assert_eq!(libc::timer_settime(timer, 0, &times, null_mut()), 0);
     }
