@@ -44,7 +44,13 @@ pub struct Control {
     pub snapshot_writer: AtomicU64,
     /// Evicting writer: 1 once it has removed the file and counted its unread rows as lost.
     pub evicted: AtomicU64,
-    reserved_4: Reserved<8>,
+    /// Witness: the latest Unix time at which it saw the writer alive, in nanoseconds, or 0.
+    pub seen_alive_at: AtomicU64,
+    /// Witness: the first Unix time at which it saw the writer gone, or 0.
+    pub seen_gone_at: AtomicU64,
+    /// Witness: the process's wait status with [`Control::HAS_WAIT_STATUS`], or 0.
+    pub wait_status: AtomicU64,
+    reserved_4: Reserved<5>,
 }
 
 /// Unused words. They are atomic like their neighbours, because another process may write them too.
@@ -65,6 +71,8 @@ impl Control {
     pub const BUSY: u64 = 1 << 63;
     /// The bit of `exit_code` that distinguishes a code of 0 from no code.
     pub const HAS_EXIT_CODE: u64 = 1 << 32;
+    /// The bit of `wait_status` that distinguishes a status of 0 from no status.
+    pub const HAS_WAIT_STATUS: u64 = 1 << 32;
     /// The value of `closed` in a closed ring. It overrules the writer's lock, so it is a value
     /// that a stray store is unlikely to write.
     pub const CLOSED: u64 = u64::from_le_bytes(*b"CLOSED\0\0");
@@ -76,6 +84,7 @@ pin_layout!(Control, size Control::LEN as usize, align 8, {
     consumed: 256, skipped: 264, drops_reported: 272,
     ended: 384, ended_at: 392, exit_code: 400, closed: 408, abandoned: 416,
     snapshot_at: 424, snapshot_writer: 432, evicted: 440,
+    seen_alive_at: 448, seen_gone_at: 456, wait_status: 464,
 });
 
 /// Returns the latest position at or before `position` that lies in slot `index`.

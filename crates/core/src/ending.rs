@@ -1,4 +1,4 @@
-//! How a ring's process ended, and what a snapshot saw of it.
+//! How a ring's process ended, and what a witness or a snapshot saw of it.
 //!
 //! The numbers are words of the [`Control`] section. The text of an exception has a section of its
 //! own, which holds a u64 length and then that many bytes of UTF-8.
@@ -7,6 +7,8 @@ use std::fs::File;
 use std::io;
 use std::mem::offset_of;
 use std::os::unix::fs::FileExt;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ringtap_model::text;
@@ -35,6 +37,13 @@ pub struct Ending {
     /// How many spans and executions the process began and never finished. It is 0 while the writer
     /// lives.
     pub left_open: u64,
+    /// The signal that killed the process, if a witness could learn it. A *witness* is a reader that
+    /// watches the writer, as `ringtap run` and `ringtap serve` do.
+    pub signal: Option<i32>,
+    /// When a witness last saw the writer alive.
+    pub seen_alive_at: Option<SystemTime>,
+    /// When a witness first saw that the writer was gone.
+    pub seen_gone_at: Option<SystemTime>,
 }
 
 impl Ending {
@@ -42,13 +51,19 @@ impl Ending {
     #[doc(hidden)]
     pub fn read(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
         let exception = read_exception(file, extension)?;
+        let word = |offset| extension.read_control_word(file, offset);
+        let seen_alive_at = decode_time(word(offset_of!(Control, seen_alive_at))?);
         if writer == WriterState::Alive {
             // A process can hang after its exception, as when it waits for a thread.
-            return Ok(Self { exception, ..Self::default() });
+            return Ok(Self { exception, seen_alive_at, ..Self::default() });
         }
-        let word = |offset| extension.read_control_word(file, offset);
+        let status_word = word(offset_of!(Control, wait_status))?;
+        let witnessed = (status_word & Control::HAS_WAIT_STATUS != 0)
+            .then(|| ExitStatus::from_raw((status_word as u16).into()));
         let exit_word = word(offset_of!(Control, exit_code))?;
         let exit_code = (exit_word & Control::HAS_EXIT_CODE != 0).then_some(exit_word as u8 as i32);
+        // A process can still be killed after it has recorded its exit code.
+        let exit_code = witnessed.map_or(exit_code, |status| status.code());
         let mut left_open = word(offset_of!(Control, abandoned))?;
         if let Some(section) = extension.section(Section::KERNELS) {
             left_open =
@@ -68,12 +83,17 @@ impl Ending {
             exception: exception.filter(|_| exit_code != Some(0)),
             ended_at: decode_time(word(offset_of!(Control, ended_at))?),
             left_open,
+            signal: witnessed.and_then(|status| status.signal()),
+            seen_alive_at,
+            seen_gone_at: decode_time(word(offset_of!(Control, seen_gone_at))?),
         })
     }
 
-    /// Returns whether the process exited with an error, or because of an exception.
+    /// Returns whether the process exited with an error, or ended because of an exception or a signal.
     pub fn is_failure(&self) -> bool {
-        self.exception.is_some() || self.exit_code.is_some_and(|code| code != 0)
+        self.exception.is_some()
+            || self.signal.is_some()
+            || self.exit_code.is_some_and(|code| code != 0)
     }
 }
 

@@ -29,6 +29,7 @@ macro_rules! pin_layout {
 }
 
 pub mod clock;
+pub mod collectives;
 pub mod control;
 pub mod dead_ring;
 pub mod directory;
@@ -47,6 +48,7 @@ pub mod lock;
 mod machine;
 pub mod mapping;
 pub mod pointers;
+pub mod process;
 pub mod shared;
 pub mod spans;
 pub mod sparse;

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use bytemuck::{Pod, Zeroable};
 use static_assertions::const_assert;
 
-use crate::text;
+use crate::{Role, text};
 
 /// What a full ring does with a new event.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
@@ -102,10 +102,13 @@ pub struct Identity {
     pub host: String,
     /// The writer's labels, as keys and values.
     pub labels: Vec<(String, String)>,
+    /// The process's place in its job.
+    pub role: Role,
 }
 
 /// The fixed part of an encoded [`Identity`]. It is followed by `strings` strings, each a u16
-/// length and its bytes: name, program, host, and then each label's key and value.
+/// length and its bytes: name, program, host, and then each label's key and value. The role
+/// comes last, as a u16 count and that many pairs of strings.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 struct FixedPart {
@@ -157,9 +160,15 @@ impl Identity {
         };
         let mut bytes = bytemuck::bytes_of(&fixed).to_vec();
         for string in strings {
-            let len = u16::try_from(string.len()).unwrap_or(u16::MAX);
-            bytes.extend(len.to_le_bytes());
-            bytes.extend(&string.as_bytes()[..len.into()]);
+            push_string(&mut bytes, string);
+        }
+        let role = self.role.to_pairs();
+        if !role.is_empty() {
+            bytes.extend((role.len() as u16).to_le_bytes());
+        }
+        for (key, value) in role {
+            push_string(&mut bytes, key);
+            push_string(&mut bytes, &value);
         }
         bytes
     }
@@ -170,14 +179,8 @@ impl Identity {
         let (fixed, mut rest) =
             bytes.split_at_checked(size_of::<FixedPart>()).ok_or(BadIdentity::Cut)?;
         let fixed: FixedPart = bytemuck::pod_read_unaligned(fixed);
-        let mut next_string = || {
-            let (len, after_len) = rest.split_first_chunk().ok_or(BadIdentity::Cut)?;
-            let len = u16::from_le_bytes(*len).into();
-            let (string, after) = after_len.split_at_checked(len).ok_or(BadIdentity::Cut)?;
-            rest = after;
-            Ok(text::decode(string).into_owned())
-        };
-        Ok(Self {
+        let rest = &mut rest;
+        let mut identity = Self {
             ring_id: fixed.ring_id,
             file: fixed.file,
             started_unix_ns: fixed.started_unix_ns,
@@ -191,14 +194,43 @@ impl Identity {
             crashes_before: fixed.crashes_before,
             // The first release left this word at 0.
             failures_before: fixed.failures_before.max(fixed.crashes_before),
-            name: next_string()?,
-            program: next_string()?,
-            host: next_string()?,
-            labels: (0..fixed.strings.saturating_sub(3) / 2)
-                .map(|_| Ok((next_string()?, next_string()?)))
-                .collect::<Result<_, BadIdentity>>()?,
-        })
+            name: take_string(rest)?,
+            program: take_string(rest)?,
+            host: take_string(rest)?,
+            labels: take_pairs(rest, fixed.strings.saturating_sub(3) / 2)?,
+            role: Role::default(),
+        };
+        if rest.is_empty() {
+            // The first release stored no role, but a label could give the rank.
+            identity.role.rank = Role::from_pairs(&identity.labels).rank;
+        } else {
+            let count = take_u16(rest)?;
+            identity.role = Role::from_pairs(&take_pairs(rest, count.into())?);
+        }
+        Ok(identity)
     }
+}
+
+fn push_string(bytes: &mut Vec<u8>, string: &str) {
+    let len = u16::try_from(string.len()).unwrap_or(u16::MAX);
+    bytes.extend(len.to_le_bytes());
+    bytes.extend(&string.as_bytes()[..len.into()]);
+}
+
+fn take_u16(bytes: &mut &[u8]) -> Result<u16, BadIdentity> {
+    let (number, rest) = bytes.split_first_chunk().ok_or(BadIdentity::Cut)?;
+    *bytes = rest;
+    Ok(u16::from_le_bytes(*number))
+}
+
+fn take_string(bytes: &mut &[u8]) -> Result<String, BadIdentity> {
+    let len = usize::from(take_u16(bytes)?);
+    let string = bytes.split_off(..len).ok_or(BadIdentity::Cut)?;
+    Ok(text::decode(string).into_owned())
+}
+
+fn take_pairs(bytes: &mut &[u8], count: u32) -> Result<Vec<(String, String)>, BadIdentity> {
+    (0..count).map(|_| Ok((take_string(bytes)?, take_string(bytes)?))).collect()
 }
 
 #[cfg(test)]
@@ -218,5 +250,18 @@ mod tests {
         let bytes = identity.encode();
         assert_eq!(Identity::decode(&bytes).unwrap(), identity);
         assert!((0..bytes.len()).all(|len| Identity::decode(&bytes[..len]).is_err()));
+    }
+
+    #[test]
+    fn a_role_follows_the_bytes_that_the_first_release_reads() {
+        let plain = Identity { labels: vec![("rank".into(), "5".into())], ..Identity::default() };
+        assert_eq!(Identity::decode(&plain.encode()).unwrap().role.rank, Some(5));
+
+        let role = Role { child_of_rank: Some(5), run: "é".into(), attempt: 2, ..Role::default() };
+        let with_role = Identity { role, ..plain.clone() };
+        let bytes = with_role.encode();
+        assert!(bytes.starts_with(&plain.encode()));
+        assert_eq!(Identity::decode(&bytes).unwrap(), with_role);
+        assert_eq!(Identity::decode(&bytes[..bytes.len() - 1]), Err(BadIdentity::Cut));
     }
 }

@@ -4,12 +4,14 @@
 //! from `ringtap-writer`, `ringtap-reader` or `ringtap-trace`, which re-export them.
 
 mod category;
+pub mod collectives;
 mod event;
 pub mod histogram;
 pub mod identity;
 pub mod kernels;
 mod name;
 pub mod nixl;
+mod role;
 pub mod spans;
 pub mod text;
 pub mod time;
@@ -20,3 +22,4 @@ pub use event::Event;
 pub use histogram::Histogram;
 pub use identity::Mode;
 pub use name::{Name, NameError};
+pub use role::Role;

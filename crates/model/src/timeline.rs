@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use crate::collectives::{Collective, Group};
+
 /// A thread of a ring's writer.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 #[non_exhaustive]
@@ -34,6 +36,8 @@ pub enum ActivityKind {
     Mark,
     /// A reading of a named number, such as a loss.
     Value,
+    /// An operation that a group of ranks performs together, or a send or a receive between two.
+    Collective,
 }
 
 impl ActivityKind {
@@ -44,6 +48,7 @@ impl ActivityKind {
             Self::Span => "span",
             Self::Mark => "mark",
             Self::Value => "value",
+            Self::Collective => "collective",
         }
     }
 }
@@ -52,9 +57,9 @@ impl ActivityKind {
 #[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Activity {
-    /// Whether it is an execution, a span, a mark or a value.
+    /// Whether it is an execution, a span, a mark, a value or a collective.
     pub kind: ActivityKind,
-    /// The kernel's id, or the name of the span, the mark or the value.
+    /// The kernel's id, the collective's operation, or the name of the span, the mark or the value.
     pub name: Arc<str>,
     /// The thread that started it.
     pub thread: Thread,
@@ -69,9 +74,29 @@ pub struct Activity {
     pub failed: bool,
     /// A value's reading, which can be NaN or infinite. It is `None` for the other kinds.
     pub value: Option<f64>,
+    /// A collective's group, sequence number and bytes. It is `None` for the other kinds.
+    pub collective: Option<Box<Collective>>,
 }
 
 impl Activity {
+    /// Returns its name. A collective's is followed by its sequence number and its group.
+    pub fn describe(&self) -> String {
+        match &self.collective {
+            Some(collective) => collective.describe(&self.name),
+            None => self.name.to_string(),
+        }
+    }
+
+    /// Returns `open`, `failed`, `unobserved` or `ok`. Only a collective can be unobserved.
+    pub fn status(&self) -> &'static str {
+        match &self.collective {
+            _ if self.is_open => "open",
+            _ if self.failed => "failed",
+            Some(collective) if collective.is_unobserved => "unobserved",
+            _ => "ok",
+        }
+    }
+
     /// Returns when it ended or, if it is open, when it was last known to be running.
     pub fn end_unix_ns(&self) -> u64 {
         self.start_unix_ns.saturating_add(self.duration_ns)
@@ -96,7 +121,7 @@ pub struct Reading {
 pub struct ThreadTimeline {
     /// The thread.
     pub thread: Thread,
-    /// The executions and spans that the thread started and that have not ended, oldest first.
+    /// The executions, spans and collectives that the thread started and that have not ended, oldest first.
     pub open: Vec<Activity>,
     /// The newest activities that have ended, in the order of their ends.
     pub finished: Vec<Activity>,
@@ -124,6 +149,12 @@ pub struct Timeline {
     /// How many executions of each kernel are open, with no known thread or start. They were started
     /// by id, or found no room in a lane. It is `None` if the kernel totals are damaged.
     pub open_without_thread: Option<BTreeMap<String, u64>>,
+    /// The groups that the process has joined, oldest first.
+    pub groups: Vec<Arc<Group>>,
+    /// The finished collectives that newer ones have replaced.
+    pub collectives_overwritten: u64,
+    /// The collectives that found no room, and so show only as executions.
+    pub collectives_missed: u64,
 }
 
 impl Timeline {

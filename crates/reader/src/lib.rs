@@ -59,6 +59,7 @@ mod sources;
 mod status;
 mod stored;
 mod timeline;
+mod witness;
 
 pub use batch::{Batch, Gap};
 pub use error::{Cause, Error};
@@ -80,16 +81,18 @@ pub use ringtap_core::evictions::Evictions;
 pub use ringtap_core::kernels::KernelTable;
 pub use ringtap_core::liveness::WriterState;
 pub use ringtap_core::spans::StoredSpans;
+pub use ringtap_model::collectives::{Collective, Group, Parties};
 pub use ringtap_model::identity::Identity;
 pub use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals};
 pub use ringtap_model::spans::SpanRecord;
 pub use ringtap_model::timeline::{
     Activity, ActivityKind, LaneUsage, Reading, Thread, ThreadTimeline, Timeline,
 };
-pub use ringtap_model::{Category, Event, Histogram, Mode, Name, name};
+pub use ringtap_model::{Category, Event, Histogram, Mode, Name, Role, name};
 pub use save::SaveError;
 pub use sections::SpanFeed;
 pub use source::{Source, Text};
 pub use sources::{Sources, TextFiles};
 pub use status::Status;
 pub use stored::{Rows, Stored};
+pub use witness::Witness;

@@ -37,6 +37,7 @@ pub struct Ring {
     pub(crate) memory: GuardedMapping,
     /// Only a ringtap ring has this view of the mapping. Use it only within `memory.run`.
     pub(crate) shared: Option<SharedRing>,
+    pub(crate) is_writable: bool,
 }
 
 /// How a part of the file is read.
@@ -78,6 +79,7 @@ impl Ring {
             options: *options,
             memory: GuardedMapping::new(mapping),
             shared,
+            is_writable: writable,
         })
     }
 

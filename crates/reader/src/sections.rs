@@ -9,7 +9,8 @@ use ringtap_core::heap::{self, Heap};
 use ringtap_core::kernels::KernelTable;
 use ringtap_core::lanes::spans::SpanCursor;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
-use ringtap_model::spans::{Resource, SpanRecord};
+use ringtap_model::spans::{Resource, SpanRecord, SpanStatus};
+use ringtap_model::time::unix_ns;
 
 use crate::ring::ReadMethod;
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
@@ -148,7 +149,17 @@ impl Ring {
         if self.section(Section::SPANS).is_none() {
             return Ok(None);
         }
-        self.with_heap(writer, |heap| Ok(read(Some(heap))))?.unwrap_or_else(|| read(None))
+        let stored = self.with_heap(writer, |heap| Ok(read(Some(heap))))?;
+        let mut stored = stored.unwrap_or_else(|| read(None))?;
+        let spans = stored.iter_mut().flat_map(|stored| &mut stored.spans);
+        let mut open = spans.filter(|span| span.status == SpanStatus::Open).peekable();
+        if open.peek().is_some() {
+            let seen_alive_ns = self.ending()?.seen_alive_at.map_or(0, unix_ns);
+            for span in open {
+                span.end_unix_ns = span.end_unix_ns.max(seen_alive_ns);
+            }
+        }
+        Ok(stored)
     }
 
     /// Passes the heap to `read`. Returns `None` if the ring has no heap.

@@ -1,11 +1,13 @@
 //! Reading what a ring's threads are doing and what they did last.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use ringtap_core::clock::{Epoch, boot_ns};
-use ringtap_core::extension::Extension;
-use ringtap_core::heap::HeapWord;
+use ringtap_core::collectives::Status;
+use ringtap_core::extension::{BadExtension, Extension};
+use ringtap_core::heap::{Heap, HeapWord};
 use ringtap_core::lanes::timeline::Activities;
 use ringtap_model::spans::{SpanRecord, SpanStatus};
 use ringtap_model::time::unix_ns;
@@ -27,8 +29,8 @@ impl Ring {
         self.with_kernel_heap(self.writer_state()?, |heap| Ok(heap.epoch()))
     }
 
-    /// Returns each thread's open executions and spans, and its newest finished ones, marks and
-    /// values. Returns `None` if the ring has no timeline, as a ring without kernel totals and a file
+    /// Returns each thread's open executions, spans and collectives, and its newest finished ones,
+    /// marks and values. Returns `None` if the ring has no timeline, as a ring without kernel totals and a file
     /// of the first release have none.
     pub fn timeline(&self) -> Result<Option<Timeline>, Error> {
         let writer = self.writer_state()?;
@@ -37,7 +39,9 @@ impl Ring {
             timeline.missed = heap[HeapWord::MissedRecords].load(Relaxed);
             timeline.threads_without_lane = heap[HeapWord::ThreadsWithoutLane].load(Relaxed);
             timeline.open_without_thread = heap.open_without_thread().ok().map(BTreeMap::from_iter);
-            Ok((timeline, heap.activities()?, heap.epoch()))
+            let mut found = heap.activities()?;
+            add_collectives(heap, &mut found, &mut timeline)?;
+            Ok((timeline, found, heap.epoch()))
         })?;
         let Some((mut timeline, mut found, epoch)) = read else { return Ok(None) };
         if let Some(stored) = self.spans()? {
@@ -69,8 +73,8 @@ impl Ring {
         Ok(Some(timeline))
     }
 
-    /// Returns the executions that a guard has started and not ended, oldest first. Each one's
-    /// duration is as in a [`timeline`](Self::timeline).
+    /// Returns the executions that a guard has started and not ended, oldest first. Those
+    /// include the collectives. Each one's duration is as in a [`timeline`](Self::timeline).
     ///
     /// A kernel's `in_flight` also counts executions that this can't show: those that were started by
     /// id, whose timestamps are on the caller's own clock, and those of a thread without a lane.
@@ -86,7 +90,7 @@ impl Ring {
         })?;
         let timeline = if has_any == Some(true) { self.timeline()? } else { None };
         let open = timeline.unwrap_or_default().threads.into_iter().flat_map(|thread| thread.open);
-        let mut open = Vec::from_iter(open.filter(|it| it.kind == ActivityKind::Execution));
+        let mut open = Vec::from_iter(open.filter(|it| it.kind != ActivityKind::Span));
         open.sort_by_key(|activity| activity.start_unix_ns);
         Ok(open)
     }
@@ -105,10 +109,49 @@ impl Ring {
     /// that is now gone was running. Returns 0 if there is none.
     fn last_sign_of_life(&self) -> Result<u64, Error> {
         let snapshot = self.snapshot_info()?.filter(|info| info.writer == WriterState::Alive);
-        let times = [self.ending()?.ended_at, snapshot.map(|info| info.taken_at)];
+        let ending = self.ending()?;
+        let times = [ending.ended_at, ending.seen_alive_at, snapshot.map(|info| info.taken_at)];
         let readings = self.values()?.into_iter().map(|reading| reading.unix_ns);
         Ok(times.into_iter().flatten().map(unix_ns).chain(readings).max().unwrap_or(0))
     }
+}
+
+/// Adds the collectives, each in place of the execution that stands for it.
+fn add_collectives(
+    heap: Heap,
+    found: &mut Activities,
+    timeline: &mut Timeline,
+) -> Result<(), BadExtension> {
+    let collectives = heap.collectives()?;
+    timeline.groups = collectives.groups;
+    timeline.collectives_overwritten = collectives.overwritten;
+    timeline.collectives_missed = heap[HeapWord::MissedCollectives].load(Relaxed);
+    if collectives.stored.is_empty() {
+        return Ok(());
+    }
+    let names: HashMap<u64, Arc<str>> =
+        heap.names()?.iter().map(|name| (name.block, name.text().into())).collect();
+    let mut added = Vec::new();
+    for stored in collectives.stored {
+        let Some(name) = names.get(&stored.head.name()) else { continue };
+        let mut activity = Activity::default();
+        activity.kind = ActivityKind::Collective;
+        activity.name = name.clone();
+        activity.thread = found.thread(stored.head.thread_id());
+        activity.start_unix_ns = stored.start_ns.wrapping_add(heap.epoch().offset_ns);
+        activity.duration_ns = stored.duration_ns;
+        activity.is_open = stored.status == Status::Open;
+        activity.failed = stored.status == Status::Failed;
+        activity.collective = Some(Box::new(stored.collective));
+        added.push(activity);
+    }
+    // An execution's thread is not compared, because one that had no slot names the thread that ended it.
+    let known: HashSet<_> = added.iter().map(|it| (it.start_unix_ns, &it.name)).collect();
+    found.activities.retain(|it| {
+        it.kind != ActivityKind::Execution || !known.contains(&(it.start_unix_ns, &it.name))
+    });
+    found.activities.append(&mut added);
+    Ok(())
 }
 
 /// Adds the spans that know their threads. A span that was also timed as an execution is left out.

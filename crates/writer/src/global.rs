@@ -39,6 +39,8 @@ static RINGS: [OnceLock<Box<Writers>>; MAX_FORK_DEPTH] =
     [const { OnceLock::new() }; MAX_FORK_DEPTH];
 static DISABLED: Writers = Writers::disabled();
 
+type Create = fn(&Options) -> Result<Writers, Error>;
+
 /// Times the rest of the enclosing block as one execution of a kernel, in the
 /// [process-wide ring](crate::global).
 ///
@@ -57,10 +59,25 @@ macro_rules! scope {
 /// Returns the writers of the process-wide ring, and creates the ring if this is its first use.
 #[inline]
 pub fn ring() -> &'static Writers {
-    match RINGS.get(Generation::current().depth()).and_then(OnceLock::get) {
+    ring_created_by(default_options, create)
+}
+
+/// Does what [`ring`] does, for the library that `ringtap run` injects, which has its own copy of this
+/// crate. If there is no ring yet, `create` is given `defaults`, overridden by the environment.
+#[doc(hidden)]
+#[inline]
+pub fn ring_created_by(defaults: fn() -> Options, create: Create) -> &'static Writers {
+    match existing_ring() {
         Some(ring) => ring,
-        None => open(),
+        None => open(defaults, create),
     }
+}
+
+/// Returns the writers of the process-wide ring, or `None` before its first use.
+#[doc(hidden)]
+#[inline]
+pub fn existing_ring() -> Option<&'static Writers> {
+    RINGS.get(Generation::current().depth())?.get().map(|ring| &**ring)
 }
 
 /// Times an execution of a kernel until the returned guard is dropped.
@@ -82,7 +99,7 @@ pub fn record_value(name: &str, value: f64) {
 }
 
 #[cold]
-fn open() -> &'static Writers {
+fn open(defaults: fn() -> Options, create: Create) -> &'static Writers {
     thread_local!(static IS_OPENING: Cell<bool> = const { Cell::new(false) });
     // A logger or an allocator that times its own work would otherwise wait for itself.
     if IS_OPENING.replace(true) {
@@ -97,14 +114,14 @@ fn open() -> &'static Writers {
                 .warn(format_args!("telemetry is disabled after {MAX_FORK_DEPTH} nested forks"));
             return &DISABLED;
         };
-        let options = env::apply_variables(default_options());
+        let options = env::apply_variables(defaults());
         if options.as_ref().is_ok_and(|options| options.enabled) {
             // This takes the loader's lock, whose holder may be a constructor that records and so
             // waits for the cell. Creating the ring reports any failure.
             let _ = process::prepare();
         }
         &**cell.get_or_init(|| {
-            let ring = options.and_then(|options| create(&options, depth > 0));
+            let ring = options.and_then(|options| create(&options));
             Box::new(env::or_disabled(ring, Writers::disabled))
         })
     });
@@ -123,7 +140,8 @@ fn default_options() -> Options {
 }
 
 /// Creates the ring. A forked child never takes its parent's name, even if the parent has ended.
-fn create(options: &Options, has_parent: bool) -> Result<Writers, Error> {
+fn create(options: &Options) -> Result<Writers, Error> {
+    let has_parent = Generation::current().depth() > 0;
     let create = |builder: RingBuilder| match (!has_parent).then(|| builder.create(options)) {
         None | Some(Err(Error::InUse { .. })) => builder.create_for_this_process(options),
         Some(result) => result,
@@ -154,7 +172,17 @@ impl CallSite {
     /// Starts an execution. `kernel_id` must always return the same name.
     #[inline]
     pub fn start<T: AsRef<str>>(&self, kernel_id: impl FnOnce() -> T) -> Execution<'static> {
-        let kernels = &ring().kernels;
+        self.start_in(ring(), kernel_id)
+    }
+
+    /// Does what [`start`](Self::start) does. `ring` must be the process-wide ring.
+    #[inline(always)]
+    pub fn start_in<T: AsRef<str>>(
+        &self,
+        ring: &'static Writers,
+        kernel_id: impl FnOnce() -> T,
+    ) -> Execution<'static> {
+        let kernels = &ring.kernels;
         let ring_number = Generation::current().depth() as u64 + 1;
         let known = self.known.load(Ordering::Relaxed);
         let kernel = if known >> 32 == ring_number { kernels.at_slot(known as u32) } else { None };

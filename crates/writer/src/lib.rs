@@ -64,6 +64,7 @@ mod process;
 mod protocol;
 mod publish;
 mod random;
+mod role;
 mod shorten;
 mod spsc;
 #[cfg(feature = "step-hooks")]
@@ -76,14 +77,20 @@ mod warning;
 
 pub use builder::{RingBuilder, Writers};
 pub use error::Error;
+#[doc(hidden)]
+pub use file::prepare_directory;
 pub use kernels::{KernelProvider, Kernels};
 pub use mpsc::MpscWriter;
 pub use options::Options;
 pub use process::{mark_clean_exit, mark_exit, record_exception, uninterrupted};
 pub use ringtap_core::TELEMETRY_VERSION;
 pub use ringtap_model::{Category, Event, Mode, Name, NameError, name};
+#[doc(hidden)]
+pub use role::shared_run_id;
 pub use spsc::SpscWriter;
 pub use tracer::Tracer;
+#[doc(hidden)]
+pub use warning::WarnOnce;
 
 use self::kernel::{Kernel, KernelMetrics};
 use self::trace::TraceOptions;
@@ -94,6 +101,11 @@ pub mod kernel {
     pub use ringtap_model::kernels::{Figure, KernelMetrics};
 
     pub use crate::kernels::{Execution, Kernel};
+}
+
+/// The types that record collectives: see [`Kernels::group`].
+pub mod collective {
+    pub use crate::kernels::{Collective, Group};
 }
 
 /// The types that a [`Tracer`]'s methods take and return.

@@ -40,6 +40,7 @@ pub struct Options {
     pub(crate) budget: Option<u64>,
     pub(crate) evict: bool,
     pub(crate) labels: Vec<(String, String)>,
+    pub(crate) rank: Option<(u32, u32)>,
     pub(crate) lanes: bool,
     pub(crate) lane_rows: Option<u64>,
     pub(crate) max_lanes: u32,
@@ -61,6 +62,7 @@ impl Default for Options {
             budget: None,
             evict: true,
             labels: Vec::new(),
+            rank: None,
             lanes: false,
             lane_rows: None,
             max_lanes: 64,
@@ -157,6 +159,12 @@ impl Options {
         self.labels.retain(|(other, _)| *other != key);
         self.labels.push((key, value.into()));
         self
+    }
+
+    /// Sets the process's rank, and the number of ranks in its job. By default they come from the
+    /// variables of torchrun, Open MPI, MPICH or Slurm. A label with the key `rank` overrides both.
+    pub fn rank(self, rank: u32, world_size: u32) -> Self {
+        Self { rank: Some((rank, world_size)), ..self }
     }
 
     /// Sets whether each thread's rows go to its own lane, so that threads never slow each other

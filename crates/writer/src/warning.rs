@@ -7,14 +7,17 @@ use crate::process::original_stderr;
 
 /// A warning that is issued at most once in a process. It goes to the logger, or to standard error
 /// if there is no logger.
-pub(crate) struct WarnOnce(AtomicBool);
+#[derive(Debug, Default)]
+pub struct WarnOnce(AtomicBool);
 
 impl WarnOnce {
-    pub(crate) const fn new() -> Self {
+    /// Creates a warning that has not been issued.
+    pub const fn new() -> Self {
         Self(AtomicBool::new(false))
     }
 
-    pub(crate) fn warn(&self, message: impl Display) {
+    /// Issues the warning, unless it has been issued already.
+    pub fn warn(&self, message: impl Display) {
         // The flag guards no other data.
         if self.0.swap(true, Ordering::Relaxed) {
             return;

@@ -24,8 +24,9 @@ impl Image {
         let reserved = if words.is_empty() { words } else { Heap(words).reserved() };
         let mut image = Self(reserved.iter().map(|word| word.load(Relaxed)).collect());
         let (Ok(heap), true) = (Heap::open(words), is_live) else { return image };
-        // The lanes come first, so that the names cover everything that the lanes refer to.
+        // The names come last, so that they cover everything that refers to them.
         let _ = image.copy_lanes(heap);
+        let _ = heap.copy_collectives_into(&mut image);
         let _ = image.copy_names(heap);
         let len = image.0.len() as u64 * WORD;
         image.put(HeapWord::Reserved as usize, &[len]);

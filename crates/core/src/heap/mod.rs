@@ -1,4 +1,5 @@
-//! The heap section, from which the writer hands out *blocks* for names, kernel totals and lanes.
+//! The heap section, from which the writer hands out *blocks* for names, kernel totals, lanes and
+//! collectives.
 //!
 //! ```text
 //! header, 64 words        HeapWord
@@ -54,6 +55,10 @@ pub enum HeapWord {
     NewestName = 4,
     /// How many words at the start of the lane table may be in use.
     Lanes = 5,
+    /// A link to the table of collectives.
+    Collectives = 6,
+    /// A link to the newest group.
+    NewestGroup = 7,
     /// The bytes that all kernels hold.
     InUse = 16,
     /// The most bytes that all kernels have held at once.
@@ -66,9 +71,11 @@ pub enum HeapWord {
     MissedRecords = 34,
     /// 1 once a new name has found no room.
     IsOutOfRoomForNames = 35,
+    /// The number of collectives that got no slot.
+    MissedCollectives = 36,
 }
 
-static_assertions::const_assert!((HeapWord::IsOutOfRoomForNames as usize) < HEADER_WORDS);
+static_assertions::const_assert!((HeapWord::MissedCollectives as usize) < HEADER_WORDS);
 static_assertions::const_assert!(BLOCK == 64 && MAX_LEN / BLOCK <= 1 << 28);
 
 /// Returns the bytes that a new section starts with. The rest is zeroes.

@@ -2,10 +2,12 @@
 //!
 //! Files that are already written depend on each of them, so a change must break the build.
 
+use ringtap_model::collectives::Parties;
 use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
 use static_assertions::const_assert_eq;
 
 use super::names::{self, NameKind, NameWord};
+use crate::collectives::{self, GroupWord as RankGroupWord, SlotWord, Status};
 use crate::ending::EXCEPTION_SECTION_LEN;
 use crate::extension::{Extension, Section};
 use crate::heap::{self, HeapWord};
@@ -47,9 +49,30 @@ const_assert_eq!(heap::first_block(64), 16);
 const_assert_eq!(heap::first_block(65), 17);
 pin_variants!(HeapWord {
     Reserved = 0, MaxLanes = 1, EpochDomain = 2, EpochOffsetNs = 3, NewestName = 4, Lanes = 5,
-    InUse = 16, Peak = 17,
+    Collectives = 6, NewestGroup = 7, InUse = 16, Peak = 17,
     ThreadsWithoutLane = 32, PartialLanes = 33, MissedRecords = 34, IsOutOfRoomForNames = 35,
+    MissedCollectives = 36,
 });
+
+// Collectives.
+const_assert_eq!(collectives::MAX_GROUPS, 4096);
+const_assert_eq!(collectives::MAX_GROUP_NAME_LEN, 256);
+const_assert_eq!(collectives::MAX_MEMBERS, 1 << 20);
+const_assert_eq!(collectives::MAX_SLOTS, 1 << 20);
+const_assert_eq!(collectives::SLOT_WORDS, 8);
+const_assert_eq!(collectives::group_words(9, 3), 12);
+const_assert_eq!(collectives::encode_parties(Parties::All), 0);
+const_assert_eq!(collectives::encode_parties(Parties::SendTo(7)), 0x1_0000_0007);
+const_assert_eq!(collectives::encode_parties(Parties::ReceiveFrom(7)), 0x2_0000_0007);
+const_assert_eq!(collectives::encode_parties(Parties::ReceiveFromAny), 0x3_0000_0000);
+pin_variants!(RankGroupWord {
+    Previous = 0, Rank = 1, Size = 2, NameLen = 3, Listed = 4, LastSequence = 5,
+});
+pin_variants!(SlotWord {
+    State = 0, Head = 1, Group = 2, Sequence = 3, Parties = 4, Bytes = 5, StartNs = 6,
+    DurationNs = 7,
+});
+pin_variants!(Status { Open = 1, Succeeded = 2, Failed = 3, Unobserved = 4 });
 
 // Names.
 const_assert_eq!(names::MAX_LABELS, 4096);

@@ -146,10 +146,14 @@ impl Directory {
         self.open_file(OsStr::new("."), OFlags::RDONLY)
     }
 
+    pub(super) fn names(&self) -> io::Result<Vec<OsString>> {
+        let entries = fs::Dir::new(self.open_listing()?)?;
+        entries.map(|entry| Ok(OsStr::from_bytes(entry?.file_name().to_bytes()).into())).collect()
+    }
+
     pub(super) fn files(&self) -> io::Result<Vec<ListedFile>> {
         let mut files = Vec::new();
-        for entry in fs::Dir::new(self.open_listing()?)? {
-            let name = OsStr::from_bytes(entry?.file_name().to_bytes()).to_owned();
+        for name in self.names()? {
             if let Ok(stat) = self.stat(&name)
                 && file_type(&stat) == FileType::RegularFile
             {

@@ -7,6 +7,7 @@ mod directory_lock;
 mod eviction_record;
 mod heap;
 mod posix_locks;
+mod relatives;
 mod rotation;
 
 use std::ffi::{OsStr, OsString};
@@ -38,10 +39,9 @@ pub(crate) use self::heap::NewHeap;
 use crate::error::IoContext;
 use crate::lanes::Lanes;
 use crate::process::{self, Generation, Location, Registration, WriterLock};
-use crate::random;
 use crate::system::fits_file_size_limit;
 use crate::warning::WarnOnce;
-use crate::{Error, Options};
+use crate::{Error, Options, random, role};
 
 /// An open ring's file. Dropping it closes the ring, and marks it as having ended cleanly.
 #[derive(Debug)]
@@ -84,8 +84,10 @@ impl RingFile {
         let path = directory.path_of(&name);
         process::prepare().io_context("install the handlers for fork and exit", &path)?;
 
+        let role = role::detect(options, |ancestors| relatives::nearest(&directory, ancestors));
         let directory_lock = DirectoryLock::acquire(&directory);
         let mut identity = describe_this_process(options, &name);
+        identity.role = role;
         identity.ring_id = ring_id;
         identity.mpsc = mpsc;
         rotation::check_name(&directory, &name, &mut identity)?;
@@ -186,6 +188,12 @@ impl RingFile {
     pub(crate) fn path(&self) -> &Path {
         &self.path
     }
+}
+
+/// Creates the directory of the rings that `options` describe, with a writer's checks, and returns its
+/// path.
+pub fn prepare_directory(options: &Options) -> Result<PathBuf, Error> {
+    Ok(Directory::open_or_create(options)?.path().into())
 }
 
 /// A ring's file under its temporary name. Dropping this removes that name, so a failed creation

@@ -97,6 +97,13 @@ impl Execution<'_> {
         self.kernel.as_ref().map(|_| self.started_ns)
     }
 
+    /// Records that the execution's kernel handled a message of this many bytes.
+    pub fn record_message(&self, bytes: u64) {
+        if let Some(kernel) = &self.kernel {
+            kernel.record_message(bytes);
+        }
+    }
+
     /// Ends the execution at `now_ns`. With `own_ns`, the totals count that duration instead.
     pub(crate) fn finish_at(mut self, now_ns: u64, own_ns: Option<u64>, success: bool) {
         if let Some(kernel) = self.kernel.take() {

@@ -2,6 +2,8 @@
 //! work, on a CPU or a device.
 
 mod by_id;
+mod collective_table;
+mod collectives;
 mod handle;
 #[cfg(all(test, ringtap_loom))]
 mod loom_models;
@@ -15,12 +17,14 @@ mod totals;
 
 use std::sync::Arc;
 
+pub use collectives::{Collective, Group};
 pub use handle::{Execution, Kernel};
 use ringtap_core::heap::HeapWord;
 use ringtap_core::heap::names::{Name, NameKind};
 use ringtap_core::kernels::KernelTable;
 use ringtap_core::lanes::timeline::{Head, RecordKind};
 
+use self::collective_table::CollectiveTable;
 use self::registry::Registry;
 use self::state::KernelState;
 use crate::process::Generation;
@@ -91,6 +95,7 @@ pub struct Kernels(Option<Arc<Shared>>);
 #[derive(Debug)]
 struct Shared {
     registry: Registry,
+    collectives: CollectiveTable,
     generation: Generation,
 }
 
@@ -103,7 +108,8 @@ impl Kernels {
         };
         clock::prepare();
         let registry = Registry::new(writer.clone(), lanes.clone(), options.kernel_rows);
-        Self(Some(Arc::new(Shared { registry, generation: Generation::current() })))
+        let collectives = CollectiveTable::new(lanes.clone());
+        Self(Some(Arc::new(Shared { registry, collectives, generation: Generation::current() })))
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.

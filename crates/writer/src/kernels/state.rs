@@ -26,7 +26,7 @@ pub(crate) struct KernelState {
     pub(super) lanes: Arc<Lanes>,
     pub(super) blocks: KernelBlocks,
     /// The block of the kernel's name.
-    name: u64,
+    pub(super) name: u64,
     /// It is `None` if the kernel emits no rows.
     rows: Option<Box<Rows>>,
     pub(super) id: Box<str>,

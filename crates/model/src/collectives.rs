@@ -1,0 +1,77 @@
+//! Collectives, which are the operations that a group of ranks performs together.
+
+use std::sync::Arc;
+
+/// A group of ranks, such as a PyTorch process group or an MPI communicator, as one member sees it.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Group {
+    /// The group's name, which is the same in each of its members.
+    pub name: String,
+    /// How many groups of this name the ring had before this one.
+    pub generation: u32,
+    /// This process's rank within the group.
+    pub rank: u32,
+    /// The number of members.
+    pub size: u32,
+    /// Each member's rank in the job, in the order of the group. It is empty if they are not known.
+    pub members: Vec<u32>,
+    /// The sequence number of the latest collective that this process entered, or 0.
+    pub last_sequence: u64,
+}
+
+/// Who takes part in a [`Collective`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Default)]
+#[non_exhaustive]
+pub enum Parties {
+    /// Every member of the group.
+    #[default]
+    All,
+    /// This process sends to the member with this rank in the group.
+    SendTo(u32),
+    /// This process receives from the member with this rank in the group.
+    ReceiveFrom(u32),
+    /// This process receives from whichever member sends.
+    ReceiveFromAny,
+}
+
+impl Parties {
+    /// Returns the other member's rank in the group, for a send or a receive that names one.
+    pub fn peer(self) -> Option<u32> {
+        match self {
+            Self::SendTo(peer) | Self::ReceiveFrom(peer) => Some(peer),
+            Self::All | Self::ReceiveFromAny => None,
+        }
+    }
+}
+
+/// What is known of one call of a collective, apart from its operation, thread and times.
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+#[non_exhaustive]
+pub struct Collective {
+    /// The group that performs it.
+    pub group: Arc<Group>,
+    /// Its number in the group, from 1. Sends and receives are counted apart from the others, and
+    /// for each peer, so a send has the same number as its receive.
+    pub sequence: u64,
+    /// Whether it is for the whole group, or is a send or a receive.
+    pub parties: Parties,
+    /// The bytes that this process passed to it.
+    pub bytes: u64,
+    /// Whether the call returned, but its completion could not be observed. Its duration is then only
+    /// that of the call.
+    pub is_unobserved: bool,
+}
+
+impl Collective {
+    /// Returns a phrase such as `all_reduce #21 of group 0`, or `send #2 to member 1 of group 0`.
+    pub fn describe(&self, operation: &str) -> String {
+        let peer = match self.parties {
+            Parties::All => String::new(),
+            Parties::SendTo(peer) => format!(" to member {peer}"),
+            Parties::ReceiveFrom(peer) => format!(" from member {peer}"),
+            Parties::ReceiveFromAny => " from any member".into(),
+        };
+        format!("{operation} #{}{peer} of group {}", self.sequence, self.group.name)
+    }
+}
