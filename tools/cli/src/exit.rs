@@ -12,6 +12,11 @@ const REFUSED: u8 = 3;
 #[error("{0}")]
 pub struct Usage(pub String);
 
+/// A status that is not ringtap's own, but that of the command which `run` started.
+#[derive(Debug, thiserror::Error)]
+#[error("the command's status is {0}")]
+pub struct ExitWith(pub u8);
+
 /// The highest exit status of the errors that a command has already printed.
 ///
 /// It lets a command continue with its other paths after one has failed.
@@ -41,6 +46,9 @@ pub fn report_outcome(result: anyhow::Result<()>) -> u8 {
         return 0;
     }
     if let Some(Failures(status)) = error.downcast_ref() {
+        return *status;
+    }
+    if let Some(ExitWith(status)) = error.downcast_ref() {
         return *status;
     }
     let read_error = error.downcast_ref::<ringtap_reader::Error>();

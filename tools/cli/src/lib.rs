@@ -26,8 +26,8 @@ A ring holds events, kernel totals, tracing spans and a timeline of each thread.
 is a category, a name and a number. A kernel is any named, timed piece of work, on a CPU or on a \
 device such as a GPU.
 
-Start with `ringtap demo`. Then follow docs/guide.md, in ringtap's repository, to record a \
-program of your own. `ringtap COMMAND --help` describes each command.
+Start with `ringtap demo`. Then record a program of your own, with `ringtap run` or by following \
+docs/guide.md in ringtap's repository. `ringtap COMMAND --help` describes each command.
 
 Most commands take paths, each of which is a ring or a directory of rings. With no path, ringtap \
 looks in $RINGTAP_DIR (by default /dev/shm/ringtap-<uid>) and in $NIXL_TELEMETRY_DIR.
@@ -37,6 +37,9 @@ The exit status is 0 for success, 1 for a failure, 2 for wrong usage, and 3 for 
 const EXAMPLES: &str = "\
 # See ringtap at work, with no setup
 ringtap demo
+
+# Record a program, with no change to its code
+ringtap run -- python train.py
 
 # List your rings, and see whether their writers are alive
 ringtap info
@@ -60,6 +63,11 @@ static LAUNCHER: OnceLock<(OsString, Vec<OsString>)> = OnceLock::new();
 /// Call it if the command is embedded in another program. `demo` uses it to start its children.
 pub fn set_launcher(program: OsString, first_args: Vec<OsString>) {
     let _ = LAUNCHER.set((program, first_args));
+}
+
+/// Returns whether the command is a part of another program, as it is in the Python package.
+fn is_embedded() -> bool {
+    LAUNCHER.get().is_some()
 }
 
 /// Returns a command that starts `ringtap` again, as a child process.

@@ -191,9 +191,9 @@ impl RingFile {
 }
 
 /// Creates the directory of the rings that `options` describe, with a writer's checks, and returns its
-/// path.
-pub fn prepare_directory(options: &Options) -> Result<PathBuf, Error> {
-    Ok(Directory::open_or_create(options)?.path().into())
+/// path. Returns `None` if the options are disabled.
+pub fn prepare_directory(options: &Options) -> Result<Option<PathBuf>, Error> {
+    options.enabled.then(|| Ok(Directory::open_or_create(options)?.path().into())).transpose()
 }
 
 /// A ring's file under its temporary name. Dropping this removes that name, so a failed creation

@@ -6,6 +6,7 @@ mod dump;
 mod emit;
 mod info;
 mod manual;
+mod run;
 mod serve;
 mod snapshot;
 mod stats;
@@ -18,6 +19,8 @@ mod trace;
 pub enum Command {
     /// Run a small workload, and show and explain its telemetry
     Demo(demo::Args),
+    /// Run a command, and record it with no change to its code
+    Run(run::Args),
     /// Print events as they arrive, and consume them
     Tail(tail::Args),
     /// Print the events that are stored in rings, without consuming them
@@ -51,6 +54,7 @@ impl Command {
     pub fn run(self) -> anyhow::Result<()> {
         match self {
             Self::Demo(args) => demo::run(args),
+            Self::Run(args) => run::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Info(args) => info::run(args),

@@ -4,6 +4,7 @@ pub(crate) mod cell;
 mod console;
 mod decimal;
 mod rows;
+pub(crate) mod shell;
 pub(crate) mod table;
 pub(crate) mod units;
 

@@ -2,10 +2,10 @@
 //!
 //! After `cargo run`, or in a virtual environment that is not active, `ringtap` is not on `PATH`.
 
-use std::borrow::Cow;
 use std::path::Path;
 use std::{env, io, iter};
 
+use crate::output::shell::quote;
 use crate::own_command;
 
 /// Returns `ringtap` if the shell would find this command by that name. Otherwise returns the
@@ -36,23 +36,4 @@ fn is_first_on_path(program: &Path) -> bool {
 fn shorten(program: &Path) -> &Path {
     let relative = env::current_dir().ok().and_then(|current| program.strip_prefix(current).ok());
     relative.filter(|path| path.components().count() > 1).unwrap_or(program)
-}
-
-fn quote(word: Cow<str>) -> Cow<str> {
-    if word.chars().all(|character| character.is_alphanumeric() || "/._-".contains(character)) {
-        word
-    } else {
-        format!("'{}'", word.replace('\'', r"'\''")).into()
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_word_that_a_shell_would_change_is_quoted() {
-        assert_eq!(quote("target/release/ringtap".into()), "target/release/ringtap");
-        assert_eq!(quote("/it's here/$x".into()), r"'/it'\''s here/$x'");
-    }
 }

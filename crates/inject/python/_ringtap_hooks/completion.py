@@ -1,0 +1,226 @@
+"""Finds out when and how each collective ends.
+
+A callback on the collective's future would be exact, but it aborts a process that exits while the
+collective is pending. So a collective ends in the record when the program's `wait` returns, or when a
+thread that polls finds it done. That thread is stopped before the interpreter shuts down.
+"""
+
+from __future__ import annotations
+
+import _thread
+import atexit
+import os
+import signal
+import sys
+import time
+from typing import Any
+
+from . import library, pytorch
+from .pytorch import not_compiled, torch
+
+#: The seconds between polls are a quarter of the newest collective's age, within these limits.
+_SHORTEST_PAUSE = 0.001
+_LONGEST_PAUSE = 0.05
+#: The polls with nothing pending after which the thread sleeps until it is woken.
+_IDLE_POLLS = 40
+#: The seconds that an operator may take to hand its `Work` to its caller.
+_HANDOVER = 0.25
+
+_Work = torch._C._distributed_c10d.Work
+
+
+class _Pending:
+    """A collective whose call has returned. It keeps `work`, and so its tensors, until it ends."""
+
+    __slots__ = ("future", "is_on_cpu", "record", "returned_at", "thread", "work")
+
+    def __init__(self, record: int, work: Any, future: Any, is_on_cpu: bool) -> None:
+        self.record = record
+        self.work = work
+        #: It is None if only `wait` can show the end, as for gloo's sends and receives.
+        self.future = future
+        self.is_on_cpu = is_on_cpu
+        self.returned_at = time.monotonic()
+        self.thread = _thread.get_ident()
+
+
+#: The pending collectives, by the id of their `Work`. Whoever removes one ends its record.
+_pending: dict[int, _Pending] = {}
+
+
+def install() -> None:
+    original_wait = _Work.wait
+
+    # pybind11 relies on this name to tell an override in Python from a call of the base class's method.
+    @not_compiled
+    def wait(self: Any, *args: Any, **keywords: Any) -> Any:
+        if torch.compiler.is_compiling():
+            return original_wait(self, *args, **keywords)
+        try:
+            result = original_wait(self, *args, **keywords)
+        except Exception:
+            _after_wait(self, success=False)
+            raise
+        _after_wait(self, success=result is not False)
+        return result
+
+    wait.__doc__ = original_wait.__doc__
+    _Work.wait = wait
+    atexit.register(_stop)
+    os.register_at_fork(after_in_child=_forget_parent)
+
+
+def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> None:
+    """Takes over a collective's record. A call that is not asynchronous waits for it next."""
+    work = None
+    try:
+        if _pending:
+            _poll(_thread.get_ident())
+        work = _Work.unbox(boxed_work)
+        future = None if work is None else _future_of(work, is_on_cpu)
+        can_be_seen = work is not None and (is_on_cpu or future is not None)
+        if can_be_seen and id(work) not in _pending and _poller.is_available():
+            _pending[id(work)] = _Pending(record, work, future, is_on_cpu)
+            _poller.wake(is_urgent=is_async and future is not None)
+            return
+    except Exception as error:
+        pytorch.turn_off(error)
+        if work is not None and id(work) in _pending:
+            return
+    library.lose_sight(record, 0)
+
+
+def _future_of(work: Any, is_on_cpu: bool) -> Any:
+    """On a device, `get_future` is done as soon as the collective is queued, and `is_completed` asks
+    the driver, which can spoil the capture of a graph. The back end's watchdog sets the result."""
+    try:
+        return work.get_future() if is_on_cpu else work.get_future_result()
+    except (RuntimeError, AttributeError):
+        return None
+
+
+def _after_wait(work: Any, *, success: bool) -> None:
+    try:
+        pending = _pending.get(id(work))
+        if pending is not None and pending.future is None:
+            _end(pending, success)
+        elif pending is not None:
+            # The wait may have timed out, or only have made a stream wait.
+            _end_if_done(pending)
+    except Exception as error:
+        pytorch.turn_off(error)
+
+
+def _end(pending: _Pending, success: bool) -> None:
+    if _pending.pop(id(pending.work), None) is not None:
+        library.leave(pending.record, success)
+
+
+def _end_if_done(pending: _Pending) -> None:
+    if not pending.future.done():
+        return
+    try:
+        value = pending.future.value()
+    except Exception:
+        _end(pending, False)
+    else:
+        _end(pending, pending.is_on_cpu or int(value) == 0)
+
+
+def _lose_sight(pending: _Pending) -> None:
+    if _pending.pop(id(pending.work), None) is not None:
+        library.lose_sight(pending.record, int((time.monotonic() - pending.returned_at) * 1e9))
+
+
+def _poll(thread: int) -> float:
+    """Ends the collectives that are done. Returns the age of the newest that a later poll may end."""
+    now = time.monotonic()
+    age = float("inf")
+    for pending in list(_pending.values()):
+        if pending.future is not None:
+            _end_if_done(pending)
+            age = min(age, now - pending.returned_at) if id(pending.work) in _pending else age
+        elif pending.thread == thread or now - pending.returned_at > _HANDOVER:
+            # If only `pending` and this call refer to it, no Python code can wait for it.
+            if sys.getrefcount(pending.work) <= 2:
+                _lose_sight(pending)
+    return age
+
+
+class _Poller:
+    """The thread that polls. `threading` does not list it."""
+
+    def __init__(self) -> None:
+        self._alarm = _thread.allocate_lock()
+        self._running = _thread.allocate_lock()
+        self._is_stopped = False
+        #: The seconds for which the thread is sleeping, or None if it sleeps until it is woken.
+        self._pause: float | None = _SHORTEST_PAUSE
+
+    def is_available(self) -> bool:
+        """Starts the thread unless it is running. Returns False if the process is exiting."""
+        if not self._is_stopped and self._running.acquire(blocking=False):
+            try:
+                _thread.start_new_thread(self._run, ())
+            except RuntimeError:
+                self._is_stopped = True
+                self._running.release()
+        return not self._is_stopped
+
+    def wake(self, *, is_urgent: bool) -> None:
+        if self._pause is None or (is_urgent and self._pause > _SHORTEST_PAUSE):
+            self._pause = _SHORTEST_PAUSE
+            try:
+                self._alarm.release()
+            except RuntimeError:
+                # Another thread has woken it.
+                pass
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._pause = None
+        self.wake(is_urgent=True)
+        self._running.acquire(timeout=1)
+
+    def _run(self) -> None:
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+            idle_polls = 0
+            while not self._is_stopped:
+                # A collective that is added during the poll sees this, and sets the alarm.
+                self._pause = None
+                age = _poll(_thread.get_ident())
+                idle_polls = 0 if _pending else idle_polls + 1
+                if self._pause is None and idle_polls < _IDLE_POLLS:
+                    self._pause = min(max(age / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+                if self._alarm.acquire(timeout=self._pause or -1):
+                    idle_polls = 0
+        except Exception as error:
+            self._is_stopped = True
+            pytorch.turn_off(error)
+            for pending in list(_pending.values()):
+                _lose_sight(pending)
+        finally:
+            self._running.release()
+
+
+_poller = _Poller()
+#: A forked child keeps its parent's pending collectives, because freeing them would use their sockets.
+_inherited: list[_Pending] = []
+
+
+def _stop() -> None:
+    """The collectives that are still pending stay open in the ring, and their `Work` is let go."""
+    _poller.stop()
+    try:
+        _poll(_thread.get_ident())
+    except Exception as error:
+        pytorch.turn_off(error)
+    _pending.clear()
+
+
+def _forget_parent() -> None:
+    global _poller
+    _poller = _Poller()
+    _inherited.extend(_pending.values())
+    _pending.clear()

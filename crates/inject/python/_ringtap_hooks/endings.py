@@ -1,0 +1,110 @@
+"""Records how the process ends: an uncaught exception, or the code that it gives to `os._exit`."""
+
+from __future__ import annotations
+
+import atexit
+import os
+import sys
+
+from . import imports
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import TracebackType
+    from typing import Any, NoReturn
+
+LIBRARY_PATH = os.path.join(
+    os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "libringtap_inject.so"
+)
+#: These say only that the user or another process stopped the program, so they create no ring.
+_NOT_ITS_OWN_FAULT = ("KeyboardInterrupt", "ChildFailedError", "SignalException")
+
+_original_exit = os._exit
+
+
+def watch_exit() -> None:
+    """`os._exit` runs no exit handler, and `multiprocessing` ends each forked worker with it."""
+    os._exit = _exit
+
+
+def _exit(status: int) -> NoReturn:
+    try:
+        if isinstance(status, int) and _is_library_loaded():
+            from . import library
+
+            library.exit(status)
+    except Exception:
+        pass
+    _original_exit(status)
+
+
+def _is_library_loaded() -> bool:
+    """NVTX loads it without Python's knowledge."""
+    if f"{__package__}.library" in sys.modules:
+        return True
+    with open("/proc/self/maps", "rb") as mappings:
+        return os.fsencode(os.path.basename(LIBRARY_PATH)) in mappings.read()
+
+
+def watch_exceptions() -> None:
+    previous = sys.excepthook
+
+    def hook(kind: type[BaseException], error: BaseException, where: TracebackType | None) -> None:
+        _record_if_uncaught()
+        previous(kind, error, where)
+
+    # The hook runs before the wait for other threads, which may never end. The second look is for a
+    # program that replaces the hook.
+    sys.excepthook = hook
+    atexit.register(_record_if_uncaught)
+    imports.after("multiprocessing.process", _watch_workers)
+
+
+def _record_if_uncaught() -> None:
+    if getattr(sys, "last_value", None) is not None:
+        _record(None)
+
+
+def _record(error: BaseException | None) -> None:
+    """Records `error`, or else the exception that has left the program, if one has."""
+    try:
+        from . import exceptions
+
+        error = exceptions.uncaught() if error is None else error
+        if error is None:
+            return
+        is_own_fault = type(error).__name__ not in _NOT_ITS_OWN_FAULT
+        if is_own_fault or _is_library_loaded():
+            from . import library
+
+            library.record_exception(exceptions.describe(error), may_create_ring=is_own_fault)
+    except Exception:
+        # The program's own traceback is what the user needs to see now.
+        pass
+
+
+def _watch_workers() -> None:
+    """`multiprocessing` catches a worker's exception itself."""
+    process_class = sys.modules["multiprocessing.process"].BaseProcess
+    bootstrap = process_class._bootstrap
+
+    def bootstrap_and_record(process: Any, *args: Any, **keywords: Any) -> Any:
+        run = process.run
+
+        def run_and_record() -> None:
+            del process.run
+            try:
+                run()
+            except SystemExit as request:
+                # `torch.multiprocessing.spawn` catches the exception too, and then exits.
+                if request.code and request.__context__ is not None:
+                    _record(request.__context__)
+                raise
+            except BaseException as error:
+                _record(error)
+                raise
+
+        process.run = run_and_record
+        return bootstrap(process, *args, **keywords)
+
+    process_class._bootstrap = bootstrap_and_record

@@ -1,0 +1,180 @@
+//! Each thread's stack of pushed ranges, and its name.
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::ffi::c_void;
+use std::mem::ManuallyDrop;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, MutexGuard};
+
+use once_cell::race::OnceBox;
+use ringtap_writer::kernel::Execution;
+use ringtap_writer::{WarnOnce, Writers};
+
+use super::names::{Domain, Name};
+use crate::guarded;
+use crate::ring::ring;
+
+const MAX_DEPTH: usize = 4096;
+const MAX_WAITING_NAMES: usize = 4096;
+
+/// The names that threads have been given and have not yet taken, by the threads' ids.
+static WAITING_NAMES: Mutex<BTreeMap<u32, String>> = Mutex::new(BTreeMap::new());
+/// How many names have been given. It is only a hint to look in [`WAITING_NAMES`].
+static NAMES_GIVEN: AtomicU64 = AtomicU64::new(0);
+
+thread_local! {
+    /// A thread-local destructor would also run in `exit`, and end the ranges that the file should show
+    /// as open. [`at_thread_end`] does not.
+    ///
+    /// A call that finds this borrowed has interrupted another, as a signal handler does, and is ignored.
+    static THREAD: RefCell<ManuallyDrop<Thread>> = const {
+        RefCell::new(ManuallyDrop::new(Thread { ring: 0, names_given: 0, stack: Vec::new() }))
+    };
+}
+
+struct Thread {
+    /// The address of the ring that the thread was set up for. It differs after a fork.
+    ring: usize,
+    names_given: u64,
+    /// The pushed ranges of all domains, oldest first.
+    stack: Vec<Pushed>,
+}
+
+struct Pushed {
+    domain: usize,
+    name: &'static Name,
+    execution: Execution<'static>,
+    /// The ranges of this domain that were pushed on top of this one when the stack was full.
+    unrecorded: u64,
+}
+
+impl Thread {
+    #[inline(always)]
+    fn ring(&mut self) -> &'static Writers {
+        let ring = ring();
+        let names_given = NAMES_GIVEN.load(Ordering::Relaxed);
+        if (self.ring, self.names_given) != (std::ptr::from_ref(ring).addr(), names_given) {
+            self.set_up(ring, names_given);
+        }
+        ring
+    }
+
+    #[cold]
+    fn set_up(&mut self, ring: &'static Writers, names_given: u64) {
+        self.ring = std::ptr::from_ref(ring).addr();
+        self.names_given = names_given;
+        watch_for_thread_end();
+        // SAFETY: these calls take no arguments, and can't fail.
+        let (id, handle) = unsafe { (libc::syscall(libc::SYS_gettid), libc::pthread_self()) };
+        // Many programs pass the low half of `pthread_self()` in place of the thread's id.
+        let name = lock_names()
+            .and_then(|mut names| names.remove(&(id as u32)).or(names.remove(&(handle as u32))));
+        if let Some(name) = name {
+            ring.events.set_thread_name(&name);
+        }
+    }
+
+    #[cold]
+    fn is_too_deep(&mut self, domain: usize) -> bool {
+        static TOO_DEEP: WarnOnce = WarnOnce::new();
+        let Some(top) = self.stack.iter_mut().rfind(|it| it.domain == domain) else { return false };
+        TOO_DEEP.warn(format_args!("NVTX ranges nested over {MAX_DEPTH} deep are not recorded"));
+        top.unrecorded += 1;
+        true
+    }
+}
+
+/// Returns the ring, with the calling thread under its latest name.
+pub(super) fn ring_for_this_thread() -> &'static Writers {
+    THREAD.with(|thread| thread.try_borrow_mut().map_or_else(|_| ring(), |mut it| it.ring()))
+}
+
+/// Starts a range, and passes it to `started`.
+#[inline(always)]
+pub(super) fn push(
+    domain: &'static Domain,
+    name: &'static Name,
+    started: impl FnOnce(&Execution<'static>),
+) {
+    THREAD.with(|thread| {
+        let Ok(mut thread) = thread.try_borrow_mut() else { return };
+        let domain = domain.key();
+        if thread.stack.len() >= MAX_DEPTH && thread.is_too_deep(domain) {
+            return;
+        }
+        let execution = name.site.start_in(thread.ring(), || name.id());
+        started(&execution);
+        thread.stack.push(Pushed { domain, name, execution, unrecorded: 0 });
+    });
+}
+
+/// Passes the domain's newest range to `ending`, and ends it. A pop with no push is ignored.
+#[inline(always)]
+pub(super) fn pop(domain: &'static Domain, ending: impl FnOnce(&Name, &Execution<'static>)) {
+    THREAD.with(|thread| {
+        let Ok(mut thread) = thread.try_borrow_mut() else { return };
+        let stack = &mut thread.stack;
+        let Some(index) = stack.iter().rposition(|it| it.domain == domain.key()) else { return };
+        let range = &mut stack[index];
+        if range.unrecorded > 0 {
+            range.unrecorded -= 1;
+            return;
+        }
+        ending(range.name, &range.execution);
+        if index + 1 == stack.len() {
+            stack.truncate(index);
+        } else {
+            drop(stack.remove(index));
+        }
+    });
+}
+
+/// Names a thread. It takes the name at its next record, because a name alone makes no ring.
+pub(super) fn give_name(thread_id: u32, name: &[u8]) {
+    if let Some(mut names) = lock_names().filter(|names| names.len() < MAX_WAITING_NAMES) {
+        names.insert(thread_id, String::from_utf8_lossy(&name[..name.len().min(64)]).into());
+    }
+    NAMES_GIVEN.fetch_add(1, Ordering::Relaxed);
+    if ringtap_writer::global::existing_ring().is_some() {
+        // A thread that names itself within a range may hang there, and never record again.
+        THREAD.with(|thread| match thread.try_borrow_mut() {
+            Ok(mut thread) if thread.ring != 0 => _ = thread.ring(),
+            _ => {}
+        });
+    }
+}
+
+/// Gives up in the end, because a fork may have left the lock held for ever.
+fn lock_names() -> Option<MutexGuard<'static, BTreeMap<u32, String>>> {
+    (0..1000).find_map(|_| WAITING_NAMES.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
+}
+
+fn watch_for_thread_end() {
+    static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
+    let key = KEY.get_or_init(|| {
+        let mut key = 0;
+        // SAFETY: `key` outlives the call. The destructor doesn't unwind, and the writer keeps this
+        // library loaded.
+        let result = unsafe { libc::pthread_key_create(&raw mut key, Some(at_thread_end)) };
+        Box::new((result == 0).then_some(key))
+    });
+    if let Some(key) = *key {
+        // SAFETY: the key is valid. The value is never read, and only has to differ from null.
+        unsafe { libc::pthread_setspecific(key, std::ptr::dangling()) };
+    }
+}
+
+/// Ends the ranges that a thread never popped, as failures.
+extern "C" fn at_thread_end(_: *mut c_void) {
+    guarded(|| {
+        THREAD.with(|thread| {
+            let Ok(mut thread) = thread.try_borrow_mut() else { return };
+            thread.ring = 0;
+            for range in std::mem::take(&mut thread.stack).into_iter().rev() {
+                range.execution.abandon();
+            }
+        });
+    });
+}
