@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
 
 use libc::{SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, c_int};
-use rustix::process::{Pid, WaitOptions, getpgid, getpgrp, getpid, getppid, getsid, wait, waitpid};
+use rustix::process::{Pid, WaitOptions, getpid, wait, waitpid};
 
 use crate::Recording;
 use crate::sentinel::Sentinel;
@@ -138,7 +138,7 @@ impl Job {
         if [self.pid, getpid()].iter().any(|pid| sender == Some(pid.as_raw_nonzero().get())) {
             return;
         }
-        let has_it = getpgid(Some(self.pid)) == Ok(getpgrp())
+        let has_it = signals::shares_process_group(self.raw_pid())
             && (is_of_terminal || self.sentinel.as_mut().is_some_and(|it| it.also_got(received)));
         if !has_it {
             signals::send(self.raw_pid(), signal);
@@ -152,8 +152,7 @@ impl Ended {
     /// After a Ctrl-C in a shell, it instead ends this process with SIGINT. The shell shows that as 130
     /// too, but only then does it stop its script or its loop.
     pub fn into_exit_code(self) -> u8 {
-        let has_shell = getppid().is_some_and(|parent| getsid(Some(parent)) == getsid(None));
-        if self.is_by_ctrl_c && has_shell {
+        if self.is_by_ctrl_c && signals::shares_session_with_parent() {
             Blocked::new().suffer(SIGINT);
         }
         self.status.code().or(self.status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8

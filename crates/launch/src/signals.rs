@@ -160,6 +160,18 @@ pub(crate) fn send(pid: u32, signal: c_int) {
     unsafe { libc::kill(pid as pid_t, signal) };
 }
 
+/// In a container, the id of a group or a session can be 0, which rustix's calls don't allow for.
+pub(crate) fn shares_process_group(pid: u32) -> bool {
+    // SAFETY: the calls have no conditions.
+    unsafe { libc::getpgid(pid as pid_t) == libc::getpgid(0) }
+}
+
+/// Returns whether the parent has this process's terminal, as the shell that started it does.
+pub(crate) fn shares_session_with_parent() -> bool {
+    // SAFETY: the calls have no conditions.
+    unsafe { libc::getppid() != 0 && libc::getsid(libc::getppid()) == libc::getsid(0) }
+}
+
 /// Makes each descriptor that the job has inherited refer to `/dev/null` here, except standard error.
 /// The other end of a pipe then sees it close when the job closes it.
 pub(crate) fn release_inherited_descriptors() -> io::Result<()> {
