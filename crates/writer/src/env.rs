@@ -3,6 +3,8 @@
 use std::ffi::{OsStr, OsString};
 use std::time::Duration;
 
+use ringtap_core::spans::MAX_SERVICE_LEN;
+
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
 
@@ -94,6 +96,9 @@ impl Options {
     /// | `RINGTAP_SPAN_LOG` | [`log_bytes`](crate::trace::TraceOptions::log_bytes) | `4M` |
     /// | `RINGTAP_MAX_OPEN_SPANS` | [`max_open_spans`](crate::trace::TraceOptions::max_open_spans) | `8192` |
     /// | `RINGTAP_MAX_ATTRIBUTES`, `_MAX_EVENTS`, `_MAX_LIVE_TRACES`, `_MAX_SPANS_PER_TRACE`, `_RETAINED_SPANS`, `_RETENTION_SECONDS` | the other [`TraceOptions`](crate::trace::TraceOptions) | `256` |
+    ///
+    /// Without `RINGTAP_SERVICE`, the service is named by `OTEL_SERVICE_NAME`. No value of that
+    /// variable is an error: invalid UTF-8 is replaced, and a name that is too long is cut.
     pub fn from_env() -> Result<Self, Error> {
         apply_variables(Self::new())
     }
@@ -130,6 +135,9 @@ fn from_lookup(
     lookup: impl Fn(&str) -> Option<OsString>,
 ) -> Result<Options, Error> {
     let lookup = |variable| lookup(variable).filter(|value| !value.is_empty());
+    if let Some(name) = lookup("OTEL_SERVICE_NAME") {
+        options.tracing.service = to_service_name(&name);
+    }
     for &(variable, apply) in TEXT_VARIABLES {
         let Some(value) = lookup(variable) else { continue };
         let text = value.to_str().ok_or_else(|| Error::setting(variable, "it is not UTF-8"))?;
@@ -145,6 +153,13 @@ fn from_lookup(
     options.name = lookup("RINGTAP_NAME");
     validate_variable("RINGTAP_NAME", &options)?;
     Ok(options)
+}
+
+/// Makes any value fit. The variable was set for other software, so it must not fail a writer.
+fn to_service_name(value: &OsStr) -> String {
+    let text = value.to_string_lossy();
+    let text = text.trim();
+    text[..text.floor_char_boundary(MAX_SERVICE_LEN)].into()
 }
 
 /// Validates `options`, and names `variable` in any error. Only that variable may have been applied
