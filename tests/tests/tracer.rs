@@ -9,8 +9,8 @@ use ringtap_reader::{Access, ReadOptions, Reader, SpanFeed, StoredSpans};
 use ringtap_tests::{Scratch, open};
 use ringtap_trace::AnalyzeTrace;
 use ringtap_writer::trace::{
-    KernelPerformance, SpanContext, SpanKind, SpanStatus, Trace, TraceId, TraceOptions, TraceStore,
-    Value,
+    KernelPerformance, SpanContext, SpanId, SpanKind, SpanRecord, SpanStatus, Trace, TraceId,
+    TraceOptions, TraceStore, Value,
 };
 use ringtap_writer::{KernelProvider, Options, Tracer};
 
@@ -292,4 +292,33 @@ fn an_open_span_shows_what_its_slot_had_no_room_for() {
     }
     let _whole = tracer.span("in the same slot", "", None);
     assert_eq!((shown().dropped_attributes, shown().dropped_events), (0, 0));
+}
+
+#[test]
+fn a_mirrored_span_ends_as_its_original_does_but_keeps_its_ids_and_its_start() {
+    let (tracer, scratch) = tracer_with(|tracing| tracing.sample_ratio = 0.0);
+    let mut original = SpanRecord::default();
+    original.trace_id = TraceId(7);
+    original.name = "GET".into();
+    original.start_unix_ns = 1000;
+    original.attributes = vec![("removed".into(), true.into())];
+    let _without_an_id = tracer.mirror_span(&original);
+    original.span_id = SpanId(8);
+    let mirror = tracer.mirror_span(&original);
+    let [open] = &stored(&scratch).spans[..] else { panic!("one span is open") };
+    assert_eq!((open.status, &open.attributes), (SpanStatus::Open, &original.attributes));
+
+    original.name = "GET /generate".into();
+    original.device_id = "gpu0".into();
+    original.correlation_id = "req-7".into();
+    original.end_unix_ns = 3000;
+    original.status = SpanStatus::Timeout;
+    original.attributes.clear();
+    original.resource = open.resource.clone();
+    original.thread_id = open.thread_id;
+    let expected = original.clone();
+    original.span_id = SpanId(9);
+    original.start_unix_ns = 2000;
+    mirror.finish(&original);
+    assert_eq!(stored(&scratch).spans, [expected]);
 }

@@ -104,7 +104,7 @@ pub mod trace {
     };
 
     pub use crate::trace_options::TraceOptions;
-    pub use crate::tracer::{Span, TraceContext};
+    pub use crate::tracer::{MirroredSpan, Span, TraceContext};
 }
 
 /// The result of emitting an event or a batch.

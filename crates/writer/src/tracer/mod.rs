@@ -13,13 +13,13 @@ pub use by_id::TraceContext;
 use ringtap_core::extension::Section;
 use ringtap_core::spans::SpanLayout;
 use ringtap_model::time::unix_ns;
-pub use span::Span;
+pub use span::{MirroredSpan, Span};
 
 use self::sink::Sink;
 use self::span::Parentage;
 use self::store::Store;
 use crate::process::Generation;
-use crate::trace::{Cuts, SpanContext, SpanStatus};
+use crate::trace::{Cuts, SpanContext, SpanRecord, SpanStatus};
 use crate::{Error, Kernels, Options, TraceOptions, env};
 
 /// A ring with kernel totals and spans, or the disabled tracer. Clones share the ring.
@@ -117,6 +117,31 @@ impl Tracer {
         let mut span = Span::start(self.sink(), parentage, name, device_id);
         span.set_correlation_id(correlation_id);
         span
+    }
+
+    /// Starts a copy of a span that another tracing library has started, with the same ids.
+    ///
+    /// The times in `original` are those of the wall clock. Its `resource` and `thread_id` are
+    /// ignored. The sample ratio does not apply, because the other library has made that decision. A
+    /// span whose trace id or span id is zero is not recorded.
+    ///
+    /// ```no_run
+    /// use ringtap_writer::trace::{SpanId, SpanRecord, TraceId};
+    ///
+    /// let tracer = ringtap_writer::Tracer::from_env_or_disabled();
+    /// let mut original = SpanRecord::default();
+    /// original.trace_id = TraceId(7);
+    /// original.span_id = SpanId(8);
+    /// original.name = "GET".into();
+    /// original.start_unix_ns = 1_800_000_000_000_000_000;
+    /// let mirror = tracer.mirror_span(&original);
+    ///
+    /// original.name = "GET /generate".into();
+    /// original.end_unix_ns = original.start_unix_ns + 5_000;
+    /// mirror.finish(&original);
+    /// ```
+    pub fn mirror_span(&self, original: &SpanRecord) -> MirroredSpan {
+        MirroredSpan::start(self.0.as_ref().map(|shared| &shared.sink), original)
     }
 
     /// Returns the time on the tracer's clock. That clock matched Unix time when the ring was made,

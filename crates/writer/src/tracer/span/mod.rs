@@ -1,5 +1,7 @@
 //! The span guard.
 
+mod mirror;
+
 use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,6 +12,7 @@ use ringtap_core::spans::{MAX_RECORD_WORDS, SpanHeaderWord};
 use ringtap_model::spans::{SpanId, SpanRecord, TraceId, keys};
 use smallvec::SmallVec;
 
+pub use self::mirror::MirroredSpan;
 use super::sink::{Sink, Slot};
 use crate::kernel::Execution;
 use crate::lanes::thread;
@@ -65,6 +68,8 @@ struct State {
     has_own_times: bool,
     /// Whether the thread was already panicking when the span started.
     was_panicking: bool,
+    /// Whether the record will be replaced. The file counts only what is cut from the final one.
+    is_draft: bool,
 }
 
 /// Where a new span belongs.
@@ -217,7 +222,7 @@ impl<'a> Span<'a> {
 
     /// Records that something happened now.
     pub fn record_event(&mut self, name: &str, attributes: &[Attribute]) {
-        self.update(|span| span.push_event(name, attributes.iter().cloned()));
+        self.update(|span| span.push_event(name, None, attributes.iter().cloned()));
     }
 
     /// Records a kernel's execution as an event of this span, and in that kernel's totals. The
@@ -299,7 +304,9 @@ impl<'a> Span<'a> {
             (keys::MEMORY_BANDWIDTH, performance.memory_bandwidth),
         ];
         let given = optional.into_iter().filter_map(|(key, value)| Some((key, value?.into())));
-        self.update(|span| span.push_event(keys::KERNEL_EXECUTION, known.into_iter().chain(given)));
+        self.update(|span| {
+            span.push_event(keys::KERNEL_EXECUTION, None, known.into_iter().chain(given))
+        });
     }
 
     /// Ends the span, and returns the record that was written. Returns `None` if the span is not
@@ -372,17 +379,23 @@ impl<'a> Span<'a> {
         }
     }
 
-    fn push_event<'v>(&mut self, name: &str, attributes: impl Iterator<Item = Attribute<'v>>) {
+    /// Appends an event, unless a limit is reached. Without `unix_ns`, the event happens now.
+    fn push_event<'v>(
+        &mut self,
+        name: &str,
+        unix_ns: Option<u64>,
+        attributes: impl Iterator<Item = Attribute<'v>>,
+    ) {
         let Some(sink) = &self.sink else { return };
         if self.state.events >= sink.options.max_events || self.words.len() > FULL_WORDS {
             self.state.cut_events = self.state.cut_events.saturating_add(1);
-            sink.count_cut(SpanHeaderWord::CutEvents);
+            self.count_cut(SpanHeaderWord::CutEvents);
             return;
         }
-        let now = sink.now_unix_ns();
+        let unix_ns = unix_ns.unwrap_or_else(|| sink.now_unix_ns());
         self.state.events += 1;
         self.push_text(Tag::Event, name);
-        self.words.extend_from_slice(&[Tag::Integer.head(8), now]);
+        self.words.extend_from_slice(&[Tag::Integer.head(8), unix_ns]);
         for (index, (key, value)) in attributes.enumerate() {
             self.push_attribute(Tag::EventKey, index, key, &value);
         }
@@ -396,7 +409,7 @@ impl<'a> Span<'a> {
         if earlier_attributes >= sink.options.max_attributes.into() || self.words.len() > FULL_WORDS
         {
             self.state.cut_attributes = self.state.cut_attributes.saturating_add(1);
-            sink.count_cut(SpanHeaderWord::CutAttributes);
+            self.count_cut(SpanHeaderWord::CutAttributes);
             return;
         }
         self.push_text(tag, key);
@@ -410,14 +423,19 @@ impl<'a> Span<'a> {
         self.words.extend_from_slice(&[tag.head(8), word]);
     }
 
+    #[cold]
+    fn count_cut(&self, counter: SpanHeaderWord) {
+        if let (Some(sink), false) = (&self.sink, self.state.is_draft) {
+            sink.count_cut(counter);
+        }
+    }
+
     /// Appends a text field, truncated to `MAX_TEXT_LEN` bytes and padded to whole words.
     #[inline(always)]
     fn push_text(&mut self, tag: Tag, mut text: &str) {
         if text.len() > MAX_TEXT_LEN {
             text = &text[..text.floor_char_boundary(MAX_TEXT_LEN)];
-            if let Some(sink) = &self.sink {
-                sink.count_cut(SpanHeaderWord::CutTexts);
-            }
+            self.count_cut(SpanHeaderWord::CutTexts);
         }
         self.words.push(tag.head(text.len()));
         let (whole, rest) = text.as_bytes().as_chunks();
