@@ -241,6 +241,33 @@ def inspected(x):
 def decorated(x):
     return timed_work(x.sin()).cos()
 
+def scoped(x):
+    x = x.sin()
+    with ringtap.span("k"), ringtap.global_tracer().scoped_span("child", "gpu0"):
+        ringtap.current_span().set_attribute("shape", x.shape)
+        x = work(x)
+    return x.cos()
+
+def scoped_call(x):
+    return scoped_work(x.sin()).cos()
+
+def named_scope(x):
+    with ringtap.span("k", attributes={"x": x}) as it:
+        it.record_event("started")
+        return work(x.sin()).cos()
+
+def outside_scope(x):
+    with shared_scope:
+        return work(x.sin()).cos()
+
+@ringtap.span("k")
+def scoped_steps(x):
+    yield x.sin()
+
+def scoped_generator(x):
+    (x,) = scoped_steps(x)
+    return work(x).cos()
+
 def compiled(model):
     graphs = []
     def backend(graph, _):
@@ -255,10 +282,20 @@ def compiled(model):
 outer = ringtap.Tracer(enable="off").span("outer")
 timed_work = ringtap.time("k")(work)
 models = [bare, timer, marked, kernel_span, inspected, decorated, ringtap.time("k")(bare)]
+shared_scope = ringtap.span("k")
+scoped_work = shared_scope(work)
+models += [scoped, scoped_call, scoped_generator, shared_scope(bare)]
 found = []
 for breaks in (False, True):
-    found.append([compiled(model) for model in models])
+    found.append([compiled(model) for model in models + [named_scope] * (not breaks)])
 assert os.listdir(os.environ["RINGTAP_DIR"]) == []
+with ringtap.span("around") as around:
+    assert compiled(scoped) == found[1][0]
+    assert [it["name"] for it in ringtap.read_traces()[0].spans] == ["around"]
+    # These two functions run in eager mode, as the manual says. They must still be right.
+    compiled(named_scope)
+    compiled(outside_scope)
+    assert ringtap.current_span() is around
 with ringtap.time("around"):
     compiled(timer)
     ringtap.record_value("loss", torch.tensor([0.5]))
@@ -268,8 +305,8 @@ print(json.dumps(found))
 
 def test_the_process_wide_ring_does_not_change_what_torch_compiles(scratch, with_torch):
     whole, broken = with_torch(PROCESS_WIDE)
-    assert len(whole[0]) == 1 and whole == [whole[0]] * 7
-    assert len(broken[0]) > 1 and broken == [broken[0]] * 7
+    assert len(whole[0]) == 1 and whole == [whole[0]] * 12
+    assert len(broken[0]) > 1 and broken == [broken[0]] * 11
     assert [(it.kernel_id, it.executions) for it in package.read_kernels(scratch)] == [
         ("around", 1)
     ]

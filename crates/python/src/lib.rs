@@ -7,6 +7,7 @@ mod columns;
 mod frame;
 mod handle;
 mod interpreter;
+mod mirror;
 mod outcome;
 mod sources;
 mod span;
@@ -77,6 +78,8 @@ mod _native {
     use super::handle::Handle;
     #[pymodule_export]
     use super::interpreter::note_collection;
+    #[pymodule_export]
+    use super::mirror::MirroredSpan;
     #[pymodule_export]
     use super::sources::{Sources, is_alive};
     #[pymodule_export]

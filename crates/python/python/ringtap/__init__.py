@@ -1,5 +1,6 @@
 """Shared-memory telemetry: events, kernel metrics and traces that survive a crash."""
 
+from . import otel
 from ._analysis import (
     analyze_trace,
     compare,
@@ -10,7 +11,7 @@ from ._analysis import (
     read_traces,
     summarize,
 )
-from ._global import global_tracer, mark, record_value, time
+from ._global import global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
 from ._native import Error, Export, Timer, Trace
@@ -28,6 +29,7 @@ from ._results import (
     Summary,
     Timeline,
 )
+from ._scope import SpanScope, current_span
 from ._span import Performance, Span
 from ._tracing import TraceContext, Tracer
 from ._writer import Category, Writer
@@ -51,6 +53,7 @@ __all__ = [
     "Row",
     "RunFigures",
     "Span",
+    "SpanScope",
     "Straggler",
     "Summary",
     "Timeline",
@@ -62,15 +65,18 @@ __all__ = [
     "__version__",
     "analyze_trace",
     "compare",
+    "current_span",
     "find_stragglers",
     "global_tracer",
     "mark",
+    "otel",
     "read_columns",
     "read_kernels",
     "read_status",
     "read_timeline",
     "read_traces",
     "record_value",
+    "span",
     "summarize",
     "tail",
     "time",

@@ -8,10 +8,11 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from typing import Any, TypeVar, cast
 
 from ._compile import is_tracing
+from ._current import Block
 
 F = TypeVar("F", bound=Callable[..., Any])
 Function = Callable[..., Any]
-#: Starts an execution, which ends with the `with` block of its result.
+#: Starts an execution or a span, which ends with the `with` block of its result.
 Start = Callable[[], contextlib.AbstractContextManager[Any]]
 Wrap = Callable[[Function, Start], Function]
 
@@ -64,16 +65,16 @@ def _wrap_generator(function: Function, start: Start) -> Function:
     def wrapper(*args: Any, **keywords: Any) -> Generator[Any, Any, Any]:
         if is_tracing():
             return (yield from function(*args, **keywords))
-        with start():
-            return (yield from function(*args, **keywords))
+        with start() as started:
+            return (yield from _follow(started, function(*args, **keywords)))
 
     return wrapper
 
 
 def _wrap_async_generator(function: Function, start: Start) -> Function:
     async def wrapper(*args: Any, **keywords: Any) -> AsyncGenerator[Any, Any]:
-        with start():
-            inner = function(*args, **keywords)
+        with start() as started:
+            inner = _follow(started, function(*args, **keywords))
             step = _first_step(inner)
             while True:
                 try:
@@ -89,6 +90,11 @@ def _wrap_async_generator(function: Function, start: Start) -> Function:
                     step = inner.athrow(error)
 
     return wrapper
+
+
+def _follow(started: object, work: Any) -> Any:
+    """A span is current only while its work runs. A timer needs no such care."""
+    return started.follow(work) if isinstance(started, Block) else work
 
 
 def _first_step(inner: AsyncGenerator[Any, Any]) -> Any:
@@ -108,7 +114,7 @@ def _wrap_decorated(function: Function, start: Start) -> Function:
         if is_tracing():
             return function(*args, **keywords)
         with contextlib.ExitStack() as running:
-            running.enter_context(start())
+            started = running.enter_context(start())
             result = function(*args, **keywords)
             for is_of_kind, wrap in (
                 (inspect.isasyncgen, _wrap_async_generator),
@@ -116,7 +122,12 @@ def _wrap_decorated(function: Function, start: Start) -> Function:
                 (inspect.iscoroutine, _wrap_coroutine),
             ):
                 if is_of_kind(result):
-                    return wrap(lambda: result, running.pop_all().pop_all)()
+                    return _hand_over(_follow(started, result), wrap, running.pop_all())
             return result
 
     return wrapper
+
+
+def _hand_over(work: Any, wrap: Wrap, running: contextlib.ExitStack) -> Any:
+    """Wraps work that has been created already. What is `running` ends when the work does."""
+    return wrap(lambda: work, running.pop_all)()

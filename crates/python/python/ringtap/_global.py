@@ -4,6 +4,8 @@ from typing import Any, SupportsFloat
 
 from ._compile import is_tracing, stand_in, traced_as
 from ._native import Timer, new_timer
+from ._scope import SpanScope, inert_scope
+from ._span import Attributes
 from ._timer import InertTimer
 from ._tracing import Tracer
 
@@ -31,6 +33,20 @@ def global_tracer() -> Tracer:
 def time(kernel_id: str) -> Timer:
     """Times a `with` block, or as a decorator each call, in the process-wide ring."""
     return new_timer(_TRACER, kernel_id)
+
+
+@traced_as(inert_scope)
+def span(
+    name: str,
+    device_id: str = "",
+    kind: str = "internal",
+    attributes: Attributes = None,
+    *,
+    parent: str | None = None,
+    correlation_id: str | None = None,
+) -> SpanScope:
+    """Does what `Tracer.scoped_span` does, in the process-wide ring."""
+    return SpanScope(_TRACER, name, device_id, kind, attributes, parent, correlation_id)
 
 
 def mark(name: str) -> None:

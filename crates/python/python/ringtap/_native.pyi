@@ -101,6 +101,26 @@ class Span:
     def _set_times(self, start_unix_ns: float, end_unix_ns: float) -> None: ...
     def _finish(self, status_name: str, message: str | None) -> None: ...
 
+class MirroredSpan:
+    def __init__(
+        self,
+        handle: Handle,
+        ids: tuple[int, int, int],
+        name: object,
+        kind_name: str,
+        start_unix_ns: float,
+        attributes: _Attributes,
+    ) -> None: ...
+    def finish(
+        self,
+        name: object,
+        end_unix_ns: float,
+        outcome: tuple[str, object],
+        attributes: _Attributes,
+        events: Sequence[tuple[object, float, _Attributes]],
+        dropped: tuple[int, int],
+    ) -> None: ...
+
 class Trace:
     @property
     def trace_id(self) -> str: ...

@@ -7,6 +7,7 @@ from . import _native
 from ._analysis import analyze_trace
 from ._compile import is_tracing, traced_as
 from ._kernels import Kernels
+from ._scope import SpanScope, inert_scope
 from ._span import Attributes, Performance, Span, inert_span
 
 
@@ -66,6 +67,24 @@ class Tracer(Kernels):
         The totals count it even if the span is not sampled. It succeeds if its status is ok.
         """
         return Span(self, name, device_id, kind, attributes, parent, correlation_id, True)
+
+    @traced_as(inert_scope)
+    def scoped_span(
+        self,
+        name: str,
+        device_id: str = "",
+        kind: str = "internal",
+        attributes: Attributes = None,
+        *,
+        parent: str | None = None,
+        correlation_id: str | None = None,
+    ) -> SpanScope:
+        """Records a `with` or `async with` block, or as a decorator each call, as the current span.
+
+        Its parent is `parent`, or else the span that was current. Code that `torch.compile`
+        compiles records nothing.
+        """
+        return SpanScope(self, name, device_id, kind, attributes, parent, correlation_id)
 
     def now_unix_ns(self) -> int:
         """Returns the present time on the clock that this tracer's spans use."""
