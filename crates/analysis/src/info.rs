@@ -12,6 +12,7 @@ use ringtap_reader::{
 use serde::{Serialize, Serializer};
 use serde_json::{Map, json};
 
+use crate::json::RoleJson;
 use crate::lanes;
 
 /// What writers have evicted from each directory that is named, or that holds a named ring.
@@ -188,13 +189,21 @@ impl RingInfo {
     }
 }
 
+#[derive(Serialize)]
+struct Line<'a> {
+    #[serde(flatten)]
+    state: serde_json::Value,
+    #[serde(flatten)]
+    role: RoleJson<'a>,
+}
+
 impl Serialize for RingInfo {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Self { status, ending, snapshot, evictions, .. } = self;
         let identity = self.identity.as_ref();
         let labels = identity.iter().flat_map(|identity| &identity.labels);
         let utc = |time| humantime::format_rfc3339_seconds(time).to_string();
-        json!({
+        let state = json!({
             "path": text::decode(self.path.as_os_str().as_encoded_bytes()),
             "layout": self.layout.name(),
             "version": self.layout.version(),
@@ -241,7 +250,11 @@ impl Serialize for RingInfo {
                 "coarse_executions": usage.coarse_executions,
                 "out_of_room_for_names": usage.is_out_of_room_for_names,
             })),
-        })
-        .serialize(serializer)
+            "signal": ending.signal,
+            "seen_alive_at": ending.seen_alive_at.map(utc),
+            "seen_gone_at": ending.seen_gone_at.map(utc),
+        });
+        let role = identity.map(|identity| identity.role.clone()).unwrap_or_default();
+        Line { state, role: RoleJson(&role) }.serialize(serializer)
     }
 }

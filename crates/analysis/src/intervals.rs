@@ -45,7 +45,8 @@ impl<O: Observer> Intervals<O> {
         let open = follower.rings();
         let mut summaries = Vec::new();
         for (&id, interval) in &mut self.rings {
-            let next = Summary::new(&interval.summary.source);
+            let mut next = Summary::new(&interval.summary.source);
+            next.role = interval.summary.role.clone();
             let mut summary = std::mem::replace(&mut interval.summary, next);
             let still_open = open.binary_search_by_key(&id, Followed::id).ok().map(|at| &open[at]);
             if let Some(followed) = still_open.or(interval.closed.as_deref()) {
@@ -76,7 +77,7 @@ impl<O: Observer> Sink for Intervals<O> {
     type Error = Error;
 
     fn opened(&mut self, ring: &Followed) -> Result<(), Error> {
-        let summary = Summary::new(self.sources.label(ring.ring().path()));
+        let summary = Summary::of_ring(self.sources.label(ring.ring().path()), ring.ring());
         let interval = Interval { summary, kernels_before: KernelTable::default(), closed: None };
         self.rings.insert(ring.id(), interval);
         Ok(())

@@ -2,6 +2,7 @@
 //!
 //! A sum can pass 64 bits, which `serde_json::Value` can't hold, so these serialize directly.
 
+use ringtap_model::Role;
 use ringtap_model::kernels::{Figure, KernelEntry, KernelMetrics};
 use ringtap_model::text::non_finite_name;
 use serde::ser::SerializeMap;
@@ -16,6 +17,44 @@ pub struct KernelJson<'a>(pub &'a KernelEntry);
 /// Serializes [`KernelMetrics::figures`] as one object.
 #[derive(Debug, Clone, Copy)]
 pub struct MetricsJson<'a>(pub &'a KernelMetrics);
+
+/// Serializes the keys `rank` and `child_of_rank`, as one object.
+#[derive(Debug, Clone, Copy)]
+pub struct RankJson<'a>(pub &'a Role);
+
+/// Serializes a process's rank, job, run and parent, as one object. What is not known is null.
+pub(crate) struct RoleJson<'a>(pub(crate) &'a Role);
+
+impl Serialize for RankJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        add_rank(&mut map, self.0)?;
+        map.end()
+    }
+}
+
+impl Serialize for RoleJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        add_role(&mut map, self.0)?;
+        map.end()
+    }
+}
+
+fn add_rank<M: SerializeMap>(map: &mut M, role: &Role) -> Result<(), M::Error> {
+    map.serialize_entry("rank", &role.rank)?;
+    map.serialize_entry("child_of_rank", &role.child_of_rank)
+}
+
+pub(crate) fn add_role<M: SerializeMap>(map: &mut M, role: &Role) -> Result<(), M::Error> {
+    add_rank(map, role)?;
+    map.serialize_entry("local_rank", &role.local_rank)?;
+    map.serialize_entry("world_size", &role.world_size)?;
+    map.serialize_entry("job", &Some(&role.job).filter(|job| !job.is_empty()))?;
+    map.serialize_entry("run", &Some(&role.run).filter(|run| !run.is_empty()))?;
+    map.serialize_entry("attempt", &role.known_attempt())?;
+    map.serialize_entry("parent_pid", &role.parent_pid)
+}
 
 /// Serializes a value's reading as a number, or as a string if JSON has no number for it.
 pub(crate) struct ReadingJson(pub(crate) f64);
@@ -36,6 +75,7 @@ impl Serialize for LatestValue {
         map.serialize_entry("name", &self.reading.name)?;
         map.serialize_entry("value", &ReadingJson(self.reading.value))?;
         map.serialize_entry("recorded_at_unix_ns", &self.reading.unix_ns)?;
+        add_rank(&mut map, &self.role)?;
         map.end()
     }
 }
@@ -51,6 +91,7 @@ impl Serialize for OpenExecution {
         map.serialize_entry("start_unix_ns", &activity.start_unix_ns)?;
         map.serialize_entry("duration_ns", &activity.duration_ns)?;
         map.serialize_entry("at_least", &self.at_least)?;
+        add_rank(&mut map, &self.role)?;
         map.end()
     }
 }

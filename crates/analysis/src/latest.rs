@@ -1,6 +1,8 @@
 //! What a [`Summary`](crate::Summary) says of the present: open executions and values' readings.
 
-use ringtap_reader::{Activity, Reading};
+use std::sync::Arc;
+
+use ringtap_reader::{Activity, Reading, Role};
 
 /// An execution that has not ended. It serializes as `ringtap stats --json` prints it.
 #[derive(Debug, Clone, PartialEq)]
@@ -12,6 +14,8 @@ pub struct OpenExecution {
     pub activity: Activity,
     /// Whether it may have run for longer, because the writer is gone or the file is a copy.
     pub at_least: bool,
+    /// The place of its ring's process in the job.
+    pub role: Arc<Role>,
 }
 
 /// A value's latest reading in one ring. It serializes as `ringtap stats --json` prints it.
@@ -22,4 +26,6 @@ pub struct LatestValue {
     pub ring: String,
     /// The value's name, its reading, and the time of the reading.
     pub reading: Reading,
+    /// The place of its ring's process in the job.
+    pub role: Arc<Role>,
 }

@@ -36,7 +36,7 @@ fn of_ring(
     rows: Rows,
     observer: &mut dyn Observer,
 ) -> Result<Summary, ringtap_reader::Error> {
-    let mut summary = Summary::new(sources.label(ring.path()));
+    let mut summary = Summary::of_ring(sources.label(ring.path()), ring);
     let status = ring.status()?;
     if let Some(lost) = status.lost {
         summary.loss.add_gap(Gap::Lost(lost));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ringtap_model::Role;
 use serde::Serialize;
 
 use crate::{Summary, Unit};
@@ -19,12 +20,17 @@ pub struct Straggler {
     pub name: String,
     /// The ring's median time, divided by the median of all rings' medians.
     pub ratio: f64,
+    /// The rank of the ring's process, if it is a rank.
+    pub rank: Option<u32>,
+    /// The rank that started the ring's process, if it is a rank's child.
+    pub child_of_rank: Option<u32>,
 }
 
 /// Returns the stragglers among `summaries`, the slowest first.
 ///
 /// It compares every kernel, and every event whose name ends in a unit of time. It does not know
-/// why a rank is slow: time that a rank spends waiting for another counts like any other time.
+/// why a rank is slow: time that a rank spends waiting for another counts like any other time. The
+/// children of ranks are compared only with each other.
 pub fn find_stragglers(summaries: &[Summary]) -> Vec<Straggler> {
     let mut medians = Vec::new();
     for (ring, summary) in summaries.iter().enumerate() {
@@ -33,11 +39,14 @@ pub fn find_stragglers(summaries: &[Summary]) -> Vec<Straggler> {
             medians.push((ring, series.name, series.unit, p50));
         }
     }
-    let peers = Peers::of(medians.iter().map(|(_, name, unit, p50)| (&**name, *unit, *p50)));
+    let role_of = |ring: usize| &*summaries[ring].role;
+    let peers = Peers::of(
+        medians.iter().map(|(ring, name, unit, p50)| (role_of(*ring), &**name, *unit, *p50)),
+    );
     let mut worst = vec![None; summaries.len()];
     for (ring, name, _, p50) in &medians {
-        if let Some(ratio) = peers.ratio(name, *p50) {
-            keep_worst(&mut worst[*ring], &summaries[*ring].source, name, ratio);
+        if let Some(ratio) = peers.ratio(role_of(*ring), name, *p50) {
+            keep_worst(&mut worst[*ring], &summaries[*ring].source, role_of(*ring), name, ratio);
         }
     }
     let mut stragglers: Vec<Straggler> = worst.into_iter().flatten().collect();
@@ -46,35 +55,55 @@ pub fn find_stragglers(summaries: &[Summary]) -> Vec<Straggler> {
 }
 
 /// The usual median time of each name that at least two rings have.
-pub(crate) struct Peers(BTreeMap<String, f64>);
+pub(crate) struct Peers {
+    of_children: BTreeMap<String, f64>,
+    of_others: BTreeMap<String, f64>,
+}
 
 impl Peers {
     /// Takes each ring's median of each name. Those that are not times are ignored.
-    pub(crate) fn of<'a>(medians: impl Iterator<Item = (&'a str, Unit, f64)>) -> Self {
-        let mut by_name = BTreeMap::<&str, Vec<f64>>::new();
-        for (name, _, median) in medians.filter(|(_, unit, _)| unit.nanoseconds().is_some()) {
-            by_name.entry(name).or_default().push(median);
+    pub(crate) fn of<'a>(medians: impl Iterator<Item = (&'a Role, &'a str, Unit, f64)>) -> Self {
+        let mut by_name = BTreeMap::<(bool, &str), Vec<f64>>::new();
+        for (role, name, unit, median) in medians {
+            if unit.nanoseconds().is_some() {
+                by_name.entry((role.child_of_rank.is_some(), name)).or_default().push(median);
+            }
         }
-        let mut usual = BTreeMap::new();
-        for (name, mut medians) in by_name {
+        let mut peers = Self { of_children: BTreeMap::new(), of_others: BTreeMap::new() };
+        for ((is_child, name), mut medians) in by_name {
             medians.sort_by(f64::total_cmp);
             // The lower of two middle values, so that of two rings the slower one stands out.
             let middle = medians[(medians.len() - 1) / 2];
             if medians.len() > 1 && middle > 0.0 {
+                let usual = if is_child { &mut peers.of_children } else { &mut peers.of_others };
                 usual.insert(name.to_owned(), middle);
             }
         }
-        Self(usual)
+        peers
     }
 
-    pub(crate) fn ratio(&self, name: &str, median: f64) -> Option<f64> {
-        self.0.get(name).map(|usual| median / usual)
+    pub(crate) fn ratio(&self, role: &Role, name: &str, median: f64) -> Option<f64> {
+        let usual = if role.child_of_rank.is_some() { &self.of_children } else { &self.of_others };
+        usual.get(name).map(|usual| median / usual)
     }
 }
 
 /// Replaces `worst` if `ratio` makes a straggler, and is no lower than the one in `worst`.
-pub(crate) fn keep_worst(worst: &mut Option<Straggler>, source: &str, name: &str, ratio: f64) {
+pub(crate) fn keep_worst(
+    worst: &mut Option<Straggler>,
+    source: &str,
+    role: &Role,
+    name: &str,
+    ratio: f64,
+) {
     if ratio >= worst.as_ref().map_or(STRAGGLER_RATIO, |worst| worst.ratio) {
-        *worst = Some(Straggler { source: source.into(), name: name.into(), ratio });
+        let Role { rank, child_of_rank, .. } = *role;
+        *worst = Some(Straggler {
+            source: source.into(),
+            name: name.into(),
+            ratio,
+            rank,
+            child_of_rank,
+        });
     }
 }

@@ -1,9 +1,11 @@
 //! One source's rows and kernel totals, summed up.
 
+use std::sync::Arc;
+
 use foldhash::{HashMap, HashSet};
 use ringtap_model::kernels::{KernelEntry, KernelMetrics};
 use ringtap_model::{Category, Event, Histogram, Name, name};
-use ringtap_reader::{Error, EventMap, KernelTable, Ring, Status, WriterState};
+use ringtap_reader::{Error, EventMap, KernelTable, Ring, Role, Status, WriterState};
 
 use crate::{LatestValue, Loss, OpenExecution, Unit};
 
@@ -56,6 +58,9 @@ pub struct Summary {
     pub open_executions: Vec<OpenExecution>,
     /// Each value's latest reading. A merged summary keeps every ring's own reading.
     pub values: Vec<LatestValue>,
+    /// The place of the ring's process in its job. It is empty for a recording, for one of NIXL's
+    /// rings, and for a merged summary.
+    pub role: Arc<Role>,
     events: EventMap<EventSummary>,
 }
 
@@ -63,6 +68,12 @@ impl Summary {
     /// Creates an empty summary.
     pub fn new(source: impl Into<String>) -> Self {
         Self { source: source.into(), ..Self::default() }
+    }
+
+    /// Creates an empty summary that has the role of `ring`'s process.
+    pub(crate) fn of_ring(source: impl Into<String>, ring: &Ring) -> Self {
+        let role = ring.identity().map(|identity| identity.role.clone()).unwrap_or_default();
+        Self { role: role.into(), ..Self::new(source) }
     }
 
     /// Creates an empty summary named `(all)`, into which others are to be merged.
@@ -89,7 +100,8 @@ impl Summary {
     }
 
     pub(crate) fn read_values(&mut self, ring: &Ring) -> Result<(), Error> {
-        let latest = |reading| LatestValue { ring: self.source.clone(), reading };
+        let latest =
+            |reading| LatestValue { ring: self.source.clone(), reading, role: self.role.clone() };
         self.values = ring.values()?.into_iter().map(latest).collect();
         Ok(())
     }
@@ -99,7 +111,12 @@ impl Summary {
     pub(crate) fn read_open_executions(&mut self, ring: &Ring) -> Result<(), Error> {
         if self.all_kernels.in_flight > 0 {
             let at_least = ring.writer_state()? != WriterState::Alive;
-            let open = |activity| OpenExecution { ring: self.source.clone(), activity, at_least };
+            let open = |activity| OpenExecution {
+                ring: self.source.clone(),
+                activity,
+                at_least,
+                role: self.role.clone(),
+            };
             self.open_executions = ring.open_executions()?.into_iter().map(open).collect();
         }
         Ok(())

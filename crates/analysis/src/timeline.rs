@@ -3,14 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ringtap_reader::{
-    Activity, Alignment, Error, Identity, Observer, Ring, Sources, Timeline, WriterState,
-};
-use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use ringtap_model::time::unix_ns;
+use ringtap_reader::{Alignment, Error, Identity, Observer, Ring, Sources, Timeline, WriterState};
 
-use crate::json::ReadingJson;
-use crate::lanes;
+use crate::{TimelineLine, lanes};
 
 /// Why a ring has no timeline. Use `Display` to get the message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -42,6 +38,11 @@ pub struct RingTimeline {
     pub timeline: Result<Timeline, NoTimeline>,
     /// The finished activities that the file has, and that were left out for not being among the last.
     pub omitted: u64,
+    /// The signal that killed the writer, if a [witness](ringtap_reader::Witness) could learn it.
+    pub signal: Option<i32>,
+    /// When a witness first saw that the writer was gone, on the timeline's clock. No open activity
+    /// lasted past that time.
+    pub seen_gone_unix_ns: Option<u64>,
 }
 
 /// Yields each ring's timeline. It changes nothing.
@@ -57,7 +58,9 @@ pub fn read_timelines(
     let mut alignment = Alignment::now();
     sources.read_rings(observer, move |ring, _| {
         let writer = ring.writer_state()?;
-        let mut timeline = read_aligned(&ring, &mut alignment)?;
+        let ending = ring.ending()?;
+        let shift_ns = ring.timeline_epoch()?.map_or(0, |epoch| alignment.shift_ns(epoch));
+        let mut timeline = read_shifted(&ring, shift_ns)?;
         let mut omitted = 0;
         for thread in timeline.iter_mut().flat_map(|timeline| &mut timeline.threads) {
             let excess = thread.finished.len().saturating_sub(last.unwrap_or(usize::MAX));
@@ -71,17 +74,18 @@ pub fn read_timelines(
             writer,
             timeline,
             omitted,
+            signal: ending.signal,
+            seen_gone_unix_ns: ending
+                .seen_gone_at
+                .map(|time| unix_ns(time).saturating_add_signed(shift_ns)),
         })
     })
 }
 
-fn read_aligned(
-    ring: &Ring,
-    alignment: &mut Alignment,
-) -> Result<Result<Timeline, NoTimeline>, Error> {
-    Ok(match ring.timeline()?.zip(ring.timeline_epoch()?) {
-        Some((mut timeline, epoch)) => {
-            timeline.shift(alignment.shift_ns(epoch));
+fn read_shifted(ring: &Ring, shift_ns: i64) -> Result<Result<Timeline, NoTimeline>, Error> {
+    Ok(match ring.timeline()? {
+        Some(mut timeline) => {
+            timeline.shift(shift_ns);
             Ok(timeline)
         }
         None if ring.identity().is_none() => Err(NoTimeline::Nixl),
@@ -132,26 +136,37 @@ impl RingTimeline {
         if let count @ 1.. = timeline.missed {
             notes.push(lanes::missed_records(count));
         }
+        if let count @ 1.. = timeline.collectives_overwritten {
+            notes.push(format!(
+                "{count} older collective(s) were overwritten; any of them that a thread's timeline \
+                 still holds are shown as executions"
+            ));
+        }
+        if let count @ 1.. = timeline.collectives_missed {
+            notes.push(format!(
+                "{count} collective(s) found no room for their group and number, and so were \
+                 recorded only as executions"
+            ));
+        }
         notes
     }
 
-    /// Returns a name for the ring's process in a viewer, such as `rank0 (python, pid 71)`.
+    /// Returns a name for the ring's process in a viewer, such as `train (python, pid 71)` or
+    /// `train (rank 3, python, pid 71)`.
     pub fn process_name(&self) -> String {
         match &self.identity {
-            Some(Identity { program, pid, .. }) => {
-                format!("{} ({program}, pid {pid})", self.source)
+            Some(Identity { program, pid, role, .. }) => {
+                let rank = role.rank_name().map(|rank| rank + ", ").unwrap_or_default();
+                format!("{} ({rank}{program}, pid {pid})", self.source)
             }
             None => self.source.clone(),
         }
     }
 
     /// Returns the lines that `ringtap timeline --json` prints. The first describes the ring. Then
-    /// come each thread's finished activities, followed by its open ones.
+    /// come its groups, and then each thread's finished activities, followed by its open ones.
     pub fn lines(&self) -> impl Iterator<Item = TimelineLine<'_>> {
-        let threads = self.timeline.iter().flat_map(|timeline| &timeline.threads);
-        let activities = threads.flat_map(|thread| thread.finished.iter().chain(&thread.open));
-        let line = |activity| TimelineLine { ring: self, activity };
-        std::iter::once(None).chain(activities.map(Some)).map(line)
+        TimelineLine::all_of(self)
     }
 }
 
@@ -166,58 +181,4 @@ fn describe_open_without_thread(counts: &BTreeMap<String, u64>) -> String {
         "these executions are open too, but have no known thread or start, because they were started \
          by id or found no room in a lane: {list}"
     )
-}
-
-/// Serializes a ring, or one of its activities, as one object. [`RingTimeline::lines`] returns it.
-#[derive(Debug, Clone, Copy)]
-pub struct TimelineLine<'a> {
-    ring: &'a RingTimeline,
-    activity: Option<&'a Activity>,
-}
-
-impl Serialize for TimelineLine<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("type", self.activity.map_or("ring", |it| it.kind.name()))?;
-        map.serialize_entry("source", &self.ring.source)?;
-        match self.activity {
-            Some(activity) => add_activity(&mut map, activity, self.ring.writer)?,
-            None => add_ring(&mut map, self.ring)?,
-        }
-        map.end()
-    }
-}
-
-fn add_ring<M: SerializeMap>(map: &mut M, ring: &RingTimeline) -> Result<(), M::Error> {
-    let identity = ring.identity.as_ref();
-    let timeline = ring.timeline.as_ref().ok();
-    map.serialize_entry("program", &identity.map(|identity| &identity.program))?;
-    map.serialize_entry("host", &identity.map(|identity| &identity.host))?;
-    map.serialize_entry("pid", &identity.map(|identity| identity.pid))?;
-    map.serialize_entry("writer", ring.writer.name())?;
-    map.serialize_entry("has_timeline", &timeline.is_some())?;
-    map.serialize_entry("end_unix_ns", &timeline.map(|it| it.end_unix_ns).filter(|&it| it > 0))?;
-    map.serialize_entry("overwritten", &timeline.map(|it| it.overwritten))?;
-    map.serialize_entry("spans_overwritten", &timeline.map(|it| it.spans_overwritten))?;
-    map.serialize_entry("missed", &timeline.map(|it| it.missed))?;
-    map.serialize_entry("threads_without_lane", &timeline.map(|it| it.threads_without_lane))?;
-    map.serialize_entry("open_without_thread", &timeline.map(|it| &it.open_without_thread))?;
-    map.serialize_entry("omitted", &timeline.map(|_| ring.omitted))?;
-    map.serialize_entry("notes", &ring.notes())
-}
-
-fn add_activity<M: SerializeMap>(
-    map: &mut M,
-    activity: &Activity,
-    writer: WriterState,
-) -> Result<(), M::Error> {
-    map.serialize_entry("name", &*activity.name)?;
-    map.serialize_entry("thread_id", &activity.thread.id)?;
-    map.serialize_entry("thread_name", &*activity.thread.name)?;
-    map.serialize_entry("start_unix_ns", &activity.start_unix_ns)?;
-    map.serialize_entry("duration_ns", &activity.duration_ns)?;
-    map.serialize_entry("open", &activity.is_open)?;
-    map.serialize_entry("at_least", &(activity.is_open && writer != WriterState::Alive))?;
-    map.serialize_entry("failed", &activity.failed)?;
-    map.serialize_entry("value", &activity.value.map(ReadingJson))
 }

@@ -1,9 +1,10 @@
 //! The last few intervals of each live ring, for a dashboard.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
-use ringtap_model::{Category, Histogram};
+use ringtap_model::{Category, Histogram, Role};
 use ringtap_reader::Status;
 
 use crate::stragglers::{Peers, keep_worst};
@@ -66,6 +67,8 @@ pub struct RingActivity {
     pub rate: f64,
     /// The kernel or event in which it lags furthest behind its peers, if it is a straggler.
     pub straggler: Option<Straggler>,
+    /// The place of its process in the job.
+    pub role: Arc<Role>,
 }
 
 /// One kernel or event of one ring in an [`Overview`].
@@ -90,7 +93,8 @@ pub struct SeriesActivity {
     pub in_flight: Option<u64>,
     /// A kernel's failures since it was first seen.
     pub failed: u64,
-    /// Its median time divided by its peers', if another ring has the same name.
+    /// Its median time divided by its peers', if another ring has the same name. The peers of a rank's
+    /// child are the other children.
     pub versus_peers: Option<f64>,
 }
 
@@ -149,6 +153,7 @@ impl RollingWindow {
 impl RingHistory {
     fn update(&mut self, summary: &Summary, per_second: f64, keep: impl Fn(&EventSummary) -> bool) {
         self.activity.source.clone_from(&summary.source);
+        self.activity.role.clone_from(&summary.role);
         self.activity.status = summary.status;
         self.activity.rate = summary.rows() as f64 * per_second;
         self.activity.loss.merge(&summary.loss);
@@ -216,13 +221,16 @@ impl SeriesHistory {
 
 impl Overview {
     fn mark_stragglers(&mut self) {
-        let medians = self.series.iter().filter_map(|it| Some((&*it.name, it.unit, it.p50?)));
+        let medians = self
+            .series
+            .iter()
+            .filter_map(|it| Some((&*self.rings[it.ring].role, &*it.name, it.unit, it.p50?)));
         let peers = Peers::of(medians);
         for series in &mut self.series {
-            series.versus_peers = series.p50.and_then(|p50| peers.ratio(&series.name, p50));
+            let RingActivity { role, straggler, .. } = &mut self.rings[series.ring];
+            series.versus_peers = series.p50.and_then(|p50| peers.ratio(role, &series.name, p50));
             if let Some(ratio) = series.versus_peers {
-                let worst = &mut self.rings[series.ring].straggler;
-                keep_worst(worst, &series.source, &series.name, ratio);
+                keep_worst(straggler, &series.source, role, &series.name, ratio);
             }
         }
     }

@@ -10,6 +10,7 @@ mod cleaner;
 mod config;
 mod forwarder;
 mod http;
+mod info;
 mod kernels;
 mod labels;
 mod lanes;
@@ -22,6 +23,7 @@ mod series;
 mod server;
 mod shared;
 mod values;
+mod witnesses;
 
 pub use config::{Config, Limits};
 pub use log::Message;

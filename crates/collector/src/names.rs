@@ -23,6 +23,7 @@ metrics! {
     EVICTED_ROWS: Counter "ringtap_evicted_rows_total" "Unread rows in evicted rings, and their dropped rows that no reader had reported.";
     EVICTED_SPANS: Counter "ringtap_evicted_spans_total" "Spans in evicted rings that had not been forwarded.";
 
+    RING_INFO: Gauge "ringtap_ring_info" "Always 1. Its labels give the rank, the job and the run of the ring's writer.";
     RING_EVENTS: Counter "ringtap_ring_events_total" "Events read.";
     RING_LOST: Counter "ringtap_ring_lost_events_total" "Events dropped, overwritten or missed.";
     RING_LOSS_UNKNOWN: Counter "ringtap_ring_loss_unknown_total" "Gaps of unknown size, as when one of NIXL's rings was full.";

@@ -136,6 +136,7 @@ impl Registry {
             // An earlier run's reading would pass for this run's.
             entry.series.clear_values(&mut self.budget);
             entry.series.set_labels(name, &self.host, ring.identity());
+            entry.series.set_role(ring.identity().map(|it| &it.role), &mut self.budget);
             entry.series.health.active_at = Instant::now();
             if is_nixl {
                 entry.series.add_agent_series(&mut self.budget);

@@ -7,8 +7,9 @@ use std::time::{Instant, SystemTime};
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::time::unix_ns;
 use ringtap_reader::EventMap;
-use ringtap_reader::{Category, Event, Gap, Identity, Reading, Status, WriterState, name};
+use ringtap_reader::{Category, Event, Gap, Identity, Reading, Role, Status, WriterState, name};
 
+use crate::info::{self, Info};
 use crate::kernels::{self, KernelTotals};
 use crate::labels;
 use crate::lanes::{self, LaneTotals};
@@ -38,6 +39,7 @@ pub struct RingSeries {
     pub health: Health,
     /// How many series have been taken from the budget.
     pub reserved: usize,
+    info: Option<Info>,
     agent: Option<Box<AgentTotals>>,
     destinations: EventMap<Destination>,
     kernels: BTreeMap<Arc<str>, KernelTotals>,
@@ -91,6 +93,7 @@ impl RingSeries {
             origin,
             health,
             reserved: 0,
+            info: None,
             agent: None,
             destinations: EventMap::default(),
             kernels: BTreeMap::new(),
@@ -112,6 +115,20 @@ impl RingSeries {
         }
         self.origin = Arc::new(Origin { labels: ring_labels, start_unix_ns });
         self.agent_origin = Arc::new(Origin { labels: base_labels("agent_name"), start_unix_ns });
+    }
+
+    /// Replaces the series of the writer's role, if there is room for it. Call it after
+    /// [`set_labels`](Self::set_labels). One of NIXL's rings has no role.
+    pub fn set_role(&mut self, role: Option<&Role>, budget: &mut usize) {
+        if self.info.take().is_some() {
+            self.reserved -= info::SERIES;
+            *budget += info::SERIES;
+        }
+        if let Some(role) = role
+            && self.reserve(info::SERIES, budget)
+        {
+            self.info = Some(Info::new(role, &self.origin));
+        }
     }
 
     /// Takes `count` series from the budget. Returns `false`, and takes none, if it has too few.
@@ -267,6 +284,9 @@ impl RingSeries {
     /// Adds the current value of every series to `snapshot`.
     pub fn report(&self, snapshot: &mut Snapshot) {
         self.health.report(snapshot, &self.origin);
+        if let Some(info) = &self.info {
+            info.report(snapshot);
+        }
         if let Some(agent) = &self.agent {
             agent.report(snapshot, &self.agent_origin);
         }

@@ -17,6 +17,7 @@ use crate::log::Log;
 use crate::push::MetricPusher;
 use crate::registry::Registry;
 use crate::shared::{SnapshotRequest, Snapshots};
+use crate::witnesses::Witnesses;
 use crate::{Config, Message};
 
 /// How often series are expired and files are removed.
@@ -54,6 +55,7 @@ struct Consumers {
     pusher: Option<MetricPusher>,
     forwarder: Option<SpanForwarder>,
     cleaner: Option<Cleaner>,
+    witnesses: Witnesses,
 }
 
 impl Server {
@@ -79,6 +81,7 @@ impl Server {
             pusher: config.metrics.map(start_pusher).transpose()?,
             forwarder: config.spans.map(start_forwarder).transpose()?,
             cleaner: config.clean.map(|policy| Cleaner::new(policy, log.clone())),
+            witnesses: Witnesses::new(),
             log,
         };
         Ok(Self { consumers, requests, heartbeat, last_push_time })
@@ -111,6 +114,7 @@ impl Server {
         follower.run(&mut self.consumers, Until::new(), |consumers, follower, pause| {
             let pause = consumers.collect_spans(follower, pause);
             self.heartbeat.beat();
+            consumers.witnesses.observe_if_due(follower.rings());
             if let Some(reply) = request.take() {
                 let _ = reply.send(consumers.snapshot(follower));
             }
@@ -149,6 +153,7 @@ impl Sink for Consumers {
     }
 
     fn opened(&mut self, ring: &Followed) -> Result<(), Self::Error> {
+        self.witnesses.open(ring);
         self.registry.open(ring);
         if let Some(forwarder) = &mut self.forwarder {
             forwarder.open(ring);
@@ -157,6 +162,7 @@ impl Sink for Consumers {
     }
 
     fn closed(&mut self, ring: Box<Followed>) -> Result<(), Self::Error> {
+        self.witnesses.close(&ring);
         self.registry.close(&ring);
         if let Some(forwarder) = &mut self.forwarder {
             forwarder.close(ring);
@@ -211,6 +217,9 @@ impl Consumers {
 
     /// Pushes the last metrics and the last spans at the same time, for at most `time_limit`.
     fn finish(mut self, follower: &Follower, time_limit: Duration) {
+        for followed in follower.rings() {
+            self.witnesses.close(followed);
+        }
         let snapshot = self.snapshot(follower);
         let deadline = Instant::now() + time_limit;
         let last_push = self.pusher.map(|pusher| pusher.push_last(snapshot));

@@ -129,14 +129,10 @@ fn convert(activity: &Activity, pid: usize, tid: usize, origin: u64) -> Value {
             Some(word) => json!({"ph": "i", "s": "t", "name": format!("{name} = {word}")}),
         },
         _ => {
-            let (suffix, status) = match (activity.is_open, activity.failed) {
-                (true, _) => (" (open)", "open"),
-                (false, true) => ("", "failed"),
-                (false, false) => ("", "ok"),
-            };
+            let suffix = if activity.is_open { " (open)" } else { "" };
             json!({
                 "ph": "X", "name": format!("{name}{suffix}"), "dur": micros(activity.duration_ns),
-                "args": {"ringtap.status": status},
+                "args": slice_arguments(activity),
             })
         }
     };
@@ -145,6 +141,22 @@ fn convert(activity: &Activity, pid: usize, tid: usize, origin: u64) -> Value {
     event["tid"] = tid.into();
     event["ts"] = micros(activity.start_unix_ns - origin).into();
     event
+}
+
+/// A collective's number is an argument and not a part of its name, so that a viewer can sum up the
+/// calls of one operation.
+fn slice_arguments(activity: &Activity) -> Value {
+    let mut arguments = json!({"ringtap.status": activity.status()});
+    if let Some(collective) = &activity.collective {
+        arguments["ringtap.group"] = collective.group.name.as_str().into();
+        arguments["ringtap.group_generation"] = collective.group.generation.into();
+        arguments["ringtap.sequence"] = collective.sequence.into();
+        arguments["ringtap.bytes"] = collective.bytes.into();
+        if let Some(peer) = collective.parties.peer() {
+            arguments["ringtap.peer"] = peer.into();
+        }
+    }
+    arguments
 }
 
 /// Returns microseconds that give `ns` back, even to a viewer that rounds down. All open slices end

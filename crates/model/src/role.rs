@@ -41,6 +41,17 @@ impl Role {
         self.rank.map(|rank| format!("rank {rank}")).or_else(child)
     }
 
+    /// Returns a key that puts the ranks in numeric order, then their children, and then the rest.
+    pub fn rank_order(&self) -> (bool, bool, Option<u32>) {
+        let rank = self.rank.or(self.child_of_rank);
+        (rank.is_none(), self.rank.is_none(), rank)
+    }
+
+    /// Returns the attempt, or `None` if the run is not known, as in a file of the first release.
+    pub fn known_attempt(&self) -> Option<u32> {
+        (!self.run.is_empty()).then_some(self.attempt)
+    }
+
     /// Returns the keys and values that stand for the known fields in a file.
     pub(crate) fn to_pairs(&self) -> Vec<(&'static str, String)> {
         fn text(number: Option<impl ToString>) -> String {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use pyo3::prelude::*;
 use ringtap_analysis::{
     DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson, OpenExecution,
-    RingInfo, Summary,
+    RankJson, RingInfo, Summary,
 };
 use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, WriterState};
 use serde::Serialize;
@@ -59,14 +59,16 @@ impl Sources {
         })
     }
 
-    /// Returns each ring's name with its kernels.
+    /// Returns each ring's name and rank, with its kernels.
     fn kernels_json(&self, py: Python) -> PyResult<String> {
         without_gil(py, |observer| {
             let tables = collect(self.0.read_rings(observer, |ring, _| {
-                Ok((self.0.label(ring.path()), ring.kernels()?.unwrap_or_default()))
+                let role =
+                    ring.identity().map(|identity| identity.role.clone()).unwrap_or_default();
+                Ok((self.0.label(ring.path()), role, ring.kernels()?.unwrap_or_default()))
             }))?;
-            let by_source = tables.iter().map(|(source, table)| {
-                (source, Vec::from_iter(table.kernels.iter().map(KernelJson)))
+            let by_source = tables.iter().map(|(source, role, table)| {
+                (source, RankJson(role), Vec::from_iter(table.kernels.iter().map(KernelJson)))
             });
             to_json(&Vec::from_iter(by_source))
         })
@@ -143,6 +145,8 @@ struct SummaryJson<'a> {
     all_kernels: MetricsJson<'a>,
     open_executions: &'a [OpenExecution],
     values: &'a [LatestValue],
+    #[serde(flatten)]
+    rank: RankJson<'a>,
 }
 
 impl<'a> SummaryJson<'a> {
@@ -156,6 +160,7 @@ impl<'a> SummaryJson<'a> {
             all_kernels: MetricsJson(&summary.all_kernels),
             open_executions: &summary.open_executions,
             values: &summary.values,
+            rank: RankJson(&summary.role),
         }
     }
 }

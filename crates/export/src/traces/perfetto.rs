@@ -24,7 +24,7 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
     let mut events = Vec::new();
     let mut last_track = processes.len();
     for ((resource, spans), pid) in processes.into_iter().zip(1..) {
-        events.push(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": resource.service}}));
+        events.push(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": resource.process_name()}}));
         let mut devices = BTreeMap::<_, Vec<_>>::new();
         for span in spans {
             devices.entry(&*span.device_id).or_default().push(span);

@@ -9,6 +9,7 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::id::{SpanContext, SpanId, TraceId};
+use crate::Role;
 use crate::identity::Identity;
 
 /// The name of the span event that records a kernel's execution, and the keys of that event's
@@ -157,13 +158,17 @@ impl SpanStatus {
     }
 }
 
+/// The attributes of a [`Resource`] that hold its process's [`Role::rank`] and [`Role::child_of_rank`].
+const RANK_KEY: &str = "ringtap.rank";
+const CHILD_OF_RANK_KEY: &str = "ringtap.child_of_rank";
+
 /// The process that spans come from.
 #[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]
 pub struct Resource {
     /// The process's `service.name`.
     pub service: String,
-    /// The process's host, process id and labels.
+    /// The process's host, process id, rank and labels.
     pub attributes: Vec<(String, Value<'static>)>,
 }
 
@@ -174,12 +179,34 @@ impl Resource {
             ("host.name".to_owned(), identity.host.clone().into()),
             ("process.pid".to_owned(), identity.pid.into()),
         ];
+        let role = &identity.role;
+        for (key, rank) in [(RANK_KEY, role.rank), (CHILD_OF_RANK_KEY, role.child_of_rank)] {
+            attributes.extend(rank.map(|rank| (key.to_owned(), rank.into())));
+        }
         for (key, value) in identity.labels.iter().filter(|(key, _)| key != "service.name") {
             attributes.retain(|(other, _)| other != key);
             attributes.push((key.clone(), value.clone().into()));
         }
         let service = if service.is_empty() { &identity.program } else { service };
         Self { service: service.into(), attributes }
+    }
+
+    /// Returns a name for the process in a viewer. It is the service and any rank, as in
+    /// `python (rank 3)`.
+    pub fn process_name(&self) -> String {
+        let number = |wanted: &str| match self.attributes.iter().find(|(key, _)| key == wanted)? {
+            (_, Value::Integer(number)) => u32::try_from(*number).ok(),
+            _ => None,
+        };
+        let role = Role {
+            rank: number(RANK_KEY),
+            child_of_rank: number(CHILD_OF_RANK_KEY),
+            ..Role::default()
+        };
+        match role.rank_name() {
+            Some(rank) => format!("{} ({rank})", self.service),
+            None => self.service.clone(),
+        }
     }
 }
 

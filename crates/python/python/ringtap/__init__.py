@@ -27,6 +27,7 @@ from ._results import (
     Straggler,
     Summary,
     Timeline,
+    TimelineGroup,
 )
 from ._span import Performance, Span
 from ._tracing import TraceContext, Tracer
@@ -54,6 +55,7 @@ __all__ = [
     "Straggler",
     "Summary",
     "Timeline",
+    "TimelineGroup",
     "Timer",
     "Trace",
     "TraceContext",

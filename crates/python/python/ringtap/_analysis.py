@@ -24,6 +24,7 @@ from ._results import (
     Straggler,
     Summary,
     Timeline,
+    TimelineGroup,
 )
 
 _Path = str | os.PathLike[str]
@@ -43,8 +44,8 @@ def read_kernels(
     """Returns the totals of each kernel in each ring. Unlike `summarize`, it reads no rows."""
     found = Sources(paths, expect_version, layout).kernels_json()
     return [
-        KernelTotals(source=source, **fields)
-        for source, kernels in json.loads(found)
+        KernelTotals(source=source, **rank, **fields)
+        for source, rank, kernels in json.loads(found)
         for fields in kernels
     ]
 
@@ -106,7 +107,7 @@ def read_timeline(
     With `last`, each thread has only that many of its finished activities, and all its open ones.
     """
     found = Sources(paths, expect_version, layout).timelines_json(last)
-    return [_to_timeline(ring, activities) for ring, *activities in json.loads(found)]
+    return [_to_timeline(ring, lines) for ring, *lines in json.loads(found)]
 
 
 def read_traces(
@@ -135,16 +136,24 @@ def analyze_trace(trace: Trace) -> dict[str, Any]:
 
 def _to_summary(fields: dict[str, Any]) -> Summary:
     fields["events"] = [EventSummary(**event) for event in fields["events"]]
-    fields["kernels"] = [KernelTotals(source=fields["source"], **it) for it in fields["kernels"]]
+    of_source = {key: fields[key] for key in ("source", "rank", "child_of_rank")}
+    fields["kernels"] = [KernelTotals(**of_source, **it) for it in fields["kernels"]]
     fields["all_kernels"] = KernelMetrics(**fields["all_kernels"])
     fields["open_executions"] = [OpenExecution(**it) for it in fields["open_executions"]]
     fields["values"] = [LatestValue(**_with_float_value(it)) for it in fields["values"]]
     return Summary(**fields)
 
 
-def _to_timeline(ring: dict[str, Any], activities: list[dict[str, Any]]) -> Timeline:
+def _to_timeline(ring: dict[str, Any], lines: list[dict[str, Any]]) -> Timeline:
     del ring["type"]
-    return Timeline(**ring, activities=[Activity(**_with_float_value(it)) for it in activities])
+    timeline = Timeline(**ring, activities=[])
+    for line in lines:
+        if line["type"] == "group":
+            del line["type"]
+            timeline.groups.append(TimelineGroup(**line))
+        else:
+            timeline.activities.append(Activity(**_with_float_value(line)))
+    return timeline
 
 
 def _with_float_value(fields: dict[str, Any]) -> dict[str, Any]:

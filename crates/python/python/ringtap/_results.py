@@ -1,4 +1,8 @@
-"""What the functions that read files return. Fields are named as in the command's JSON."""
+"""What the functions that read files return. Fields are named as in the command's JSON.
+
+Where a figure has its ring's `rank` and `child_of_rank`, those are left out of comparisons, so the
+figure equals one that was constructed without them.
+"""
 
 from dataclasses import dataclass, field
 
@@ -39,6 +43,19 @@ class RingStatus:
     evicted_from_directory: dict[str, int] | None
     rows_in_lanes: bool = False
     lanes: dict[str, int | None] | None = None
+    #: The process's rank. A process that a rank started has `child_of_rank` in its place.
+    rank: int | None = None
+    child_of_rank: int | None = None
+    local_rank: int | None = None
+    world_size: int | None = None
+    job: str | None = None
+    run: str | None = None
+    attempt: int | None = None
+    parent_pid: int | None = None
+    #: The number of the signal that killed the process, if a witness could learn it.
+    signal: int | None = None
+    seen_alive_at: str | None = None
+    seen_gone_at: str | None = None
 
 
 @dataclass(frozen=True)
@@ -49,6 +66,8 @@ class KernelTotals(KernelMetrics):
     kernel_id: str
     #: What the names of the kernel's rows start with.
     row_name: str
+    rank: int | None = field(default=None, compare=False)
+    child_of_rank: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -83,6 +102,8 @@ class OpenExecution:
     duration_ns: int
     #: Whether it may have run for longer, because the writer is gone or the file is a copy.
     at_least: bool
+    rank: int | None = field(default=None, compare=False)
+    child_of_rank: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -93,6 +114,8 @@ class LatestValue:
     name: str
     value: float
     recorded_at_unix_ns: int
+    rank: int | None = field(default=None, compare=False)
+    child_of_rank: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -114,6 +137,8 @@ class Summary:
     open_executions: list[OpenExecution] = field(default_factory=list)
     #: A merged summary keeps every ring's own reading.
     values: list[LatestValue] = field(default_factory=list)
+    rank: int | None = field(default=None, compare=False)
+    child_of_rank: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -154,13 +179,15 @@ class Straggler:
     name: str
     #: The ring's median time, divided by the median of all rings' medians.
     ratio: float
+    rank: int | None = field(default=None, compare=False)
+    child_of_rank: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
 class Activity:
     """One thing that a thread did, or is still doing."""
 
-    #: One of execution, span, mark and value.
+    #: One of execution, span, collective, mark and value.
     type: str
     source: str
     name: str
@@ -175,6 +202,32 @@ class Activity:
     failed: bool
     #: A value's reading, and otherwise None.
     value: float | None
+    #: This field and the next five are None unless it is a collective.
+    group: str | None = None
+    group_generation: int | None = None
+    sequence: int | None = None
+    #: The other member's rank in the group, for a send or a receive that names one.
+    peer: int | None = None
+    bytes: int | None = None
+    #: One of open, ok, failed and unobserved.
+    status: str | None = None
+
+
+@dataclass(frozen=True)
+class TimelineGroup:
+    """A group of ranks that a ring's process has joined."""
+
+    source: str
+    #: The group's name.
+    group: str
+    #: How many groups of this name the ring had before this one.
+    group_generation: int
+    rank_in_group: int
+    size: int
+    #: Each member's rank in the job, or None if they are not known.
+    members: list[int] | None
+    #: The number of the latest collective of the whole group that the process entered, or 0.
+    last_sequence: int
 
 
 @dataclass(frozen=True)
@@ -202,3 +255,20 @@ class Timeline:
     notes: list[str]
     #: Each thread's finished activities in the order of their ends, followed by its open ones.
     activities: list[Activity]
+    #: The process's rank. A process that a rank started has `child_of_rank` in its place.
+    rank: int | None = None
+    child_of_rank: int | None = None
+    local_rank: int | None = None
+    world_size: int | None = None
+    job: str | None = None
+    run: str | None = None
+    attempt: int | None = None
+    parent_pid: int | None = None
+    #: The number of the signal that killed the process, if a witness could learn it.
+    signal: int | None = None
+    #: When a witness first saw that the writer was gone.
+    seen_gone_unix_ns: int | None = None
+    collectives_overwritten: int | None = None
+    collectives_missed: int | None = None
+    #: The oldest comes first.
+    groups: list[TimelineGroup] = field(default_factory=list)

@@ -3,17 +3,18 @@
 use std::time::SystemTime;
 
 use anyhow::Result;
-use ringtap_analysis::{DirectoryEvictions, RingInfo};
+use ringtap_analysis::{DirectoryEvictions, RingInfo, signal_name};
 use ringtap_model::text::{printable, printable_path};
-use ringtap_reader::{Identity, Notice, Remark, SnapshotInfo};
+use ringtap_reader::{Identity, Notice, Remark, Role, SnapshotInfo};
 
 use crate::output::{self, Console, Paragraphs, units};
 use crate::sources::{Expectations, Paths, for_each_ring};
 
 const DESCRIPTION: &str = "\
 For each ring, info shows its size, the numbers of unread and lost events, and the process that \
-writes it. If that process has ended, info shows any exit code and exception. It also says why no \
-events are arriving, and what the threads' lanes had no room for. It never changes a ring.";
+writes it, with its rank, job and run. If that process has ended, info shows any exit code, signal \
+and exception. It also says why no events are arriving, and what the threads' lanes had no room \
+for. It never changes a ring.";
 
 const EXAMPLES: &str = "\
 # Describe every ring
@@ -87,13 +88,28 @@ fn to_text(info: &RingInfo) -> String {
         let writer = if identity.mpsc { "MPSC" } else { "SPSC" };
         line("process", format!("{program}, pid {pid} on {host}, {writer}"));
         line("started", format!("{}, as {}", utc(started_at), identity.name));
+        for (key, value) in role_lines(&identity.role) {
+            line(key, value);
+        }
         for (key, value) in &identity.labels {
             line("label", format!("{key}={value}"));
         }
     }
-    if let Some(time) = ending.ended_at {
-        let code = ending.exit_code.map(|code| format!(", with exit code {code}"));
-        line("ended", utc(time) + &code.unwrap_or_default());
+    match (ending.ended_at, ending.exit_code) {
+        (Some(time), Some(code)) => line("ended", format!("{}, with exit code {code}", utc(time))),
+        (Some(time), None) => line("ended", utc(time)),
+        (None, Some(code)) => line("ended", format!("with exit code {code}")),
+        (None, None) => {}
+    }
+    if let Some(signal) = ending.signal {
+        line("killed", format!("by {}", signal_name(signal)));
+    }
+    let sightings =
+        [("last seen alive", ending.seen_alive_at), ("first seen gone", ending.seen_gone_at)];
+    for (words, time) in sightings {
+        if let Some(time) = time {
+            line("witness", format!("{words} at {}", utc(time)));
+        }
     }
     for (number, part) in ending.exception.iter().flat_map(|text| text.lines()).enumerate() {
         line(if number == 0 { "exception" } else { "" }, part.into());
@@ -106,6 +122,19 @@ fn to_text(info: &RingInfo) -> String {
         line("note", note);
     }
     text
+}
+
+/// Returns the key and the value of a line for each part of the role that is known.
+fn role_lines(role: &Role) -> impl Iterator<Item = (&'static str, String)> {
+    let size = role.world_size.map(|size| format!(" of {size}")).unwrap_or_default();
+    let local = role.local_rank.map(|rank| format!(", local rank {rank}")).unwrap_or_default();
+    let lines = [
+        ("role", role.rank_name().map(|rank| format!("{rank}{size}{local}"))),
+        ("job", Some(role.job.clone()).filter(|job| !job.is_empty())),
+        ("run", role.known_attempt().map(|attempt| format!("{}, attempt {attempt}", role.run))),
+        ("parent", role.parent_pid.map(|pid| format!("pid {pid}"))),
+    ];
+    lines.into_iter().filter_map(|(key, value)| Some((key, value?)))
 }
 
 fn utc(time: SystemTime) -> String {

@@ -23,7 +23,7 @@ const STOPPING_MARGIN: Duration = Duration::from_secs(10);
 
 const DESCRIPTION: &str = "\
 The server follows the rings, consumes their rows, and exports them as time series. It runs until \
-it is stopped.
+it is stopped. It also notes in each ring when it last saw the writer alive, and how it ended.
 
 It can also push to a collector over the OpenTelemetry protocol (OTLP). The standard OTEL_* \
 variables configure that, and a flag overrides the matching variable.";

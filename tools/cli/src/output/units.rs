@@ -3,7 +3,7 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_analysis::{Loss, Unit};
-use ringtap_reader::Thread;
+use ringtap_reader::{Role, Thread};
 
 /// Formats `1234567` as `1,234,567`.
 pub fn count(count: impl Into<u128>) -> String {
@@ -101,6 +101,15 @@ pub fn instant(unix_ns: u64) -> String {
 pub fn thread(thread: &Thread) -> String {
     let Thread { id, name, .. } = thread;
     if name.is_empty() { id.to_string() } else { format!("{id} ({name})") }
+}
+
+/// Formats a process's rank for a narrow column: `3` for rank 3, and `3 child` for a child of it.
+pub fn rank(role: &Role) -> String {
+    match (role.rank, role.child_of_rank) {
+        (Some(rank), _) => rank.to_string(),
+        (None, Some(rank)) => format!("{rank} child"),
+        (None, None) => String::new(),
+    }
 }
 
 fn three_digits(value: f64) -> String {

@@ -1,7 +1,7 @@
 //! A report as JSON Lines.
 
 use anyhow::Result;
-use ringtap_analysis::{EventSummary, KernelJson, Loss, MetricsJson};
+use ringtap_analysis::{EventSummary, KernelJson, Loss, MetricsJson, RankJson};
 use serde::Serialize;
 
 use super::Report;
@@ -19,6 +19,15 @@ struct Line<'a, T> {
     interval_ns: Option<u128>,
 }
 
+/// Figures of the whole source, with its rank. An open execution and a value have their own ring's.
+#[derive(Serialize)]
+struct OfSource<'a, T> {
+    #[serde(flatten)]
+    figures: T,
+    #[serde(flatten)]
+    rank: RankJson<'a>,
+}
+
 #[derive(Serialize)]
 struct EventLine<'a> {
     #[serde(flatten)]
@@ -30,16 +39,16 @@ struct EventLine<'a> {
 pub fn print(report: &Report) -> Result<()> {
     let loss = report.summary.loss;
     if report.events.is_empty() && loss.is_seen() {
-        print_line(report, "loss", loss)?;
+        print_with_rank(report, "loss", loss)?;
     }
     for event in &report.events {
-        print_line(report, "event", EventLine { event, loss })?;
+        print_with_rank(report, "event", EventLine { event, loss })?;
     }
     for kernel in &report.kernels {
-        print_line(report, "kernel", KernelJson(kernel))?;
+        print_with_rank(report, "kernel", KernelJson(kernel))?;
     }
     if !report.kernels.is_empty() {
-        print_line(report, "all_kernels", MetricsJson(&report.summary.all_kernels))?;
+        print_with_rank(report, "all_kernels", MetricsJson(&report.summary.all_kernels))?;
     }
     for open in &report.open_executions {
         print_line(report, "open_execution", open)?;
@@ -48,6 +57,10 @@ pub fn print(report: &Report) -> Result<()> {
         print_line(report, "value", value)?;
     }
     Ok(())
+}
+
+fn print_with_rank(report: &Report, r#type: &'static str, figures: impl Serialize) -> Result<()> {
+    print_line(report, r#type, OfSource { figures, rank: RankJson(&report.summary.role) })
 }
 
 fn print_line(report: &Report, r#type: &'static str, figures: impl Serialize) -> Result<()> {

@@ -14,20 +14,23 @@ pub fn render(report: &Report) -> String {
 }
 
 fn open_executions(report: &Report) -> String {
+    let has_rank = report.open_executions.iter().any(|open| open.role.rank_name().is_some());
     let columns = [
         Column::text("OPEN EXECUTION"),
         Column::text("RING").only_if(report.is_merged),
         Column::text("THREAD"),
         Column::number("HAS RUN FOR"),
         Column::text("STARTED").optional(),
+        Column::text("RANK").only_if(report.is_merged && has_rank),
     ];
     let rows = report.open_executions.iter().take(MAX_OPEN_EXECUTIONS).map(|open| {
         [
-            open.activity.name.to_string(),
+            open.activity.describe(),
             open.ring.clone(),
             units::thread(&open.activity.thread),
             units::running_time(open.activity.duration_ns, open.at_least),
             units::instant(open.activity.start_unix_ns),
+            units::rank(&open.role),
         ]
     });
     let mut text = table::render(columns, rows);
@@ -39,11 +42,13 @@ fn open_executions(report: &Report) -> String {
 }
 
 fn values(report: &Report) -> String {
+    let has_rank = report.values.iter().any(|value| value.role.rank_name().is_some());
     let columns = [
         Column::text("VALUE"),
         Column::text("RING").only_if(report.is_merged),
         Column::number("LATEST"),
         Column::text("RECORDED").optional(),
+        Column::text("RANK").only_if(report.is_merged && has_rank),
     ];
     let rows = report.values.iter().map(|value| {
         [
@@ -51,6 +56,7 @@ fn values(report: &Report) -> String {
             value.ring.clone(),
             units::reading(value.reading.value),
             units::instant(value.reading.unix_ns),
+            units::rank(&value.role),
         ]
     });
     table::render(columns, rows)

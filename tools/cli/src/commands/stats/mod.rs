@@ -266,7 +266,7 @@ impl<'a> Printer<'a> {
         let mut open_executions = Vec::from_iter(&summary.open_executions);
         open_executions.sort_by_key(|open| Reverse(open.activity.duration_ns));
         let mut values = Vec::from_iter(&summary.values);
-        values.sort_by_key(|value| (&value.reading.name, &value.ring));
+        values.sort_by_key(|value| (&value.reading.name, value.role.rank_order(), &value.ring));
         let is_merged = self.args.merge;
         let report =
             Report { summary, events, kernels, open_executions, values, is_merged, interval };

@@ -51,6 +51,9 @@ fn heading(report: &Report) -> String {
     if let Some(status) = summary.status.filter(|status| status.attempted.is_some()) {
         line += &format!("; writer {}", status.writer);
     }
+    if let Some(rank) = summary.role.rank_name() {
+        line += &format!("; {rank}");
+    }
     line + "\n"
 }
 

@@ -1,5 +1,6 @@
 //! `ringtap timeline`.
 
+mod groups;
 mod text;
 
 use std::path::PathBuf;
@@ -17,9 +18,10 @@ use crate::sources::{Expectations, Paths, output_file};
 const USUAL_LAST: usize = 10;
 
 const DESCRIPTION: &str = "\
-For each thread, timeline shows its newest executions, spans, marks and values, and then the \
-executions and spans that are still open. An execution is one run of a kernel, which is any named, \
-timed piece of work. A mark is a named instant, and a value is a named number such as a loss.
+For each thread, timeline shows its newest executions, spans, collectives, marks and values, and \
+then those that are still open. An execution is one run of a kernel, which is any named, timed \
+piece of work. A collective is an operation of a group of ranks, such as an all-reduce. A mark is \
+a named instant, and a value is a named number such as a loss.
 
 It works on a live ring, after a crash, and on a copy. It never changes a ring.";
 
@@ -44,7 +46,7 @@ pub struct Args {
     #[arg(long, value_name = "N")]
     last: Option<usize>,
 
-    /// Print one line of JSON for each ring and each activity
+    /// Print one line of JSON for each ring, each group of ranks and each activity
     #[arg(long, conflicts_with = "format")]
     json: bool,
 
@@ -102,19 +104,24 @@ impl Args {
 
 fn export(args: &Args) -> Result<Failures> {
     let file = output_file(args.output.clone())?;
-    let mut export = TimelineExport::new();
-    let mut is_empty = true;
+    let mut rings = Vec::new();
     let failures = args.for_each_timeline(args.last, |ring| {
         for note in ring.notes() {
             notice(format_args!("{}: {}", printable_path(&ring.path), printable(&note)));
         }
+        rings.push(ring);
+        Ok(())
+    })?;
+    rings.sort_by_key(|ring| ring.identity.as_ref().map(|identity| identity.role.rank_order()));
+    let mut export = TimelineExport::new();
+    let mut is_empty = true;
+    for ring in rings {
         let name = ring.process_name();
         if let Ok(timeline) = ring.timeline {
             export.add(name, timeline);
             is_empty = false;
         }
-        Ok(())
-    })?;
+    }
     match file {
         // A mistyped path must not replace an earlier export with an empty one.
         _ if is_empty && failures.is_failure() => {}

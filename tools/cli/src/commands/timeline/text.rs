@@ -1,11 +1,12 @@
 //! One ring's timeline, as a table for each thread.
 
-use ringtap_analysis::RingTimeline;
+use ringtap_analysis::{RingTimeline, Unit, signal_name};
 use ringtap_model::text::printable;
 use ringtap_reader::{Activity, ActivityKind, ThreadTimeline, WriterState};
 
+use super::groups;
 use crate::output::table::{self, Column};
-use crate::output::units::{self, counted};
+use crate::output::units::{self, Show, counted};
 
 pub fn render(ring: &RingTimeline) -> String {
     let is_live = ring.writer == WriterState::Alive;
@@ -16,24 +17,28 @@ pub fn render(ring: &RingTimeline) -> String {
     let threads = ring.timeline.iter().flat_map(|timeline| &timeline.threads);
     let (busy, idle): (Vec<_>, Vec<_>) = threads.partition(|thread| !thread.open.is_empty());
     if ring.writer == WriterState::Crashed && !busy.is_empty() {
-        text += "note: the file doesn't show when the writer died, so what was open may have run for \
-                 much longer\n";
+        text += &format!("note: {}\n", time_of_death(ring));
     }
     if ring.omitted > 0 {
         let count = counted(ring.omitted, "earlier activity is", "earlier activities are");
         text += &format!("note: {count} not shown; raise --last to see more\n");
     }
+    if let Ok(timeline) = &ring.timeline {
+        text += &groups::render(timeline);
+    }
     let (idle, blank): (Vec<_>, Vec<_>) = idle.into_iter().partition(|it| !it.finished.is_empty());
     for thread in busy.into_iter().chain(idle) {
         text += &format!("\n{}\n", printable(&thread_heading(thread, is_live)));
+        let activities = thread.finished.iter().chain(&thread.open);
+        let has_collective = activities.clone().any(|activity| activity.collective.is_some());
         let columns = [
             Column::text("STARTED").optional(),
             Column::text("KIND"),
             Column::text("STATUS"),
             Column::number("DURATION"),
+            Column::number("BYTES").only_if(has_collective),
             Column::text("NAME"),
         ];
-        let activities = thread.finished.iter().chain(&thread.open);
         text += &table::render(columns, activities.map(|activity| cells(activity, is_live)));
     }
     if !blank.is_empty() {
@@ -49,6 +54,9 @@ fn heading(ring: &RingTimeline) -> String {
     if ring.identity.is_some() {
         line += &format!(": writer {}", ring.writer);
     }
+    if let Some(signal) = ring.signal {
+        line += &format!(", killed by {}", signal_name(signal));
+    }
     if let Ok(timeline) = &ring.timeline
         && timeline.end_unix_ns > 0
     {
@@ -58,34 +66,57 @@ fn heading(ring: &RingTimeline) -> String {
     line
 }
 
+/// Says how much longer than it is shown an open activity may have run.
+fn time_of_death(ring: &RingTimeline) -> String {
+    let end_ns = ring.timeline.as_ref().map_or(0, |timeline| timeline.end_unix_ns);
+    // A witness on another clock can have noted a time before the writer's last record.
+    match ring.seen_gone_unix_ns.and_then(|gone_ns| gone_ns.checked_sub(end_ns)) {
+        Some(later_ns) => format!(
+            "a witness saw that the writer was gone {} later, so what was open ran for at most that \
+             much longer",
+            Unit::Nanoseconds.short(later_ns as f64)
+        ),
+        None => {
+            "the file doesn't show when the writer died, so what was open may have run for much \
+                 longer"
+                .into()
+        }
+    }
+}
+
 /// Names the newest open activity, which is the innermost one if they nest.
 fn thread_heading(thread: &ThreadTimeline, is_live: bool) -> String {
     let name = units::thread(&thread.thread);
     match (thread.open.last(), is_live) {
-        (Some(newest), true) => format!("thread {name} is in {}", newest.name),
-        (Some(newest), false) => format!("thread {name} was in {}", newest.name),
+        (Some(newest), true) => format!("thread {name} is in {}", describe(newest)),
+        (Some(newest), false) => format!("thread {name} was in {}", describe(newest)),
         (None, true) => format!("thread {name} has nothing open"),
         (None, false) => format!("thread {name} had nothing open"),
     }
 }
 
-fn cells(activity: &Activity, is_live: bool) -> [String; 5] {
+fn describe(activity: &Activity) -> String {
+    let generation = activity.collective.as_ref().map(|it| groups::generation(&it.group));
+    activity.describe() + &generation.unwrap_or_default()
+}
+
+fn cells(activity: &Activity, is_live: bool) -> [String; 6] {
     let duration = units::running_time(activity.duration_ns, activity.is_open && !is_live);
     let (status, duration) = match activity.kind {
         ActivityKind::Mark | ActivityKind::Value => ("", String::new()),
-        _ if activity.is_open => ("open", duration),
-        _ if activity.failed => ("failed", duration),
-        _ => ("ok", duration),
+        _ => (activity.status(), duration),
     };
     let name = match activity.value {
         Some(value) => format!("{} = {}", activity.name, units::reading(value)),
-        None => activity.name.to_string(),
+        None => describe(activity),
     };
+    let bytes = activity.collective.as_ref().map(|it| Unit::Bytes.full(it.bytes.into()));
     [
         units::instant(activity.start_unix_ns),
         activity.kind.name().into(),
         status.into(),
         duration,
+        bytes.unwrap_or_default(),
         name,
     ]
 }

@@ -1,5 +1,6 @@
 //! `ringtap top`: the terminal, the keys and the clock.
 
+mod ranks;
 mod view;
 
 use std::cell::RefCell;

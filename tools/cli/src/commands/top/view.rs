@@ -13,8 +13,9 @@ use ringtap_analysis::{
 };
 use ringtap_model::text::printable;
 use ringtap_model::time::unix_ns;
-use ringtap_reader::WriterState;
+use ringtap_reader::{Role, WriterState};
 
+use super::ranks::{self, RankColumn};
 use crate::output::units::{self, Show};
 
 const TREND_WIDTH: usize = RollingWindow::INTERVALS;
@@ -23,11 +24,12 @@ const KEYS: &str = "q quit  s sort  / filter  p pause  ↑↓ scroll  ? help";
 const HELP: &str = "
  q, Ctrl-C     quit
  s             change the sort order: straggling, name, rate, p50 or p99
- /             show only lines whose ring or name contains a text; Esc clears it
+ /             filter the lines by ring, name or rank (rank 3); Esc clears it
  p, Space      pause: hold the picture still, while the rings are still read
  ↑ ↓ PgUp PgDn scroll
  ?             show or hide this help
 
+ RANK          the process's rank; \"3 child\" is a process that rank 3 started
  WRITER        whether the ring's process is alive, has exited or has crashed
  FILL          how much of the ring, or of its fullest lane, holds unread rows
  LOST          rows that were dropped or missed; ? if a NIXL ring has no count
@@ -143,11 +145,19 @@ impl View {
         text.to_lowercase().contains(&self.filter.to_lowercase())
     }
 
+    fn matches_ring(&self, source: &str, role: &Role) -> bool {
+        self.matches(source) || ranks::matches(role, &self.filter)
+    }
+
     /// Draws the table of rings. Rings in trouble come first, so that they are visible even when
     /// the table doesn't fit.
     fn draw_rings(&self, frame: &mut Frame, area: Rect) {
         let mut rings: Vec<_> = self.overview.rings.iter().collect();
-        rings.sort_by_key(|ring| (!self.matches(&ring.source), !is_in_trouble(ring), &ring.source));
+        rings.sort_by_key(|ring| {
+            let is_wanted = self.matches_ring(&ring.source, &ring.role);
+            (!is_wanted, !is_in_trouble(ring), ring.role.rank_order(), &ring.source)
+        });
+        let rank = RankColumn::new(&self.overview.rings, 1);
         let rows = rings.into_iter().map(|ring| {
             let lost = ring.loss.known().map_or("?".into(), |lost| Unit::Number.short(lost as f64));
             let straggler = ring
@@ -164,7 +174,8 @@ impl View {
                 right(lost + if ring.loss.unknown { "+" } else { "" }),
                 left(&straggler.unwrap_or_default()),
             ];
-            Row::new(cells).style(if is_in_trouble(ring) { self.alarm } else { Style::new() })
+            let style = if is_in_trouble(ring) { self.alarm } else { Style::new() };
+            Row::new(rank.cells(&ring.role, cells)).style(style)
         });
         let header = [
             left("RING"),
@@ -174,23 +185,26 @@ impl View {
             right("LOST"),
             left("STRAGGLER"),
         ];
-        let widths = [Fill(4), Length(7), Length(5), Length(7), Length(7), Fill(5)];
-        frame.render_widget(Table::new(rows, widths).header(heading(header)), area);
+        let widths = rank.widths([Fill(4), Length(7), Length(5), Length(7), Length(7), Fill(5)]);
+        frame.render_widget(Table::new(rows, widths).header(heading(rank.header(header))), area);
     }
 
     /// Draws the table of values in at most half of `area`, and returns the rest of it. Readings
     /// that are NaN or infinite come first, so that they are visible even when the table doesn't fit.
     fn draw_values(&self, frame: &mut Frame, area: Rect) -> Rect {
         let mut values: Vec<_> = self.overview.values.iter().collect();
-        values.retain(|value| self.matches(&value.reading.name) || self.matches(&value.ring));
+        values.retain(|value| {
+            self.matches(&value.reading.name) || self.matches_ring(&value.ring, &value.role)
+        });
         let shown = values.len().min(usize::from(area.height / 2).saturating_sub(2));
         if shown == 0 {
             return area;
         }
-        values.sort_by_key(|LatestValue { ring, reading, .. }| {
-            (reading.value.is_finite(), &reading.name, ring)
+        values.sort_by_key(|LatestValue { ring, reading, role, .. }| {
+            (reading.value.is_finite(), &reading.name, role.rank_order(), ring)
         });
-        let rows = values.iter().take(shown).map(|LatestValue { ring, reading, .. }| {
+        let rank = RankColumn::new(&self.overview.rings, 2);
+        let rows = values.iter().take(shown).map(|LatestValue { ring, reading, role, .. }| {
             let age = unix_ns(self.taken_at).saturating_sub(reading.unix_ns);
             let cells = [
                 left(&reading.name),
@@ -198,27 +212,33 @@ impl View {
                 right(units::reading(reading.value)),
                 right(Unit::Nanoseconds.short(age as f64)),
             ];
-            Row::new(cells).style(if reading.value.is_finite() { Style::new() } else { self.alarm })
+            let style = if reading.value.is_finite() { Style::new() } else { self.alarm };
+            Row::new(rank.cells(role, cells)).style(style)
         });
         let title = match values.len() {
             all if all > shown => format!("VALUE ({shown} of {all}; / filters)"),
             _ => "VALUE".into(),
         };
         let header = [left(&title), left("RING"), right("LATEST"), right("AGE")];
-        let widths = [Fill(2), Fill(1), Length(16), Length(7)];
+        let widths = rank.widths([Fill(2), Fill(1), Length(16), Length(7)]);
         let [table, rest] =
             Layout::vertical([Length(shown as u16 + 1), Fill(1)]).spacing(1).areas(area);
-        frame.render_widget(Table::new(rows, widths).header(heading(header)), table);
+        frame.render_widget(Table::new(rows, widths).header(heading(rank.header(header))), table);
         rest
     }
 
     fn draw_series(&mut self, frame: &mut Frame, area: Rect) {
         let mut series: Vec<_> = self.overview.series.iter().collect();
-        series.retain(|row| self.matches(&row.name) || self.matches(&row.source));
+        let rings = &self.overview.rings;
+        let role_of = |row: &SeriesActivity| &*rings[row.ring].role;
+        series
+            .retain(|row| self.matches(&row.name) || self.matches_ring(&row.source, role_of(row)));
         series.sort_by(|one, other| {
-            let by_name = (&one.name, &one.source).cmp(&(&other.name, &other.source));
-            self.sort.key(other).total_cmp(&self.sort.key(one)).then(by_name)
+            let [ours, theirs] =
+                [one, other].map(|row| (&row.name, role_of(row).rank_order(), &row.source));
+            self.sort.key(other).total_cmp(&self.sort.key(one)).then(ours.cmp(&theirs))
         });
+        let rank = RankColumn::new(rings, 2);
         let room = usize::from(area.height.saturating_sub(1));
         self.scroll = self.scroll.min(series.len().saturating_sub(room));
         let rows = series.iter().skip(self.scroll).take(room).map(|row| {
@@ -238,11 +258,9 @@ impl View {
                 of_kernel(row.failed),
                 left(&sparkline(&row.rates)),
             ];
-            Row::new(cells).style(if row.versus_peers >= Some(STRAGGLER_RATIO) {
-                self.alarm
-            } else {
-                Style::new()
-            })
+            let is_slow = row.versus_peers >= Some(STRAGGLER_RATIO);
+            let style = if is_slow { self.alarm } else { Style::new() };
+            Row::new(rank.cells(role_of(row), cells)).style(style)
         });
         let [rate, p50, p99, peers, run, fail] =
             ["/S", "P50", "P99", "PEERS", "RUN", "FAIL"].map(right);
@@ -257,7 +275,7 @@ impl View {
             fail,
             left("TREND"),
         ];
-        let widths = [
+        let widths = rank.widths([
             Fill(2),
             Fill(1),
             Length(5),
@@ -267,8 +285,8 @@ impl View {
             Length(3),
             Length(5),
             Length(TREND_WIDTH as u16),
-        ];
-        frame.render_widget(Table::new(rows, widths).header(heading(header)), area);
+        ]);
+        frame.render_widget(Table::new(rows, widths).header(heading(rank.header(header))), area);
     }
 }
 
@@ -277,7 +295,7 @@ fn is_in_trouble(ring: &RingActivity) -> bool {
     has_crashed || ring.straggler.is_some() || ring.loss.is_seen()
 }
 
-fn heading<const N: usize>(cells: [Line<'static>; N]) -> Row<'static> {
+fn heading(cells: Vec<Line<'static>>) -> Row<'static> {
     Row::new(cells).style(Style::new().reversed())
 }
 

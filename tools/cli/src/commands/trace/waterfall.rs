@@ -40,7 +40,7 @@ pub fn render(trace: &Trace) -> String {
         [
             format!("{mark} {indent}{deeper}{}", truncated(&span.name)),
             truncated(&span.device_id),
-            truncated(&span.resource.service),
+            process(span),
             time(span.start_unix_ns - bounds.0),
             time(span.duration_ns()) + if span.status == SpanStatus::Open { "+" } else { "" },
             bar(span, bounds, if is_critical { "█" } else { "░" }),
@@ -48,6 +48,12 @@ pub fn render(trace: &Trace) -> String {
         ]
     });
     title(trace, &analysis) + &table::render(columns, rows) + &problems(&analysis)
+}
+
+/// Only the service is cut, so that the rank is never lost.
+fn process(span: &SpanRecord) -> String {
+    let service = &span.resource.service;
+    span.resource.process_name().replacen(service, &truncated(service), 1)
 }
 
 fn truncated(text: &str) -> String {
