@@ -106,6 +106,13 @@ pub fn hung_workload(ring: &Path, variables: &[(&str, &str)]) -> Running {
     writer
 }
 
+/// A process that follows `script`, whose steps `bin/workload/family.rs` lists. Its rings go to `dir`.
+pub fn family(dir: &Path, script: &str) -> std::process::Command {
+    let mut command = program("workload");
+    command.args(["family", script]).env("RINGTAP_DIR", dir).env("ASAN_OPTIONS", "detect_leaks=0");
+    command
+}
+
 /// Returns the values of these keys, as an array.
 pub fn pick(line: &serde_json::Value, keys: &[&str]) -> serde_json::Value {
     keys.iter().map(|key| line[key].clone()).collect()

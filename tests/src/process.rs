@@ -8,7 +8,24 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::{becomes_true, wait_until};
 
-/// A binary of this package, with none of the caller's settings for rings.
+/// How the variables start that set up rings, or that give a process its rank, job and run.
+const SETTINGS: [&str; 13] = [
+    "RINGTAP_",
+    "NIXL_",
+    "OTEL_",
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "TORCHELASTIC_",
+    "SLURM_",
+    "ENVIRONMENT",
+    "OMPI_",
+    "PMI_",
+    "PMIX_",
+    "MPI_LOCALRANKID",
+];
+
+/// A binary of this package, with none of the caller's settings for rings, and not the caller's rank.
 pub fn program(name: &str) -> Command {
     let deps = std::env::current_exe().unwrap();
     let path = deps.ancestors().map(|dir| dir.join(name)).find(|path| path.is_file()).unwrap();
@@ -16,10 +33,7 @@ pub fn program(name: &str) -> Command {
     let mut command = Command::new(words.next().unwrap());
     command.args(words);
     for (variable, _) in std::env::vars_os() {
-        if ["RINGTAP_", "NIXL_", "OTEL_"]
-            .iter()
-            .any(|prefix| variable.to_string_lossy().starts_with(prefix))
-        {
+        if SETTINGS.iter().any(|prefix| variable.to_string_lossy().starts_with(prefix)) {
             command.env_remove(variable);
         }
     }
@@ -106,6 +120,10 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
     }
 
+    pub fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
     pub fn stdout(&self) -> String {
         self.stdout.text()
     }
@@ -146,7 +164,7 @@ impl Running {
     /// Closes its input, and waits for it to end by itself.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        self.child.stdin = None;
+        self.close_input();
         self.wait()
     }
 

@@ -173,12 +173,12 @@ fn past_the_cap_the_rest_are_summed_in_the_overflow() {
     for index in 0..10 {
         first.emit(Category::CUSTOM, Name::new(&format!("e{index}")).unwrap(), 10);
     }
-    let serve = Serve::start(scratch.dir(), &["--max-series=20"]);
+    let serve = Serve::start(scratch.dir(), &["--max-series=21"]);
     let page = serve.wait_for(
         r#"ringtap_event_values_total{ring="(other)",category="CUSTOM",event="(other)"}"#,
         70.0,
     );
-    assert_eq!(page.at("ringtap_series"), 20.0);
+    assert_eq!(page.at("ringtap_series"), 21.0);
     let late = Kernels::create(&Options::new().path(scratch.path("b"))).unwrap();
     late.kernel("k").record(Duration::ZERO, true);
     NixlRing::create(&scratch.path("c"), Layout::V4, 4).push([9]);
@@ -263,8 +263,8 @@ fn values_past_the_cap_are_counted_and_the_others_stay_current() {
     for index in 0..12 {
         kernels.record_value(&format!("v{index}"), 1.0);
     }
-    let serve = Serve::start(scratch.dir(), &["--max-series=20"]);
-    assert_eq!(serve.wait_for("ringtap_values_omitted", 3.0).at("ringtap_series"), 20.0);
+    let serve = Serve::start(scratch.dir(), &["--max-series=21"]);
+    assert_eq!(serve.wait_for("ringtap_values_omitted", 3.0).at("ringtap_series"), 21.0);
     kernels.record_value("v0", 2.0);
     serve.wait_for(r#"ringtap_value{ring="ring",name="v0"}"#, 2.0);
 }
@@ -293,8 +293,8 @@ fn thousands_of_kernels_leave_series_for_a_later_ring() {
     for index in 0..4096 {
         kernels.kernel(&format!("k{index}")).record(Duration::from_micros(3), true);
     }
-    // The ring's own 19 series and 50 kernels would fill this exactly.
-    let serve = Serve::start(scratch.dir(), &["--max-series=2219"]);
+    // The ring's own 20 series and 50 kernels would fill this exactly.
+    let serve = Serve::start(scratch.dir(), &["--max-series=2220"]);
     let overflow = r#"ringtap_kernel_executions_total{ring="(other)",kernel="(other)"}"#;
     serve.wait_for(overflow, 4096.0 - 44.0);
     crash(&scratch.path("late"), 1);

@@ -1,5 +1,6 @@
 """Fixtures for every check in this directory."""
 
+import os
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -7,7 +8,13 @@ from pathlib import Path
 
 import pytest
 
-from support import FFI, build
+from support import FFI, RANK_VARIABLES, build
+
+
+def pytest_configure() -> None:
+    """The checks' own process writes rings too, and must not take the caller's rank."""
+    for name in [name for name in os.environ if name.startswith(RANK_VARIABLES)]:
+        del os.environ[name]
 
 
 @pytest.fixture(scope="session")

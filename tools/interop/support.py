@@ -22,6 +22,20 @@ _CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
 #: Where installed tools are kept between runs, as in .ci/lib.sh.
 TOOLS = Path(os.environ.get("RINGTAP_TOOLS") or _CACHE / "ringtap-tools")
 
+#: How the variables start that give a process its rank, job and run.
+RANK_VARIABLES = (
+    "RANK",
+    "LOCAL_RANK",
+    "WORLD_SIZE",
+    "TORCHELASTIC_",
+    "SLURM_",
+    "ENVIRONMENT",
+    "OMPI_",
+    "PMI_",
+    "PMIX_",
+    "MPI_LOCALRANKID",
+)
+
 #: Seconds. Long enough for a loaded machine; only a failing check waits this long.
 PATIENCE = float(os.environ.get("PATIENCE", 120))
 
@@ -54,11 +68,11 @@ class Process:
     """A child whose output can be read while it runs. Leaving a `with` block kills it."""
 
     def __init__(self, *command: object, env: dict[str, str] | None = None) -> None:
-        """Starts it with `env` added, and with none of the caller's settings for rings."""
+        """Starts it with `env` added, and with none of the caller's settings for rings or ranks."""
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("RINGTAP_", "NIXL_", "OTEL_"))
+            if not name.startswith(("RINGTAP_", "NIXL_", "OTEL_", *RANK_VARIABLES))
         }
         self._output = tempfile.TemporaryDirectory(prefix="ringtap-output-")
         self._stdout = Path(self._output.name, "stdout")

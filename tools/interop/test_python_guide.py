@@ -35,6 +35,7 @@ VARYING = [
     # A waterfall's bar is a picture of durations.
     (r"·*([█░])+·*", r"<bar of \1>"),
     (r"\b[0-9a-f]{16}\b", "<span id>"),
+    (r"\S+-\d+-\d+, attempt", "<run>, attempt"),
     (r"pid \d+( on [^\s,]+)?", "pid <pid>"),
     (r"\d+ \(MainThread\)", "<thread>"),
     # A ring records the interpreter's file name, such as python3.11.

@@ -81,9 +81,11 @@ def test_kernel_totals_and_summaries(ringtap, job):
             found["open_execution"] = summary.open_executions
             assert len(own) == sum(map(len, found.values()))
             for line in own:
+                # A figure that has no rank of its own has its summary's.
+                rank = {"rank": summary.rank, "child_of_rank": summary.child_of_rank}
                 extra = ("type", "source", "lost", "loss_unknown")
                 assert comparable(line, *extra) in [
-                    comparable(it, "source") for it in found[line["type"]]
+                    rank | comparable(it, "source") for it in found[line["type"]]
                 ]
     (merged,) = package.summarize(job, merge=True)
     (sent,) = (it for it in merged.events if it.event_name == "tx_bytes")

@@ -45,9 +45,35 @@ def test_a_straggler_among_eight_ranks_is_plain_at_80_by_24(ringtap, scratch, ra
         terminal.wait_for(r"(?s)rings: 8.*STRAGGLER *\nrank5 +alive [^\n]*x slower: matmul")
         screen = terminal.wait_for(r"TREND *\nmatmul +rank5 .*[▁-█]{10}")
         assert all(re.search(rf"^rank{n} +alive", screen, re.M) for n in range(8))
+        assert "RANK" not in screen
         assert re.search(r"\x1b\[(31|38;5;1)m", terminal.screen(colours=True))
         ranks[2].child.kill()
         terminal.wait_for(r"rank2 +crashed")
+
+
+def test_every_table_names_the_rank_at_80_by_24(ringtap, scratch):
+    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    script = (
+        "fork{ RANK=10 ring:a work:1 fork{ ring:b work:9 } } "
+        "fork{ RANK=9 ring:c work:1 } fork{ RANK=1 ring:d work:1 }"
+    )
+    run(workload, "family", script, env={"RINGTAP_DIR": str(scratch)})
+    in_order = ["d +1", "c +9", "a +10", "b +10 child"]
+    with top(ringtap, scratch) as terminal:
+        terminal.wait_for("STRAGGLER *\n" + "".join(f"{it} +exited.*\n" for it in in_order))
+        terminal.wait_for("RANK .*AGE *\n" + "".join(f"loss +{it} +0.5 .*\n" for it in in_order))
+        screen = terminal.wait_for(
+            "RANK .*TREND *\n" + "".join(f"matmul +{it} +0 .*\n" for it in in_order)
+        )
+        assert "slower" not in screen
+        terminal.press("/", *"rank", "Space", "1", "Enter")
+        terminal.wait_for(r"AGE *\nloss +d +1 .*\n *\n.*TREND *\nmatmul +d +1 .*\n *\n")
+        terminal.press("Escape")
+        terminal.wait_for("matmul +c")
+        terminal.press("/", *"child", "Enter")
+        terminal.wait_for(r"STRAGGLER *\nb (?s:.*)TREND *\nmatmul +b .*\n *\n")
+        terminal.press("?")
+        terminal.wait_for("(?s)q, Ctrl-C.*that rank 3 started.*last ten updates *\n")
 
 
 def test_keys_and_a_resize(ringtap, scratch, ranks):

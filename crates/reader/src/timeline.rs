@@ -145,6 +145,7 @@ fn add_collectives(
         activity.collective = Some(Box::new(stored.collective));
         added.push(activity);
     }
+    remove_from_open_without_thread(&added, &found.activities, timeline);
     // An execution's thread is not compared, because one that had no slot names the thread that ended it.
     let known: HashSet<_> = added.iter().map(|it| (it.start_unix_ns, &it.name)).collect();
     found.activities.retain(|it| {
@@ -152,6 +153,25 @@ fn add_collectives(
     });
     found.activities.append(&mut added);
     Ok(())
+}
+
+/// A collective whose execution found no room in a lane still has a known thread and start.
+fn remove_from_open_without_thread(
+    collectives: &[Activity],
+    in_lanes: &[Activity],
+    timeline: &mut Timeline,
+) {
+    let Some(counts) = &mut timeline.open_without_thread else { return };
+    let open = in_lanes.iter().filter(|it| it.is_open);
+    let in_lanes: HashSet<_> = open.map(|it| (it.start_unix_ns, &it.name)).collect();
+    for collective in collectives.iter().filter(|it| it.is_open) {
+        if !in_lanes.contains(&(collective.start_unix_ns, &collective.name))
+            && let Some(count) = counts.get_mut(&*collective.name)
+        {
+            *count = count.saturating_sub(1);
+        }
+    }
+    counts.retain(|_, count| *count > 0);
 }
 
 /// Adds the spans that know their threads. A span that was also timed as an execution is left out.

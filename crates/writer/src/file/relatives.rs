@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 
 use ringtap_core::process::{ProcessStat, pid_namespace};
-use ringtap_model::Role;
 use ringtap_model::identity::Identity;
 use rustix::fs::{FileType, OFlags};
 
@@ -14,8 +13,8 @@ use crate::system::Inode;
 /// The most files that are opened, so that a large directory does not slow a rank's start.
 const MAX_OPENED: usize = 256;
 
-/// Returns the role of the nearest ancestor that has a ring in `directory` and belongs to a rank.
-pub(super) fn nearest(directory: &Directory, ancestors: &[ProcessStat]) -> Option<Role> {
+/// Returns the identity of the nearest ancestor that has a ring in `directory` and belongs to a rank.
+pub(super) fn nearest(directory: &Directory, ancestors: &[ProcessStat]) -> Option<Identity> {
     if ancestors.is_empty() {
         return None;
     }
@@ -25,21 +24,24 @@ pub(super) fn nearest(directory: &Directory, ancestors: &[ProcessStat]) -> Optio
     names.sort_by_cached_key(|name| pid_in_default_name(name).is_none());
     let namespace = pid_namespace();
     let ranked = names.iter().take(MAX_OPENED).filter_map(|name| {
-        let Identity { pid, role, .. } = identity_of(directory, name)?;
+        let identity = identity_of(directory, name)?;
+        let role = &identity.role;
         let is_writer =
-            |it: &ProcessStat| it.pid == pid && Some(it.start_ticks) == role.start_ticks;
+            |it: &ProcessStat| it.pid == identity.pid && Some(it.start_ticks) == role.start_ticks;
         let distance = ancestors.iter().position(is_writer)?;
         let is_ranked = role.rank.or(role.child_of_rank).is_some();
-        (is_ranked && role.pid_namespace == namespace).then_some((distance, role))
+        (is_ranked && role.pid_namespace == namespace).then_some((distance, identity))
     });
-    ranked.min_by_key(|(distance, _)| *distance).map(|(_, role)| role)
+    ranked.min_by_key(|(distance, _)| *distance).map(|(_, identity)| identity)
 }
 
 /// Returns the process id in a name of the form `<program>-<pid>-<random>`.
 fn pid_in_default_name(name: &OsStr) -> Option<u32> {
     let (rest, random) = name.to_str()?.rsplit_once('-')?;
     let is_random = random.len() == 8 && random.bytes().all(|byte| byte.is_ascii_hexdigit());
-    rest.rsplit_once('-').filter(|_| is_random)?.1.parse().ok()
+    // A chosen name can end in a date, as `rank-3-20260102` does.
+    let may_be_date = random.bytes().all(|byte| byte.is_ascii_digit());
+    rest.rsplit_once('-').filter(|_| is_random && !may_be_date)?.1.parse().ok()
 }
 
 fn identity_of(directory: &Directory, name: &OsStr) -> Option<Identity> {

@@ -7,63 +7,100 @@ mod variables;
 
 use ringtap_core::process::{ProcessStat, pid_namespace};
 use ringtap_model::Role;
+use ringtap_model::identity::Identity;
 
 use self::variables::{GivenRank, Variables};
 use crate::Options;
 
 const MAX_ANCESTORS: usize = 32;
-/// Arguments of the interpreters that Python's `multiprocessing` starts.
-const WORKER_ARGUMENTS: [&str; 2] = ["--multiprocessing-fork", "from multiprocessing.forkserver"];
+/// Parts of the arguments of the interpreters that Python's `multiprocessing` starts.
+const WORKER_ARGUMENTS: [&str; 2] =
+    ["--multiprocessing-fork", "from multiprocessing.forkserver import main"];
 
-/// Describes this process. `find_ranked` returns the role of the nearest of some ancestors that has a
-/// ring and belongs to a rank.
+/// Describes this process. `find_ranked` returns the identity of the nearest of some ancestors that has
+/// a ring and belongs to a rank.
 pub(crate) fn detect(
     options: &Options,
-    find_ranked: impl FnOnce(&[ProcessStat]) -> Option<Role>,
+    find_ranked: impl FnOnce(&[ProcessStat]) -> Option<Identity>,
 ) -> Role {
-    let variables = Variables::Own;
-    let given = variables.rank();
-    let label = |key: &str| Some(&options.labels.iter().find(|(other, _)| other == key)?.1);
-    let chosen = label("rank").and_then(|it| it.parse().ok()).or(options.rank.map(|it| it.0));
-    let own = ProcessStat::of("self");
+    let given = Variables::Own.rank();
+    let mut role = as_told(options, given);
+    let Some(own) = ProcessStat::of("self") else { return role };
+    role.start_ticks = Some(own.start_ticks);
 
-    let mut role = Role::default();
-    role.rank = chosen.or(given.map(|given| given.rank));
-    let agreeing = given.filter(|given| Some(given.rank) == role.rank);
-    role.world_size = options.rank.map(|it| it.1).or(agreeing.and_then(|it| it.world_size));
-    role.local_rank = agreeing
-        .filter(|given| given.world_size.is_none_or(|size| Some(size) == role.world_size))
-        .and_then(|given| given.local_rank);
-    role.job = label("job").cloned().or_else(|| variables.job()).unwrap_or_default();
-    role.run = variables.run().unwrap_or_default();
-    role.attempt = variables.attempt();
-    role.parent_pid = rustix::process::getppid().map(|pid| pid.as_raw_nonzero().get() as u32);
-    role.start_ticks = own.map(|own| own.start_ticks);
-    role.pid_namespace = pid_namespace();
-    role.launchers = variables.get("RINGTAP_LAUNCHERS").unwrap_or_default();
-
-    let Some(own) = own else { return role };
-    let is_worker = is_worker(&own);
-    let ancestors = if is_worker || role.rank.is_some() { ancestors(&own) } else { Vec::new() };
-    let has_parents_rank = is_worker
-        && chosen.is_none()
-        && given.is_some()
-        && given == Variables::initial_of(own.parent_pid).rank();
-    match find_ranked(&ancestors) {
-        Some(ranked) if has_parents_rank || role.rank.is_none() || is_same_rank(&role, &ranked) => {
-            role.child_of_rank = ranked.rank.or(ranked.child_of_rank);
-            role.rank = None;
-            role.local_rank = ranked.local_rank;
-            role.world_size = ranked.world_size;
-            role.run = ranked.run;
+    let was_inherited_from = |pid| {
+        let theirs = Variables::initial_of(pid);
+        match chosen_rank(options) {
+            Some(rank) => theirs.rank_label() == Some(rank),
+            None => given.is_some() && given == theirs.rank(),
         }
-        _ if has_parents_rank => role.child_of_rank = role.rank.take(),
+    };
+    let ancestors = ancestors(&own);
+    match find_ranked(&ancestors) {
+        Some(ranked)
+            if role.rank.is_none()
+                || is_same_rank(&role, &ranked.role)
+                || was_inherited_from(ranked.pid) =>
+        {
+            become_child(&mut role, ranked.role);
+        }
+        _ if is_worker(&own) && was_inherited_from(own.parent_pid) => {
+            role.child_of_rank = role.rank.take();
+        }
+        // Some programs are rank 0 themselves, and start the other ranks.
+        Some(ranked) if role.run.is_empty() && role.world_size == ranked.role.world_size => {
+            role.run = ranked.role.run;
+        }
         _ => {}
     }
     if role.run.is_empty() {
-        role.run = run_of(starter(&own, &ancestors, given, role.rank.is_some()));
+        let has_rank = role.rank.or(role.child_of_rank).is_some();
+        role.run = run_of(starter(&own, &ancestors, given, has_rank));
     }
     role
+}
+
+/// Returns what the options and the variables say, whichever process they were meant for.
+fn as_told(options: &Options, given: Option<GivenRank>) -> Role {
+    let variables = Variables::Own;
+    let mut role = Role::default();
+    role.rank = chosen_rank(options).or(given.map(|given| given.rank));
+    let agreeing = given.filter(|given| Some(given.rank) == role.rank);
+    let chosen_size = options.rank.map(|(_, size)| size).filter(|&size| Some(size) > role.rank);
+    role.world_size = chosen_size.or(agreeing.and_then(|given| given.world_size));
+    role.local_rank = agreeing
+        .filter(|given| given.world_size.is_none_or(|size| Some(size) == role.world_size))
+        .and_then(|given| given.local_rank);
+    role.job = label(options, "job").cloned().or_else(|| variables.job()).unwrap_or_default();
+    role.run = variables.run().unwrap_or_default();
+    role.attempt = variables.attempt();
+    role.parent_pid = rustix::process::getppid().map(|pid| pid.as_raw_nonzero().get() as u32);
+    role.pid_namespace = pid_namespace();
+    role.launchers = variables.get("RINGTAP_LAUNCHERS").unwrap_or_default();
+    role
+}
+
+fn label<'a>(options: &'a Options, key: &str) -> Option<&'a String> {
+    options.labels.iter().find(|(other, _)| other == key).map(|(_, value)| value)
+}
+
+/// Returns the rank that overrides the launcher's.
+fn chosen_rank(options: &Options) -> Option<u32> {
+    let of_label = label(options, "rank").and_then(|text| text.parse().ok());
+    of_label.or(options.rank.map(|(rank, _)| rank))
+}
+
+/// The child may have been started without its ancestor's variables and labels.
+fn become_child(role: &mut Role, ancestor: Role) {
+    role.rank = None;
+    role.child_of_rank = ancestor.rank.or(ancestor.child_of_rank);
+    role.local_rank = ancestor.local_rank;
+    role.world_size = ancestor.world_size;
+    role.attempt = ancestor.attempt;
+    if !ancestor.job.is_empty() {
+        role.job = ancestor.job;
+    }
+    role.run = Variables::Own.chosen_run().unwrap_or(ancestor.run);
 }
 
 /// Returns the id of the run that this process shares with others, as one of several ranks does.
@@ -71,20 +108,25 @@ pub(crate) fn detect(
 pub fn shared_run_id() -> Option<String> {
     let variables = Variables::Own;
     variables.run().or_else(|| {
-        let given = variables.rank().filter(|given| given.world_size != Some(1))?;
+        let given = variables.rank().filter(shares_a_launch)?;
         let own = ProcessStat::of("self")?;
         Some(run_of(starter(&own, &ancestors(&own), Some(given), true)))
     })
 }
 
+/// A lone rank is often an interactive shell's command, and the next command is a new run. But
+/// torchrun restarts even a lone rank within one run.
+fn shares_a_launch(given: &GivenRank) -> bool {
+    given.world_size != Some(1) || Variables::Own.torchrun_attempt().is_some()
+}
+
 /// Returns whether a process runs a part of its parent's program, and not a program of its own.
 fn is_worker(process: &ProcessStat) -> bool {
-    let is_of_multiprocessing = |argument: &[u8]| {
-        WORKER_ARGUMENTS.iter().any(|known| argument.starts_with(known.as_bytes()))
-    };
     process.is_forked()
-        || std::fs::read(format!("/proc/{}/cmdline", process.pid))
-            .is_ok_and(|line| line.split(|&byte| byte == 0).any(is_of_multiprocessing))
+        || std::fs::read(format!("/proc/{}/cmdline", process.pid)).is_ok_and(|line| {
+            let line = String::from_utf8_lossy(&line);
+            WORKER_ARGUMENTS.iter().any(|known| line.contains(known))
+        })
 }
 
 /// Returns a process's ancestors, nearest first.
@@ -104,14 +146,22 @@ fn starter<'a>(
     own: &'a ProcessStat,
     ancestors: &'a [ProcessStat],
     given: Option<GivenRank>,
-    is_rank: bool,
+    has_rank: bool,
 ) -> &'a ProcessStat {
-    let found = if given.is_some_and(|given| given.world_size != Some(1)) {
-        ancestors.iter().find(|it| Variables::initial_of(it.pid).rank() != given)
-    } else if is_worker(own) || (is_rank && given.is_none()) {
-        ancestors.iter().find(|it| !is_worker(it))
-    } else {
-        None
+    // A fork server, or any other worker on the way to the program's first process, begins no run.
+    let is_own_worker = is_worker(own);
+    let mut candidates = ancestors.iter().skip_while(|it| is_own_worker && is_worker(it));
+    let found = match given {
+        Some(given) if shares_a_launch(&given) => {
+            candidates.find(|it| Variables::initial_of(it.pid).rank() != Some(given))
+        }
+        None if has_rank => {
+            let label = Variables::Own.rank_label();
+            candidates
+                .find(|it| label.is_none() || Variables::initial_of(it.pid).rank_label() != label)
+        }
+        _ if is_own_worker => candidates.next(),
+        _ => None,
     };
     found.unwrap_or(own)
 }

@@ -7,6 +7,8 @@ use ringtap_model::text;
 
 /// A longer value is cut, so that the ring's description stays small.
 const MAX_VALUE_LEN: usize = 256;
+/// Slurm's step ids from this one on stand for a batch script, an interactive shell and the like.
+const FIRST_SPECIAL_STEP: u32 = 0xffff_fff0;
 
 /// The variables in which one launcher gives a process its rank.
 struct Launcher {
@@ -79,19 +81,33 @@ impl Variables {
     }
 
     pub(super) fn rank(&self) -> Option<GivenRank> {
-        // Slurm gives a batch script the variables of the first task, though it is not one.
-        let is_batch_script = self.get("ENVIRONMENT").is_some_and(|it| it == "BATCH")
-            && self.get("SLURM_STEP_ID").is_none();
         let mut launchers =
-            LAUNCHERS.iter().filter(|it| !is_batch_script || it.rank != "SLURM_PROCID");
+            LAUNCHERS.iter().filter(|it| it.rank != "SLURM_PROCID" || !self.is_slurm_script());
         launchers.find_map(|launcher| {
+            let rank = self.number(&[launcher.rank])?;
             Some(GivenRank {
                 variable: launcher.rank,
-                rank: self.number(&[launcher.rank])?,
+                rank,
                 local_rank: self.number(launcher.local_rank),
-                world_size: self.number(launcher.world_size),
+                world_size: self.number(launcher.world_size).filter(|&size| size > rank),
             })
         })
+    }
+
+    /// Slurm gives a batch script, and `salloc`'s shell, the variables of the first task, though
+    /// neither is one.
+    fn is_slurm_script(&self) -> bool {
+        match self.number(&["SLURM_STEP_ID"]) {
+            Some(step) => step >= FIRST_SPECIAL_STEP,
+            None => self.get("ENVIRONMENT").is_some_and(|it| it == "BATCH"),
+        }
+    }
+
+    /// Returns the rank that `RINGTAP_LABELS` gives.
+    pub(super) fn rank_label(&self) -> Option<u32> {
+        let labels = self.get("RINGTAP_LABELS")?;
+        let mut pairs = labels.split(',').filter_map(|pair| pair.split_once('='));
+        pairs.rfind(|(key, _)| key.trim() == "rank")?.1.trim().parse().ok()
     }
 
     pub(super) fn job(&self) -> Option<String> {
@@ -105,15 +121,30 @@ impl Variables {
 
     /// Returns an id of the launch that is the same on every host, if the launcher has one.
     pub(super) fn run(&self) -> Option<String> {
+        self.chosen_run().or_else(|| self.mpi_job()).or_else(|| self.slurm_run())
+    }
+
+    pub(super) fn chosen_run(&self) -> Option<String> {
+        self.get("RINGTAP_RUN")
+    }
+
+    fn slurm_run(&self) -> Option<String> {
         // A step of one task is often an interactive shell, in which each command is a new run.
-        let of_slurm = || {
-            self.number(LAUNCHERS[3].world_size).filter(|&tasks| tasks > 1)?;
-            Some(format!("{}.{}", self.get("SLURM_JOB_ID")?, self.get("SLURM_STEP_ID")?))
-        };
-        self.get("RINGTAP_RUN").or_else(|| self.mpi_job()).or_else(of_slurm)
+        self.number(LAUNCHERS[3].world_size).filter(|&tasks| tasks > 1)?;
+        let step = self.number(&["SLURM_STEP_ID"]).filter(|&step| step < FIRST_SPECIAL_STEP)?;
+        let run = format!("{}.{step}", self.get("SLURM_JOB_ID")?);
+        // A requeued job keeps its id, while torchrun counts its attempts from 0 again.
+        match self.number(&["SLURM_RESTART_COUNT"]).filter(|_| self.torchrun_attempt().is_some()) {
+            Some(requeues @ 1..) => Some(format!("{run}-{requeues}")),
+            _ => Some(run),
+        }
+    }
+
+    pub(super) fn torchrun_attempt(&self) -> Option<u32> {
+        self.number(&["TORCHELASTIC_RESTART_COUNT"])
     }
 
     pub(super) fn attempt(&self) -> u32 {
-        self.number(&["TORCHELASTIC_RESTART_COUNT", "SLURM_RESTART_COUNT"]).unwrap_or(0)
+        self.torchrun_attempt().or_else(|| self.number(&["SLURM_RESTART_COUNT"])).unwrap_or(0)
     }
 }

@@ -2,7 +2,9 @@
 //! describes the ring.
 
 mod churn;
+mod collectives;
 mod endings;
+mod family;
 mod fork_handlers;
 mod global;
 mod host;
@@ -38,6 +40,8 @@ fn main() {
         ["spans-hung"] => spans::hung(),
         ["spans-fork"] => spans::fork(),
         ["timeline-hung"] => timeline::hung(),
+        ["collectives", how] => collectives::run(how),
+        ["family", script] => family::follow(script),
         ["static", ending] => endings::in_a_static(ending),
         ["end", holder, ending] => endings::end(holder, ending),
         ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),
