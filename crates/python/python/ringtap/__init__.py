@@ -28,6 +28,7 @@ from ._results import (
     Straggler,
     Summary,
     Timeline,
+    TimelineGroup,
 )
 from ._scope import SpanScope, current_span
 from ._span import Performance, Span
@@ -57,6 +58,7 @@ __all__ = [
     "Straggler",
     "Summary",
     "Timeline",
+    "TimelineGroup",
     "Timer",
     "Trace",
     "TraceContext",
