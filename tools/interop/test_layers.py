@@ -42,6 +42,7 @@ def test_only_the_writer_and_the_reader_know_the_layout():
     assert users == {"crates/writer", "crates/reader", "tests"}
     for portable in ("crates/trace", "crates/export"):
         assert set(dependencies[portable]) == {"crates/model"}
+    assert set(dependencies["crates/inject"]) == {"crates/writer"}
     assert set(dependencies["crates/writer"]) == {"crates/core", "crates/model"}
 
 

@@ -1,9 +1,11 @@
 """The installed wheel, which CI builds with the manual's command, works with glibc 2.28."""
 
 import platform
+import sys
 from importlib.metadata import distribution
 
 import glibc
+from launched import variables
 from support import ROOT, documented, run
 
 
@@ -14,6 +16,30 @@ def test_the_wheel_is_for_manylinux_2_28():
     binaries = [it for it in wheel.files if it.read_binary().startswith(b"\x7fELF")]
     assert binaries
     assert {it: glibc.too_new(it.locate()) for it in binaries} == dict.fromkeys(binaries, [])
+
+
+def test_the_library_that_the_wheel_injects_is_for_glibc_2_28(tmp_path):
+    env = {"RINGTAP_HOOK_DIR": str(tmp_path)}
+    run(sys.executable, "-m", "ringtap", "run", "--print-env", env=env)
+    assert glibc.too_new(tmp_path / "libringtap_inject.so") == []
+
+
+def test_the_wheels_launcher_leaves_none_of_pythons_own_settings(scratch):
+    command = ["sh", "-c", "echo $LC_CTYPE; grep SigIgn /proc/self/status"]
+    start = [
+        "env",
+        "-u",
+        "LC_ALL",
+        "-u",
+        "LC_CTYPE",
+        "LANG=C",
+        "sh",
+        "-c",
+        'trap "" INT; "$@"',
+        "sh",
+    ]
+    launcher = [sys.executable, "-m", "ringtap", "run"]
+    assert run(*start, *launcher, *command, env=variables(scratch)) == run(*start, *command)
 
 
 def test_ci_builds_the_wheel_as_the_manual_does():

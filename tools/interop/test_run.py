@@ -1,5 +1,6 @@
-"""The launcher is transparent: to descriptors, signals, a real terminal and shell, and Python's start."""
+"""The launcher is transparent to descriptors, signals, a real shell and Python's start."""
 
+import contextlib
 import json
 import os
 import pty
@@ -17,7 +18,7 @@ from support import PATIENCE, Process, run, wait_until
 #: It prints each signal that it gets, until it gets SIGUSR2.
 LISTENER = """
 import os, signal, sys
-heard = {signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2, signal.SIGRTMIN}
+heard = {signal.Signals[f"SIG{it}"] for it in ("INT", "TERM", "HUP", "USR1", "USR2", "RTMIN")}
 signal.pthread_sigmask(signal.SIG_BLOCK, heard)
 print("pid", os.getpid(), flush=True)
 while (got := signal.sigwait(heard)) != signal.SIGUSR2:
@@ -159,10 +160,8 @@ class Shell:
         """Returns the output up to `text`."""
 
         def has_come():
-            try:
+            with contextlib.suppress(BlockingIOError):
                 self.unread += os.read(self.terminal, 4096).decode()
-            except BlockingIOError:
-                pass
             return text in self.unread
 
         wait_until(f"{text!r} is shown", has_come)
@@ -226,7 +225,9 @@ def test_python_starts_as_it_would_and_chains_to_its_sitecustomize(
     env = {"PYTHONPATH": f"{tmp_path}:/nowhere"}
     bare = run(sys.executable, "-c", START, env=env).splitlines()
     # An inner launcher replaces the outer one's hooks.
-    with launch(ringtap, scratch, "-q", ringtap, "run", "-q", sys.executable, "-c", START, env=env) as job:
+    with launch(
+        ringtap, scratch, "-q", ringtap, "run", "-q", sys.executable, "-c", START, env=env
+    ) as job:
         launched = job.finish().splitlines()
         assert job.stderr() == ""
     assert launched[:-1] == bare[:-1] == ["customized"] * has_own

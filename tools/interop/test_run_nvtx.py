@@ -140,7 +140,9 @@ def test_open_ranges_keep_their_length_after_kill_9(ringtap, scratch, program):
     parent = "import subprocess, sys; subprocess.run(sys.argv[1:])"
     with launch(ringtap, scratch, sys.executable, "-c", parent, program, "hang") as job:
         pid = int(wait_until("it hangs", job.stdout))
-        wait_until("it has hung", lambda: recorded(ringtap, scratch)[0].open()[2]["duration_ns"] > 2e9)
+        wait_until(
+            "it has hung", lambda: recorded(ringtap, scratch)[0].open()[2]["duration_ns"] > 2e9
+        )
         wait_until("it is witnessed", lambda: infos(ringtap, scratch)[0]["seen_alive_at"])
         os.kill(pid, signal.SIGKILL)
         job.finish()
@@ -194,7 +196,9 @@ def test_real_nixls_bytes_equal_the_workloads(ringtap, scratch, tmp_path, is_exp
         with launch(ringtap, rings, "--print-env=plain") as printer:
             exported = dict(line.split("=", 1) for line in printer.finish().splitlines())
         assert not rings.exists()
-    with Process(*command, env=exported) if is_exported else launch(ringtap, rings, *command) as job:
+    with (
+        Process(*command, env=exported) if is_exported else launch(ringtap, rings, *command) as job
+    ):
         done = json.loads(job.finish().splitlines()[-1])
 
     (ring,) = recorded(ringtap, rings)

@@ -1,4 +1,4 @@
-"""Unchanged PyTorch jobs on gloo under `ringtap run`. Their Python doesn't have ringtap's package."""
+"""Unchanged PyTorch jobs on gloo under `ringtap run`. Their Python lacks ringtap's package."""
 
 import json
 import os
@@ -106,7 +106,7 @@ report({
     "graphs": [counters["stats"]["unique_graphs"], counters["stats"]["calls_captured"]],
     "has_package": any(os.path.isdir(f"{entry}/ringtap") for entry in sys.path),
     "flight_recorder": [
-        [it["profiling_name"].removeprefix("gloo:"), it["process_group"][0], it["collective_seq_id"]]
+        [it["profiling_name"].split(":")[1], it["process_group"][0], it["collective_seq_id"]]
         for it in entries
     ],
 })
@@ -290,7 +290,9 @@ if __name__ == "__main__":
 """
 
 
-def test_spawned_ranks_free_their_tensors_and_their_workers_are_children(ringtap, scratch, tmp_path):
+def test_spawned_ranks_free_their_tensors_and_their_workers_are_children(
+    ringtap, scratch, tmp_path
+):
     with launch(ringtap, scratch, *Job(tmp_path, SPAWNED).alone()) as launched:
         assert launched.wait() == 1 and "KeyError: 'in a spawned rank'" in launched.stderr()
     first, second, *others = recorded(ringtap, scratch)
@@ -331,6 +333,15 @@ def test_each_source_has_a_flag(ringtap, scratch, tmp_path, flag, kept):
     with launch(ringtap, scratch, flag, *Job(tmp_path, ALONE).alone()) as launched:
         launched.finish()
     assert [it.counts() for it in recorded(ringtap, scratch)] == [{kept: 3}]
+
+
+def test_ctrl_c_is_recorded_and_still_ends_python_with_sigint(ringtap, scratch, tmp_path):
+    command = Job(tmp_path, ALONE + "raise KeyboardInterrupt").alone()
+    with Process(*command, env=variables(scratch)) as bare:
+        status = bare.wait()
+    with launch(ringtap, scratch, *command) as launched:
+        assert launched.wait() == (status if status >= 0 else 128 - status)
+    assert recorded(ringtap, scratch)[0].info["exception"].startswith("KeyboardInterrupt")
 
 
 def test_a_hook_that_fails_turns_off_with_one_notice(ringtap, scratch, tmp_path):

@@ -6,9 +6,9 @@ Every version of Python must be able to run this file, so it has no annotations.
 import os
 import sys
 
-_hooks = None
-if sys.version_info >= (3, 9):
-    import _ringtap_hooks as _hooks
+_is_supported = sys.version_info >= (3, 9)
+if _is_supported:
+    import _ringtap_hooks
 
 # The program then has the same path as without ringtap. Its children still get PYTHONPATH.
 sys.path[:] = [entry for entry in sys.path if entry != os.path.dirname(__file__)]
@@ -17,5 +17,5 @@ try:
     # This is the module that ours has hidden. If there is none, `site` ignores the error.
     __import__(__name__)
 finally:
-    if _hooks is not None:
-        _hooks.start()
+    if _is_supported:
+        _ringtap_hooks.start()

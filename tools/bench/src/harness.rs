@@ -83,6 +83,16 @@ impl Results {
         self
     }
 
+    /// As [`difference`](Self::difference), with no target.
+    pub fn extra_time(&self, ours: &str, peer: &str) -> &Self {
+        report(
+            &format!("{ours} - {peer}"),
+            &self.rounds(ours, peer, |ours, peer| ours - peer),
+            None,
+        );
+        self
+    }
+
     fn ratios(&self, ours: &str, peer: &str) -> Vec<f64> {
         self.rounds(ours, peer, |ours, peer| ours / peer)
     }

@@ -7,6 +7,7 @@ mod iceoryx;
 mod instructions;
 mod kernels;
 mod languages;
+mod launched;
 mod probe;
 mod push;
 mod readers;
@@ -37,6 +38,9 @@ const GROUPS: &[Group] = &[
     ("tail", readers::tail),
     ("c", languages::c),
     ("python", languages::python),
+    ("nvtx", launched::nvtx),
+    ("python-start", launched::python_start),
+    ("pytorch", launched::pytorch),
 ];
 
 fn main() -> Result<()> {

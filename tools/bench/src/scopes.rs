@@ -34,7 +34,7 @@ fn cycles() -> u64 {
 }
 
 #[inline(never)]
-fn two_reads() -> f64 {
+pub fn two_reads() -> f64 {
     time_each(SCOPES, |_| {
         let start = black_box(cycles());
         black_box(cycles().wrapping_sub(start));

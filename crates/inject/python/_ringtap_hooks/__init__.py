@@ -49,7 +49,7 @@ def _turn_on_nixl() -> None:
 
 def notice(message: str) -> None:
     """Prints one line on standard error, if that is possible."""
-    try:
+    import contextlib
+
+    with contextlib.suppress(Exception):
         sys.stderr.write(f"ringtap: {' '.join(message.split())}\n")
-    except Exception:
-        pass

@@ -1,14 +1,15 @@
 """Finds out when and how each collective ends.
 
 A callback on the collective's future would be exact, but it aborts a process that exits while the
-collective is pending. So a collective ends in the record when the program's `wait` returns, or when a
-thread that polls finds it done. That thread is stopped before the interpreter shuts down.
+collective is pending. So a collective ends in the record when the program's `wait` returns, or
+when a thread that polls finds it done. That thread is stopped before the interpreter shuts down.
 """
 
 from __future__ import annotations
 
 import _thread
 import atexit
+import contextlib
 import os
 import signal
 import sys
@@ -51,7 +52,7 @@ _pending: dict[int, _Pending] = {}
 def install() -> None:
     original_wait = _Work.wait
 
-    # pybind11 relies on this name to tell an override in Python from a call of the base class's method.
+    # By this name, pybind11 tells a call of the base class's method from an override in Python.
     @not_compiled
     def wait(self: Any, *args: Any, **keywords: Any) -> Any:
         if torch.compiler.is_compiling():
@@ -91,8 +92,11 @@ def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> N
 
 
 def _future_of(work: Any, is_on_cpu: bool) -> Any:
-    """On a device, `get_future` is done as soon as the collective is queued, and `is_completed` asks
-    the driver, which can spoil the capture of a graph. The back end's watchdog sets the result."""
+    """Returns a future that is done once the collective has ended, or None if there is none.
+
+    On a device, `get_future` is done as soon as the collective is queued, and `is_completed` asks
+    the driver, which can spoil the capture of a graph. The back end's watchdog sets the result.
+    """
     try:
         return work.get_future() if is_on_cpu else work.get_future_result()
     except (RuntimeError, AttributeError):
@@ -133,17 +137,18 @@ def _lose_sight(pending: _Pending) -> None:
 
 
 def _poll(thread: int) -> float:
-    """Ends the collectives that are done. Returns the age of the newest that a later poll may end."""
+    """Ends the collectives that are done. Returns the age of the newest that may yet be."""
     now = time.monotonic()
     age = float("inf")
     for pending in list(_pending.values()):
         if pending.future is not None:
             _end_if_done(pending)
             age = min(age, now - pending.returned_at) if id(pending.work) in _pending else age
-        elif pending.thread == thread or now - pending.returned_at > _HANDOVER:
-            # If only `pending` and this call refer to it, no Python code can wait for it.
-            if sys.getrefcount(pending.work) <= 2:
-                _lose_sight(pending)
+            continue
+        is_handed_over = pending.thread == thread or now - pending.returned_at > _HANDOVER
+        # If only `pending` and this call refer to it, no Python code can wait for it.
+        if is_handed_over and sys.getrefcount(pending.work) <= 2:
+            _lose_sight(pending)
     return age
 
 
@@ -170,11 +175,9 @@ class _Poller:
     def wake(self, *, is_urgent: bool) -> None:
         if self._pause is None or (is_urgent and self._pause > _SHORTEST_PAUSE):
             self._pause = _SHORTEST_PAUSE
-            try:
+            # Another thread may have woken it already.
+            with contextlib.suppress(RuntimeError):
                 self._alarm.release()
-            except RuntimeError:
-                # Another thread has woken it.
-                pass
 
     def stop(self) -> None:
         self._is_stopped = True
@@ -205,7 +208,7 @@ class _Poller:
 
 
 _poller = _Poller()
-#: A forked child keeps its parent's pending collectives, because freeing them would use their sockets.
+#: A forked child keeps its parent's pending collectives, because freeing one may use a socket.
 _inherited: list[_Pending] = []
 
 

@@ -16,8 +16,9 @@ if TYPE_CHECKING:
 LIBRARY_PATH = os.path.join(
     os.path.dirname(os.path.dirname(os.path.dirname(__file__))), "libringtap_inject.so"
 )
-#: These say only that the user or another process stopped the program, so they create no ring.
-_NOT_ITS_OWN_FAULT = ("KeyboardInterrupt", "ChildFailedError", "SignalException")
+_LIBRARY_MODULE = f"{__package__}.library"
+#: With these, torchrun only reports what happened to its ranks, so they create no ring.
+_OF_LAUNCHERS = ("ChildFailedError", "SignalException")
 
 _original_exit = os._exit
 
@@ -40,7 +41,7 @@ def _exit(status: int) -> NoReturn:
 
 def _is_library_loaded() -> bool:
     """NVTX loads it without Python's knowledge."""
-    if f"{__package__}.library" in sys.modules:
+    if _LIBRARY_MODULE in sys.modules:
         return True
     with open("/proc/self/maps", "rb") as mappings:
         return os.fsencode(os.path.basename(LIBRARY_PATH)) in mappings.read()
@@ -73,8 +74,10 @@ def _record(error: BaseException | None) -> None:
         error = exceptions.uncaught() if error is None else error
         if error is None:
             return
-        is_own_fault = type(error).__name__ not in _NOT_ITS_OWN_FAULT
-        if is_own_fault or _is_library_loaded():
+        is_interrupt = isinstance(error, KeyboardInterrupt)
+        is_own_fault = not is_interrupt and type(error).__name__ not in _OF_LAUNCHERS
+        # Importing `ctypes` now would change the exit status after a Ctrl-C: see `exceptions`.
+        if is_own_fault or _LIBRARY_MODULE in sys.modules:
             from . import library
 
             library.record_exception(exceptions.describe(error), may_create_ring=is_own_fault)

@@ -48,7 +48,11 @@ class _Watcher:
         finally:
             self._name = name
         # A loader that is a class serves many modules, and must not be changed.
-        if spec is not None and hasattr(spec.loader, "__dict__") and not isinstance(spec.loader, type):
+        if (
+            spec is not None
+            and hasattr(spec.loader, "__dict__")
+            and not isinstance(spec.loader, type)
+        ):
             self._watch(spec)
         return spec
 

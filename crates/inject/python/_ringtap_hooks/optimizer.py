@@ -14,7 +14,7 @@ _stepping: set[int] = set()
 
 
 def install() -> None:
-    """Wraps what wraps each class's `step`. PyTorch's own hooks don't learn that a step has raised."""
+    """Wraps the wrapper of each class's `step`. PyTorch's own hooks miss a step that raises."""
     add_profiling = torch.optim.Optimizer.profile_hook_step
 
     def profile_hook_step(step: Callable[..., Any]) -> Callable[..., Any]:

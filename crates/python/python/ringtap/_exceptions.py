@@ -1,10 +1,12 @@
-"""The text that a ring keeps of an exception. The hooks of `ringtap run` use this file too."""
+"""The text that a ring keeps of an exception. The hooks of `ringtap run` use this file too.
+
+It must not import `traceback`. After a Ctrl-C, importing a module that calls `eval` makes Python
+exit with 1 instead of dying of SIGINT.
+"""
 
 from __future__ import annotations
 
-import collections
 import sys
-import traceback
 
 _LAST_FRAMES = 8
 #: With these, an exception's text fits the 3,064 bytes that a ring has for it.
@@ -24,8 +26,13 @@ def uncaught() -> BaseException | None:
 def describe(error: BaseException) -> str:
     """Returns its type and message, its last frames in Python's order, and any root cause."""
     lines = [_shorten(_headline(error), _HEADLINE_BYTES)]
-    for frame, line in collections.deque(traceback.walk_tb(error.__traceback__), _LAST_FRAMES):
-        place = f'File "{frame.f_code.co_filename}", line {line}, in {frame.f_code.co_name}'
+    frames = []
+    where = error.__traceback__
+    while where is not None:
+        frames.append((where.tb_frame.f_code, where.tb_lineno))
+        where = where.tb_next
+    for code, line in frames[-_LAST_FRAMES:]:
+        place = f'File "{code.co_filename}", line {line}, in {code.co_name}'
         lines.append(f"  {_shorten(place, _FRAME_BYTES)}")
     if (cause := _root_cause(error)) is not error:
         lines.append(f"Caused by {_shorten(_headline(cause), _CAUSE_BYTES)}")

@@ -15,7 +15,6 @@ from ._exceptions import describe, uncaught
 from ._native import mark_exit, note_collection, record_exception
 
 
-
 def is_child() -> bool:
     """Whether `multiprocessing` started this process, which may still be importing modules."""
     module = sys.modules.get("multiprocessing")

@@ -4,7 +4,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::time::Duration;
 
-use ringtap_analysis::Unit;
+use ringtap_analysis::{Unit, signal_name};
 use ringtap_launch::{KernelTime, Process, Report, Watched};
 use ringtap_model::text::{printable, printable_path};
 use ringtap_reader::{Identity, WriterState};
@@ -63,10 +63,6 @@ fn outcome(code: Option<i32>, signal: Option<i32>) -> String {
         (None, Some(code)) => format!("exited with code {code}"),
         (None, None) => "ended without recording its exit code".into(),
     }
-}
-
-fn signal_name(signal: i32) -> String {
-    signal_hook::low_level::signal_name(signal).map_or(format!("signal {signal}"), Into::into)
 }
 
 fn describe(process: &Process) -> Vec<String> {
