@@ -97,7 +97,9 @@ fn sources_are_apart_unless_merged_and_loss_stands_beside_them() {
 fn a_recording_gives_what_its_rings_did() {
     let (scratch, recordings) = (Scratch::new(), Scratch::new());
     drop((ring_with(&scratch.path("a"), 4, 1..=5), ring_with(&scratch.path("b"), 4, [7])));
-    let expected = stats(scratch.dir(), &["--json"]);
+    // A recording has no rank, while this process has whichever one its caller had.
+    let own_rank = format!(r#""rank":{}"#, ringtap_tests::info(&scratch.path("a"))["rank"]);
+    let expected = stats(scratch.dir(), &["--json"]).replace(&own_rank, r#""rank":null"#);
     for format in ["csv", "jsonl"] {
         let recorded =
             tail(scratch.dir(), &["--peek", "--time", "--idle-exit=0s", "--format", format])

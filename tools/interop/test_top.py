@@ -63,7 +63,8 @@ def test_every_table_names_the_rank_at_80_by_24(ringtap, scratch):
         terminal.wait_for("STRAGGLER *\n" + "".join(f"{it} +exited.*\n" for it in in_order))
         terminal.wait_for("RANK .*AGE *\n" + "".join(f"loss +{it} +0.5 .*\n" for it in in_order))
         screen = terminal.wait_for(
-            "RANK .*TREND *\n" + "".join(f"matmul +{it} +0 .*\n" for it in in_order)
+            "KERNEL OR EVENT +RING +RANK .*TREND *\n"
+            + "".join(f"matmul +{it} +0 .*\n" for it in in_order)
         )
         assert "slower" not in screen
         terminal.press("/", *"rank", "Space", "1", "Enter")

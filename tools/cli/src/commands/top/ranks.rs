@@ -23,6 +23,10 @@ impl RankColumn {
         Self { width, position }
     }
 
+    pub fn is_shown(&self) -> bool {
+        self.width.is_some()
+    }
+
     pub fn widths(&self, others: impl Into<Vec<Constraint>>) -> Vec<Constraint> {
         self.insert(others.into(), Constraint::Length(self.width.unwrap_or(0)))
     }
@@ -36,7 +40,7 @@ impl RankColumn {
     }
 
     fn insert<T>(&self, mut others: Vec<T>, own: T) -> Vec<T> {
-        if self.width.is_some() {
+        if self.is_shown() {
             others.insert(self.position, own);
         }
         others

@@ -276,7 +276,8 @@ impl View {
             left("TREND"),
         ];
         let widths = rank.widths([
-            Fill(2),
+            // A rank says more than the start of a ring's name, so the ring's column makes way.
+            Fill(if rank.is_shown() { 3 } else { 2 }),
             Fill(1),
             Length(5),
             Length(7),
