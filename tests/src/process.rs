@@ -106,6 +106,10 @@ impl Running {
         self.child.stdin.as_mut().unwrap().write_all(input.as_ref()).unwrap();
     }
 
+    pub fn close_input(&mut self) {
+        self.child.stdin = None;
+    }
+
     pub fn stdout(&self) -> String {
         self.stdout.text()
     }
@@ -146,7 +150,7 @@ impl Running {
     /// Closes its input, and waits for it to end by itself.
     #[track_caller]
     pub fn finish(mut self) -> Finished {
-        self.child.stdin = None;
+        self.close_input();
         self.wait()
     }
 

@@ -5,6 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use ringtap_core::collectives::{GroupWord, MAX_GROUPS, MAX_SLOTS, SlotWord};
 use ringtap_core::dead_ring;
 use ringtap_core::extension::{Section, read_at};
 use ringtap_core::heap::names::{NameKind, NameWord};
@@ -14,8 +15,8 @@ use ringtap_core::kernels::share::{SHARE_WORDS, ShareWord};
 use ringtap_core::lanes::LaneWord;
 use ringtap_core::mapping::{Region, WORD};
 use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
-use ringtap_tests::{Scratch, open};
-use ringtap_writer::{Category, Options, RingBuilder, name};
+use ringtap_tests::{Scratch, open, used_bytes};
+use ringtap_writer::{Category, Kernels, Options, RingBuilder, name};
 use rustix::time::{ClockId, clock_gettime};
 
 /// The word of the heap at which the lane table starts.
@@ -31,10 +32,24 @@ struct Sample {
 
 impl Sample {
     fn new() -> Self {
+        Self::after(|_| {})
+    }
+
+    /// It also has two groups, and three collectives of the newer one in the table's first slots.
+    fn with_collectives() -> Self {
+        Self::after(|kernels| {
+            kernels.group("older", 0, &[0, 1]);
+            let group = kernels.group("newer", 1, &[2, 4, 6]);
+            (0..3).for_each(|_| group.collective("all_reduce", 8).finish(true));
+        })
+    }
+
+    fn after(prepare: impl FnOnce(&Kernels)) -> Self {
         let scratch = Scratch::new();
         let path = scratch.path("ring");
         let options = Options::new().path(&path).capacity(16).lanes(true).kernel_rows(false);
         let ring = RingBuilder::new().spans(true).create(&options).unwrap();
+        prepare(&ring.kernels);
         let record = || {
             ring.events.emit(Category::CUSTOM, name!("x"), 1);
             ring.kernels.kernel("matmul").record(Duration::from_micros(3), true);
@@ -241,4 +256,80 @@ fn a_link_into_a_lane_does_not_change_that_lane_in_a_live_snapshot() {
         let image = Image::of(Region::in_memory(bytes.len() as u64, &bytes).words(), true);
         assert_eq!(image.words()[(rows * BLOCK / WORD) as usize..][..6], [0, 0, 0, 0, 7, 0]);
     }
+}
+
+#[test]
+fn a_table_of_collectives_that_does_not_fit_is_refused() {
+    for (slots, reason) in
+        [(MAX_SLOTS, "no room for the collectives"), (MAX_SLOTS + 1, "a table of")]
+    {
+        let sample = Sample::with_collectives();
+        sample.set(sample.get(0, HeapWord::Collectives as usize), 0, slots);
+        assert_refused(sample.ring().timeline(), reason);
+        assert_eq!(sample.ring().kernels().unwrap().unwrap().aggregate().executions, 5);
+    }
+    for link in [HeapWord::Collectives, HeapWord::NewestGroup] {
+        for block in [1, 1 << 40, u64::MAX] {
+            let sample = Sample::with_collectives();
+            sample.set(0, link as usize, block);
+            assert_refused(sample.ring().timeline(), "no room for");
+        }
+    }
+}
+
+#[test]
+fn a_group_past_the_limits_or_out_of_order_is_refused() {
+    let damage = |word: GroupWord, value: fn(u64) -> u64, reason| {
+        let sample = Sample::with_collectives();
+        let newest = sample.get(0, HeapWord::NewestGroup as usize);
+        sample.set(newest, word as usize, value(newest));
+        assert_refused(sample.ring().timeline(), reason);
+    };
+    damage(GroupWord::NameLen, |_| 257, "past the limits");
+    damage(GroupWord::Listed, |_| u64::MAX, "past the limits");
+    damage(GroupWord::Listed, |_| 2, "missing members");
+    damage(GroupWord::Size, |_| 4, "missing members");
+    damage(GroupWord::Previous, |own| own, "out of order");
+}
+
+#[test]
+fn a_chain_of_too_many_groups_is_refused() {
+    let sample = Sample::new();
+    let first = sample.claim_the_hole();
+    let last = first + MAX_GROUPS as u64;
+    (first..last).for_each(|block| sample.set(block + 1, GroupWord::Previous as usize, block));
+    sample.set(0, HeapWord::NewestGroup as usize, last - 1);
+    assert_eq!(sample.ring().timeline().unwrap().unwrap().groups.len(), MAX_GROUPS);
+    sample.set(0, HeapWord::NewestGroup as usize, last);
+    assert_refused(sample.ring().timeline(), "past the limits");
+}
+
+/// A later release may add statuses and kinds. A state of 0 is what a kill within a slot leaves.
+#[test]
+fn a_slot_that_makes_no_sense_leaves_its_execution_and_the_other_slots() {
+    use SlotWord::*;
+    for (word, value) in
+        [(State, 0), (State, 1 << 8 | 5), (Parties, 4 << 32), (Group, 9), (Head, 9)]
+    {
+        let sample = Sample::with_collectives();
+        sample.set(sample.get(0, HeapWord::Collectives as usize) + 2, word as usize, value);
+        let timeline = sample.ring().timeline().unwrap().unwrap();
+        let finished = timeline.threads.iter().flat_map(|thread| &thread.finished);
+        let found = finished.filter(|it| &*it.name == "all_reduce").map(|it| it.describe());
+        assert_eq!(
+            Vec::from_iter(found),
+            ["all_reduce #1 of group newer", "all_reduce", "all_reduce #3 of group newer"]
+        );
+    }
+}
+
+#[test]
+fn the_longest_table_in_a_hole_is_read_as_empty() {
+    let sample = Sample::with_collectives();
+    let table = sample.claim_the_hole();
+    sample.set(table, 0, MAX_SLOTS);
+    sample.set(0, HeapWord::Collectives as usize, table);
+    let before = used_bytes(&sample.path);
+    assert_eq!(sample.ring().timeline().unwrap().unwrap().collectives_overwritten, 0);
+    assert_eq!(used_bytes(&sample.path), before);
 }

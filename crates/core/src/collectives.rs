@@ -160,7 +160,9 @@ impl Slot<'_> {
         for _ in 0..READ_ATTEMPTS {
             // Acquire: pairs with the release in `set_status`.
             let state = acquire(self.word(SlotWord::State));
-            let words = load_all(self.0);
+            let mut words = load_all(self.0);
+            // A state of 0 comes back with each reuse, so a load between two zeroes proves nothing.
+            words[SlotWord::State as usize] = state;
             // Acquire: pairs with the release fence in `open`.
             fence(Acquire);
             if self.word(SlotWord::State).load(Relaxed) == state {
@@ -280,6 +282,14 @@ impl<'a> Heap<'a> {
         Ok(Collectives { groups, stored, overwritten })
     }
 
+    /// Returns whether any collective is open, without copying the groups.
+    pub fn has_open_collective(&self) -> Result<bool, BadExtension> {
+        let (_, slots) = self.collective_slots()?;
+        // Relaxed: nothing else is read from the slot.
+        let status = |words| Slot(words).word(SlotWord::State).load(Relaxed) as u8;
+        Ok(slots.iter().any(|words| status(words) == Status::Open as u8))
+    }
+
     /// Returns the table's block and its slots. Without a table, the block is 0.
     fn collective_slots(&self) -> Result<(u64, &'a [[AtomicU64; SLOT_WORDS]]), BadExtension> {
         let block = follow(&self[HeapWord::Collectives]);
@@ -307,6 +317,9 @@ impl<'a> Heap<'a> {
             let listed = start[GroupWord::Listed as usize] as usize;
             if groups.len() == MAX_GROUPS || name_len > MAX_GROUP_NAME_LEN || listed > MAX_MEMBERS {
                 return Err(damaged(format!("has a group past the limits at block {block}")));
+            }
+            if listed != 0 && listed as u64 != start[GroupWord::Size as usize] {
+                return Err(damaged(format!("has a group with missing members at block {block}")));
             }
             let len = group_words(name_len, listed);
             if block + len.div_ceil(BLOCK_WORDS) as u64 > limit {

@@ -86,7 +86,8 @@ impl Ring {
                     return Ok(true);
                 }
             }
-            Ok(false)
+            // A thread without a lane still gives its collectives their slots.
+            heap.has_open_collective()
         })?;
         let timeline = if has_any == Some(true) { self.timeline()? } else { None };
         let open = timeline.unwrap_or_default().threads.into_iter().flat_map(|thread| thread.open);
@@ -145,13 +146,32 @@ fn add_collectives(
         activity.collective = Some(Box::new(stored.collective));
         added.push(activity);
     }
-    // An execution's thread is not compared, because one that had no slot names the thread that ended it.
-    let known: HashSet<_> = added.iter().map(|it| (it.start_unix_ns, &it.name)).collect();
-    found.activities.retain(|it| {
-        it.kind != ActivityKind::Execution || !known.contains(&(it.start_unix_ns, &it.name))
-    });
+    remove_executions_of(&added, found, timeline);
     found.activities.append(&mut added);
     Ok(())
+}
+
+/// Removes the execution that stands for each of the `collectives`, so that none shows twice.
+fn remove_executions_of(collectives: &[Activity], found: &mut Activities, timeline: &mut Timeline) {
+    // The thread is not compared, because an execution that had no slot names the thread that ended it.
+    let key = |it: &Activity| (it.start_unix_ns, it.name.clone());
+    let mut unmatched = HashMap::<_, Vec<&Activity>>::new();
+    for collective in collectives {
+        unmatched.entry(key(collective)).or_default().push(collective);
+    }
+    // A coarse clock can give two executions the same start, so a collective removes only one.
+    found.activities.retain(|it| {
+        it.kind != ActivityKind::Execution
+            || unmatched.get_mut(&key(it)).and_then(Vec::pop).is_none()
+    });
+    // An open collective that no lane shows was counted among the executions with no thread.
+    let Some(counts) = &mut timeline.open_without_thread else { return };
+    for collective in unmatched.into_values().flatten().filter(|it| it.is_open) {
+        if let Some(count) = counts.get_mut(&*collective.name) {
+            *count = count.saturating_sub(1);
+        }
+    }
+    counts.retain(|_, count| *count > 0);
 }
 
 /// Adds the spans that know their threads. A span that was also timed as an execution is left out.

@@ -7,7 +7,9 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ringtap_core::atomic::AtomicU64;
 use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
-use ringtap_core::collectives::{self, Entered, GroupWord, MAX_GROUPS, SLOT_WORDS, Slot, Status};
+use ringtap_core::collectives::{
+    self, Entered, GroupWord, MAX_GROUPS, MAX_MEMBERS, SLOT_WORDS, Slot, Status,
+};
 use ringtap_core::heap::{BLOCK, BLOCK_WORDS, HeapWord};
 use ringtap_core::mapping::WORD;
 use ringtap_model::collectives::Group;
@@ -23,8 +25,19 @@ pub(super) struct CollectiveTable {
     lanes: Arc<Lanes>,
     /// It is made with the first group.
     slots: OnceLock<Slots>,
-    /// The block of the newest group, and the number of groups.
-    groups: Mutex<(u64, usize)>,
+    groups: Mutex<Groups>,
+}
+
+/// What only the thread that is adding a group uses.
+#[derive(Debug, Default)]
+struct Groups {
+    newest_block: u64,
+    count: usize,
+    /// The members that all the groups list. It is limited, or long lists would take the names' room.
+    listed: usize,
+    /// It stays set even if room appears. A later group of the same name would otherwise get the
+    /// generation that the other ranks gave to the group that was left out.
+    is_full: bool,
 }
 
 /// The counts here guard no other data.
@@ -52,26 +65,36 @@ impl CollectiveTable {
 
     /// Stores a group, and returns its block. Its members are left out if there is no room for them.
     /// Returns `None` if there is no room at all.
-    pub(super) fn add_group(&self, mut group: Group) -> Option<u64> {
+    pub(super) fn add_group(&self, group: Group) -> Option<u64> {
         if self.lanes.is_inherited() {
             return None;
         }
         let mut groups = self.groups.lock().unwrap_or_else(PoisonError::into_inner);
-        let (previous, count) = *groups;
-        if count == MAX_GROUPS {
+        if groups.is_full {
             return None;
         }
+        let block = self.store_group(&mut groups, group);
+        groups.is_full = block.is_none() || groups.count == MAX_GROUPS;
+        block
+    }
+
+    fn store_group(&self, groups: &mut Groups, mut group: Group) -> Option<u64> {
         if self.slots.get().is_none() {
             self.slots.set(self.make_slots()?).ok()?;
+        }
+        if groups.listed + group.members.len() > MAX_MEMBERS {
+            group.members.clear();
         }
         let (block, words) = self.take_for(&group).or_else(|| {
             group.members.clear();
             self.take_for(&group)
         })?;
-        collectives::fill_group(words, previous, &group);
+        collectives::fill_group(words, groups.newest_block, &group);
         // Release: pairs with the acquire in `heap::follow`, and shows the group.
         self.lanes.heap()[HeapWord::NewestGroup].store(block, Release);
-        *groups = (block, count + 1);
+        groups.newest_block = block;
+        groups.count += 1;
+        groups.listed += group.members.len();
         Some(block)
     }
 
@@ -130,8 +153,56 @@ impl CollectiveTable {
     /// Notes that the process has entered this collective of the group at `block`.
     pub(super) fn note_sequence(&self, block: u64, sequence: u64) {
         if let Some(words) = self.lanes.heap().block::<BLOCK_WORDS>(block) {
-            // The number guards no other data.
+            // Relaxed: the release in `Slot::open` shows it to a reader that finds the collective.
             words[GroupWord::LastSequence as usize].fetch_max(sequence, Relaxed);
         }
+    }
+}
+
+#[cfg(all(test, ringtap_loom))]
+mod loom_models {
+    use ringtap_core::lanes::timeline::Head;
+    use ringtap_model::collectives::Parties;
+
+    use super::*;
+    use crate::lanes::loom_support::{lanes_with, model};
+
+    /// Records a collective whose sequence number, bytes, start and duration are all `value`.
+    fn record(table: &CollectiveTable, group: u64, value: u64) {
+        let entered = Entered {
+            number: 0,
+            head: Head(0),
+            group,
+            sequence: value,
+            parties: Parties::All,
+            bytes: value,
+            start_ns: value,
+        };
+        if let Some(ticket) = table.open(entered) {
+            table.close(ticket, value, Status::Succeeded);
+        }
+    }
+
+    #[test]
+    fn a_collectives_slot_passes_to_another_thread() {
+        model(2, || {
+            let table = Arc::new(CollectiveTable::new(lanes_with(|_| {})));
+            let group = table.add_group(Group::default()).unwrap();
+            let other = loom::thread::spawn({
+                let table = table.clone();
+                move || record(&table, group, 1)
+            });
+            // There are two slots, so the last of the three collectives reuses the first one's.
+            record(&table, group, 2);
+            record(&table, group, 3);
+            other.join().unwrap();
+            let found = table.lanes.heap().collectives().unwrap();
+            let numbered = table.slots.get().unwrap().next_number.load(Relaxed);
+            assert_eq!(found.stored.len() as u64 + found.overwritten, numbered);
+            for stored in found.stored {
+                let words = [stored.collective.bytes, stored.start_ns, stored.duration_ns];
+                assert_eq!(words, [stored.collective.sequence; 3]);
+            }
+        });
     }
 }

@@ -18,6 +18,8 @@ use crate::lanes::thread;
 /// A group of ranks, such as an MPI communicator, from [`Kernels::group`]. It numbers the group's
 /// collectives, so keep one for as long as the group lasts. Clones share the numbering.
 ///
+/// A group records nothing in a forked child. A signal handler must not use one.
+///
 /// ```no_run
 /// let kernels = ringtap_writer::Kernels::from_env_or_disabled();
 /// let world = kernels.group("world", 0, &[0, 1, 2, 3]);
@@ -119,14 +121,15 @@ impl GroupState {
         let execution = Execution::start(Some(kernel)).into_owned();
         let start_ns = execution.started_ns()?;
         let head = Head::new(RecordKind::Execution, kernel.name, thread::known_id());
+        // This comes before the slot, so that no reader finds a collective that is ahead of its group.
+        if let (Some(block), Parties::All) = (self.block, parties) {
+            collectives.note_sequence(block, sequence);
+        }
         let ticket = self.block.and_then(|group| {
             collectives.open(Entered { number: 0, head, group, sequence, parties, bytes, start_ns })
         });
         if ticket.is_none() {
             registry.lanes.count(HeapWord::MissedCollectives);
-        }
-        if let (Some(block), Parties::All) = (self.block, parties) {
-            collectives.note_sequence(block, sequence);
         }
         let was_panicking = std::thread::panicking();
         Some(Open { ring: self.ring.clone(), execution, ticket, start_ns, was_panicking })

@@ -2,6 +2,7 @@
 //! describes the ring.
 
 mod churn;
+mod collectives;
 mod endings;
 mod fork_handlers;
 mod global;
@@ -52,6 +53,10 @@ fn main() {
         ["churn", tally, threads, ref troubles @ ..] => {
             churn::run(tally.as_ref(), threads.parse().unwrap(), troubles)
         }
+        ["collectives", tally] => collectives::busy(tally.as_ref()),
+        ["collectives-hung", ending] => collectives::hung(ending),
+        ["collectives-fork"] => collectives::fork(),
+        ["collectives-without-room"] => collectives::without_room(),
         ["hot"] => hot::run(),
         ["open-guards", count] => open_guards::hold(count.parse().unwrap()),
         ["prepared", ring] => prepared::record_everything(ring),
