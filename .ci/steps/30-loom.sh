@@ -9,9 +9,11 @@ export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 CARG
 loom_test() { RUSTFLAGS="--cfg ringtap_loom" cargo test --locked --release "$@"; }
 ring_models() { loom_test -p ringtap-reader --test loom "$@"; }
 span_models() { loom_test -p ringtap-core --test loom "$@"; }
+slot_models() { loom_test -p ringtap-core --test loom_collectives "$@"; }
 writer_models() { loom_test -p ringtap-writer --lib "$@"; }
 ring_models
 span_models
+slot_models
 writer_models loom_models
 
 # must_catch FILE STRONG WEAK MODELS FILTER: replaces the first STRONG in FILE with WEAK, and fails
@@ -89,3 +91,10 @@ must_catch $lane_spans 'fence(Release);' '/* no release fence */' writer_models 
 must_catch $lane_spans $'fence(Release);\n        step!(ClaimedSpanEntry)' 'step!(ClaimedSpanEntry)' writer_models a_span_log_laps
 must_catch $lane_spans 'store(end, Release)' 'store(end, Relaxed)' writer_models with_room_loses_nothing
 must_catch crates/core/src/lanes/log.rs 'fence(Acquire);' 'let _ = (fence, Acquire);' writer_models the_timeline_laps
+
+# The table of collectives. The release that frees a slot is weakened first, because a change to `core`
+# would make the writer build again.
+must_catch crates/writer/src/kernels/collective_table.rs 'store(0, Release)' 'store(0, Relaxed)' writer_models a_collectives_slot
+collectives=crates/core/src/collectives.rs
+must_catch $collectives 'fence(Release);' '/* no release fence */' slot_models is_reused
+must_catch $collectives 'status as u64, Release' 'status as u64, Relaxed' slot_models its_duration
