@@ -10,8 +10,9 @@ These print JSON Lines:
     decoder.py --lanes RING       the accounts of each lane's rows
     decoder.py --kernels RING     each kernel's totals, and then those of all kernels
     decoder.py --spans RING       each span, and then a summary of what was lost
-    decoder.py --timeline RING    each thread's open and finished activities, and then a summary
+    decoder.py --timeline RING    each thread's activities, and then a summary with the rank groups
     decoder.py --values RING      each value's latest reading
+    decoder.py --process RING     the writer's role, how it ended, and what a witness noted
 
 It shares no code with ringtap. For the slots it knows only NIXL 1.1.0's table, and goes by
 write_pos and read_pos alone, as NIXL's readers do. For the rest it knows only docs/format.md and
@@ -40,6 +41,7 @@ from decoder_file import (
 from decoder_heap import TOTAL_PEAK, Heap
 from decoder_kernels import read_kernels
 from decoder_lane_rows import read_accounts, unread_slots
+from decoder_process import read_process
 from decoder_spans import read_spans
 from decoder_timeline import read_timeline, read_values
 from decoder_totals import kernels_in_heap, kernels_of_first_release
@@ -102,18 +104,20 @@ def section_lines(option: str, path: str) -> Iterator[dict[str, object]]:
             peak = sections[KERNELS].number(FIRST_RELEASE_PEAK)
             yield from read_kernels(kernels_of_first_release(sections[KERNELS]), peak, alive)
         elif option == "--spans" and SPANS in sections:
-            yield from read_spans(sections[SPANS], heap, read_identity(control), alive)
+            yield from read_spans(sections[SPANS], heap, control, alive)
         elif option == "--timeline" and kernel_heap:
             yield from read_timeline(kernel_heap, control, sections.get(SPANS), alive)
         elif option == "--values" and kernel_heap:
             yield from read_values(kernel_heap)
+        elif option == "--process":
+            yield read_process(control, read_identity(control), alive)
 
 
 def main() -> None:
     if sys.argv[1] == "--lane-rows":
         csv.writer(sys.stdout, lineterminator="\n").writerows(events_in_lanes(sys.argv[2]))
         return
-    if sys.argv[1] in ("--lanes", "--kernels", "--spans", "--timeline", "--values"):
+    if sys.argv[1] in ("--lanes", "--kernels", "--spans", "--timeline", "--values", "--process"):
         for line in section_lines(sys.argv[1], sys.argv[2]):
             # JSON has no NaN and no infinities, so those floats are printed as text.
             print(json.dumps(json.loads(json.dumps(line), parse_constant=str)))

@@ -62,6 +62,8 @@ class Identity:
     program: str
     host: str
     labels: list[tuple[str, str]]
+    #: The role's keys and values, or None if the file has no role.
+    role: list[tuple[str, str]] | None
 
 
 def read_extension(file: BinaryIO) -> tuple[int, dict[int, Section]]:
@@ -93,16 +95,27 @@ def read_extension(file: BinaryIO) -> tuple[int, dict[int, Section]]:
     return features, sections
 
 
-def read_identity(control: Section) -> Identity:
+def read_strings(control: Section, offset: int, count: int) -> tuple[list[str], int]:
+    """Returns the strings from `offset` on, and the offset after them."""
     strings = []
-    offset = IDENTITY + 64
-    for _ in range(control.number(IDENTITY + 56, 4)):
+    for _ in range(count):
         length = control.number(offset, 2)
         strings.append(text(control.read(offset + 2, length)))
         offset += 2 + length
+    return strings, offset
+
+
+def as_pairs(strings: list[str]) -> list[tuple[str, str]]:
+    return list(zip(strings[::2], strings[1::2], strict=True))
+
+
+def read_identity(control: Section) -> Identity:
+    strings, offset = read_strings(control, IDENTITY + 64, control.number(IDENTITY + 56, 4))
     _name, program, host, *labels = strings
-    pairs = list(zip(labels[::2], labels[1::2], strict=True))
-    return Identity(control.number(IDENTITY + 40, 4), program, host, pairs)
+    role = None
+    if offset < control.length:
+        role = as_pairs(read_strings(control, offset + 2, 2 * control.number(offset, 2))[0])
+    return Identity(control.number(IDENTITY + 40, 4), program, host, as_pairs(labels), role)
 
 
 def writer_is_alive(control: Section) -> bool:

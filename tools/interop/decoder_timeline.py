@@ -2,12 +2,15 @@
 
 import struct
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
+from decoder_collectives import MISSED_COLLECTIVES, Collective, Slot, read_collectives
 from decoder_file import MASK, Section, text_before_nul
 from decoder_heap import MISSED_RECORDS, VALUE, Heap
 from decoder_lanes import EXECUTION, FAILURE, MARK, NAME_HALF, READING, Head, lanes
+from decoder_process import SEEN_ALIVE_AT
 from decoder_records import Span, as_bytes
 from decoder_spans import find_spans
 
@@ -29,6 +32,7 @@ class Activity:
     open: bool = False
     failed: bool = False
     value: float | None = None
+    collective: Collective | None = None
 
 
 def as_float(word: int) -> float:
@@ -106,6 +110,33 @@ def activities_in(
     return activities
 
 
+def with_collectives(heap: Heap, activities: list[Activity], slots: list[Slot]) -> list[Activity]:
+    """Returns the activities with each collective in place of its execution."""
+    names = {name.block: name.text for name in heap.names()}
+    collectives = [
+        Activity(
+            it.head.thread,
+            "collective",
+            names[it.head.name],
+            heap.unix_ns(it.start_ns),
+            it.duration_ns,
+            open=it.collective.status == "open",
+            failed=it.collective.status == "failed",
+            collective=it.collective,
+        )
+        for it in slots
+        if it.head.name in names
+    ]
+    unmatched = Counter((it.start, it.name) for it in collectives)
+    kept = []
+    for it in activities:
+        if it.kind == "execution" and unmatched[it.start, it.name] > 0:
+            unmatched[it.start, it.name] -= 1
+        else:
+            kept.append(it)
+    return kept + collectives
+
+
 def add_spans(activities: list[Activity], spans: list[Span]) -> None:
     executions = {(it.thread, it.start, it.name) for it in activities if it.kind == "execution"}
     for span in spans:
@@ -125,7 +156,8 @@ def last_sign_of_life(heap: Heap, control: Section, alive: bool) -> int:
     if alive:
         return heap.unix_ns(time.clock_gettime_ns(time.CLOCK_BOOTTIME))
     snapshot_at = control.number(SNAPSHOT_AT) if control.number(SNAPSHOT_WRITER) == 1 else 0
-    return max(control.number(ENDED_AT), snapshot_at, *(at for _, _, at in latest_readings(heap)))
+    times = [control.number(ENDED_AT), control.number(SEEN_ALIVE_AT), snapshot_at]
+    return max(*times, *(at for _, _, at in latest_readings(heap)))
 
 
 def read_timeline(
@@ -134,9 +166,10 @@ def read_timeline(
     """Gives each thread with its open and its finished activities, and then a summary."""
     shown = [execution for lane in lanes(heap) for execution in lane.open_executions()]
     records, thread_names, overwritten = copy_records(heap)
-    activities = activities_in(heap, records, shown)
+    groups, slots, collectives_overwritten = read_collectives(heap)
+    activities = with_collectives(heap, activities_in(heap, records, shown), slots)
     if spans:
-        add_spans(activities, find_spans(spans, heap, alive)[0])
+        add_spans(activities, find_spans(spans, heap, control, alive)[0])
     end = last_sign_of_life(heap, control, alive)
     if not alive:
         end = max([end, *map(end_of, activities)])
@@ -155,5 +188,12 @@ def read_timeline(
             "open": [asdict(it) for it in still_open],
             "finished": [asdict(it) for it in finished],
         }
-    missed = heap.header.number(MISSED_RECORDS)
-    yield {"type": "summary", "end": end, "overwritten": overwritten, "missed": missed}
+    yield {
+        "type": "summary",
+        "end": end,
+        "overwritten": overwritten,
+        "missed": heap.header.number(MISSED_RECORDS),
+        "groups": [asdict(group) for group in groups],
+        "collectives_overwritten": collectives_overwritten,
+        "collectives_missed": heap.header.number(MISSED_COLLECTIVES),
+    }

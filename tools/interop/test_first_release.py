@@ -2,13 +2,19 @@
 
 import json
 import os
+import signal
 import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
 
-from support import ROOT, TOOLS, Process, run
+from decoder_file import CONTROL, read_extension
+from decoder_process import IS_KNOWN, SEEN_ALIVE_AT
+from decoder_records import as_bytes
+from support import ROOT, TOOLS, Process, run, wait_until
 
 COMMIT = "90dc6d6"
 
@@ -44,7 +50,9 @@ def check_refusal(first_release, command, ring, features):
 
 
 @each_command
-@pytest.mark.parametrize(("sample", "features"), [("lanes", 1), ("lane-rows", 2)])
+@pytest.mark.parametrize(
+    ("sample", "features"), [("lanes", 1), ("lane-rows", 2), ("collectives", 1)]
+)
 def test_it_refuses_each_sample_with_a_heap(first_release, command, sample, features):
     check_refusal(first_release, command, ROOT / f"tests/data/{sample}.ring.gz", features)
 
@@ -65,3 +73,31 @@ def test_it_reads_a_new_ring_of_events(first_release, ringtap, scratch, writer):
     info = json.loads(run(first_release, "info", "--json", ring))
     assert (info["attempted"], info["unread"], info["writer"]) == (100, 100, "exited")
     assert json.loads(run(first_release, "stats", "--json", ring))["sum"] == sum(range(100))
+
+
+def test_it_reads_a_ring_of_events_with_a_role_and_a_witnesss_notes(
+    first_release, ringtap, scratch
+):
+    ring = scratch / "ring"
+    env = {"RANK": "3", "WORLD_SIZE": "8", "RINGTAP_LABELS": "team=search"}
+    with Process(ringtap, "emit", ring, env=env) as writer:
+        writer.child.stdin.write(b"TRANSFER,tx_bytes,7\n")
+        writer.child.stdin.flush()
+        wait_until(
+            "the row is written", lambda: ring.exists() and "7" in run(ringtap, "dump", ring)
+        )
+        writer.child.kill()
+        assert writer.wait() == -signal.SIGKILL
+    before = run(first_release, "info", "--json", ring)
+    with ring.open("r+b") as file:
+        file.seek(read_extension(file)[1][CONTROL].offset + SEEN_ALIVE_AT)
+        file.write(as_bytes([time.time_ns(), time.time_ns(), IS_KNOWN | signal.SIGKILL]))
+
+    process = json.loads(
+        run(sys.executable, Path(__file__).with_name("decoder.py"), "--process", ring)
+    )
+    assert (process["rank"], process["world_size"], process["signal"]) == (3, 8, 9)
+    assert run(first_release, "dump", ring) == "category,event_name,value\nTRANSFER,tx_bytes,7\n"
+    assert run(first_release, "info", "--json", ring) == before
+    info = json.loads(before)
+    assert (info["writer"], info["labels"]) == ("crashed", {"team": "search"})
