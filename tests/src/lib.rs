@@ -28,6 +28,7 @@ pub use tmpfs::Tmpfs;
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]
 #[cfg_attr(feature = "manual", doc = include_str!("../../docs/rust.md"))]
+#[cfg_attr(feature = "manual", doc = include_str!("../../docs/collectives.md"))]
 pub struct Manual;
 
 /// Long enough for a loaded machine or an emulator; only a failing test waits this long.

@@ -10,10 +10,12 @@
 //   function unwinds.
 // Text. Strings must end in NUL, and should be UTF-8. Other bytes are kept as escape sequences. A
 //   null string is treated as "".
-// Threads. Any number of threads may share a ringtap_writer or a ringtap_kernel. Only one thread at
-//   a time may use a ringtap_spsc, a ringtap_span or a ringtap_execution, but that thread may hand
-//   it to another. No thread may be using a handle while it is being closed.
-// Lifetimes. A kernel handle or a span keeps its ring open, even after the writer is closed.
+// Threads. Any number of threads may share a ringtap_writer, a ringtap_kernel or a ringtap_group.
+//   Only one thread at a time may use a ringtap_spsc, a ringtap_span, a ringtap_execution or a
+//   ringtap_collective, but that thread may hand it to another. No thread may be using a handle
+//   while it is being closed.
+// Lifetimes. A kernel handle, a span, a group or a collective keeps its ring open, even after the
+//   writer is closed.
 // Fork. In a child process, inherited handles discard everything. The child may open its own rings.
 //   ringtap_global and RINGTAP_SCOPE open one for it.
 // Set-up. A thread's first record in a ring may make system calls, but it never waits.
@@ -25,7 +27,7 @@
 //   and ringtap_record_value only with a valid UTF-8 name that this process has already used in the
 //   same way, in the same ring. It must not be the first to use the process-wide ring, and must not
 //   call ringtap_record_execution_start or ringtap_record_execution_end. Nor may it open or close a
-//   handle, use spans, or read or reset totals.
+//   handle, use spans or collectives, or read or reset totals.
 // dlopen. If this library was loaded by dlopen, the C library may allocate thread-local storage at a
 //   thread's first call. Call ringtap_prepare_thread on a thread before a handler records on it.
 // Stack. No function needs more than 16 KiB of stack.
@@ -37,6 +39,9 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+// For ringtap_group_receive: whichever member sends.
+#define RINGTAP_ANY_PEER 4294967295
 
 // The version in the header of every ring that ringtap writes.
 #define RINGTAP_TELEMETRY_VERSION 2
@@ -114,6 +119,12 @@ typedef enum ringtap_status {
   RINGTAP_ERROR_INTERNAL = -4,
 } ringtap_status;
 
+// A collective that this process has entered. Finish it exactly once, on any thread.
+typedef struct ringtap_collective ringtap_collective;
+
+// A group of ranks, such as an MPI communicator, from ringtap_group_open.
+typedef struct ringtap_group ringtap_group;
+
 // A handle to one kernel, from ringtap_kernel_open. Recording through it takes no lock and does
 // not allocate.
 typedef struct ringtap_kernel ringtap_kernel;
@@ -127,14 +138,14 @@ typedef struct ringtap_spsc ringtap_spsc;
 // A writer that any number of threads may share.
 typedef struct ringtap_writer ringtap_writer;
 
+// A NUL-terminated string, or null.
+typedef const char *ringtap_text;
+
 // An event's name: 1 to 31 bytes, padded with zeroes. Create it with RINGTAP_DEFINE_NAME or
 // ringtap_name_init.
 typedef struct ringtap_name {
   char bytes[32];
 } ringtap_name;
-
-// A NUL-terminated string, or null.
-typedef const char *ringtap_text;
 
 // A setting that overrides a RINGTAP_* environment variable. The key is the variable's name
 // without the prefix, such as "capacity" or "mode". The key "path" sets both the directory and the
@@ -238,6 +249,46 @@ extern "C" {
 // Returns the message of this thread's last error. The pointer is never null, and stays valid
 // until this thread's next error.
 const char *ringtap_last_error(void);
+
+// Adds a group of `size` ranks to the ring. The group numbers its collectives, so keep it for as
+// long as the communicator lasts, and then free it with ringtap_group_close. Returns null if
+// `writer` is null.
+//
+// `name` must be the same in every member, and `rank` is this process's rank within the group.
+// `members` points to each member's rank in the job, or is null if those are not known.
+struct ringtap_group *ringtap_group_open(const struct ringtap_writer *writer,
+                                         ringtap_text name,
+                                         uint32_t rank,
+                                         uint32_t size,
+                                         const uint32_t *members);
+
+// Frees a group's handle. The group stays in the ring, and its open collectives can still be
+// finished.
+void ringtap_group_close(struct ringtap_group *group);
+
+// Records that this process enters the group's next collective, and passes it `bytes`. The
+// collective is also an execution of the kernel named `operation`. Pass the result to
+// ringtap_collective_finish to end it.
+struct ringtap_collective *ringtap_group_collective(const struct ringtap_group *group,
+                                                    ringtap_text operation,
+                                                    uint64_t bytes);
+
+// Records that this process begins to send to the member whose rank in the group is `peer`.
+struct ringtap_collective *ringtap_group_send(const struct ringtap_group *group,
+                                              uint32_t peer,
+                                              uint64_t bytes);
+
+// Records that this process begins to receive from `peer`, which may be RINGTAP_ANY_PEER.
+struct ringtap_collective *ringtap_group_receive(const struct ringtap_group *group,
+                                                 uint32_t peer,
+                                                 uint64_t bytes);
+
+// Ends a collective now, as a success or a failure, and frees its handle.
+void ringtap_collective_finish(struct ringtap_collective *collective, bool success);
+
+// Ends the record of a collective whose call has returned, and whose completion the caller can't
+// observe. It frees the handle. Readers show the collective as `unobserved`.
+void ringtap_collective_finish_unobserved(struct ringtap_collective *collective);
 
 // Copies `text` into `name`. Returns RINGTAP_ERROR_INVALID if `text` is not a valid event name. A
 // name that is too long is an error, and is never truncated.

@@ -2,7 +2,7 @@
 // threads apply here too.
 //
 // Only opening a ring and creating an event's name can throw. A default-constructed Writer,
-// SpscWriter or Kernel is disabled.
+// SpscWriter, Kernel or Group is disabled.
 #ifndef RINGTAP_HPP
 #define RINGTAP_HPP
 
@@ -14,6 +14,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "ringtap.h"
 
@@ -143,6 +144,37 @@ class [[nodiscard]] Span {
   int exceptions_ = std::uncaught_exceptions();
 };
 
+// A guard that ends a collective when its scope ends. Leaving the scope by an exception counts as a
+// failure. For an asynchronous call, move the guard to wherever the call completes.
+class [[nodiscard]] Collective {
+ public:
+  explicit Collective(ringtap_collective* handle) noexcept : handle_(handle) {}
+  Collective(Collective&& other) noexcept : handle_(std::exchange(other.handle_, nullptr)), exceptions_(other.exceptions_) {}
+  ~Collective() { finish(std::uncaught_exceptions() <= exceptions_); }
+  void finish(bool success) noexcept { ringtap_collective_finish(std::exchange(handle_, nullptr), success); }
+  void finish_unobserved() noexcept { ringtap_collective_finish_unobserved(std::exchange(handle_, nullptr)); }
+
+ private:
+  ringtap_collective* handle_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+// A group of ranks, such as an MPI communicator, from Writer::group.
+class Group {
+ public:
+  Group() = default;
+  explicit Group(ringtap_group* handle) noexcept : handle_(handle) {}
+  const ringtap_group* get() const noexcept { return handle_.get(); }
+  Collective collective(const char* operation, uint64_t bytes) const noexcept {
+    return Collective(ringtap_group_collective(get(), operation, bytes));
+  }
+  Collective send(uint32_t peer, uint64_t bytes) const noexcept { return Collective(ringtap_group_send(get(), peer, bytes)); }
+  Collective receive(uint32_t peer, uint64_t bytes) const noexcept { return Collective(ringtap_group_receive(get(), peer, bytes)); }
+
+ private:
+  std::unique_ptr<ringtap_group, detail::Closer<ringtap_group_close>> handle_;
+};
+
 namespace detail {
 // The methods that Writer and GlobalWriter have in common. Self::get returns the handle.
 template <class Self>
@@ -166,6 +198,12 @@ class WriterMethods {
   }
   Span kernel_span(const char* name, const char* device_id = "", ringtap_context parent = {}) const noexcept {
     return Span(ringtap_kernel_span_start(writer(), name, device_id, &parent));
+  }
+  Group group(const char* name, uint32_t rank, const std::vector<uint32_t>& members) const noexcept {
+    return Group(ringtap_group_open(writer(), name, rank, static_cast<uint32_t>(members.size()), members.data()));
+  }
+  Group group_of_size(const char* name, uint32_t rank, uint32_t size) const noexcept {
+    return Group(ringtap_group_open(writer(), name, rank, size, nullptr));
   }
   bool prepare_thread() const noexcept { return ringtap_prepare_thread(writer()); }
   void set_thread_name(const char* name) const noexcept { ringtap_set_thread_name(writer(), name); }

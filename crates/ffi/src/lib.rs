@@ -6,6 +6,7 @@
 #![allow(unsafe_code, missing_docs, non_camel_case_types, clippy::missing_safety_doc)]
 
 pub mod boundary;
+pub mod collectives;
 pub mod events;
 pub mod global;
 pub mod kernels;

@@ -6,13 +6,15 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::{Arc, Weak};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
+use ringtap_writer::collective::Group;
 use ringtap_writer::kernel::Figure;
 use ringtap_writer::{
-    Category, Error, Event, KernelProvider, MpscWriter, Name, Options, Outcome, RingBuilder,
-    Writers, global,
+    Category, Error, Event, KernelProvider, Kernels, MpscWriter, Name, Options, Outcome,
+    RingBuilder, Writers, global,
 };
 use spin::mutex::{SpinMutex, SpinMutexGuard};
 
@@ -28,6 +30,8 @@ struct Ring {
     writers: Writers,
     id: RingId,
     origin: Origin,
+    /// A group keeps its ring open, so Python's objects refer to these only weakly.
+    groups: Vec<Arc<Group>>,
 }
 
 #[derive(Clone)]
@@ -42,7 +46,7 @@ enum Origin {
 
 impl Ring {
     fn new(writers: Writers, origin: Origin) -> Self {
-        Self { writers, id: RingId::new(), origin }
+        Self { writers, id: RingId::new(), origin, groups: Vec::new() }
     }
 
     fn disabled() -> Self {
@@ -77,6 +81,25 @@ impl Handle {
     #[inline]
     pub(crate) fn record<T>(&self, py: Python, work: impl FnOnce(&Writers) -> T) -> PyResult<T> {
         Ok(work(&self.ring(py, |_| true)?.writers))
+    }
+
+    /// Keeps the group that `add` returns, for as long as the handle has this ring.
+    pub(crate) fn add_group(
+        &self,
+        py: Python,
+        add: impl FnOnce(&Kernels) -> Group,
+    ) -> PyResult<Weak<Group>> {
+        let mut ring = self.ring(py, |_| false)?;
+        let group = Arc::new(add(&ring.writers.kernels));
+        let weak = Arc::downgrade(&group);
+        ring.groups.retain(|group| Arc::weak_count(group) > 0);
+        ring.groups.push(group);
+        Ok(weak)
+    }
+
+    /// Returns whether the handle still has the ring of the process that this one was forked from.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.0.lock().writers.events.is_inherited()
     }
 
     #[inline]

@@ -3,6 +3,7 @@
 
 mod arguments;
 mod blocks;
+mod collectives;
 mod columns;
 mod frame;
 mod handle;
@@ -71,6 +72,8 @@ fn record_exception(text: &str) {
 mod _native {
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use super::collectives::{Collective, Group};
     #[pymodule_export]
     use super::columns::read_columns;
     #[pymodule_export]

@@ -10,6 +10,7 @@ from ._analysis import (
     read_traces,
     summarize,
 )
+from ._collectives import Collective, Group, group
 from ._global import global_tracer, mark, record_value, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
@@ -37,10 +38,12 @@ __all__ = [
     "Category",
     "Change",
     "Coded",
+    "Collective",
     "Columns",
     "Error",
     "EventSummary",
     "Export",
+    "Group",
     "KernelMetrics",
     "KernelTotals",
     "Kernels",
@@ -64,6 +67,7 @@ __all__ = [
     "compare",
     "find_stragglers",
     "global_tracer",
+    "group",
     "mark",
     "read_columns",
     "read_kernels",

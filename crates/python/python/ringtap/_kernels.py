@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import SupportsFloat
 
+from ._collectives import Group, Members, add_group, inert_group
 from ._compile import is_tracing, stand_in, traced_as
 from ._native import Timer, new_timer
 from ._timer import InertTimer
@@ -66,6 +67,15 @@ class Kernels(Writer):
         """
         if not is_tracing():
             self._value(name, value)
+
+    @traced_as(inert_group)
+    def group(self, name: str, rank: int, members: Members) -> Group:
+        """Adds a group of ranks to the ring, for recording its collectives.
+
+        `name` must be the same in every member, and `rank` is this process's rank within the group.
+        `members` are the members' ranks in the job. If those are not known, pass their number.
+        """
+        return add_group(self, name, rank, members)
 
     def record_execution(self, kernel_id: str, duration_ns: float, success: bool = True) -> None:
         """Records an execution that has already ended, such as one that a GPU timer measured."""
