@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
 
+use ringtap_core::collectives::{GroupWord as RankGroupWord, SLOT_WORDS, group_words};
 use ringtap_core::extension::Section;
 use ringtap_core::heap::names::{NameKind, NameWord};
-use ringtap_core::heap::{BLOCK_WORDS, Heap};
+use ringtap_core::heap::{BLOCK_WORDS, Heap, HeapWord};
 use ringtap_core::kernels::share::{BANK_WORDS, SHARE_WORDS, ShareWord};
 use ringtap_core::kernels::totals::{GroupWord, TOTALS_WORDS};
 use ringtap_core::kernels::{EntryWord, GROUP_BUCKETS, Share, Totals};
@@ -16,13 +17,17 @@ use ringtap_core::lanes::{self, LaneWord};
 use ringtap_core::mapping::{Region, WORD};
 use ringtap_core::{dead_ring, sparse::PAGE};
 use ringtap_reader::{ReadOptions, Ring};
-use ringtap_writer::{Category, Event, KernelProvider, Mode, Options, RingBuilder, Writers, name};
+use ringtap_writer::{
+    Category, Event, KernelProvider, Kernels, Mode, Options, RingBuilder, Writers, name,
+};
 
 use crate::templates::EXTENSION;
 
 /// The threads that record at the same time. One of them gets no lane.
 const THREADS: usize = 3;
 const MAX_LANES: u32 = 2;
+/// The collectives in a template that has any. They are in the first slots of the table.
+const COLLECTIVES: usize = 5;
 
 /// A ring as a crash leaves it, cut after the last page that its heap uses.
 pub struct Template {
@@ -33,19 +38,20 @@ pub struct Template {
     pub parts: Vec<Range<usize>>,
 }
 
-/// With only rows, with kernels too, and with spans too.
-pub static TEMPLATES: LazyLock<[Template; 4]> = LazyLock::new(|| {
+/// With only rows, with kernels too, with spans too, and with kernels and collectives.
+pub static TEMPLATES: LazyLock<[Template; 5]> = LazyLock::new(|| {
     let builder = RingBuilder::new();
     [
-        Template::write(builder, Mode::Drop),
-        Template::write(builder.kernels(true), Mode::Drop),
-        Template::write(builder.kernels(true), Mode::Overwrite),
-        Template::write(builder.spans(true), Mode::Overwrite),
+        Template::write(builder, Mode::Drop, |_| {}),
+        Template::write(builder.kernels(true), Mode::Drop, |_| {}),
+        Template::write(builder.kernels(true), Mode::Overwrite, |_| {}),
+        Template::write(builder.spans(true), Mode::Overwrite, |_| {}),
+        Template::write(builder.kernels(true), Mode::Overwrite, record_collectives),
     ]
 });
 
 impl Template {
-    fn write(builder: RingBuilder, mode: Mode) -> Self {
+    fn write(builder: RingBuilder, mode: Mode, record_more: fn(&Kernels)) -> Self {
         let directory = tempfile::tempdir_in("/dev/shm").unwrap();
         let path = directory.path().join("ring");
         let options = Options::new().path(&path).capacity(8).mode(mode).max_kernels(2);
@@ -60,6 +66,7 @@ impl Template {
         // These threads take over the lanes, and retire one kernel's stale shares.
         record_on_threads(&ring, false);
         ring.kernels.reset_metrics("copy");
+        record_more(&ring.kernels);
         // This name gets the last block, so no unused part of a log lies after the last data.
         ring.kernels.record_value("last", 1.0);
 
@@ -156,12 +163,22 @@ fn record(ring: &Writers, number: u64, is_busy: bool) {
     std::mem::forget(open);
 }
 
+/// Records collectives of every status and kind, in two groups of one name.
+fn record_collectives(kernels: &Kernels) {
+    kernels.group("world", 1, &[0, 1, 2]).collective("matmul", 8).finish(true);
+    let group = kernels.group_of_size("world", 0, 2);
+    group.send(1, 16).finish(false);
+    group.receive(Some(1), 32).finish_unobserved();
+    group.receive(None, 64).finish(true);
+    std::mem::forget(group.collective("matmul", 128));
+}
+
 fn find_parts(heap: Heap) -> Vec<Range<usize>> {
     let mut parts = Vec::new();
     let mut add = |start: u64, len: u64| parts.push(start as usize..(start + len) as usize);
     let start_of = |block: u64| block * BLOCK_WORDS as u64;
     // The links and the counts at the start of the header, the whole header, and the lane table.
-    add(0, 6);
+    add(0, 8);
     add(0, 64);
     add(64, MAX_LANES.into());
     for lane in heap.lanes().unwrap() {
@@ -219,6 +236,26 @@ fn find_parts(heap: Heap) -> Vec<Range<usize>> {
             }
             block = share[ShareWord::Previous].load(Relaxed);
         }
+    }
+    if let table @ 1.. = heap[HeapWord::Collectives].load(Relaxed) {
+        assert_eq!(heap.collectives().unwrap().stored.len(), COLLECTIVES);
+        add(start_of(table), 1);
+        // The slot after the last collective is empty.
+        for slot in 1..=COLLECTIVES as u64 + 1 {
+            add(start_of(table + slot), SLOT_WORDS as u64);
+        }
+    }
+    let mut block = heap[HeapWord::NewestGroup].load(Relaxed);
+    while block != 0 {
+        let start = start_of(block);
+        let load = |word: RankGroupWord| heap.words()[start as usize + word as usize].load(Relaxed);
+        let len = group_words(
+            load(RankGroupWord::NameLen) as usize,
+            load(RankGroupWord::Listed) as usize,
+        );
+        add(start, RankGroupWord::LastSequence as u64 + 1);
+        add(start, len as u64);
+        block = load(RankGroupWord::Previous);
     }
     parts.retain(|part| !part.is_empty());
     parts
