@@ -42,7 +42,7 @@ fn a_killed_rank_shows_each_status_and_kind_once() {
     for max_lanes in ["64", "0"] {
         let scratch = Scratch::new();
         let ring = scratch.path("ring");
-        let mut command = workload("collectives-hung", &ring);
+        let mut command = workload("groups-hung", &ring);
         let rank = Running::start(command.arg("return").env("RINGTAP_MAX_LANES", max_lanes));
         rank.wait_for_stdout("hung\n");
         let pid = rank.id();
@@ -227,7 +227,7 @@ fn groups_names_and_lists_of_members_have_limits() {
 fn a_full_file_system_costs_groups_and_no_total() {
     let Some(shm) = Tmpfs::new("16m") else { return };
     let ring = shm.path("rings/ring");
-    let mut rank = Running::start(&mut workload("collectives-without-room", &ring));
+    let mut rank = Running::start(&mut workload("groups-without-room", &ring));
     rank.wait_for_stdout("ready\n");
     shm.fill();
     rank.send("full\n");
@@ -248,7 +248,7 @@ fn a_full_file_system_costs_groups_and_no_total() {
     assert_eq!((totals.executions, totals.message_bytes), (4000, 4000));
 }
 
-/// Checks what the workload `collectives` has left, and returns how many of its `all_reduce`s have begun.
+/// Checks what the workload `groups-busy` has left, and returns how many of its `all_reduce`s have begun.
 #[track_caller]
 fn check_busy(found: &Timeline) -> u64 {
     let mut seen = HashSet::new();
@@ -272,7 +272,7 @@ fn check_busy(found: &Timeline) -> u64 {
 
 fn start_busy(scratch: &Scratch, at_least: u64) -> (Running, Tally) {
     let tally = Tally::open(&scratch.path("tally"));
-    let mut command = workload("collectives", &scratch.path("ring"));
+    let mut command = workload("groups-busy", &scratch.path("ring"));
     let rank = Running::start(command.arg(scratch.path("tally")));
     wait_until("the rank has worked", || *tally.range(Count::GuardsEnded).start() >= at_least);
     (rank, tally)
@@ -321,7 +321,7 @@ fn a_busy_ring_and_its_snapshots_have_whole_collectives() {
 fn a_forked_child_leaves_its_parents_groups_alone() {
     let scratch = Scratch::new();
     let ring = scratch.path("ring");
-    let parent = Running::start(&mut workload("collectives-fork", &ring));
+    let parent = Running::start(&mut workload("groups-fork", &ring));
     parent.wait_for_stdout("done\n");
     let child = parent.stdout().lines().next().unwrap().to_owned();
     parent.kill();

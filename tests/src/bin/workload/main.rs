@@ -4,8 +4,10 @@
 mod churn;
 mod collectives;
 mod endings;
+mod family;
 mod fork_handlers;
 mod global;
+mod groups;
 mod host;
 mod hot;
 mod kernels;
@@ -39,6 +41,8 @@ fn main() {
         ["spans-hung"] => spans::hung(),
         ["spans-fork"] => spans::fork(),
         ["timeline-hung"] => timeline::hung(),
+        ["collectives", how] => collectives::run(how),
+        ["family", script] => family::follow(script),
         ["static", ending] => endings::in_a_static(ending),
         ["end", holder, ending] => endings::end(holder, ending),
         ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),
@@ -53,10 +57,10 @@ fn main() {
         ["churn", tally, threads, ref troubles @ ..] => {
             churn::run(tally.as_ref(), threads.parse().unwrap(), troubles)
         }
-        ["collectives", tally] => collectives::busy(tally.as_ref()),
-        ["collectives-hung", ending] => collectives::hung(ending),
-        ["collectives-fork"] => collectives::fork(),
-        ["collectives-without-room"] => collectives::without_room(),
+        ["groups-busy", tally] => groups::busy(tally.as_ref()),
+        ["groups-hung", ending] => groups::hung(ending),
+        ["groups-fork"] => groups::fork(),
+        ["groups-without-room"] => groups::without_room(),
         ["hot"] => hot::run(),
         ["open-guards", count] => open_guards::hold(count.parse().unwrap()),
         ["prepared", ring] => prepared::record_everything(ring),
