@@ -54,6 +54,13 @@ fn each_released_file_with_a_heap_opens_whole() {
     }
 }
 
+/// Its writer was a rank, which a witness saw hang and then saw killed. It has two groups of one name,
+/// and collectives of every status and kind.
+#[test]
+fn the_released_file_with_collectives_opens_whole() {
+    assert_opens_whole("collectives", &[&COMMANDS[..], &["timeline --json"]].concat());
+}
+
 #[test]
 fn an_unknown_section_is_passed_over_and_an_unknown_required_feature_is_refused() {
     let (scratch, mut bytes) = (Scratch::new(), unpacked("crashed.ring.gz"));

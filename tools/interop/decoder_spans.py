@@ -8,7 +8,7 @@ from decoder_file import MASK, Identity, Section, read_identity, require, text_b
 from decoder_heap import Heap
 from decoder_lane_spans import finished_in_lane, open_in_lane
 from decoder_lanes import lanes
-from decoder_process import SEEN_ALIVE_AT
+from decoder_process import SEEN_ALIVE_AT, read_role
 from decoder_records import MAX_WORDS, MIN_WORDS, Span, Value, as_bytes, decode, decode_open
 
 HEADER_SIZE = 768
@@ -84,6 +84,10 @@ def resource(section: Section, identity: Identity) -> dict[str, Value]:
         "host.name": identity.host,
         "process.pid": identity.pid,
     }
+    role = read_role(identity)
+    for key in ("rank", "child_of_rank"):
+        if isinstance(rank := role[key], int):
+            attributes[f"ringtap.{key}"] = rank
     for key, value in identity.labels:
         if key != "service.name":
             attributes.pop(key, None)

@@ -84,11 +84,23 @@ def agreed_timeline(ringtap, ring):
     # The command moves all of a file's times if the wall clock has been stepped since it was made.
     shift = printed_ring["end_unix_ns"] - summary["end"]
     assert shift == 0 or abs(shift) >= 10_000
+    for key in ("collectives_overwritten", "collectives_missed"):
+        assert printed_ring[key] == summary[key]
+    for group in summary["groups"]:
+        found = printed.pop(0)
+        has(found, type="group", group=group["name"], group_generation=group["generation"])
+        has(found, rank_in_group=group["rank"], members=group["members"] or None)
+        has(found, size=group["size"], last_sequence=group["last_sequence"])
     decoded = [(thread, it) for thread in threads for it in thread["finished"] + thread["open"]]
     for found, (thread, it) in zip(printed, decoded, strict=True):
         has(found, type=it["kind"], thread_id=thread["id"], thread_name=thread["name"])
         has(found, start_unix_ns=it["start"] + shift, duration_ns=it["duration"])
         has(found, **{key: it[key] for key in ("name", "open", "failed", "value")})
+        if own := it["collective"]:
+            has(
+                found, **{key: own[key] for key in ("group", "sequence", "peer", "bytes", "status")}
+            )
+            has(found, group_generation=own["generation"])
 
     in_stats = [
         it for it in lines(ringtap, "stats", "--json", ring) if it["type"] == "open_execution"
@@ -96,7 +108,7 @@ def agreed_timeline(ringtap, ring):
     assert sorted((it["thread_id"], it["name"], it["duration_ns"]) for it in in_stats) == sorted(
         (it["thread"], it["name"], it["duration"])
         for _, it in decoded
-        if it["open"] and it["kind"] == "execution"
+        if it["open"] and it["kind"] != "span"
     )
     return threads, summary
 
