@@ -69,7 +69,7 @@ def agreed_kernels(ringtap, ring):
 
     def by_id(found):
         return {
-            it.get("kernel_id"): without(it, "source", "taken_at_unix_ns")
+            it.get("kernel_id"): without(it, "source", "taken_at_unix_ns", "rank", "child_of_rank")
             for it in found
             if it["type"] in ("kernel", "all_kernels")
         }
