@@ -17,6 +17,7 @@ use ringtap_core::lanes::{self, LaneWord};
 use ringtap_core::mapping::{Region, WORD};
 use ringtap_core::{dead_ring, sparse::PAGE};
 use ringtap_reader::{ReadOptions, Ring};
+use ringtap_writer::collective::Collective;
 use ringtap_writer::{
     Category, Event, KernelProvider, Kernels, Mode, Options, RingBuilder, Writers, name,
 };
@@ -42,16 +43,16 @@ pub struct Template {
 pub static TEMPLATES: LazyLock<[Template; 5]> = LazyLock::new(|| {
     let builder = RingBuilder::new();
     [
-        Template::write(builder, Mode::Drop, |_| {}),
-        Template::write(builder.kernels(true), Mode::Drop, |_| {}),
-        Template::write(builder.kernels(true), Mode::Overwrite, |_| {}),
-        Template::write(builder.spans(true), Mode::Overwrite, |_| {}),
-        Template::write(builder.kernels(true), Mode::Overwrite, record_collectives),
+        Template::write(builder, Mode::Drop, false),
+        Template::write(builder.kernels(true), Mode::Drop, false),
+        Template::write(builder.kernels(true), Mode::Overwrite, false),
+        Template::write(builder.spans(true), Mode::Overwrite, false),
+        Template::write(builder.kernels(true), Mode::Overwrite, true),
     ]
 });
 
 impl Template {
-    fn write(builder: RingBuilder, mode: Mode, record_more: fn(&Kernels)) -> Self {
+    fn write(builder: RingBuilder, mode: Mode, has_collectives: bool) -> Self {
         let directory = tempfile::tempdir_in("/dev/shm").unwrap();
         let path = directory.path().join("ring");
         let options = Options::new().path(&path).capacity(8).mode(mode).max_kernels(2);
@@ -66,7 +67,7 @@ impl Template {
         // These threads take over the lanes, and retire one kernel's stale shares.
         record_on_threads(&ring, false);
         ring.kernels.reset_metrics("copy");
-        record_more(&ring.kernels);
+        let _open = has_collectives.then(|| record_collectives(&ring.kernels));
         // This name gets the last block, so no unused part of a log lies after the last data.
         ring.kernels.record_value("last", 1.0);
 
@@ -163,14 +164,14 @@ fn record(ring: &Writers, number: u64, is_busy: bool) {
     std::mem::forget(open);
 }
 
-/// Records collectives of every status and kind, in two groups of one name.
-fn record_collectives(kernels: &Kernels) {
+/// Records collectives of every status and kind, in two groups of one name. Returns the open one.
+fn record_collectives(kernels: &Kernels) -> Collective {
     kernels.group("world", 1, &[0, 1, 2]).collective("matmul", 8).finish(true);
     let group = kernels.group_of_size("world", 0, 2);
     group.send(1, 16).finish(false);
     group.receive(Some(1), 32).finish_unobserved();
     group.receive(None, 64).finish(true);
-    std::mem::forget(group.collective("matmul", 128));
+    group.collective("matmul", 128)
 }
 
 fn find_parts(heap: Heap) -> Vec<Range<usize>> {
