@@ -11,6 +11,7 @@ from ._analysis import (
     read_traces,
     summarize,
 )
+from ._collectives import Collective, Group, group
 from ._global import global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
@@ -40,10 +41,12 @@ __all__ = [
     "Category",
     "Change",
     "Coded",
+    "Collective",
     "Columns",
     "Error",
     "EventSummary",
     "Export",
+    "Group",
     "KernelMetrics",
     "KernelTotals",
     "Kernels",
@@ -70,6 +73,7 @@ __all__ = [
     "current_span",
     "find_stragglers",
     "global_tracer",
+    "group",
     "mark",
     "otel",
     "read_columns",

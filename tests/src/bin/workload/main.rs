@@ -7,6 +7,7 @@ mod endings;
 mod family;
 mod fork_handlers;
 mod global;
+mod groups;
 mod host;
 mod hot;
 mod kernels;
@@ -56,6 +57,10 @@ fn main() {
         ["churn", tally, threads, ref troubles @ ..] => {
             churn::run(tally.as_ref(), threads.parse().unwrap(), troubles)
         }
+        ["groups-busy", tally] => groups::busy(tally.as_ref()),
+        ["groups-hung", ending] => groups::hung(ending),
+        ["groups-fork"] => groups::fork(),
+        ["groups-without-room"] => groups::without_room(),
         ["hot"] => hot::run(),
         ["open-guards", count] => open_guards::hold(count.parse().unwrap()),
         ["prepared", ring] => prepared::record_everything(ring),
