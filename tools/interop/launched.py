@@ -1,6 +1,8 @@
 """Programs under `ringtap run`, and what their rings say."""
 
+import contextlib
 import json
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -19,11 +21,20 @@ def variables(rings: Path) -> dict[str, str]:
     return {"RINGTAP_DIR": str(rings), "RINGTAP_HOOK_DIR": str(HOOKS), "GLOO_SOCKET_IFNAME": "lo"}
 
 
+class _Launcher(Process):
+    def __exit__(self, *details: object) -> None:
+        """SIGKILL alone would leave a failed check's job running."""
+        self.child.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.child.wait(5)
+        super().__exit__(*details)
+
+
 def launch(
     ringtap: Path, rings: Path, *arguments: object, env: dict[str, str] | None = None
 ) -> Process:
     """Starts `ringtap run` with these arguments."""
-    return Process(ringtap, "run", *arguments, env=variables(rings) | (env or {}))
+    return _Launcher(ringtap, "run", *arguments, env=variables(rings) | (env or {}))
 
 
 def installed(requirement: str) -> Path:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 
 import pytest
@@ -271,7 +272,7 @@ def main(rank):
             dist.destroy_process_group()
     is_freed_after(dist.all_reduce)
     is_freed_after(lambda tensor: dist.all_reduce(tensor, async_op=True))
-    is_freed_after(lambda tensor: dist.reduce_scatter_single(torch.ones(2), tensor, async_op=True))
+    is_freed_after(lambda tensor: dist.reduce_scatter(torch.ones(4), [tensor] * 2, async_op=True))
     list(torch.utils.data.DataLoader(Samples(), num_workers=1, multiprocessing_context="fork"))
     torch.optim.SGD([torch.ones(1, requires_grad=True)])
     try:
@@ -302,7 +303,7 @@ def test_spawned_ranks_free_their_tensors_and_their_workers_are_children(
         (0, 1, "ok"),
         *((1, sequence, "ok") for sequence in (1, 2, 3)),
         (1, 4, "unobserved"),
-        (1, 5, "ok"),
+        (1, 6, "ok"),
     ]
     failing = first.kernels["Failing.step"]
     assert (failing["executions"], failing["failed"], failing["in_flight"]) == (1, 1, 0)
@@ -349,7 +350,7 @@ def test_a_hook_that_fails_turns_off_with_one_notice(ringtap, scratch, tmp_path)
     with launch(ringtap, scratch, "--quiet", *command, env={"BREAK": "1"}) as launched:
         launched.finish()
         (notice,) = launched.stderr().splitlines()
-    assert notice.startswith("ringtap: PyTorch 2.13.0 is not recorded: AttributeError")
+    assert re.match(r"ringtap: PyTorch \S+ is not recorded: AttributeError", notice)
 
 
 @pytest.mark.parametrize("version", ["1.13.1", "2.13.0", "3.0.0", "unknown"])

@@ -13,7 +13,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 torch: Any = sys.modules["torch"]
 #: The hooks rely on PyTorch's internals as they are from the first of these versions to the second.
-_OLDEST = (2, 7)
+#: In 2.7, destroying a gloo group can deadlock on a tensor that Python has seen.
+_OLDEST = (2, 9)
 _TOO_NEW = (3, 0)
 
 #: Once this is false, each hook only calls what it wraps.
@@ -24,7 +25,7 @@ def install(sources: list[str]) -> None:
     try:
         version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
         if not _OLDEST <= version < _TOO_NEW:
-            raise ValueError("the hooks are for versions 2.7 and later of PyTorch 2")
+            raise ValueError("the hooks are for versions 2.9 and later of PyTorch 2")
         if "collectives" in sources and torch.distributed.is_available():
             from . import collectives
 
