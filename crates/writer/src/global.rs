@@ -18,10 +18,11 @@
 //! copy of this library, the ring is named as [`RingBuilder::create_for_this_process`] says.
 
 use std::cell::Cell;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
 
 use crate::kernel::Execution;
+use crate::kernels::KernelState;
 use crate::process::{self, Generation};
 use crate::warning::WarnOnce;
 use crate::{Error, Mode, Options, RingBuilder, Writers, env, uninterrupted};
@@ -172,16 +173,16 @@ impl CallSite {
     /// Starts an execution. `kernel_id` must always return the same name.
     #[inline]
     pub fn start<T: AsRef<str>>(&self, kernel_id: impl FnOnce() -> T) -> Execution<'static> {
-        self.start_in(ring(), kernel_id)
+        self.kernel_in(ring(), kernel_id).start()
     }
 
-    /// Does what [`start`](Self::start) does. `ring` must be the process-wide ring.
+    /// Returns the kernel that [`start`](Self::start) would time. `ring` must be the process-wide ring.
     #[inline(always)]
-    pub fn start_in<T: AsRef<str>>(
+    pub fn kernel_in<T: AsRef<str>>(
         &self,
         ring: &'static Writers,
         kernel_id: impl FnOnce() -> T,
-    ) -> Execution<'static> {
+    ) -> GlobalKernel {
         let kernels = &ring.kernels;
         let ring_number = Generation::current().depth() as u64 + 1;
         let known = self.known.load(Ordering::Relaxed);
@@ -191,6 +192,19 @@ impl CallSite {
             self.known.store(ring_number << 32 | slot as u64, Ordering::Relaxed);
             Some(kernel)
         });
-        Execution::start(kernel)
+        GlobalKernel(kernel)
+    }
+}
+
+/// A kernel of the process-wide ring. In a forked child it records nothing.
+#[doc(hidden)]
+#[derive(Debug, Clone, Copy)]
+pub struct GlobalKernel(Option<&'static Arc<KernelState>>);
+
+impl GlobalKernel {
+    /// Starts an execution.
+    #[inline(always)]
+    pub fn start(self) -> Execution<'static> {
+        Execution::start(self.0)
     }
 }

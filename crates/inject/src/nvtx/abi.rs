@@ -24,9 +24,51 @@ pub(super) struct WideText(*const u32);
 /// Either kind of string.
 pub(super) trait AnyText: Copy {
     fn bytes(&self) -> Cow<'_, [u8]>;
+
+    fn message(self, domain: &'static Domain) -> Message {
+        Message::Known(domain.name(&self.bytes()))
+    }
+}
+
+/// An event's message. A text has not been looked up yet, because a thread may know it already.
+#[derive(Clone, Copy)]
+pub(super) enum Message {
+    Text(Text),
+    Known(&'static Name),
+}
+
+impl Message {
+    pub(super) fn name(self, domain: &'static Domain) -> &'static Name {
+        match self {
+            Self::Text(text) => domain.name(&text.bytes()),
+            Self::Known(name) => name,
+        }
+    }
+
+    /// Returns the same address whenever one place in a program gives the same message.
+    #[inline(always)]
+    pub(super) fn address(self) -> usize {
+        match self {
+            Self::Text(text) => text.0.addr(),
+            Self::Known(name) => std::ptr::from_ref(name).addr(),
+        }
+    }
+}
+
+impl Text {
+    #[inline(always)]
+    pub(super) fn equals(self, other: &CStr) -> bool {
+        // SAFETY: see the module's comment.
+        !self.0.is_null() && unsafe { libc::strcmp(self.0, other.as_ptr()) } == 0
+    }
 }
 
 impl AnyText for Text {
+    #[inline(always)]
+    fn message(self, _: &'static Domain) -> Message {
+        Message::Text(self)
+    }
+
     #[inline(always)]
     fn bytes(&self) -> Cow<'_, [u8]> {
         // SAFETY: see the module's comment.
@@ -65,7 +107,7 @@ pub(super) struct Attributes {
     payload_count: i32,
     payload: Payload,
     message_type: i32,
-    message: Message,
+    message: MessageValue,
 }
 
 #[repr(C)]
@@ -80,7 +122,7 @@ union Payload {
 }
 
 #[repr(C)]
-union Message {
+union MessageValue {
     text: Text,
     wide: WideText,
     registered: Option<&'static Name>,
@@ -100,13 +142,13 @@ impl Attributes {
 
     /// Returns `None` if the event has no message.
     #[inline(always)]
-    pub(super) fn name(&self, domain: &'static Domain) -> Option<&'static Name> {
+    pub(super) fn message(&self, domain: &'static Domain) -> Option<Message> {
         // SAFETY: the type says which field of the union the program has set.
         unsafe {
             match self.message_type {
-                3 => self.message.registered,
-                1 => Some(domain.name(&self.message.text.bytes())),
-                2 => Some(domain.name(&self.message.wide.bytes())),
+                3 => self.message.registered.map(Message::Known),
+                1 => Some(self.message.text.message(domain)),
+                2 => Some(self.message.wide.message(domain)),
                 _ => None,
             }
         }

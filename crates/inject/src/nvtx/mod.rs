@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 mod abi;
+mod call;
 mod names;
 mod payloads;
 mod schemas;
@@ -12,12 +13,11 @@ mod thread;
 use std::ffi::c_int;
 use std::ptr::null;
 
-use ringtap_writer::kernel::Execution;
-
 use self::abi::{
     AnyText, Attributes, DomainHandle, Extension, Function, GetExportTable, PayloadArray,
-    PayloadData, SchemaAttributes, Text, WideText,
+    SchemaAttributes, Text, WideText,
 };
+use self::call::Call;
 use self::names::{Domain, Name};
 use self::payloads::Event;
 use crate::guarded;
@@ -86,70 +86,6 @@ pub extern "C" fn initialize_extension(extension: Option<&Extension>) -> c_int {
         ]);
     }
     1
-}
-
-/// What a call says about its event.
-#[derive(Clone, Copy)]
-struct Call<'a> {
-    domain: &'static Domain,
-    name: &'static Name,
-    attributes: Option<&'a Attributes>,
-    payloads: &'a [PayloadData],
-}
-
-impl<'a> Call<'a> {
-    #[inline(always)]
-    fn of_text(text: impl AnyText) -> Self {
-        let domain = Domain::or_default(None);
-        Self { domain, name: domain.name(&text.bytes()), attributes: None, payloads: &[] }
-    }
-
-    #[inline(always)]
-    fn of_attributes(domain: DomainHandle, attributes: Option<&'a Attributes>) -> Self {
-        let domain = Domain::or_default(domain);
-        let name = attributes.and_then(|it| it.name(domain)).unwrap_or_else(|| {
-            Self::of_payloads(Some(domain), attributes.map_or(&[], |it| it.structured_payloads()))
-                .name
-        });
-        Self { domain, name, attributes: attributes.filter(|it| it.has_payload()), payloads: &[] }
-    }
-
-    #[inline(never)]
-    fn of_payloads(domain: DomainHandle, payloads: &'a [PayloadData]) -> Self {
-        let domain = Domain::or_default(domain);
-        let name = payloads::name_in(domain, payloads).unwrap_or_else(|| domain.name(b""));
-        Self { domain, name, attributes: None, payloads }
-    }
-
-    #[inline(always)]
-    fn record_payloads(self, execution: Option<&Execution<'static>>) {
-        let event = Event { domain: self.domain, name: self.name, execution };
-        if let Some(attributes) = self.attributes {
-            event.record_attributes(attributes);
-        }
-        if !self.payloads.is_empty() {
-            event.record_structures(self.payloads);
-        }
-    }
-
-    fn mark(self) {
-        thread::ring_for_this_thread().kernels.mark(self.name.id());
-        self.record_payloads(None);
-    }
-
-    fn start(self) -> u64 {
-        started::add(|| {
-            let ring = thread::ring_for_this_thread();
-            let execution = self.name.site.start_in(ring, || self.name.id());
-            self.record_payloads(Some(&execution));
-            (self.name, execution)
-        })
-    }
-
-    #[inline(always)]
-    fn push(self) {
-        thread::push(self.domain, self.name, |execution| self.record_payloads(Some(execution)));
-    }
 }
 
 extern "C" fn mark(domain: DomainHandle, attributes: Option<&Attributes>) {

@@ -3,10 +3,14 @@
 //! A program may put a step number or a request id in its messages. Those that differ only in their
 //! numbers share a *pattern*, such as `step #`. Only the first few of each pattern get their own names.
 
+use std::borrow::Cow;
+use std::ffi::{CStr, CString};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use ringtap_writer::global::CallSite;
+use ringtap_writer::Writers;
+use ringtap_writer::global::{CallSite, GlobalKernel};
 
+use super::abi::Text;
 use crate::table::{Keyed, Table};
 
 const MAX_DOMAIN_LEN: usize = 128;
@@ -28,7 +32,7 @@ static DEFAULT_DOMAIN: Domain = Domain { name: Vec::new() };
 static OTHER_DOMAIN: Domain = Domain { name: Vec::new() };
 static OTHER_NAME: Name = Name {
     domain: &OTHER_DOMAIN,
-    message: Vec::new(),
+    message: Cow::Borrowed(c""),
     id: String::new(),
     site: CallSite::new(),
     variants: AtomicU32::new(0),
@@ -42,9 +46,9 @@ pub(super) struct Domain {
 /// A message in a domain.
 pub(super) struct Name {
     domain: &'static Domain,
-    message: Vec<u8>,
+    message: Cow<'static, CStr>,
     id: String,
-    pub(super) site: CallSite,
+    site: CallSite,
     /// For a pattern, how many of its messages have their own names.
     variants: AtomicU32,
 }
@@ -62,7 +66,7 @@ impl Keyed for Name {
 
     #[inline(always)]
     fn has_key(&self, (domain, message): Self::Key<'_>) -> bool {
-        self.domain.key() == domain && self.message == message
+        self.domain.key() == domain && self.message() == message
     }
 }
 
@@ -119,7 +123,9 @@ impl Domain {
                 _ => format!("{}:{text}", String::from_utf8_lossy(&self.name)),
             };
             let site = CallSite::new();
-            Name { domain: self, message: message.into(), id, site, variants: AtomicU32::new(0) }
+            // A message ends at its first NUL, so it has none.
+            let message = CString::new(message).unwrap_or_default().into();
+            Name { domain: self, message, id, site, variants: AtomicU32::new(0) }
         };
         NAMES.find_or_add((self.key(), message), make)
     }
@@ -131,8 +137,18 @@ impl Name {
         if self.id.is_empty() { OTHER } else { &self.id }
     }
 
+    pub(super) fn kernel_in(&self, ring: &'static Writers) -> GlobalKernel {
+        self.site.kernel_in(ring, || self.id())
+    }
+
     pub(super) fn message(&self) -> &[u8] {
-        &self.message
+        self.message.to_bytes()
+    }
+
+    /// Returns whether this is the name of exactly this message.
+    #[inline(always)]
+    pub(super) fn is(&self, domain: &'static Domain, message: Text) -> bool {
+        self.domain.key() == domain.key() && message.equals(&self.message)
     }
 }
 

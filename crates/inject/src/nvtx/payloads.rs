@@ -75,17 +75,18 @@ fn counts_bytes(field: &str) -> bool {
     matches!(field, "bytes" | "nbytes") || field.ends_with("[bytes]")
 }
 
-/// Returns the name for the message that one of `payloads` holds, if any does.
+/// Returns the name for the message that one of `payloads` holds, or else for no message.
 #[inline(never)]
-pub(super) fn name_in(domain: &'static Domain, payloads: &[PayloadData]) -> Option<&'static Name> {
-    payloads.iter().find_map(|payload| {
+pub(super) fn name_in(domain: &'static Domain, payloads: &[PayloadData]) -> &'static Name {
+    let found = payloads.iter().find_map(|payload| {
         let fields = &schemas::find(domain, payload.schema_id)?.fields;
         let field = fields.iter().find(|field| field.is_message)?;
         match field.kind {
             Kind::RegisteredText => payload.registered(field.offset),
             _ => Some(domain.name(&text_of(payload, field)?)),
         }
-    })
+    });
+    found.unwrap_or_else(|| domain.name(b""))
 }
 
 fn text_of(payload: &PayloadData, field: &Field) -> Option<Vec<u8>> {

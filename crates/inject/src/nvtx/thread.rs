@@ -9,14 +9,17 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
 
 use once_cell::race::OnceBox;
+use ringtap_writer::global::{self, GlobalKernel};
 use ringtap_writer::kernel::Execution;
 use ringtap_writer::{WarnOnce, Writers};
 
+use super::abi::Message;
 use super::names::{Domain, Name};
 use crate::guarded;
 use crate::ring::ring;
 
 const MAX_DEPTH: usize = 4096;
+const RECENT: usize = 64;
 const MAX_WAITING_NAMES: usize = 4096;
 
 /// The names that threads have been given and have not yet taken, by the threads' ids.
@@ -27,10 +30,8 @@ static NAMES_GIVEN: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     /// A thread-local destructor would also run in `exit`, and end the ranges that the file should show
     /// as open. [`at_thread_end`] does not.
-    ///
-    /// A call that finds this borrowed has interrupted another, as a signal handler does, and is ignored.
     static THREAD: RefCell<ManuallyDrop<Thread>> = const {
-        RefCell::new(ManuallyDrop::new(Thread { ring: 0, names_given: 0, stack: Vec::new() }))
+        RefCell::new(ManuallyDrop::new(Thread { ring: 0, names_given: 0, stack: Vec::new(), recent: [None; RECENT] }))
     };
 }
 
@@ -40,6 +41,8 @@ struct Thread {
     names_given: u64,
     /// The pushed ranges of all domains, oldest first.
     stack: Vec<Pushed>,
+    /// The latest messages' names and kernels, each at a place that the message's address gives.
+    recent: [Option<(&'static Name, GlobalKernel)>; RECENT],
 }
 
 struct Pushed {
@@ -61,10 +64,45 @@ impl Thread {
         ring
     }
 
+    #[inline(always)]
+    fn look_up(
+        &mut self,
+        domain: &'static Domain,
+        message: Message,
+    ) -> (&'static Name, GlobalKernel) {
+        let ring = self.ring();
+        let address = message.address();
+        let recent = &mut self.recent[(address ^ address >> 6) % RECENT];
+        // The program may have put another text at that address, so the texts are compared.
+        let is_it = |name: &'static Name| match message {
+            Message::Text(text) => name.is(domain, text),
+            Message::Known(known) => std::ptr::eq(known, name),
+        };
+        match *recent {
+            Some(found @ (name, _)) if is_it(name) => found,
+            _ => *recent.insert(look_up_slowly(ring, domain, message)),
+        }
+    }
+
+    /// Moves the domain's newest range to the top of the stack. Returns whether it is the one to pop.
+    #[cold]
+    fn move_to_top(&mut self, domain: usize) -> bool {
+        let Some(index) = self.stack.iter().rposition(|it| it.domain == domain) else {
+            return false;
+        };
+        if let Some(left) = self.stack[index].unrecorded.checked_sub(1) {
+            self.stack[index].unrecorded = left;
+            return false;
+        }
+        self.stack[index..].rotate_left(1);
+        true
+    }
+
     #[cold]
     fn set_up(&mut self, ring: &'static Writers, names_given: u64) {
         self.ring = std::ptr::from_ref(ring).addr();
         self.names_given = names_given;
+        self.recent.fill(None);
         watch_for_thread_end();
         // SAFETY: these calls take no arguments, and can't fail.
         let (id, handle) = unsafe { (libc::syscall(libc::SYS_gettid), libc::pthread_self()) };
@@ -86,6 +124,16 @@ impl Thread {
     }
 }
 
+#[inline(never)]
+fn look_up_slowly(
+    ring: &'static Writers,
+    domain: &'static Domain,
+    message: Message,
+) -> (&'static Name, GlobalKernel) {
+    let name = message.name(domain);
+    (name, name.kernel_in(ring))
+}
+
 /// Returns the ring, with the calling thread under its latest name.
 pub(super) fn ring_for_this_thread() -> &'static Writers {
     THREAD.with(|thread| thread.try_borrow_mut().map_or_else(|_| ring(), |mut it| it.ring()))
@@ -95,40 +143,55 @@ pub(super) fn ring_for_this_thread() -> &'static Writers {
 #[inline(always)]
 pub(super) fn push(
     domain: &'static Domain,
-    name: &'static Name,
-    started: impl FnOnce(&Execution<'static>),
+    message: Message,
+    started: impl FnOnce(&Name, &Execution<'static>),
 ) {
-    THREAD.with(|thread| {
-        let Ok(mut thread) = thread.try_borrow_mut() else { return };
-        let domain = domain.key();
-        if thread.stack.len() >= MAX_DEPTH && thread.is_too_deep(domain) {
-            return;
-        }
-        let execution = name.site.start_in(thread.ring(), || name.id());
-        started(&execution);
-        thread.stack.push(Pushed { domain, name, execution, unrecorded: 0 });
-    });
+    with_thread(
+        #[inline(always)]
+        |thread| {
+            if thread.stack.len() >= MAX_DEPTH && thread.is_too_deep(domain.key()) {
+                return;
+            }
+            let (name, kernel) = thread.look_up(domain, message);
+            // This builds the range in its place. `push` would copy it, and stall on the fresh stores.
+            thread.stack.extend(std::iter::once_with(|| Pushed {
+                domain: domain.key(),
+                name,
+                execution: kernel.start(),
+                unrecorded: 0,
+            }));
+            if let Some(range) = thread.stack.last() {
+                started(name, &range.execution);
+            }
+        },
+    );
 }
 
 /// Passes the domain's newest range to `ending`, and ends it. A pop with no push is ignored.
 #[inline(always)]
 pub(super) fn pop(domain: &'static Domain, ending: impl FnOnce(&Name, &Execution<'static>)) {
-    THREAD.with(|thread| {
-        let Ok(mut thread) = thread.try_borrow_mut() else { return };
-        let stack = &mut thread.stack;
-        let Some(index) = stack.iter().rposition(|it| it.domain == domain.key()) else { return };
-        let range = &mut stack[index];
-        if range.unrecorded > 0 {
-            range.unrecorded -= 1;
-            return;
-        }
-        ending(range.name, &range.execution);
-        if index + 1 == stack.len() {
-            stack.truncate(index);
-        } else {
-            drop(stack.remove(index));
-        }
-    });
+    with_thread(
+        #[inline(always)]
+        |thread| {
+            let is_plain = |it: &Pushed| it.domain == domain.key() && it.unrecorded == 0;
+            if (thread.stack.last().is_some_and(is_plain) || thread.move_to_top(domain.key()))
+                && let Some(range) = thread.stack.pop()
+            {
+                ending(range.name, &range.execution);
+            }
+        },
+    );
+}
+
+/// Does nothing if this call has interrupted another on its thread, as a signal handler's can.
+#[inline(always)]
+fn with_thread(work: impl FnOnce(&mut Thread)) {
+    // SAFETY: the variable has no destructor, so it lasts as long as this thread. Taking its address
+    // out of `with` lets `work` be inlined.
+    let thread = unsafe { &*THREAD.with(std::ptr::from_ref) };
+    if let Ok(mut thread) = thread.try_borrow_mut() {
+        work(&mut thread);
+    }
 }
 
 /// Names a thread. It takes the name at its next record, because a name alone makes no ring.
@@ -137,11 +200,12 @@ pub(super) fn give_name(thread_id: u32, name: &[u8]) {
         names.insert(thread_id, String::from_utf8_lossy(&name[..name.len().min(64)]).into());
     }
     NAMES_GIVEN.fetch_add(1, Ordering::Relaxed);
-    if ringtap_writer::global::existing_ring().is_some() {
+    if global::existing_ring().is_some() {
         // A thread that names itself within a range may hang there, and never record again.
-        THREAD.with(|thread| match thread.try_borrow_mut() {
-            Ok(mut thread) if thread.ring != 0 => _ = thread.ring(),
-            _ => {}
+        with_thread(|thread| {
+            if thread.ring != 0 {
+                thread.ring();
+            }
         });
     }
 }
@@ -169,8 +233,7 @@ fn watch_for_thread_end() {
 /// Ends the ranges that a thread never popped, as failures.
 extern "C" fn at_thread_end(_: *mut c_void) {
     guarded(|| {
-        THREAD.with(|thread| {
-            let Ok(mut thread) = thread.try_borrow_mut() else { return };
+        with_thread(|thread| {
             thread.ring = 0;
             for range in std::mem::take(&mut thread.stack).into_iter().rev() {
                 range.execution.abandon();

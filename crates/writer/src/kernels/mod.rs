@@ -26,7 +26,7 @@ use ringtap_core::lanes::timeline::{Head, RecordKind};
 
 use self::collective_table::CollectiveTable;
 use self::registry::Registry;
-use self::state::KernelState;
+pub(crate) use self::state::KernelState;
 use crate::process::Generation;
 use crate::{Error, KernelMetrics, MpscWriter, Options, clock, env};
 
