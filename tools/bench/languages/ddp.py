@@ -21,21 +21,26 @@ from_first, to_second = (open(end, mode) for end, mode in zip(os.pipe(), "rw", s
 rank = int(world_size == 2 and os.fork() == 0)
 torch.set_num_threads(1)
 distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=world_size)
-layers = [torch.nn.Linear(WIDTH, WIDTH) for _ in range(4)]
-model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers), bucket_cap_mb=4)
-optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
 batch = torch.randn(BATCH, WIDTH)
 small = torch.zeros(4)
 
 
-def step() -> None:
-    optimizer.zero_grad()
-    model(batch).square().mean().backward()
-    optimizer.step()
+def training_step(bucket_cap_mb: int | None) -> Callable[[], None]:
+    layers = torch.nn.Sequential(*(torch.nn.Linear(WIDTH, WIDTH) for _ in range(4)))
+    model = torch.nn.parallel.DistributedDataParallel(layers, bucket_cap_mb=bucket_cap_mb)
+    optimizer = torch.optim.SGD(model.parameters(), lr=1e-6)
+
+    def step() -> None:
+        optimizer.zero_grad()
+        model(batch).square().mean().backward()
+        optimizer.step()
+
+    return step
 
 
 WORK: dict[str, tuple[Callable[[], object], int]] = {
-    "step": (step, 1),
+    "default buckets": (training_step(None), 1),
+    "4 MiB buckets": (training_step(4), 1),
     "waited": (lambda: distributed.all_reduce(small), CALLS),
     "asynchronous": (lambda: distributed.all_reduce(small, async_op=True).wait(), CALLS),
 }

@@ -17,8 +17,12 @@ const JOBS: usize = 3;
 
 /// Returns a command with the variables that `ringtap run` sets.
 fn recorded(program: impl AsRef<Path>) -> Result<Command> {
+    recorded_from("hooks", program)
+}
+
+fn recorded_from(hooks: &str, program: impl AsRef<Path>) -> Result<Command> {
     let mut printer = Command::new(ringtap()?);
-    printer.env("RINGTAP_HOOK_DIR", root().join("tools/bench/target/hooks"));
+    printer.env("RINGTAP_HOOK_DIR", root().join("tools/bench/target").join(hooks));
     let printed = printer.args(["run", "--print-env=plain", "--no-nixl"]).output()?;
     ensure!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
     let mut command = Command::new(program.as_ref());
@@ -73,18 +77,22 @@ pub fn python_start() -> Result<()> {
     let scratch = Scratch::new()?;
     let mut bare = Command::new(&python);
     let mut hooked = recorded(&python)?;
+    let mut uncached = recorded_from("uncompiled-hooks", &python)?;
     let mut launched = Command::new(ringtap()?);
     launched.args(["run", "--quiet", &python]).env("RINGTAP_DIR", scratch.path(""));
     launched.env("RINGTAP_HOOK_DIR", root().join("tools/bench/target/hooks"));
-    for command in [&mut bare, &mut hooked, &mut launched] {
-        command.args(["-c", "pass"]);
+    for command in [&mut bare, &mut hooked, &mut uncached, &mut launched] {
+        command.args(["-c", "pass"]).env_remove("PYTHONDONTWRITEBYTECODE");
     }
+    uncached.env("PYTHONDONTWRITEBYTECODE", "1");
     Race::new("Python's start and exit")
         .enter("with the hooks", || sample(&mut hooked))
+        .enter("with the hooks and no cached bytecode", || sample(&mut uncached))
         .enter("with the hooks and a launcher of its own", || sample(&mut launched))
         .enter("bare", || sample(&mut bare))
         .run(201)
         .difference("with the hooks", "bare", 10e6)
+        .difference("with the hooks and no cached bytecode", "bare", 10e6)
         .extra_time("with the hooks and a launcher of its own", "bare");
     Ok(())
 }
@@ -118,15 +126,17 @@ pub fn pytorch() -> Result<()> {
     let recorded = Jobs::start(&scratch, "recorded", true, 2)?;
     let bare = Jobs::start(&scratch, "bare", false, 2)?;
     let control = Jobs::start(&scratch, "control", false, 2)?;
-    Race::new("a DDP step, with two ranks on gloo")
-        .enter("recorded", || recorded.sample("step"))
-        .enter("bare", || bare.sample("step"))
-        .enter("bare, in other processes", || control.sample("step"))
-        .run(601)
-        .ratio("recorded", "bare", Some(1.01))
-        .ratio("bare, in other processes", "bare", None);
+    for what in ["default buckets", "4 MiB buckets"] {
+        Race::new(format!("a DDP step, with two ranks on gloo and {what}"))
+            .enter("recorded", || recorded.sample(what))
+            .enter("bare", || bare.sample(what))
+            .enter("bare, in other processes", || control.sample(what))
+            .run(451)
+            .ratio("recorded", "bare", Some(1.01))
+            .ratio("bare, in other processes", "bare", None);
+    }
     // A second rank may still be in its last step.
-    ensure!(executions(&scratch, "SGD.step")? >= 2 * 602 - 1, "optimizer steps are missing");
+    ensure!(executions(&scratch, "SGD.step")? >= 4 * 452 - 1, "optimizer steps are missing");
     drop((recorded, bare, control));
 
     // With one rank nothing crosses a socket, so little but the hook differs.

@@ -19,8 +19,9 @@ from typing import Any
 from . import library, pytorch
 from .pytorch import not_compiled, torch
 
-#: The seconds between polls are a quarter of the newest collective's age, within these limits.
-_SHORTEST_PAUSE = 0.001
+#: The seconds between polls are a quarter of the newest collective's age, within these limits. A
+#: poll takes about 50 us on a busy core, and may have to wait 5 ms for Python's lock anyway.
+_SHORTEST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.05
 #: The polls with nothing pending after which the thread sleeps until it is woken.
 _IDLE_POLLS = 40
@@ -75,8 +76,7 @@ def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> N
     """Takes over a collective's record. A call that is not asynchronous waits for it next."""
     work = None
     try:
-        if _pending:
-            _poll(_thread.get_ident())
+        end_those_done()
         work = _Work.unbox(boxed_work)
         future = None if work is None else _future_of(work, is_on_cpu)
         can_be_seen = work is not None and (is_on_cpu or future is not None)
@@ -89,6 +89,12 @@ def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> N
         if work is not None and id(work) in _pending:
             return
     library.lose_sight(record, 0)
+
+
+def end_those_done() -> None:
+    """Polls from a hook, which shows an end sooner than the thread that polls would."""
+    if _pending:
+        _poll(_thread.get_ident())
 
 
 def _future_of(work: Any, is_on_cpu: bool) -> Any:

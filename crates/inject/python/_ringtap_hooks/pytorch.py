@@ -26,14 +26,17 @@ def install(sources: list[str]) -> None:
         version = tuple(map(int, re.findall(r"\d+", torch.__version__)[:2]))
         if not _OLDEST <= version < _TOO_NEW:
             raise ValueError("the hooks are for versions 2.9 and later of PyTorch 2")
+        before_step = None
         if "collectives" in sources and torch.distributed.is_available():
-            from . import collectives
+            from . import collectives, completion
 
             collectives.install()
+            # DDP has just waited for its last collective, where no hook sees it.
+            before_step = completion.end_those_done
         if "optimizer" in sources:
             from . import optimizer
 
-            optimizer.install()
+            optimizer.install(before_step)
     except Exception as error:
         turn_off(error)
 
