@@ -51,6 +51,8 @@ fn build_library(directory: &Path) -> Result<Vec<u8>, String> {
     for (setting, value) in [("DEBUG", "false"), ("STRIP", "symbols"), ("PANIC", "unwind")] {
         cargo.env(format!("CARGO_PROFILE_{profile}_{setting}"), value);
     }
+    // Without any optimization, the first record overflows a small thread's stack.
+    cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "1");
     cargo.env("CARGO_PROFILE_RELEASE_LTO", "fat").env("CARGO_PROFILE_RELEASE_CODEGEN_UNITS", "1");
 
     let output = cargo.output().map_err(|error| format!("can't run Cargo: {error}"))?;

@@ -4,7 +4,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <climits>
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
@@ -106,6 +108,50 @@ static void payloads() {
     nvtx3::mark("too long for a float", nvtx3::payload{UINT64_MAX});
 }
 
+// Reading either of these payloads as the first schema would follow the pointer 42.
+static void unreadable_payloads() {
+    const nvtxPayloadSchemaEntry_t label = {NVTX_PAYLOAD_ENTRY_FLAG_EVENT_MESSAGE, NVTX_PAYLOAD_ENTRY_TYPE_CSTRING, "label"};
+    const nvtxPayloadSchemaEntry_t count = {0, NVTX_PAYLOAD_ENTRY_TYPE_UINT64, "count"};
+    const nvtxPayloadSchemaEntry_t either[] = {label, count, {}}, text[] = {label, {}}, number[] = {count, {}};
+    nvtxDomainHandle_t domain = nvtxDomainCreateA("d");
+    nvtxPayloadSchemaAttr_t schema = {};
+    schema.fieldMask = NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_TYPE | NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_ENTRIES;
+    schema.type = NVTX_PAYLOAD_SCHEMA_TYPE_UNION;
+    schema.entries = either;
+    uint64_t value = 42;
+    nvtxPayloadData_t data = {nvtxPayloadSchemaRegister(domain, &schema), sizeof value, &value};
+    nvtxMarkPayload(domain, &data, 1);
+
+    schema.fieldMask |= NVTX_PAYLOAD_SCHEMA_ATTR_FIELD_SCHEMA_ID;
+    schema.type = NVTX_PAYLOAD_SCHEMA_TYPE_STATIC;
+    schema.schemaId = data.schemaId = NVTX_PAYLOAD_SCHEMA_ID_STATIC_START;
+    for (auto entries : {text, number}) {
+        nvtxDomainDestroy(domain);
+        domain = nvtxDomainCreateA("d");
+        schema.entries = entries;
+        nvtxPayloadSchemaRegister(domain, &schema);
+    }
+    nvtxMarkPayload(domain, &data, 1);
+}
+
+// The thread that makes the ring has a small stack, and puts two messages in one buffer.
+static void small_stack() {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, std::max<size_t>(32 * 1024, PTHREAD_STACK_MIN));
+    auto work = [](void*) -> void* {
+        char message[] = "x";
+        for (char letter : {'x', 'y', 'y', 'x', 'y'}) {
+            message[0] = letter;
+            nvtxRangePushA(message);
+            nvtxRangePop();
+        }
+        return nullptr;
+    };
+    pthread_t thread;
+    if (pthread_create(&thread, &attributes, work, nullptr) == 0) pthread_join(thread, nullptr);
+}
+
 static void misuse() {
     nvtxRangePop();
     nvtxRangeEnd(12345);
@@ -147,6 +193,8 @@ int main(int, char** arguments) {
     std::string scenario = arguments[1];
     if (scenario == "threads") threads_and_fork();
     if (scenario == "payloads") payloads();
+    if (scenario == "unreadable") unreadable_payloads();
+    if (scenario == "small") small_stack();
     if (scenario == "misuse") misuse();
     if (scenario == "steps") step_numbers();
     if (scenario == "hang") hang();

@@ -1,7 +1,8 @@
 //! The functions that the Python hooks call, through `ctypes`. They are not promised, because the hooks
 //! and the library always come from one build.
 //!
-//! A text or an array is a pointer and a length. The hooks pass each box back exactly once.
+//! A text or an array is a pointer and a length. The hooks pass each record's box back exactly once,
+//! and keep each group's for the life of the process.
 #![allow(unsafe_code, clippy::missing_safety_doc)]
 
 use std::borrow::Cow;

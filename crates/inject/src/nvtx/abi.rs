@@ -71,12 +71,11 @@ impl AnyText for Text {
 
     #[inline(always)]
     fn bytes(&self) -> Cow<'_, [u8]> {
+        if self.0.is_null() {
+            return Cow::Borrowed(&[]);
+        }
         // SAFETY: see the module's comment.
-        Cow::Borrowed(if self.0.is_null() {
-            &[]
-        } else {
-            unsafe { CStr::from_ptr(self.0) }.to_bytes()
-        })
+        Cow::Borrowed(unsafe { CStr::from_ptr(self.0) }.to_bytes())
     }
 }
 
@@ -235,7 +234,9 @@ impl PayloadData {
 #[repr(C)]
 pub(super) struct SchemaAttributes {
     mask: u64,
-    _name_type_flags: [u64; 3],
+    _name: Text,
+    kind: u64,
+    _flags: u64,
     entries: *const SchemaEntry,
     entry_count: usize,
     _static_size: usize,
@@ -268,6 +269,10 @@ impl SchemaAttributes {
         let count = if self.has(4) && !self.entries.is_null() { count } else { 0 };
         // SAFETY: see the module's comment. No entry is read after the last.
         (0..count).map(|index| unsafe { &*self.entries.add(index) }).take_while(|it| it.kind != 0)
+    }
+
+    pub(super) fn is_union(&self) -> bool {
+        self.has(2) && matches!(self.kind, 3 | 4)
     }
 
     pub(super) fn pack_alignment(&self) -> Option<usize> {

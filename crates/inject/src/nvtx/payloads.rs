@@ -30,7 +30,7 @@ impl Event<'_> {
     #[inline(never)]
     pub(super) fn record_structures(self, payloads: &[PayloadData]) {
         for payload in payloads {
-            let Some(schema) = schemas::find(self.domain, payload.schema_id) else {
+            let Some(fields) = schemas::fields(self.domain, payload.schema_id) else {
                 // A predefined type stands for a schema of that one field.
                 let number = Kind::of(payload.schema_id).and_then(|it| number_at(payload, 0, it));
                 if let Some(number) = number {
@@ -39,12 +39,12 @@ impl Event<'_> {
                 continue;
             };
             // NIXL's payloads are pairs, in which the first field holds the name of the second.
-            let key = match &schema.fields[..] {
+            let key = match fields {
                 [key, value] if key.name == "key" && value.name == "value" => text_of(payload, key),
                 _ => None,
             };
             let key = key.as_deref().map(String::from_utf8_lossy);
-            for field in &schema.fields {
+            for field in fields {
                 if let Some(number) = number_at(payload, field.offset, field.kind) {
                     self.record_number(key.as_deref().unwrap_or(&field.name), number);
                 }
@@ -79,7 +79,7 @@ fn counts_bytes(field: &str) -> bool {
 #[inline(never)]
 pub(super) fn name_in(domain: &'static Domain, payloads: &[PayloadData]) -> &'static Name {
     let found = payloads.iter().find_map(|payload| {
-        let fields = &schemas::find(domain, payload.schema_id)?.fields;
+        let fields = schemas::fields(domain, payload.schema_id)?;
         let field = fields.iter().find(|field| field.is_message)?;
         match field.kind {
             Kind::RegisteredText => payload.registered(field.offset),

@@ -1,6 +1,6 @@
 //! The layouts of structured payloads, as programs register them.
 
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use super::abi::{AnyText, SchemaAttributes, SchemaEntry};
 use super::names::Domain;
@@ -23,13 +23,16 @@ static SCHEMAS: Table<Schema, 8192> = Table::new();
 static NEXT_ID: AtomicU64 = AtomicU64::new(1 << 32);
 
 /// The fields of a structure that ringtap can read.
-pub(super) struct Schema {
+struct Schema {
     domain: usize,
     id: u64,
-    pub(super) fields: Vec<Field>,
+    fields: Vec<Field>,
+    /// Whether another layout has been registered under this id. It guards no other data, and a
+    /// program must itself order a registration before the events that use it.
+    is_ambiguous: AtomicBool,
 }
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub(super) struct Field {
     pub(super) name: String,
     pub(super) offset: usize,
@@ -89,13 +92,21 @@ impl Kind {
 /// Remembers a schema, and returns its id.
 pub(super) fn register(domain: &'static Domain, attributes: &SchemaAttributes) -> u64 {
     let id = attributes.schema_id().unwrap_or_else(|| NEXT_ID.fetch_add(1, Ordering::Relaxed));
-    let make = || Schema { domain: domain.key(), id, fields: readable_fields(attributes) };
-    SCHEMAS.find_or_add((domain.key(), id), make);
+    // Only one member of a union is valid, and reading another could follow a wild pointer.
+    let fields = if attributes.is_union() { Vec::new() } else { readable_fields(attributes) };
+    let make =
+        || Schema { domain: domain.key(), id, fields: fields.clone(), is_ambiguous: false.into() };
+    let schema = SCHEMAS.find_or_add((domain.key(), id), make);
+    if let Some(schema) = schema.filter(|schema| schema.fields != fields) {
+        schema.is_ambiguous.store(true, Ordering::Relaxed);
+    }
     id
 }
 
-pub(super) fn find(domain: &'static Domain, id: u64) -> Option<&'static Schema> {
-    SCHEMAS.find((domain.key(), id))
+/// Returns the readable fields of a schema, or `None` if it has not been registered.
+pub(super) fn fields(domain: &'static Domain, id: u64) -> Option<&'static [Field]> {
+    let schema = SCHEMAS.find((domain.key(), id))?;
+    Some(if schema.is_ambiguous.load(Ordering::Relaxed) { &[] } else { &schema.fields })
 }
 
 fn readable_fields(attributes: &SchemaAttributes) -> Vec<Field> {

@@ -7,6 +7,7 @@ use std::ffi::c_void;
 use std::mem::ManuallyDrop;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
 
 use once_cell::race::OnceBox;
 use ringtap_writer::global::{self, GlobalKernel};
@@ -183,7 +184,7 @@ pub(super) fn pop(domain: &'static Domain, ending: impl FnOnce(&Name, &Execution
     );
 }
 
-/// Does nothing if this call has interrupted another on its thread, as a signal handler's can.
+/// Does nothing if this call is within another on its thread, as an instrumented allocator's can be.
 #[inline(always)]
 fn with_thread(work: impl FnOnce(&mut Thread)) {
     // SAFETY: the variable has no destructor, so it lasts as long as this thread. Taking its address
@@ -210,9 +211,18 @@ pub(super) fn give_name(thread_id: u32, name: &[u8]) {
     }
 }
 
-/// Gives up in the end, because a fork may have left the lock held for ever.
+/// Gives up after a second, and then never waits again, because a fork can leave the lock held for ever.
 fn lock_names() -> Option<MutexGuard<'static, BTreeMap<u32, String>>> {
-    (0..1000).find_map(|_| WAITING_NAMES.try_lock().inspect_err(|_| std::thread::yield_now()).ok())
+    /// It guards no other data.
+    static PAUSES_LEFT: AtomicU64 = AtomicU64::new(1000);
+    for _ in 0..PAUSES_LEFT.load(Ordering::Relaxed) {
+        match WAITING_NAMES.try_lock() {
+            Ok(names) => return Some(names),
+            Err(_) => std::thread::sleep(Duration::from_millis(1)),
+        }
+    }
+    PAUSES_LEFT.store(0, Ordering::Relaxed);
+    WAITING_NAMES.try_lock().ok()
 }
 
 fn watch_for_thread_end() {
