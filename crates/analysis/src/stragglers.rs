@@ -10,6 +10,22 @@ use crate::{Summary, Unit};
 /// A ring is a straggler if a median time of its own is at least this many times its peers'.
 pub const STRAGGLER_RATIO: f64 = 1.5;
 
+/// The rank that spends longest in a collective is the one that waits, and not the one that is late.
+const COLLECTIVES: &[&str] = &[
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "barrier",
+    "broadcast",
+    "gather",
+    "monitored_barrier",
+    "recv",
+    "reduce",
+    "reduce_scatter",
+    "scatter",
+    "send",
+];
+
 /// A ring that lags behind its peers, and the kernel or event in which it lags furthest.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
@@ -28,9 +44,9 @@ pub struct Straggler {
 
 /// Returns the stragglers among `summaries`, the slowest first.
 ///
-/// It compares every kernel, and every event whose name ends in a unit of time. It does not know
-/// why a rank is slow: time that a rank spends waiting for another counts like any other time. The
-/// children of ranks are compared only with each other.
+/// It compares every kernel, and every event whose name ends in a unit of time. In a rank, it leaves
+/// out kernels that are named after a collective, such as `all_reduce`. Any other time that a rank spends
+/// waiting counts as its own. The children of ranks are compared only with each other.
 pub fn find_stragglers(summaries: &[Summary]) -> Vec<Straggler> {
     let mut medians = Vec::new();
     for (ring, summary) in summaries.iter().enumerate() {
@@ -65,7 +81,7 @@ impl Peers {
     pub(crate) fn of<'a>(medians: impl Iterator<Item = (&'a Role, &'a str, Unit, f64)>) -> Self {
         let mut by_name = BTreeMap::<(bool, &str), Vec<f64>>::new();
         for (role, name, unit, median) in medians {
-            if unit.nanoseconds().is_some() {
+            if unit.nanoseconds().is_some() && !is_waiting(role, name) {
                 by_name.entry((role.child_of_rank.is_some(), name)).or_default().push(median);
             }
         }
@@ -84,8 +100,12 @@ impl Peers {
 
     pub(crate) fn ratio(&self, role: &Role, name: &str, median: f64) -> Option<f64> {
         let usual = if role.child_of_rank.is_some() { &self.of_children } else { &self.of_others };
-        usual.get(name).map(|usual| median / usual)
+        usual.get(name).filter(|_| !is_waiting(role, name)).map(|usual| median / usual)
     }
+}
+
+fn is_waiting(role: &Role, name: &str) -> bool {
+    role.rank.is_some() && COLLECTIVES.contains(&name)
 }
 
 /// Replaces `worst` if `ratio` makes a straggler, and is no lower than the one in `worst`.
@@ -105,5 +125,23 @@ pub(crate) fn keep_worst(
             rank,
             child_of_rank,
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rank_that_waits_in_a_collective_is_not_compared() {
+        let mut rank = Role::default();
+        rank.rank = Some(0);
+        let ratio = |role: &Role, name| {
+            let medians = [1.0, 50.0].map(|median| (role, name, Unit::Nanoseconds, median));
+            Peers::of(medians.into_iter()).ratio(role, name, 50.0)
+        };
+        assert_eq!(ratio(&rank, "all_reduce"), None);
+        assert_eq!(ratio(&rank, "matmul"), Some(50.0));
+        assert_eq!(ratio(&Role::default(), "reduce"), Some(50.0));
     }
 }
