@@ -6,6 +6,8 @@ work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export CARGO_TARGET_DIR=$RINGTAP_TOOLS/install-target MATURIN_PEP517_ARGS="--profile dev" RINGTAP_DIR=$work/rings
 
+# The source distribution's files have fixed times, so Cargo would take an earlier run's build for theirs.
+rm -rf "$CARGO_TARGET_DIR"/debug/.fingerprint/ringtap*
 cargo package --quiet --workspace --exclude ringtap-tests --exclude ringtap-python --no-verify --allow-dirty
 maturin sdist --out "$work"
 cd "$work"

@@ -155,6 +155,10 @@ fn a_place_that_is_noexec_or_that_others_can_change_is_passed_over() {
         in_shell(r#"mkdir -p ~/.cache/ringtap && chmod 777 ~/.cache/ringtap && "$@""#, &launcher);
     assert!(is_in_tmp(run(&mut { shared }).success()));
 
+    let replaceable =
+        in_shell(r#"chmod 755 ~/.cache/ringtap && chmod 777 ~/.cache && "$@""#, &launcher);
+    assert!(is_in_tmp(run(&mut { replaceable }).success()));
+
     let noexec = in_shell(r#"mount -t tmpfs -o noexec none ~/.cache && "$@""#, &launcher);
     if let Some(mut noexec) = in_namespaces(&["--mount"], &noexec) {
         assert!(is_in_tmp(run(&mut noexec).success()));

@@ -8,6 +8,7 @@ import shlex
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -104,6 +105,24 @@ def test_a_job_that_another_process_stops_does_not_stop_the_launcher(listener):
     wait_until("it is passed on", lambda: "ShdPnd:\t0000000000000800" in status_of(pid))
     os.kill(pid, signal.SIGCONT)
     job.finish()
+
+
+def test_an_ignored_ctrl_z_does_not_stop_the_launcher_later(ringtap, scratch):
+    program = "import signal; signal.signal(signal.SIGTSTP, signal.SIG_IGN)" + LISTENER
+    command = [ringtap, "run", "--quiet", sys.executable, "-c", program]
+    # Linux would not stop the launcher in an orphaned group, such as the one that `setsid` makes.
+    in_group = "import os, sys; os.setpgrp(); os.execv(sys.argv[1], sys.argv[1:])"
+    with Process(sys.executable, "-c", in_group, *command, env=variables(scratch)) as job:
+        pid = int(wait_until("it listens", job.stdout).split()[1])
+        try:
+            job.child.send_signal(signal.SIGTSTP)
+            wait_until("it is taken", lambda: f"ShdPnd:\t{0:016}" in status_of(job.child.pid))
+            # The request lapses with time, and nothing shows when it has.
+            time.sleep(2.5)
+            test_a_job_that_another_process_stops_does_not_stop_the_launcher((job, pid))
+        finally:
+            if job.child.poll() is None:
+                os.killpg(job.child.pid, signal.SIGKILL)
 
 
 def status_of(pid):
@@ -243,6 +262,7 @@ def test_python_starts_as_it_would_and_chains_to_its_sitecustomize(
     [
         ("raise ValueError('bad')", "ValueError: bad"),
         ("import sys; sys.excepthook = print; 1 / 0", "ZeroDivisionError: division by zero"),
+        ("raise OSError('\\n\\nlate')", "OSError: late"),
         ("raise KeyboardInterrupt", None),
         ("raise SystemExit(4)", None),
     ],
@@ -259,6 +279,21 @@ def test_an_uncaught_exception_gets_a_ring(ringtap, scratch, program, exception)
         assert job.stderr() == traceback
     found = [it.info["exception"].splitlines()[0] for it in recorded(ringtap, scratch)]
     assert found == ([exception] if exception else [])
+
+
+INTERRUPTED_EXIT = """
+import os, sys
+def interrupt(event, arguments):
+    if event == "open":
+        raise KeyboardInterrupt
+sys.addaudithook(interrupt)
+os._exit(3)
+"""
+
+
+def test_nothing_keeps_os_exit_from_exiting(ringtap, scratch):
+    with launch(ringtap, scratch, sys.executable, "-c", INTERRUPTED_EXIT) as job:
+        assert job.wait() == 3
 
 
 def test_the_printed_variables_record_a_job_with_no_launcher(ringtap, scratch):

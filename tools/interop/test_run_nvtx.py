@@ -104,6 +104,52 @@ def test_payloads_become_bytes_and_values(ringtap, scratch, program):
     assert names(ring.of_type("mark")) == {"loss": 1, "too long for a float": 1}
 
 
+def test_a_union_and_a_schema_with_two_layouts_are_not_read(ringtap, scratch, program):
+    with launch(ringtap, scratch, program, "unreadable") as job:
+        job.finish()
+    (ring,) = recorded(ringtap, scratch)
+    assert (names(ring.of_type("mark")), readings(ring)) == ({"d:(unnamed)": 2}, [])
+
+
+def test_a_small_stack_and_a_reused_buffer_are_fine(ringtap, scratch, program):
+    with launch(ringtap, scratch, program, "small") as job:
+        job.finish()
+    assert [it.counts() for it in recorded(ringtap, scratch)] == [{"x": 2, "y": 3}]
+
+
+POOL = """
+import multiprocessing, nvtx
+with multiprocessing.get_context("fork").Pool(2) as pool:
+    pool.map(nvtx.mark, "abcdef")
+"""
+
+
+def test_a_pools_shutdown_is_no_failure(ringtap, scratch):
+    env = {"PYTHONPATH": str(installed("nvtx==0.2.17"))}
+    with launch(ringtap, scratch, sys.executable, "-c", POOL, env=env) as job:
+        job.finish()
+        assert "recorded in" in job.stderr() and "SIGTERM" not in job.stderr()
+
+
+STUCK_IMPORT = """
+import os, sys, threading, nvtx
+nvtx.mark("loaded")
+class Stuck:
+    def find_spec(self, name, *_):
+        if name == "stuck":
+            threading.Thread(target=os._exit, args=(3,)).start()
+            threading.Event().wait()
+sys.meta_path.append(Stuck())
+import stuck
+"""
+
+
+def test_a_watchdog_can_exit_while_an_import_is_stuck(ringtap, scratch):
+    env = {"PYTHONPATH": str(installed("nvtx==0.2.17"))}
+    with launch(ringtap, scratch, sys.executable, "-c", STUCK_IMPORT, env=env) as job:
+        assert job.wait() == 3
+
+
 def test_misuse_does_no_harm_and_an_exit_leaves_its_range_open(ringtap, scratch, program):
     with launch(ringtap, scratch, program, "misuse") as job:
         assert job.wait() == 3

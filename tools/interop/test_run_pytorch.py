@@ -230,7 +230,8 @@ def test_an_exception_its_victim_and_the_restart_are_recorded(ringtap, scratch, 
     assert rings[0, 1].info["exception"].startswith("ValueError: bad batch\n")
     assert calls(rings[0, 0], "name", "status") == [("barrier", "ok"), ("all_reduce", "failed")]
     assert calls(rings[1, 0], "name", "status") == [("barrier", "ok"), ("all_reduce", "ok")]
-    assert "    ValueError: bad batch\n" in summary
+    assert "of the first attempt exited with code 1\n    ValueError: bad batch\n" in summary
+    assert summary.count("    all_reduce #2 of group 0 failed after ") == 1
 
 
 SPAWNED = """
@@ -334,6 +335,19 @@ def test_each_source_has_a_flag(ringtap, scratch, tmp_path, flag, kept):
     with launch(ringtap, scratch, flag, *Job(tmp_path, ALONE).alone()) as launched:
         launched.finish()
     assert [it.counts() for it in recorded(ringtap, scratch)] == [{kept: 3}]
+
+
+SPARSE = """
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+dist.all_reduce(torch.sparse_coo_tensor([[1]], torch.ones(1, 4), (10_000_000, 4)))
+dist.destroy_process_group()
+"""
+
+
+def test_a_sparse_tensor_counts_as_what_it_holds(ringtap, scratch, tmp_path):
+    with launch(ringtap, scratch, *Job(tmp_path, SPARSE).alone()) as launched:
+        launched.finish()
+    assert calls(recorded(ringtap, scratch)[0], "bytes") == [(8 + 4 * 4,)]
 
 
 def test_ctrl_c_is_recorded_and_still_ends_python_with_sigint(ringtap, scratch, tmp_path):

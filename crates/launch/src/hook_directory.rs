@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use ringtap_inject::files::{BUILD_PROBLEM, FILES};
 use ringtap_model::text::{printable_path, stable_hash};
 use rustix::fs::StatVfsMountFlags;
-use rustix::process::geteuid;
+use rustix::process::{getegid, geteuid};
 
 const VARIABLE: &str = "RINGTAP_HOOK_DIR";
 
@@ -59,8 +59,11 @@ fn make_private(directory: &Path) -> io::Result<()> {
     let user = geteuid().as_raw();
     // After `sudo`, the home directory can be another user's.
     let parent = directory.ancestors().skip(1).find_map(|path| path.metadata().ok());
-    if parent.is_some_and(|parent| ![0, user].contains(&parent.uid())) {
+    if parent.as_ref().is_some_and(|parent| ![0, user].contains(&parent.uid())) {
         return Err(io::Error::other("it is in another user's directory"));
+    }
+    if parent.is_some_and(|parent| lets_others_rename(&parent)) {
+        return Err(io::Error::other("another user can replace it"));
     }
     DirBuilder::new().recursive(true).mode(0o755).create(directory)?;
     let metadata = directory.symlink_metadata()?;
@@ -68,6 +71,13 @@ fn make_private(directory: &Path) -> io::Result<()> {
         return Err(io::Error::other("it is a link, or another user can change it"));
     }
     Ok(())
+}
+
+/// The user's own group is trusted, because many systems give each user a group and a umask of 002.
+fn lets_others_rename(directory: &fs::Metadata) -> bool {
+    const STICKY: u32 = 0o1000;
+    let others = if directory.gid() == getegid().as_raw() { 0o002 } else { 0o022 };
+    directory.mode() & STICKY == 0 && directory.mode() & others != 0
 }
 
 fn install_in(directory: PathBuf) -> io::Result<PathBuf> {

@@ -4,8 +4,11 @@ use std::ffi::{OsStr, OsString};
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, ExitStatus};
+use std::time::{Duration, Instant};
 
-use libc::{SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, c_int};
+use libc::{
+    SIGCHLD, SIGCONT, SIGINT, SIGQUIT, SIGSTOP, SIGTSTP, SIGTTIN, SIGTTOU, SIGWINCH, c_int,
+};
 use rustix::process::{Pid, WaitOptions, getpid, wait, waitpid};
 
 use crate::Recording;
@@ -14,6 +17,8 @@ use crate::signals::{self, Blocked, Received};
 
 /// The signals that a terminal sends to a whole process group.
 const OF_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
+/// How long a command's own handler for Ctrl-Z may take to stop the command with SIGSTOP.
+const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
 /// The program that the launcher is a part of.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -29,9 +34,9 @@ pub struct Job {
     pid: Pid,
     sentinel: Option<Sentinel>,
     signals: Blocked,
-    is_stopped: bool,
+    stopped_by: Option<c_int>,
     /// The signal that has asked the launcher to stop, as Ctrl-Z does, since it was last continued.
-    stop_request: Option<c_int>,
+    stop_request: Option<(c_int, Instant)>,
     has_had_ctrl_c: bool,
 }
 
@@ -68,7 +73,7 @@ impl Job {
             pid,
             sentinel,
             signals,
-            is_stopped: false,
+            stopped_by: None,
             stop_request: None,
             has_had_ctrl_c: false,
         })
@@ -83,7 +88,10 @@ impl Job {
             }
             // The shell takes the terminal back only when its own child, the launcher, stops. A job
             // that a debugger has stopped is another matter, because nothing would continue the launcher.
-            if let Some(signal) = self.stop_request.take_if(|_| self.is_stopped) {
+            if let Some(stopped_by) = self.stopped_by
+                && let Some((signal, asked_at)) = self.stop_request.take()
+                && (stopped_by != SIGSTOP || asked_at.elapsed() < TIME_TO_STOP)
+            {
                 self.signals.suffer(signal);
             }
             let received = self.signals.next();
@@ -111,7 +119,7 @@ impl Job {
                     self.take_waiting_ctrl_c();
                     return Ok(Some(ExitStatus::from_raw(status.as_raw())));
                 }
-                _ if pid == self.pid => self.is_stopped = status.stopped(),
+                _ if pid == self.pid => self.stopped_by = status.stopping_signal(),
                 Some(sentinel) if has_ended => sentinel.note_reaped(pid),
                 _ => {}
             }
@@ -130,7 +138,7 @@ impl Job {
         let is_of_terminal = sender.is_none() && OF_TERMINAL.contains(&signal);
         self.has_had_ctrl_c |= is_of_terminal && signal == SIGINT;
         match signal {
-            SIGTSTP | SIGTTIN | SIGTTOU => self.stop_request = Some(signal),
+            SIGTSTP | SIGTTIN | SIGTTOU => self.stop_request = Some((signal, Instant::now())),
             SIGCONT => self.stop_request = None,
             _ => {}
         }

@@ -44,6 +44,8 @@ pub struct Process {
     pub ending: Ending,
     /// What it had open, oldest first.
     pub open: Vec<Activity>,
+    /// The collective that it entered last, if that failed and so did the process. A hang often ends so.
+    pub failed_collective: Option<Activity>,
 }
 
 impl Report {
@@ -88,11 +90,22 @@ impl Process {
     fn of(ring: &Ring) -> Result<Self, Error> {
         let writer = ring.writer_state()?;
         let ending = ring.ending()?;
-        let timeline = if ending.left_open > 0 { ring.timeline()? } else { None };
-        let open = timeline.unwrap_or_default().threads.into_iter().flat_map(|it| it.open);
-        let mut open = Vec::from_iter(open);
+        let timeline =
+            if ending.left_open > 0 || ending.is_failure() { ring.timeline()? } else { None };
+        let threads = timeline.unwrap_or_default().threads;
+        let activities = threads.iter().flat_map(|it| it.finished.iter().chain(&it.open));
+        let last =
+            activities.filter(|it| it.collective.is_some()).max_by_key(|it| it.start_unix_ns);
+        let failed_collective = last.filter(|it| it.failed && ending.is_failure()).cloned();
+        let mut open = Vec::from_iter(threads.into_iter().flat_map(|it| it.open));
         open.sort_by_key(|activity| activity.start_unix_ns);
-        Ok(Self { identity: ring.identity().cloned().unwrap_or_default(), writer, ending, open })
+        Ok(Self {
+            identity: ring.identity().cloned().unwrap_or_default(),
+            writer,
+            ending,
+            open,
+            failed_collective,
+        })
     }
 
     /// Adds an earlier ring of the same process.
@@ -107,6 +120,7 @@ impl Process {
         ending.signal = ending.signal.or(earlier.ending.signal);
         ending.exit_code = ending.exit_code.or(earlier.ending.exit_code);
         ending.exception = ending.exception.take().or(earlier.ending.exception);
+        self.failed_collective = self.failed_collective.or(earlier.failed_collective);
         self.open.append(&mut earlier.open);
         self.open.sort_by_key(|activity| activity.start_unix_ns);
         self
@@ -117,6 +131,14 @@ impl Process {
         let is_dismissed =
             self.identity.role.child_of_rank.is_some() && self.ending.signal == Some(libc::SIGTERM);
         self.ending.is_failure() && !is_dismissed
+    }
+
+    /// Returns whether SIGTERM ended it between two pieces of work, as it ends the workers of a pool.
+    pub fn was_stopped_idle(&self) -> bool {
+        self.ending.signal == Some(libc::SIGTERM)
+            && self.ending.exception.is_none()
+            && self.open.is_empty()
+            && self.identity.role.rank.is_none()
     }
 
     fn is_troubled(&self) -> bool {

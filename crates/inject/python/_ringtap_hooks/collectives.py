@@ -76,14 +76,14 @@ class _Operator:
         call = self._enter(args) if pytorch.is_on else None
         if call is None:
             return self._redispatch(keys & _AFTER_OUR_KERNEL, *args, **keywords)
-        group, record, is_on_cpu = call
+        group, record, is_on_cpu, unused = call
         try:
             result = self._redispatch(keys & _AFTER_OUR_KERNEL, *args, **keywords)
         except BaseException:
             library.leave(record, False)
             if self.operation not in ("send", "recv", "monitored_barrier"):
                 # PyTorch gives no number to a call that it refuses.
-                library.skip(group, -1)
+                library.skip(group, -1 - unused)
             raise
         if result is None:
             # An operator that returns nothing has waited for the other ranks.
@@ -95,8 +95,10 @@ class _Operator:
             completion.watch(record, work, is_on_cpu=is_on_cpu, is_async=is_async)
         return result
 
-    def _enter(self, args: tuple[Any, ...]) -> tuple[int, int, bool] | None:
-        """Returns the group's handle, the record's, and whether the tensors are on the CPU."""
+    def _enter(self, args: tuple[Any, ...]) -> tuple[int, int, bool, int] | None:
+        """Returns the handles of the group and the record, whether the tensors are on the CPU, and
+        how many sequence numbers were left out.
+        """
         try:
             tensors = _flatten(args[self._tensors_index])
             # The program's tensor subclasses and modes must not see these calls.
@@ -105,7 +107,7 @@ class _Operator:
                     # The compiler is only working out shapes.
                     return None
                 is_on_cpu = all(tensor.is_cpu for tensor in tensors)
-                size = sum(tensor.numel() * tensor.element_size() for tensor in tensors)
+                size = sum(map(_size_of, tensors))
             library.prepare_thread()
             process_group = _c10d.ProcessGroup.unbox(args[self._group_index])
             group = _groups.get(process_group) or _add_group(process_group)
@@ -115,7 +117,7 @@ class _Operator:
             record = library.enter(group, self._encoded, len(self._encoded), peer, size)
             if unused > 0:
                 library.skip(group, unused)
-            return group, record, is_on_cpu
+            return group, record, is_on_cpu, unused
         except Exception as error:
             pytorch.turn_off(error)
             return None
@@ -128,7 +130,7 @@ class _Operator:
             is_gloo = process_group._get_backend(torch.device("cpu")).name() == "gloo"
         except RuntimeError:
             is_gloo = False
-        return (tensors - 1 if self.operation == "reduce_scatter" else 1) if is_gloo else 0
+        return (max(tensors - 1, 0) if self.operation == "reduce_scatter" else 1) if is_gloo else 0
 
 
 def _flatten(tensors: Any) -> list[Any]:
@@ -137,6 +139,13 @@ def _flatten(tensors: Any) -> list[Any]:
     if tensors and isinstance(tensors[0], list):
         return [tensor for inner in tensors for tensor in inner]
     return tensors
+
+
+def _size_of(tensor: Any) -> int:
+    if not tensor.is_sparse:
+        return int(tensor.numel() * tensor.element_size())
+    with torch._C._DisableTorchDispatch():
+        return _size_of(tensor._indices()) + _size_of(tensor._values())
 
 
 def _add_group(process_group: Any) -> int:

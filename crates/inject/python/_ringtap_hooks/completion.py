@@ -27,6 +27,8 @@ _LONGEST_PAUSE = 0.05
 _IDLE_POLLS = 40
 #: The seconds that an operator may take to hand its `Work` to its caller.
 _HANDOVER = 0.25
+#: A ring holds no more open collectives than this.
+_MAX_PENDING = 1024
 
 _Work = torch._C._distributed_c10d.Work
 
@@ -80,7 +82,8 @@ def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> N
         work = _Work.unbox(boxed_work)
         future = None if work is None else _future_of(work, is_on_cpu)
         can_be_seen = work is not None and (is_on_cpu or future is not None)
-        if can_be_seen and id(work) not in _pending and _poller.is_available():
+        has_room = id(work) not in _pending and len(_pending) < _MAX_PENDING
+        if can_be_seen and has_room and _poller.is_available():
             _pending[id(work)] = _Pending(record, work, future, is_on_cpu)
             _poller.wake(is_urgent=is_async and future is not None)
             return
@@ -101,9 +104,16 @@ def _future_of(work: Any, is_on_cpu: bool) -> Any:
     """Returns a future that is done once the collective has ended, or None if there is none.
 
     On a device, `get_future` is done as soon as the collective is queued, and `is_completed` asks
-    the driver, which can spoil the capture of a graph. The back end's watchdog sets the result.
+    the driver, which can spoil the capture of a graph. The back end's watchdog sets the result,
+    except for a collective that is only being captured.
     """
     try:
+        if (
+            not is_on_cpu
+            and torch.cuda.is_initialized()
+            and torch.cuda.is_current_stream_capturing()
+        ):
+            return None
         return work.get_future() if is_on_cpu else work.get_future_result()
     except (RuntimeError, AttributeError):
         return None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import _thread
 import atexit
 import os
 import sys
@@ -19,6 +20,8 @@ LIBRARY_PATH = os.path.join(
 _LIBRARY_MODULE = f"{__package__}.library"
 #: With these, torchrun only reports what happened to its ranks, so they create no ring.
 _OF_LAUNCHERS = ("ChildFailedError", "SignalException")
+#: The seconds for which `os._exit` waits for an import.
+_LONGEST_IMPORT = 2
 
 _original_exit = os._exit
 
@@ -30,21 +33,36 @@ def watch_exit() -> None:
 
 def _exit(status: int) -> NoReturn:
     try:
-        if isinstance(status, int) and _is_library_loaded():
+        if isinstance(status, int):
+            _record_exit(status)
+    finally:
+        # Even a signal handler's exception must not let a forked child run on.
+        _original_exit(status)
+
+
+def _record_exit(status: int) -> None:
+    if _LIBRARY_MODULE in sys.modules:
+        sys.modules[_LIBRARY_MODULE].exit(status)
+        return
+    # NVTX loads the library without Python's knowledge.
+    with open("/proc/self/maps", "rb") as mappings:
+        if os.fsencode(os.path.basename(LIBRARY_PATH)) not in mappings.read():
+            return
+
+    def import_and_record() -> None:
+        try:
             from . import library
 
             library.exit(status)
-    except Exception:
-        pass
-    _original_exit(status)
+        except Exception:
+            pass
+        finished.release()
 
-
-def _is_library_loaded() -> bool:
-    """NVTX loads it without Python's knowledge."""
-    if _LIBRARY_MODULE in sys.modules:
-        return True
-    with open("/proc/self/maps", "rb") as mappings:
-        return os.fsencode(os.path.basename(LIBRARY_PATH)) in mappings.read()
+    # A watchdog may be exiting because another thread is stuck with the import lock.
+    finished = _thread.allocate_lock()
+    finished.acquire()
+    _thread.start_new_thread(import_and_record, ())
+    finished.acquire(timeout=_LONGEST_IMPORT)
 
 
 def watch_exceptions() -> None:

@@ -43,7 +43,7 @@ def _headline(error: BaseException) -> str:
     kind = type(error)
     module = "" if kind.__module__ in ("builtins", "__main__") else f"{kind.__module__}."
     try:
-        message = str(error)
+        message = str(error).lstrip()
     except Exception:
         message = "<str() failed>"
     return f"{module}{kind.__qualname__}: {message}".removesuffix(": ")

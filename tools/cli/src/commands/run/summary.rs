@@ -32,10 +32,12 @@ pub fn render(report: &Report, watched: &Watched, status: ExitStatus, elapsed: D
     let mut text = format!("ringtap: the command {outcome} after {elapsed}. {recorded}.\n");
 
     let mut line = |line: String| text += &format!("{}\n", printable(&line));
-    for process in report.troubled.iter().take(MAX_PROCESSES) {
-        describe(process).into_iter().for_each(&mut line);
+    let is_routine = |process: &&Process| status.success() && process.was_stopped_idle();
+    let troubled = Vec::from_iter(report.troubled.iter().filter(|it| !is_routine(it)));
+    for process in troubled.iter().take(MAX_PROCESSES) {
+        describe(process, status.success()).into_iter().for_each(&mut line);
     }
-    if let more @ 1.. = report.troubled.len().saturating_sub(MAX_PROCESSES) as u64 {
+    if let more @ 1.. = troubled.len().saturating_sub(MAX_PROCESSES) as u64 {
         line(format!(
             "  {} failed or left work open",
             counted(more, "more process", "more processes")
@@ -65,7 +67,7 @@ fn outcome(code: Option<i32>, signal: Option<i32>) -> String {
     }
 }
 
-fn describe(process: &Process) -> Vec<String> {
+fn describe(process: &Process, has_job_succeeded: bool) -> Vec<String> {
     let Process { identity: Identity { program, pid, role, .. }, ending, open, .. } = process;
     let mut name = match role.rank_name() {
         Some(rank) => format!("{rank} ({program}, pid {pid})"),
@@ -73,6 +75,8 @@ fn describe(process: &Process) -> Vec<String> {
     };
     if role.attempt > 0 {
         name += &format!(" of restart {}", role.attempt);
+    } else if has_job_succeeded && role.rank.is_some() && process.has_failed() {
+        name += " of the first attempt";
     }
     let mut lines = vec![match process.writer {
         WriterState::Alive => format!("  {name} is still running"),
@@ -80,6 +84,10 @@ fn describe(process: &Process) -> Vec<String> {
     }];
     let headline = ending.exception.iter().filter_map(|text| text.lines().next());
     lines.extend(headline.map(|headline| format!("    {headline}")));
+    lines.extend(process.failed_collective.iter().map(|it| {
+        let duration = Unit::Nanoseconds.short(it.duration_ns as f64);
+        format!("    {} failed after {duration}", it.describe())
+    }));
     // The newest are the innermost.
     for activity in open.iter().rev().take(MAX_OPEN) {
         let thread = units::thread(&activity.thread);
