@@ -82,6 +82,13 @@ def test_each_call_records_even_on_a_16_kib_stack_or_with_a_pending_cancel(
     ]
 
 
+@pytest.mark.parametrize("name", [{}, {"RINGTAP_NAME": "ring"}])
+def test_a_16_kib_stack_is_enough_beside_the_rings_of_earlier_runs(scopes, scratch, name):
+    for _ in range(4):
+        run(scopes, "small", env={"RINGTAP_DIR": str(scratch), "RANK": "1", **name})
+    assert len(list(scratch.iterdir())) >= 2
+
+
 @pytest.mark.parametrize("scenario", ["calls", "small", "threads"])
 @pytest.mark.parametrize(
     ("setting", "warnings"),

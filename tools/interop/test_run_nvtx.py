@@ -32,7 +32,9 @@ def readings(ring):
 
 
 def test_a_cpp_program_with_threads_and_a_fork_has_exact_counts(ringtap, scratch, program):
-    with launch(ringtap, scratch, "--", program, "threads") as job:
+    # The workers may run one after another in one lane, which must then hold all their marks.
+    env = {"RINGTAP_TIMELINE_RECORDS": "16384"}
+    with launch(ringtap, scratch, "--", program, "threads", env=env) as job:
         # A push returns what it does with no tool, and leaves `errno` alone.
         assert job.finish() == run(program, "threads") == "-2 1\n"
         summary = job.stderr()

@@ -95,28 +95,40 @@ impl RingBuilder {
             let sections = Vec::from_iter(self.spans.then(|| span_section(options, epoch)));
             let file =
                 RingFile::create(options, true, &sections, shape.needs_heap().then_some(heap))?;
-            let events = MpscWriter::with_file(file);
-            let kernels = Kernels::attach(&events, options);
-            let tracer = Tracer::attach(&kernels, &options.tracing);
-            Ok(Writers { events, kernels, tracer })
+            Ok(writers_of(file, options))
         })
     }
 
     /// Creates the ring as `NAME-PID`, where `NAME` is the name in `options`. If this process already
     /// has a ring of that name, it goes on to `NAME-PID.2`, and so on up to `NAME-PID.16`.
     pub fn create_for_this_process(self, options: &Options) -> Result<Writers, Error> {
-        let mut created = self.create(&options.clone().for_this_process());
+        let mut created = self.create(&changed(options, Options::for_this_process));
         let Err(Error::InUse { path: taken }) = &created else { return created };
         let taken = taken.clone();
         for number in 2..=MOST_OF_ONE_NAME {
             let path = taken.with_added_extension(number.to_string());
-            created = self.create(&options.clone().path(path));
+            created = self.create(&changed(options, |options| options.path(path)));
             if !matches!(created, Err(Error::InUse { .. })) {
                 break;
             }
         }
         created
     }
+}
+
+/// The box keeps the copy out of the caller's frame.
+#[inline(never)]
+fn changed(options: &Options, change: impl FnOnce(Options) -> Options) -> Box<Options> {
+    Box::new(change(options.clone()))
+}
+
+/// It is not inlined, so that its frame is not on the stack while the file is created.
+#[inline(never)]
+fn writers_of(file: RingFile, options: &Options) -> Writers {
+    let events = MpscWriter::with_file(file);
+    let kernels = Kernels::attach(&events, options);
+    let tracer = Tracer::attach(&kernels, &options.tracing);
+    Writers { events, kernels, tracer }
 }
 
 fn span_section(options: &Options, epoch: Epoch) -> NewSection {

@@ -115,7 +115,7 @@ fn open(defaults: fn() -> Options, create: Create) -> &'static Writers {
                 .warn(format_args!("telemetry is disabled after {MAX_FORK_DEPTH} nested forks"));
             return &DISABLED;
         };
-        let options = env::apply_variables(defaults());
+        let options = boxed_options(defaults);
         if options.as_ref().is_ok_and(|options| options.enabled) {
             // This takes the loader's lock, whose holder may be a constructor that records and so
             // waits for the cell. Creating the ring reports any failure.
@@ -128,6 +128,12 @@ fn open(defaults: fn() -> Options, create: Create) -> &'static Writers {
     });
     IS_OPENING.set(false);
     ring
+}
+
+/// The box keeps copies of the options out of the frames that create the ring.
+#[inline(never)]
+fn boxed_options(defaults: fn() -> Options) -> Result<Box<Options>, Error> {
+    env::apply_variables(defaults()).map(Box::new)
 }
 
 fn default_options() -> Options {

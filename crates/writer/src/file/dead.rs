@@ -37,7 +37,7 @@ pub(super) struct DeadRing<'a> {
     directory: &'a Directory,
     name: OsString,
     file: File,
-    pub(super) extension: Extension,
+    pub(super) extension: Box<Extension>,
     pub(super) writer: WriterState,
 }
 

@@ -27,6 +27,7 @@ use ringtap_core::header::Header;
 use ringtap_core::mapping::{Mapping, Region};
 use ringtap_core::shared::SharedRing;
 use ringtap_core::sparse::PAGE;
+use ringtap_model::Role;
 use ringtap_model::identity::Identity;
 use ringtap_model::text;
 use ringtap_model::time::unix_ns;
@@ -36,6 +37,7 @@ use rustix::io::{Errno, retry_on_intr};
 use self::directory::Directory;
 use self::directory_lock::DirectoryLock;
 pub(crate) use self::heap::NewHeap;
+use self::heap::PlacedHeap;
 use crate::error::IoContext;
 use crate::lanes::Lanes;
 use crate::process::{self, Generation, Location, Registration, WriterLock};
@@ -51,7 +53,7 @@ pub(crate) struct RingFile {
     extension: Arc<Extension>,
     lanes: Option<Arc<Lanes>>,
     path: PathBuf,
-    options: Options,
+    options: Box<Options>,
     /// How many names have been handed out for the rings of single threads.
     threads: AtomicU32,
     generation: Generation,
@@ -67,10 +69,22 @@ pub(crate) struct NewSection {
     pub(crate) start: Vec<u8>,
 }
 
+/// What has been decided about a new ring before its file exists.
+struct Plan<'a> {
+    name: &'a OsStr,
+    path: PathBuf,
+    extension: Box<Extension>,
+    /// The length of the file without its hole.
+    len: u64,
+    sections: &'a [NewSection],
+    heap: Option<PlacedHeap>,
+}
+
 impl RingFile {
     /// Builds the ring under a temporary name, and renames it only once it is complete.
     ///
-    /// Call this within [`process::uninterrupted`].
+    /// Call this within [`process::uninterrupted`]. It must fit a 16 KiB stack even while it reads other
+    /// rings, so large values are boxed, and steps with large frames are not inlined.
     pub(crate) fn create(
         options: &Options,
         mpsc: bool,
@@ -86,18 +100,11 @@ impl RingFile {
 
         let role = role::detect(options, |ancestors| relatives::nearest(&directory, ancestors));
         let directory_lock = DirectoryLock::acquire(&directory);
-        let mut identity = describe_this_process(options, &name);
-        identity.role = role;
+        let mut identity = describe_this_process(options, &name, role);
         identity.ring_id = ring_id;
         identity.mpsc = mpsc;
         rotation::check_name(&directory, &name, &mut identity)?;
-        let mut lengths = vec![(Section::EXCEPTION, EXCEPTION_SECTION_LEN)];
-        lengths.extend(sections.iter().map(|section| (section.kind, section.len)));
-        lengths.extend(heap.map(|heap| (Section::HEAP, heap.shape.initial_len())));
-        let mut extension = Extension::plan(options.capacity, identity, &lengths);
-        if let Some(heap) = heap {
-            extension.extend_last_section(heap.reserved_file_len, heap.features());
-        }
+        let mut extension = plan_extension(options, identity, sections, heap);
         let len = extension.file_len();
         if !fits_file_size_limit(len) {
             return Err(Errno::FBIG).io_context("size the ring", &path);
@@ -106,11 +113,34 @@ impl RingFile {
         let heap = heap.map(|heap| heap.place(&mut extension, &room, directory.path()));
 
         let unfinished = UnfinishedRing::create(&directory, ring_id, options.permissions)?;
+        let plan = Plan { name: &name, path, extension, len, sections, heap };
+        let ring_file = Self::fill(&unfinished, &directory, options, plan)?;
+        rotation::take_name(&directory, &unfinished.name, &name)?;
+        drop(directory_lock);
+
+        static ON_DISK: WarnOnce = WarnOnce::new();
+        if is_disk_backed(&unfinished.file) {
+            ON_DISK.warn(format_args!(
+                "{} is on a disk-backed file system, where writeback stalls the writer; prefer /dev/shm",
+                text::printable_path(&ring_file.path)
+            ));
+        }
+        Ok(ring_file)
+    }
+
+    #[inline(never)]
+    fn fill(
+        unfinished: &UnfinishedRing,
+        directory: &Directory,
+        options: &Options,
+        plan: Plan,
+    ) -> Result<Self, Error> {
+        let Plan { name, path, mut extension, len, sections, heap } = plan;
         let file = &unfinished.file;
         let lock = WriterLock::acquire(file, || directory.reopen(&unfinished.name, file))
             .io_context("lock the ring", &path)?;
         extension.identity.file = file_id(&file.metadata().io_context("inspect the ring", &path)?);
-        let extension = Arc::new(extension);
+        let extension = Arc::<Extension>::from(extension);
         file.set_len(len).io_context("size the ring", &path)?;
         reserve_pages(file, len).io_context("reserve the ring's pages", &path)?;
         let sections = sections.iter().chain(heap.as_ref().map(|heap| &heap.section));
@@ -122,17 +152,7 @@ impl RingFile {
         let location =
             Location::new(&path, file, extension.clone()).io_context("inspect the ring", &path)?;
         let registration = Registration::new(location, mapping.clone(), ring.clone(), lock);
-        rotation::take_name(&directory, &unfinished.name, &name)?;
-        drop(directory_lock);
-
-        static ON_DISK: WarnOnce = WarnOnce::new();
-        if is_disk_backed(file) {
-            ON_DISK.warn(format_args!(
-                "{} is on a disk-backed file system, where writeback stalls the writer; prefer /dev/shm",
-                text::printable_path(&path)
-            ));
-        }
-        let options = options.clone().name(name);
+        let options = Box::new(options.clone().name(name));
         let threads = AtomicU32::new(0);
         Ok(Self {
             ring,
@@ -182,7 +202,7 @@ impl RingFile {
         // The count guards no other data.
         let number = self.threads.fetch_add(1, Ordering::Relaxed).wrapping_add(1);
         name.push(format!(".t{number}"));
-        self.options.clone().name(name)
+        Options::clone(&self.options).name(name)
     }
 
     pub(crate) fn path(&self) -> &Path {
@@ -220,8 +240,29 @@ impl Drop for UnfinishedRing<'_> {
     }
 }
 
-fn describe_this_process(options: &Options, name: &OsStr) -> Identity {
-    let mut identity = Identity::default();
+#[inline(never)]
+#[allow(clippy::boxed_local, reason = "the box keeps the identity out of the caller's frame")]
+fn plan_extension(
+    options: &Options,
+    identity: Box<Identity>,
+    sections: &[NewSection],
+    heap: Option<NewHeap>,
+) -> Box<Extension> {
+    let mut lengths = vec![(Section::EXCEPTION, EXCEPTION_SECTION_LEN)];
+    lengths.extend(sections.iter().map(|section| (section.kind, section.len)));
+    lengths.extend(heap.map(|heap| (Section::HEAP, heap.shape.initial_len())));
+    let mut extension = Box::new(Extension::plan(options.capacity, *identity, &lengths));
+    if let Some(heap) = heap {
+        extension.extend_last_section(heap.reserved_file_len, heap.features());
+    }
+    extension
+}
+
+#[inline(never)]
+#[allow(clippy::boxed_local, reason = "the box keeps the role out of the caller's frame")]
+fn describe_this_process(options: &Options, name: &OsStr, role: Box<Role>) -> Box<Identity> {
+    let mut identity = Box::<Identity>::default();
+    identity.role = *role;
     identity.started_unix_ns = unix_ns(SystemTime::now());
     identity.pid = std::process::id();
     identity.program = program_name();

@@ -19,9 +19,12 @@ static KEPT_OPEN: Mutex<Vec<Inode>> = Mutex::new(Vec::new());
 
 /// Returns `file` and its extension if the file is a complete ringtap ring. Otherwise returns
 /// `None`, and closes the file unless it has a POSIX lock.
-pub(super) fn recognize_ring(file: File) -> io::Result<Option<(File, Extension)>> {
+///
+/// The box keeps copies of the extension out of the callers' frames, because a host's stack may be small.
+#[inline(never)]
+pub(super) fn recognize_ring(file: File) -> io::Result<Option<(File, Box<Extension>)>> {
     match dead_ring::recognize(&file) {
-        Ok(Some(extension)) => Ok(Some((file, extension))),
+        Ok(Some(extension)) => Ok(Some((file, Box::new(extension)))),
         other => {
             close_unless_locked(file);
             other.map(|_| None)

@@ -5,6 +5,7 @@
 
 mod variables;
 
+use ringtap_core::extension::Extension;
 use ringtap_core::process::{ProcessStat, pid_namespace};
 use ringtap_model::Role;
 use ringtap_model::identity::Identity;
@@ -17,15 +18,31 @@ const MAX_ANCESTORS: usize = 32;
 const WORKER_ARGUMENTS: [&str; 2] =
     ["--multiprocessing-fork", "from multiprocessing.forkserver import main"];
 
-/// Describes this process. `find_ranked` returns the identity of the nearest of some ancestors that has
+/// Describes this process. `find_ranked` returns the extension of the nearest of some ancestors that has
 /// a ring and belongs to a rank.
+#[inline(never)]
 pub(crate) fn detect(
     options: &Options,
-    find_ranked: impl FnOnce(&[ProcessStat]) -> Option<Identity>,
+    find_ranked: impl FnOnce(&[ProcessStat]) -> Option<Box<Extension>>,
+) -> Box<Role> {
+    let Some(own) = ProcessStat::of("self") else {
+        return Box::new(as_told(options, Variables::Own.rank()));
+    };
+    let ancestors = ancestors(&own);
+    let ranked = find_ranked(&ancestors);
+    Box::new(within_family(options, &own, &ancestors, ranked.as_ref().map(|it| &it.identity)))
+}
+
+/// Its frame is large, so it must not be on the stack while other rings are read.
+#[inline(never)]
+fn within_family(
+    options: &Options,
+    own: &ProcessStat,
+    ancestors: &[ProcessStat],
+    ranked: Option<&Identity>,
 ) -> Role {
     let given = Variables::Own.rank();
     let mut role = as_told(options, given);
-    let Some(own) = ProcessStat::of("self") else { return role };
     role.start_ticks = Some(own.start_ticks);
 
     let was_inherited_from = |pid| {
@@ -35,27 +52,26 @@ pub(crate) fn detect(
             None => given.is_some() && given == theirs.rank(),
         }
     };
-    let ancestors = ancestors(&own);
-    match find_ranked(&ancestors) {
+    match ranked {
         Some(ranked)
             if role.rank.is_none()
                 || is_same_rank(&role, &ranked.role)
                 || was_inherited_from(ranked.pid) =>
         {
-            become_child(&mut role, ranked.role);
+            become_child(&mut role, ranked.role.clone());
         }
-        _ if is_worker(&own) && was_inherited_from(own.parent_pid) => {
+        _ if is_worker(own) && was_inherited_from(own.parent_pid) => {
             role.child_of_rank = role.rank.take();
         }
         // Some programs are rank 0 themselves, and start the other ranks.
         Some(ranked) if role.run.is_empty() && role.world_size == ranked.role.world_size => {
-            role.run = ranked.role.run;
+            role.run.clone_from(&ranked.role.run);
         }
         _ => {}
     }
     if role.run.is_empty() {
         let has_rank = role.rank.or(role.child_of_rank).is_some();
-        role.run = run_of(starter(&own, &ancestors, given, has_rank));
+        role.run = run_of(starter(own, ancestors, given, has_rank));
     }
     role
 }
