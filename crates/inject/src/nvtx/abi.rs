@@ -258,6 +258,7 @@ pub(super) struct SchemaEntry {
     _semantics_reserved: [u64; 2],
 }
 
+#[allow(clippy::unnecessary_lazy_evaluations, reason = "an uninitialized field must not be read")]
 impl SchemaAttributes {
     fn has(&self, bit: u32) -> bool {
         self.mask & 1 << bit != 0
