@@ -93,6 +93,8 @@ impl Finished {
 }
 
 /// A process whose output is collected as it comes. Dropping it kills it.
+///
+/// A line can take several writes, so only whole lines are shown while it runs.
 pub struct Running {
     child: Child,
     stdout: Collected,
@@ -125,11 +127,11 @@ impl Running {
     }
 
     pub fn stdout(&self) -> String {
-        self.stdout.text()
+        self.stdout.whole_lines()
     }
 
     pub fn stderr(&self) -> String {
-        self.stderr.text()
+        self.stderr.whole_lines()
     }
 
     #[track_caller]
@@ -211,6 +213,12 @@ impl Collected {
 
     fn text(&self) -> String {
         String::from_utf8_lossy(&self.bytes.lock().unwrap()).into()
+    }
+
+    fn whole_lines(&self) -> String {
+        let mut text = self.text();
+        text.truncate(text.rfind('\n').map_or(0, |end| end + 1));
+        text
     }
 
     fn finish(&mut self) -> String {

@@ -150,7 +150,7 @@ fn kill_at(stop: Stop, ring: &Path, variables: &[(&str, &str)]) -> Option<State>
         ("RINGTAP_SPAN_LOG", "64K"),
     ]);
     let writer = Running::start(command.envs(variables.iter().copied()));
-    wait_until("the workload reports", || writer.stdout().ends_with('\n'));
+    wait_until("the workload reports", || !writer.stdout().is_empty());
     assert_eq!(writer.stdout(), "stopped\n", "{stop:?}");
     let live = State::of(ring);
     let copy = ring.with_extension("copy");

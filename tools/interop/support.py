@@ -97,10 +97,18 @@ class Process:
         self._output.cleanup()
 
     def stdout(self) -> str:
-        return self._stdout.read_text(errors="replace")
+        return self._read(self._stdout)
 
     def stderr(self) -> str:
-        return self._stderr.read_text(errors="replace")
+        return self._read(self._stderr)
+
+    def _read(self, output: Path) -> str:
+        """Leaves out an unfinished line until the child has been waited for.
+
+        A line can take several writes, as `print` does if `PYTHONUNBUFFERED` is set.
+        """
+        text = output.read_text(errors="replace")
+        return text[: text.rfind("\n") + 1] if self.child.returncode is None else text
 
     def wait(self) -> int:
         """Waits for it to end in any way, and returns its status or its signal's negative."""

@@ -114,7 +114,7 @@ with otel.start_as_current_span("request", kind=SpanKind.SERVER, attributes={"id
         signal.pause()"""
     env = {"RINGTAP_DIR": str(scratch), "OTEL_SERVICE_NAME": "decode"}
     with Process(sys.executable, "-u", "-c", SET_UP + program, env=env) as process:
-        wait_until("it hangs", lambda: process.stdout().endswith("\n"))
+        wait_until("it hangs", process.stdout)
         process.child.kill()
         assert process.wait() == -signal.SIGKILL
         printed = process.stdout().split()
