@@ -34,6 +34,26 @@ def state_of(pid):
         return None
 
 
+def status_of(pid, field):
+    return Path(f"/proc/{pid}/status").read_text().partition(f"\n{field}:")[2].split()[0]
+
+
+def pending_in(pid):
+    mask = int(status_of(pid, "ShdPnd"), 16)
+    return {it for it in signal.valid_signals() if mask >> (it - 1) & 1}
+
+
+def wait_for_timeouts(launcher, count):
+    """An idle launcher's main thread goes back to sleep once a second."""
+
+    def sleeps():
+        return int(status_of(launcher, "voluntary_ctxt_switches"))
+
+    wait_until("the launcher is idle", lambda: state_of(launcher) == "S")
+    first = sleeps()
+    wait_until("its waits have timed out", lambda: sleeps() >= first + count)
+
+
 def children_of(pid):
     return [int(it) for it in Path(f"/proc/{pid}/task/{pid}/children").read_text().split()]
 
@@ -71,17 +91,36 @@ def test_a_signal_to_the_launcher_is_passed_on(listener):
     assert job.finish().split()[2:] == names
 
 
-def test_a_signal_to_the_whole_group_arrives_once(listener):
+@pytest.mark.parametrize("late", [None, "sentinel", "launcher"])
+def test_a_signal_to_the_whole_group_arrives_once(listener, late):
     job, _ = listener
+    stopped = {"sentinel": sentinel_of(job.child.pid), "launcher": job.child.pid}.get(late)
+    if stopped:
+        os.kill(stopped, signal.SIGSTOP)
+        wait_until("it has stopped", lambda: state_of(stopped) == "T")
     # Real-time signals are queued, so a second copy can't merge with the first.
     os.killpg(job.child.pid, signal.SIGRTMIN)
     wait_until("it arrives", lambda: "SIGRTMIN" in job.stdout())
+    if stopped:
+        # The delay is what is tested. It is longer than the sentinel's usual times.
+        time.sleep(1.2)
+        os.kill(stopped, signal.SIGCONT)
     # The launcher takes its signals in turn, so each of these comes after any copy of the first.
     for count in (1, 2):
         job.child.send_signal(signal.SIGHUP)
         wait_until("it arrives", lambda count=count: job.stdout().count("SIGHUP") == count)
     job.child.send_signal(signal.SIGUSR2)
     assert job.finish().split()[2:] == ["SIGRTMIN", "SIGHUP", "SIGHUP"]
+
+
+def test_a_signal_to_the_sentinel_alone_does_not_hide_a_later_one(listener):
+    job, _ = listener
+    sentinel = sentinel_of(job.child.pid)
+    os.kill(sentinel, signal.SIGUSR2)
+    wait_until("it has reported", lambda: not pending_in(sentinel) and state_of(sentinel) == "S")
+    wait_for_timeouts(job.child.pid, 3)
+    job.child.send_signal(signal.SIGUSR2)
+    job.finish()
 
 
 def test_the_job_goes_on_if_the_launcher_is_killed(listener):
@@ -102,7 +141,7 @@ def test_a_job_that_another_process_stops_does_not_stop_the_launcher(listener):
     os.kill(pid, signal.SIGSTOP)
     wait_until("it has stopped", lambda: state_of(pid) == "T")
     job.child.send_signal(signal.SIGUSR2)
-    wait_until("it is passed on", lambda: "ShdPnd:\t0000000000000800" in status_of(pid))
+    wait_until("it is passed on", lambda: signal.SIGUSR2 in pending_in(pid))
     os.kill(pid, signal.SIGCONT)
     job.finish()
 
@@ -116,17 +155,13 @@ def test_an_ignored_ctrl_z_does_not_stop_the_launcher_later(ringtap, scratch):
         pid = int(wait_until("it listens", job.stdout).split()[1])
         try:
             job.child.send_signal(signal.SIGTSTP)
-            wait_until("it is taken", lambda: f"ShdPnd:\t{0:016}" in status_of(job.child.pid))
-            # The request lapses with time, and nothing shows when it has.
-            time.sleep(2.5)
+            wait_until("it is taken", lambda: not pending_in(job.child.pid))
+            # The request lapses after two seconds. Passing the signal on takes a few sleeps too.
+            wait_for_timeouts(job.child.pid, 6)
             test_a_job_that_another_process_stops_does_not_stop_the_launcher((job, pid))
         finally:
             if job.child.poll() is None:
                 os.killpg(job.child.pid, signal.SIGKILL)
-
-
-def status_of(pid):
-    return Path(f"/proc/{pid}/status").read_text()
 
 
 SETTINGS = "grep -E '^Sig(Blk|Ign)' /proc/self/status; ls /proc/self/fd; ulimit -n; umask; pwd"

@@ -350,6 +350,32 @@ def test_a_sparse_tensor_counts_as_what_it_holds(ringtap, scratch, tmp_path):
     assert calls(recorded(ringtap, scratch)[0], "bytes") == [(8 + 4 * 4,)]
 
 
+REFUSED = """
+dist.init_process_group("gloo")
+ones = torch.ones(4)
+dist.reduce_scatter(ones.clone(), [ones, ones])
+try:
+    dist.reduce_scatter(ones.clone(), [ones, ones, ones])
+except RuntimeError:
+    pass
+dist.all_reduce(ones)
+entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
+report(entries[-1]["collective_seq_id"])
+dist.destroy_process_group()
+"""
+
+
+def test_a_refused_call_gives_back_all_of_its_numbers(ringtap, scratch, tmp_path):
+    job = Job(tmp_path, REFUSED)
+    with launch(ringtap, scratch, *job.torchrun()) as launched:
+        launched.finish()
+    assert calls(recorded(ringtap, scratch)[0], "name", "sequence", "status") == [
+        ("reduce_scatter", 1, "ok"),
+        ("reduce_scatter", 3, "failed"),
+        ("all_reduce", job.report(0), "ok"),
+    ]
+
+
 def test_ctrl_c_is_recorded_and_still_ends_python_with_sigint(ringtap, scratch, tmp_path):
     command = Job(tmp_path, ALONE + "raise KeyboardInterrupt").alone()
     with Process(*command, env=variables(scratch)) as bare:

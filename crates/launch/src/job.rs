@@ -94,7 +94,10 @@ impl Job {
             {
                 self.signals.suffer(signal);
             }
-            let received = self.signals.next();
+            let received = match &mut self.sentinel {
+                Some(sentinel) => sentinel.next_of_launcher(&self.signals),
+                None => self.signals.next(),
+            };
             if received.signal != SIGCHLD {
                 self.handle(received);
             }

@@ -12,12 +12,15 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::signals::{Blocked, Received};
+use crate::signals::{self, Blocked, Received};
 
-/// How long the sentinel may take to report. A signal to the launcher alone is passed on this late.
+/// How long a sender that signals each process in turn may take to reach the sentinel. A signal to the
+/// launcher alone is passed on this late.
 const PATIENCE: Duration = Duration::from_millis(100);
-/// A report that is older than this is of a signal that the launcher never got.
-const MAX_AGE_NS: i64 = 1_000_000_000;
+/// How long the sentinel may then take to get a turn on a CPU.
+const TIME_TO_ANSWER: Duration = Duration::from_secs(5);
+/// Once the launcher has had no signal for this long, the earlier reports are of signals that it never got.
+const QUIET_TIME: Duration = Duration::from_secs(1);
 const NAME: &std::ffi::CStr = c"signal-sentinel";
 
 /// The signal, its sender or -1, and the time.
@@ -28,6 +31,8 @@ pub(crate) struct Sentinel {
     pid: Option<Pid>,
     reports: UnixStream,
     unmatched: Vec<Report>,
+    /// The reports from before this time no longer count.
+    stale_before_ns: i64,
 }
 
 impl Sentinel {
@@ -38,18 +43,53 @@ impl Sentinel {
         // SAFETY: the child makes only async-signal-safe calls, and never returns.
         match unsafe { libc::fork() } {
             0 => report_forever(signals, &own_end, launcher, arguments),
-            pid @ 1.. => Some(Self { pid: Pid::from_raw(pid), reports, unmatched: Vec::new() }),
+            pid @ 1.. => Some(Self {
+                pid: Pid::from_raw(pid),
+                reports,
+                unmatched: Vec::new(),
+                stale_before_ns: 0,
+            }),
             _ => None,
         }
     }
 
-    /// Returns whether the sentinel has just got the same signal from the same sender.
-    pub(crate) fn also_got(&mut self, received: Received) -> bool {
-        let deadline = Instant::now() + PATIENCE;
-        let [signal, sender, now_ns] = report_of(received);
+    /// Waits for the launcher's next signal.
+    ///
+    /// A report's age alone does not make it stale, because the launcher may have been stopped since.
+    pub(crate) fn next_of_launcher(&mut self, signals: &Blocked) -> Received {
         loop {
-            self.unmatched.retain(|report| now_ns - report[2] < MAX_AGE_NS);
-            if let Some(index) = self.unmatched.iter().position(|it| it[..2] == [signal, sender]) {
+            let began_ns = now_ns();
+            match signals.within(QUIET_TIME) {
+                Some(received) => return received,
+                None => self.stale_before_ns = began_ns,
+            }
+        }
+    }
+
+    /// Returns whether the sentinel has got the same signal from the same sender.
+    pub(crate) fn also_got(&mut self, received: Received) -> bool {
+        if self.take_report(received, self.stale_before_ns, PATIENCE) {
+            return true;
+        }
+        // On a busy or throttled host, the sentinel may not have run yet. Linux delivers the highest
+        // signal last, so the report of this one comes after any other.
+        let Some(pid) = self.pid else { return false };
+        let question =
+            Received { signal: libc::SIGRTMAX(), sender: Some(getpid().as_raw_nonzero().get()) };
+        let asked_at_ns = now_ns();
+        signals::send(pid.as_raw_nonzero().get() as u32, question.signal);
+        self.take_report(question, asked_at_ns, TIME_TO_ANSWER);
+        self.take_report(received, self.stale_before_ns, Duration::ZERO)
+    }
+
+    /// Waits for a report of `received` that is no older than `since_ns`. Returns whether one came.
+    fn take_report(&mut self, received: Received, since_ns: i64, patience: Duration) -> bool {
+        let deadline = Instant::now() + patience;
+        let [signal, sender, _] = report_of(received);
+        loop {
+            self.unmatched.retain(|report| report[2] >= self.stale_before_ns);
+            let is_it = |report: &Report| report[..2] == [signal, sender] && report[2] >= since_ns;
+            if let Some(index) = self.unmatched.iter().position(is_it) {
                 self.unmatched.remove(index);
                 return true;
             }
@@ -79,9 +119,12 @@ impl Drop for Sentinel {
 }
 
 fn report_of(received: Received) -> Report {
+    [received.signal.into(), received.sender.unwrap_or(-1).into(), now_ns()]
+}
+
+fn now_ns() -> i64 {
     let now = clock_gettime(ClockId::Monotonic);
-    let sender = received.sender.unwrap_or(-1);
-    [received.signal.into(), sender.into(), now.tv_sec * 1_000_000_000 + now.tv_nsec]
+    now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
 /// Returns where the command line that `ps` shows is in this process's memory.

@@ -9,6 +9,7 @@ use std::mem::MaybeUninit;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use libc::{SIG_DFL, SIG_IGN, SIGCHLD, SIGPIPE, SIGXFSZ, c_int, pid_t, sigset_t};
 
@@ -108,7 +109,15 @@ impl Blocked {
 
     /// Returns a signal that has already arrived, if one has.
     pub(crate) fn waiting(&self) -> Option<Received> {
-        self.take(&libc::timespec { tv_sec: 0, tv_nsec: 0 })
+        self.within(Duration::ZERO)
+    }
+
+    /// Waits for a signal for at most `time`. A stop of this process ends the wait too.
+    pub(crate) fn within(&self, time: Duration) -> Option<Received> {
+        self.take(&libc::timespec {
+            tv_sec: time.as_secs() as _,
+            tv_nsec: time.subsec_nanos() as _,
+        })
     }
 
     fn take(&self, timeout: *const libc::timespec) -> Option<Received> {
