@@ -17,6 +17,8 @@ use crate::signals::{self, Blocked, Received};
 
 /// The signals that a terminal sends to a whole process group.
 const OF_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
+/// The signals that stop a process, and that it can block.
+const STOPS: [c_int; 3] = [SIGTSTP, SIGTTIN, SIGTTOU];
 /// How long a command's own handler for Ctrl-Z may take to stop the command with SIGSTOP.
 const TIME_TO_STOP: Duration = Duration::from_secs(2);
 
@@ -68,7 +70,7 @@ impl Job {
         let pid = Pid::from_child(&command.spawn()?);
         // Without `/proc`, a pipe's other end just sees it close later.
         let _ = signals::release_inherited_descriptors();
-        let sentinel = Sentinel::start(&signals);
+        let sentinel = Sentinel::start(&signals, &command);
         Ok(Self {
             pid,
             sentinel,
@@ -91,6 +93,7 @@ impl Job {
             if let Some(stopped_by) = self.stopped_by
                 && let Some((signal, asked_at)) = self.stop_request.take()
                 && (stopped_by != SIGSTOP || asked_at.elapsed() < TIME_TO_STOP)
+                && !is_cancelled(signal)
             {
                 self.signals.suffer(signal);
             }
@@ -141,7 +144,7 @@ impl Job {
         let is_of_terminal = sender.is_none() && OF_TERMINAL.contains(&signal);
         self.has_had_ctrl_c |= is_of_terminal && signal == SIGINT;
         match signal {
-            SIGTSTP | SIGTTIN | SIGTTOU => self.stop_request = Some((signal, Instant::now())),
+            _ if STOPS.contains(&signal) => self.stop_request = Some((signal, Instant::now())),
             SIGCONT => self.stop_request = None,
             _ => {}
         }
@@ -151,9 +154,18 @@ impl Job {
         }
         let has_it = signals::shares_process_group(self.raw_pid())
             && (is_of_terminal || self.sentinel.as_mut().is_some_and(|it| it.also_got(received)));
-        if !has_it {
+        if !has_it && !is_cancelled(signal) {
             signals::send(self.raw_pid(), signal);
         }
+    }
+}
+
+/// Returns whether a later signal has undone this one. Linux discards a waiting stop at a SIGCONT, and
+/// the reverse, so passing the earlier signal on could leave the job stopped for good.
+fn is_cancelled(signal: c_int) -> bool {
+    match signal {
+        SIGCONT => STOPS.into_iter().any(signals::is_waiting),
+        _ => STOPS.contains(&signal) && signals::is_waiting(SIGCONT),
     }
 }
 

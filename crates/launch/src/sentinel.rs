@@ -4,9 +4,10 @@
 //! which kind a signal is. So an idle child in the same group reports the signals that it gets.
 #![allow(unsafe_code)]
 
+use std::ffi::OsStr;
 use std::io::Read;
-use std::ops::Range;
 use std::os::unix::net::UnixStream;
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
@@ -19,9 +20,11 @@ use crate::signals::{self, Blocked, Received};
 const PATIENCE: Duration = Duration::from_millis(100);
 /// How long the sentinel may then take to get a turn on a CPU.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(5);
-/// Once the launcher has had no signal for this long, the earlier reports are of signals that it never got.
-const QUIET_TIME: Duration = Duration::from_secs(1);
+/// A report that comes this long before the launcher has a signal is of one that the launcher never got.
+const MAX_LEAD: Duration = Duration::from_secs(1);
 const NAME: &std::ffi::CStr = c"signal-sentinel";
+/// It takes the place of `ringtap run` in the sentinel's command line, and is no longer than that.
+const LABEL: &str = "(sentinel)";
 
 /// The signal, its sender or -1, and the time.
 type Report = [i64; 3];
@@ -36,13 +39,13 @@ pub(crate) struct Sentinel {
 }
 
 impl Sentinel {
-    pub(crate) fn start(signals: &Blocked) -> Option<Self> {
+    pub(crate) fn start(signals: &Blocked, job: &Command) -> Option<Self> {
         let (reports, own_end) = UnixStream::pair().ok()?;
         let launcher = getpid();
-        let arguments = argument_addresses();
+        let title = Title::like_that_of(job);
         // SAFETY: the child makes only async-signal-safe calls, and never returns.
         match unsafe { libc::fork() } {
-            0 => report_forever(signals, &own_end, launcher, arguments),
+            0 => report_forever(signals, &own_end, launcher, title.as_ref()),
             pid @ 1.. => Some(Self {
                 pid: Pid::from_raw(pid),
                 reports,
@@ -54,51 +57,71 @@ impl Sentinel {
     }
 
     /// Waits for the launcher's next signal.
-    ///
-    /// A report's age alone does not make it stale, because the launcher may have been stopped since.
     pub(crate) fn next_of_launcher(&mut self, signals: &Blocked) -> Received {
         loop {
-            let began_ns = now_ns();
-            match signals.within(QUIET_TIME) {
-                Some(received) => return received,
-                None => self.stale_before_ns = began_ns,
+            let looked_at_ns = now_ns();
+            if let Some(received) = signals.waiting() {
+                return received;
+            }
+            // Age alone does not make a report stale, because the launcher may have been stopped.
+            self.stale_before_ns = looked_at_ns - MAX_LEAD.as_nanos() as i64;
+            if let Some(received) = signals.within(MAX_LEAD) {
+                return received;
             }
         }
     }
 
     /// Returns whether the sentinel has got the same signal from the same sender.
     pub(crate) fn also_got(&mut self, received: Received) -> bool {
-        if self.take_report(received, self.stale_before_ns, PATIENCE) {
-            return true;
+        if self.find(received, 0, PATIENCE).is_none() && received.signal == libc::SIGCONT {
+            // The sentinel may have been stopped with the rest of the group.
+            self.send(libc::SIGCONT);
         }
-        // On a busy or throttled host, the sentinel may not have run yet. Linux delivers the highest
-        // signal last, so the report of this one comes after any other.
-        let Some(pid) = self.pid else { return false };
+        self.catch_up();
+        let found = self.find(received, 0, Duration::ZERO);
+        if received.signal >= libc::SIGRTMIN() {
+            return found.map(|index| self.unmatched.remove(index)).is_some();
+        }
+        // Copies of a standard signal can merge in either process, so they don't pair off one by one.
+        if !signals::is_waiting(received.signal) {
+            self.unmatched.retain(|report| report[0] != received.signal.into());
+        }
+        found.is_some()
+    }
+
+    /// Waits until the sentinel has reported all that it has got. On a busy host, it may not have run yet.
+    fn catch_up(&mut self) {
+        // Linux delivers the highest signal last, so the report of this one comes after any other.
         let question =
             Received { signal: libc::SIGRTMAX(), sender: Some(getpid().as_raw_nonzero().get()) };
         let asked_at_ns = now_ns();
-        signals::send(pid.as_raw_nonzero().get() as u32, question.signal);
-        self.take_report(question, asked_at_ns, TIME_TO_ANSWER);
-        self.take_report(received, self.stale_before_ns, Duration::ZERO)
+        self.send(question.signal);
+        if let Some(index) = self.find(question, asked_at_ns, TIME_TO_ANSWER) {
+            self.unmatched.remove(index);
+        }
     }
 
-    /// Waits for a report of `received` that is no older than `since_ns`. Returns whether one came.
-    fn take_report(&mut self, received: Received, since_ns: i64, patience: Duration) -> bool {
+    fn send(&self, signal: libc::c_int) {
+        if let Some(pid) = self.pid {
+            signals::send(pid.as_raw_nonzero().get() as u32, signal);
+        }
+    }
+
+    /// Waits for a report of `received` that is no older than `since_ns`. Returns its index.
+    fn find(&mut self, received: Received, since_ns: i64, patience: Duration) -> Option<usize> {
         let deadline = Instant::now() + patience;
         let [signal, sender, _] = report_of(received);
         loop {
             self.unmatched.retain(|report| report[2] >= self.stale_before_ns);
             let is_it = |report: &Report| report[..2] == [signal, sender] && report[2] >= since_ns;
-            if let Some(index) = self.unmatched.iter().position(is_it) {
-                self.unmatched.remove(index);
-                return true;
+            if let found @ Some(_) = self.unmatched.iter().position(is_it) {
+                return found;
             }
             let mut bytes = [[0; 8]; 3];
             let left = deadline.saturating_duration_since(Instant::now());
-            let read = self.reports.set_read_timeout(Some(left));
-            if read.and_then(|()| self.reports.read_exact(bytes.as_flattened_mut())).is_err() {
-                return false;
-            }
+            // This fails if no time is left.
+            self.reports.set_read_timeout(Some(left)).ok()?;
+            self.reports.read_exact(bytes.as_flattened_mut()).ok()?;
             self.unmatched.push(bytes.map(i64::from_ne_bytes));
         }
     }
@@ -127,31 +150,44 @@ fn now_ns() -> i64 {
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
-/// Returns where the command line that `ps` shows is in this process's memory.
-fn argument_addresses() -> Option<Range<usize>> {
-    let stat = std::fs::read("/proc/self/stat").ok()?;
-    let stat = String::from_utf8_lossy(&stat);
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(45);
-    let mut next = || fields.next()?.parse().ok();
-    Some(next()?..next()?).filter(|range| range.start != 0 && range.len() > NAME.count_bytes())
+/// The sentinel's command line. It has the job's words and not the launcher's, so that `pkill -f`
+/// reaches the sentinel just when it reaches the job.
+struct Title {
+    /// Where Linux put the launcher's command line.
+    address: usize,
+    /// They are as long as that command line.
+    bytes: Vec<u8>,
+}
+
+impl Title {
+    fn like_that_of(job: &Command) -> Option<Self> {
+        let stat = std::fs::read("/proc/self/stat").ok()?;
+        let stat = String::from_utf8_lossy(&stat);
+        let mut fields = stat.rsplit_once(") ")?.1.split(' ').skip(45);
+        let mut next = || fields.next()?.parse::<usize>().ok().filter(|&address| address != 0);
+        let (address, end) = (next()?, next()?);
+
+        let words = [LABEL.as_ref(), job.get_program()].into_iter().chain(job.get_args());
+        let mut bytes = Vec::from_iter(words.map(OsStr::as_encoded_bytes)).join(&0);
+        bytes.resize(end.checked_sub(address + 1)?, 0);
+        bytes.push(0);
+        Some(Self { address, bytes })
+    }
 }
 
 fn report_forever(
     signals: &Blocked,
     reports: &UnixStream,
     launcher: Pid,
-    arguments: Option<Range<usize>>,
+    title: Option<&Title>,
 ) -> ! {
     // With the launcher's name, `pkill ringtap` would look like a signal to the whole group.
     let _ = rustix::thread::set_name(NAME);
-    if let Some(arguments) = arguments {
-        let start = std::ptr::with_exposed_provenance_mut::<u8>(arguments.start);
-        // SAFETY: Linux put the arguments in this writable memory, and this process never reads them.
-        // The name is shorter than they are.
-        unsafe {
-            start.write_bytes(0, arguments.len());
-            start.copy_from(NAME.as_ptr().cast(), NAME.count_bytes());
-        }
+    if let Some(Title { address, bytes }) = title {
+        let start = std::ptr::with_exposed_provenance_mut::<u8>(*address);
+        // SAFETY: Linux put as many bytes of arguments in this writable memory, and this process never
+        // reads them.
+        unsafe { start.copy_from(bytes.as_ptr(), bytes.len()) };
     }
     let ends_with_launcher = rustix::process::set_parent_process_death_signal(Some(Signal::KILL));
     while ends_with_launcher.is_ok() && getppid() == Some(launcher) {

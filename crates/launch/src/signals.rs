@@ -127,7 +127,8 @@ impl Blocked {
             let signal = libc::sigtimedwait(&raw const self.blocked, info.as_mut_ptr(), timeout);
             (signal, info.assume_init())
         };
-        // SAFETY: a signal with a code of 0 or less comes from a process, and has its id.
+        // A signal that a process has sent has a code of 0 or less.
+        // SAFETY: the field is a plain integer, and every byte of `info` is initialized.
         let sender = (info.si_code <= 0).then(|| unsafe { info.si_pid() });
         (signal > 0).then_some(Received { signal, sender })
     }
@@ -161,6 +162,16 @@ fn empty_set() -> sigset_t {
 fn set_mask(how: c_int, set: &sigset_t) {
     // SAFETY: the set outlives the call.
     unsafe { libc::pthread_sigmask(how, set, std::ptr::null_mut()) };
+}
+
+/// Returns whether this blocked signal has arrived, and has not been taken.
+pub(crate) fn is_waiting(signal: c_int) -> bool {
+    let mut waiting = empty_set();
+    // SAFETY: the set is initialized, and outlives the calls.
+    unsafe {
+        libc::sigpending(&raw mut waiting);
+        libc::sigismember(&raw const waiting, signal) == 1
+    }
 }
 
 /// Sends any signal, which rustix's safe call can't do for a real-time one.
