@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstddef>
@@ -152,6 +153,38 @@ static void small_stack() {
     if (pthread_create(&thread, &attributes, work, nullptr) == 0) pthread_join(thread, nullptr);
 }
 
+// The second thread gets the `pthread_t` of the first.
+static void reused_id() {
+    pthread_t first, second;
+    std::thread([&] { nvtxNameOsThreadA(first = pthread_self(), "loader"); }).join();
+    std::thread([&] { second = pthread_self(), nvtxMarkA("unnamed"); }).join();
+    std::exit(!pthread_equal(first, second));
+}
+
+// Threads make their first record with a cancellation pending, while others keep the names busy.
+static void cancelled() {
+    std::atomic<bool> is_over{false};
+    auto rename = [&] {
+        while (!is_over) nvtxNameOsThreadA(syscall(SYS_gettid), "busy");
+    };
+    std::thread renaming[] = {std::thread(rename), std::thread(rename)};
+    auto work = [](void*) -> void* {
+        pthread_cancel(pthread_self());
+        nvtxRangePushA("last");
+        nvtxRangePop();
+        pthread_testcancel();
+        std::abort();
+    };
+    // NVTX itself can be cancelled while it loads a tool.
+    nvtxDomainCreateA("loaded");
+    for (int count = 0; count < 500; count++) {
+        pthread_t thread;
+        if (pthread_create(&thread, nullptr, work, nullptr) == 0) pthread_join(thread, nullptr);
+    }
+    is_over = true;
+    for (auto& thread : renaming) thread.join();
+}
+
 static void misuse() {
     nvtxRangePop();
     nvtxRangeEnd(12345);
@@ -195,6 +228,8 @@ int main(int, char** arguments) {
     if (scenario == "payloads") payloads();
     if (scenario == "unreadable") unreadable_payloads();
     if (scenario == "small") small_stack();
+    if (scenario == "reused") reused_id();
+    if (scenario == "cancelled") cancelled();
     if (scenario == "misuse") misuse();
     if (scenario == "steps") step_numbers();
     if (scenario == "hang") hang();

@@ -119,6 +119,19 @@ def test_a_small_stack_and_a_reused_buffer_are_fine(ringtap, scratch, program):
     assert [it.counts() for it in recorded(ringtap, scratch)] == [{"x": 2, "y": 3}]
 
 
+def test_a_thread_does_not_get_the_name_of_one_that_has_ended(ringtap, scratch, program):
+    with launch(ringtap, scratch, program, "reused") as job:
+        job.finish()
+    (ring,) = recorded(ringtap, scratch)
+    assert [it["thread_name"] for it in ring.of_type("mark")] == ["program"]
+
+
+def test_no_thread_is_cancelled_within_a_call(ringtap, scratch, program):
+    with launch(ringtap, scratch, program, "cancelled") as job:
+        job.finish()
+    assert [it.counts() for it in recorded(ringtap, scratch)] == [{"last": 500}]
+
+
 POOL = """
 import multiprocessing, nvtx
 with multiprocessing.get_context("fork").Pool(2) as pool:

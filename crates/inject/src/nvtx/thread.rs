@@ -12,7 +12,7 @@ use std::time::Duration;
 use once_cell::race::OnceBox;
 use ringtap_writer::global::{self, GlobalKernel};
 use ringtap_writer::kernel::Execution;
-use ringtap_writer::{WarnOnce, Writers};
+use ringtap_writer::{WarnOnce, Writers, uninterrupted};
 
 use super::abi::Message;
 use super::names::{Domain, Name};
@@ -105,12 +105,7 @@ impl Thread {
         self.names_given = names_given;
         self.recent.fill(None);
         watch_for_thread_end();
-        // SAFETY: these calls take no arguments, and can't fail.
-        let (id, handle) = unsafe { (libc::syscall(libc::SYS_gettid), libc::pthread_self()) };
-        // Many programs pass the low half of `pthread_self()` in place of the thread's id.
-        let name = lock_names()
-            .and_then(|mut names| names.remove(&(id as u32)).or(names.remove(&(handle as u32))));
-        if let Some(name) = name {
+        if let Some(name) = take_own_name() {
             ring.events.set_thread_name(&name);
         }
     }
@@ -184,7 +179,7 @@ pub(super) fn pop(domain: &'static Domain, ending: impl FnOnce(&Name, &Execution
     );
 }
 
-/// Does nothing if this call is within another on its thread, as an instrumented allocator's can be.
+/// Does nothing if this call is within another on its thread, as a signal handler's can be.
 #[inline(always)]
 fn with_thread(work: impl FnOnce(&mut Thread)) {
     // SAFETY: the variable has no destructor, so it lasts as long as this thread. Taking its address
@@ -201,6 +196,8 @@ pub(super) fn give_name(thread_id: u32, name: &[u8]) {
         names.insert(thread_id, String::from_utf8_lossy(&name[..name.len().min(64)]).into());
     }
     NAMES_GIVEN.fetch_add(1, Ordering::Relaxed);
+    // If this thread ends with no record, a later one with the same id must not get its name.
+    watch_for_thread_end();
     if global::existing_ring().is_some() {
         // A thread that names itself within a range may hang there, and never record again.
         with_thread(|thread| {
@@ -211,6 +208,14 @@ pub(super) fn give_name(thread_id: u32, name: &[u8]) {
     }
 }
 
+fn take_own_name() -> Option<String> {
+    // SAFETY: these calls take no arguments, and can't fail.
+    let (id, handle) = unsafe { (libc::syscall(libc::SYS_gettid), libc::pthread_self()) };
+    let mut names = lock_names()?;
+    // Many programs pass the low half of `pthread_self()` in place of the thread's id.
+    names.remove(&(id as u32)).or(names.remove(&(handle as u32)))
+}
+
 /// Gives up after a second, and then never waits again, because a fork can leave the lock held for ever.
 fn lock_names() -> Option<MutexGuard<'static, BTreeMap<u32, String>>> {
     /// It guards no other data.
@@ -218,7 +223,8 @@ fn lock_names() -> Option<MutexGuard<'static, BTreeMap<u32, String>>> {
     for _ in 0..PAUSES_LEFT.load(Ordering::Relaxed) {
         match WAITING_NAMES.try_lock() {
             Ok(names) => return Some(names),
-            Err(_) => std::thread::sleep(Duration::from_millis(1)),
+            // A thread that is cancelled in its sleep would abort the process.
+            Err(_) => uninterrupted(|| std::thread::sleep(Duration::from_millis(1))),
         }
     }
     PAUSES_LEFT.store(0, Ordering::Relaxed);
@@ -229,8 +235,8 @@ fn watch_for_thread_end() {
     static KEY: OnceBox<Option<libc::pthread_key_t>> = OnceBox::new();
     let key = KEY.get_or_init(|| {
         let mut key = 0;
-        // SAFETY: `key` outlives the call. The destructor doesn't unwind, and the writer keeps this
-        // library loaded.
+        // SAFETY: `key` outlives the call. The destructor doesn't unwind, and NVTX never unloads a
+        // tool that it has started.
         let result = unsafe { libc::pthread_key_create(&raw mut key, Some(at_thread_end)) };
         Box::new((result == 0).then_some(key))
     });
@@ -243,6 +249,7 @@ fn watch_for_thread_end() {
 /// Ends the ranges that a thread never popped, as failures.
 extern "C" fn at_thread_end(_: *mut c_void) {
     guarded(|| {
+        take_own_name();
         with_thread(|thread| {
             thread.ring = 0;
             for range in std::mem::take(&mut thread.stack).into_iter().rev() {
