@@ -128,13 +128,21 @@ impl Process {
 
     /// Returns whether it is known to have failed. A rank routinely ends its children with SIGTERM.
     pub fn has_failed(&self) -> bool {
-        let is_dismissed =
-            self.identity.role.child_of_rank.is_some() && self.ending.signal == Some(libc::SIGTERM);
+        let is_dismissed = self.is_child() && self.ending.signal == Some(libc::SIGTERM);
         self.ending.is_failure() && !is_dismissed
     }
 
+    /// Returns whether a job that succeeds usually has processes that end as this one did.
+    pub fn is_routine(&self) -> bool {
+        self.was_stopped_idle() || (self.is_child() && !self.has_failed())
+    }
+
+    fn is_child(&self) -> bool {
+        self.identity.role.child_of_rank.is_some()
+    }
+
     /// Returns whether SIGTERM ended it between two pieces of work, as it ends the workers of a pool.
-    pub fn was_stopped_idle(&self) -> bool {
+    fn was_stopped_idle(&self) -> bool {
         self.ending.signal == Some(libc::SIGTERM)
             && self.ending.exception.is_none()
             && self.open.is_empty()
@@ -142,9 +150,8 @@ impl Process {
     }
 
     fn is_troubled(&self) -> bool {
-        let is_child = self.identity.role.child_of_rank.is_some();
         let is_unexplained = self.writer == WriterState::Crashed && self.ending.exit_code.is_none();
-        self.has_failed() || (!is_child && (is_unexplained || !self.open.is_empty()))
+        self.has_failed() || !self.open.is_empty() || (is_unexplained && !self.is_child())
     }
 
     fn ended_at(&self) -> Option<SystemTime> {

@@ -32,7 +32,7 @@ pub fn render(report: &Report, watched: &Watched, status: ExitStatus, elapsed: D
     let mut text = format!("ringtap: the command {outcome} after {elapsed}. {recorded}.\n");
 
     let mut line = |line: String| text += &format!("{}\n", printable(&line));
-    let is_routine = |process: &&Process| status.success() && process.was_stopped_idle();
+    let is_routine = |process: &&Process| status.success() && process.is_routine();
     let troubled = Vec::from_iter(report.troubled.iter().filter(|it| !is_routine(it)));
     for process in troubled.iter().take(MAX_PROCESSES) {
         describe(process, status.success()).into_iter().for_each(&mut line);
