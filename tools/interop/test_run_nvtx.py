@@ -146,6 +146,29 @@ def test_a_pools_shutdown_is_no_failure(ringtap, scratch):
         assert "recorded in" in job.stderr() and "SIGTERM" not in job.stderr()
 
 
+STUCK_WORKER = """
+import multiprocessing, signal, sys, nvtx
+def load():
+    with nvtx.annotate("load"):
+        has_begun.set()
+        signal.pause()
+context = multiprocessing.get_context("fork")
+has_begun = context.Event()
+context.Process(target=load, daemon=True).start()
+has_begun.wait()
+sys.exit(int(sys.argv[1]))
+"""
+
+
+@pytest.mark.parametrize("code", [0, 1])
+def test_a_ranks_busy_worker_is_in_the_summary_if_the_job_fails(ringtap, scratch, code):
+    env = {"PYTHONPATH": str(installed("nvtx==0.2.17")), "RANK": "2"}
+    with launch(ringtap, scratch, sys.executable, "-c", STUCK_WORKER, str(code), env=env) as job:
+        assert job.wait() == code
+        summary = job.stderr()
+    assert ("child of rank 2" in summary, "was in load for" in summary) == (code == 1,) * 2
+
+
 STUCK_IMPORT = """
 import os, sys, threading, nvtx
 nvtx.mark("loaded")
@@ -272,6 +295,27 @@ def test_real_nixls_bytes_equal_the_workloads(ringtap, scratch, tmp_path, is_exp
 
     rows = [line.split(",") for line in run(ringtap, "dump", rings / "agent0").splitlines()]
     assert sum(int(row[2]) for row in rows if row[1] == "agent_tx_bytes") == done["tx_bytes"]
+
+
+AGENT = """
+from nixl_cu13._api import nixl_agent, nixl_agent_config
+nixl_agent(agent_name="prefill/0", nixl_conf=nixl_agent_config(backends=[]))
+"""
+
+
+def test_a_nixl_agent_may_have_a_slash_in_its_name(ringtap, scratch):
+    env = {"PYTHONPATH": str(installed("nixl-cu13==1.5.2"))}
+    with launch(ringtap, scratch, sys.executable, "-c", AGENT, env=env) as job:
+        job.finish()
+    assert len(infos(ringtap, scratch / "prefill")) == 1
+
+
+def test_the_printed_variables_leave_nixl_off_if_recording_is_off(ringtap, scratch):
+    with launch(ringtap, scratch, "--print-env=plain") as printer:
+        exported = dict(line.split("=", 1) for line in printer.finish().splitlines())
+    command = [sys.executable, "-c", "import os; print(os.getenv('NIXL_TELEMETRY_ENABLE'))"]
+    found = [run(*command, env=exported | {"RINGTAP_ENABLE": it}) for it in ("on", "OFF")]
+    assert found == ["y\n", "None\n"]
 
 
 NCCL = """

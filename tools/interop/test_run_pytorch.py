@@ -7,8 +7,8 @@ import signal
 
 import pytest
 
-from launched import TORCH, launch, recorded, variables
-from support import Process, wait_until
+from launched import TORCH, launch, nvtx_headers, recorded, variables
+from support import Process, run, wait_until
 
 PYTHON = TORCH / "python"
 PRELUDE = """
@@ -316,6 +316,82 @@ def test_spawned_ranks_free_their_tensors_and_their_workers_are_children(
     assert all(it.info["rank"] is None for it in others)
 
 
+MARKS_FIRST = """
+import ctypes
+
+def main(rank):
+    dist.init_process_group("gloo", init_method=f"file://{OUT}/store", rank=rank, world_size=2)
+    ctypes.CDLL(os.environ["MARKER"]).mark()
+    dist.barrier()
+    dist.destroy_process_group()
+
+if __name__ == "__main__":
+    torch.multiprocessing.spawn(main, nprocs=2)
+"""
+
+
+def test_a_spawned_rank_keeps_its_rank_if_nvtx_records_first(ringtap, scratch, tmp_path):
+    source, marker = tmp_path / "marker.c", tmp_path / "marker.so"
+    source.write_text('#include <nvtx3/nvToolsExt.h>\nvoid mark(void) { nvtxMarkA("first"); }')
+    run("cc", "-shared", "-fPIC", "-isystem", nvtx_headers(), source, "-ldl", "-o", marker)
+    command = Job(tmp_path, MARKS_FIRST).alone()
+    with launch(ringtap, scratch, *command, env={"MARKER": str(marker)}) as launched:
+        launched.finish()
+    found = [(it.info["rank"], len(it.of_type("mark"))) for it in recorded(ringtap, scratch)]
+    assert found == [(0, 1), (1, 1)]
+
+
+SWAPS = """
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+torch.__future__.set_swap_module_params_on_conversion(True)
+layers = [torch.nn.Linear(4, 4, bias=False).requires_grad_(False) for _ in range(40)]
+for layer in layers:
+    group = dist.new_group([0])
+    dist.broadcast(layer.weight, 0, group, async_op=True).get_future().wait()
+    # This ends gloo's threads, so that only a hook could still refer to the tensor.
+    dist.destroy_process_group(group)
+    del group
+    layer.to(torch.bfloat16)
+dist.destroy_process_group()
+"""
+
+
+def test_a_tensor_can_be_swapped_as_soon_as_its_collective_has_ended(ringtap, scratch, tmp_path):
+    with launch(ringtap, scratch, *Job(tmp_path, SWAPS).alone()) as launched:
+        launched.finish()
+    assert calls(recorded(ringtap, scratch)[0], "status") == [("ok",)] * 40
+
+
+ON_A_DEVICE = """
+from torch.multiprocessing.reductions import StorageWeakRef
+
+# These stand in for a device's tensors, and for the results that NCCL's watchdog sets.
+torch.Tensor.is_cpu = False
+results = [torch.futures.Future() for _ in range(3)]
+unused = iter(results)
+dist.Work.get_future_result = lambda _: next(unused)
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+for _ in results:
+    tensor = torch.ones(4)
+    storage = StorageWeakRef(tensor.untyped_storage())
+    dist.all_reduce(tensor, async_op=True).wait()
+    del tensor
+    wait_for(storage.expired)
+SUCCESS, TIMEOUT = 0, 1
+results[0].set_result(SUCCESS)
+results[1].set_result(TIMEOUT)
+dist.destroy_process_group()
+"""
+
+
+def test_on_a_device_the_result_ends_a_collective_and_no_tensor_is_kept(ringtap, scratch, tmp_path):
+    with launch(ringtap, scratch, *Job(tmp_path, ON_A_DEVICE).alone()) as launched:
+        launched.finish()
+    found = calls(recorded(ringtap, scratch)[0], "sequence", "status")
+    assert sorted(found) == [(1, "ok"), (2, "failed"), (3, "open")]
+
+
 ALONE = """
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 if os.environ.get("BREAK"):
@@ -383,6 +459,44 @@ def test_ctrl_c_is_recorded_and_still_ends_python_with_sigint(ringtap, scratch, 
     with launch(ringtap, scratch, *command) as launched:
         assert launched.wait() == (status if status >= 0 else 128 - status)
     assert recorded(ringtap, scratch)[0].info["exception"].startswith("KeyboardInterrupt")
+
+
+ALARMS = """
+def on_alarm(*_):
+    raise RuntimeError("time is up")
+
+def alarm_after(*names):
+    def profile(frame, event, _):
+        if event == "return" and (frame.f_code.co_name, frame.f_back.f_code.co_name) == names:
+            signal.raise_signal(signal.SIGALRM)
+    sys.setprofile(profile)
+
+signal.signal(signal.SIGALRM, on_alarm)
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+for place in [
+    ("_flatten", "_enter"),
+    ("redispatch", "kernel"),
+    ("end_those_done", "watch"),
+    ("_future_of", "watch"),
+]:
+    alarm_after(*place)
+    try:
+        dist.all_reduce(torch.ones(4))
+    except RuntimeError as error:
+        print(error)
+dist.all_reduce(torch.ones(4))
+entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
+report(entries[-1]["collective_seq_id"])
+dist.destroy_process_group()
+"""
+
+
+def test_a_signal_handlers_exception_within_a_hook_reaches_the_job(ringtap, scratch, tmp_path):
+    job = Job(tmp_path, ALARMS)
+    with launch(ringtap, scratch, "--quiet", *job.alone()) as launched:
+        assert (launched.finish(), launched.stderr()) == ("time is up\n" * 4, "")
+    found = calls(recorded(ringtap, scratch)[0], "sequence", "status")
+    assert found == [(1, "unobserved"), (2, "unobserved"), (3, "unobserved"), (job.report(0), "ok")]
 
 
 def test_a_hook_that_fails_turns_off_with_one_notice(ringtap, scratch, tmp_path):

@@ -85,8 +85,7 @@ impl Recording {
         if sources.contains(&Source::Nixl) {
             recording.turn_on_nixl(&directory);
         }
-        let hooked = Vec::from_iter(sources.iter().copied().filter(|&it| it != Source::Nixl));
-        if let Err(problem) = recording.add_hooks(&hooked) {
+        if let Err(problem) = recording.add_hooks(sources) {
             let notice =
                 format!("NVTX, PyTorch and Python's exceptions won't be recorded: {problem}");
             recording.notices.push(notice);

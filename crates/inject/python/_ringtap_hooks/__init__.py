@@ -21,9 +21,11 @@ def start() -> None:
     if "exceptions" in sources:
         endings.watch_exceptions()
     if "collectives" in sources or "optimizer" in sources:
-        imports.after("torch", lambda: _hook_pytorch(sources))
+        imports.after("torch", lambda _: _hook_pytorch(sources))
     if "nixl" in sources:
-        _turn_on_nixl()
+        from . import nixl
+
+        nixl.install()
 
 
 def _hook_pytorch(sources: list[str]) -> None:
@@ -32,19 +34,21 @@ def _hook_pytorch(sources: list[str]) -> None:
     pytorch.install(sources)
 
 
-def _turn_on_nixl() -> None:
-    """NIXL can't create an agent if its directory is missing, so each host makes that first."""
-    if any(f"NIXL_TELEMETRY_{name}" in os.environ for name in ("ENABLE", "DIR", "EXPORTER")):
-        return
-    directory = os.environ.get("RINGTAP_DIR") or f"/dev/shm/ringtap-{os.geteuid()}"
-    try:
-        os.makedirs(directory, 0o700, exist_ok=True)
-        if os.lstat(directory).st_uid == os.geteuid() and os.access(directory, os.W_OK):
-            os.environ["NIXL_TELEMETRY_ENABLE"] = "y"
-            os.environ["NIXL_TELEMETRY_DIR"] = os.path.abspath(directory)
-    except OSError:
-        # The program's first record reports what is wrong with the directory.
-        pass
+def is_from_signal_handler(error: BaseException) -> bool:
+    """Looks for a function that was given its caller's frame, as Python gives it to a handler."""
+    where = error.__traceback__
+    while where is not None and where.tb_next is not None:
+        for value in list(where.tb_next.tb_frame.f_locals.values()):
+            if any(it is where.tb_frame for it in (value if type(value) is tuple else [value])):
+                return True
+        where = where.tb_next
+    return isinstance(error, KeyboardInterrupt)
+
+
+def raise_if_of_program(error: Exception) -> None:
+    """A hook must not swallow what one of the program's signal handlers raises while it runs."""
+    if is_from_signal_handler(error):
+        raise error
 
 
 def notice(message: str) -> None:

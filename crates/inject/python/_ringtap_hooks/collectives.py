@@ -10,7 +10,7 @@ import os
 import weakref
 from typing import Any
 
-from . import completion, library, pytorch
+from . import completion, is_from_signal_handler, library, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The name that is recorded for each operator. A newer operator is recorded under its own.
@@ -44,9 +44,26 @@ def install() -> None:
     if not any(operator.operation == "all_reduce" for operator in operators):
         raise LookupError("it has no operator c10d::allreduce_")
     completion.install()
+    _watch_default_group()
     os.register_at_fork(after_in_child=_groups.clear)
     for operator in operators:
         _KERNELS.impl(operator.name, operator.kernel, "BackendSelect", with_keyset=True)
+
+
+def _watch_default_group() -> None:
+    """A ring keeps the rank that it was created with, and NVTX could create it with none."""
+    module = torch.distributed.distributed_c10d
+    original = module._update_default_pg
+
+    def update_default_pg(process_group: Any) -> None:
+        original(process_group)
+        try:
+            if pytorch.is_on and isinstance(process_group, _c10d.ProcessGroup):
+                library.open_as_rank(process_group.rank(), process_group.size())
+        except Exception as error:
+            pytorch.turn_off(error)
+
+    module._update_default_pg = update_default_pg
 
 
 class _Operator:
@@ -79,7 +96,11 @@ class _Operator:
         group, record, is_on_cpu, unused = call
         try:
             result = self._redispatch(keys & _AFTER_OUR_KERNEL, *args, **keywords)
-        except BaseException:
+        except BaseException as error:
+            if is_from_signal_handler(error):
+                # Python runs a handler once the operator has returned, so the collective goes on.
+                library.lose_sight(record, 0)
+                raise
             library.leave(record, False)
             if self.operation not in ("send", "recv", "monitored_barrier"):
                 # PyTorch gives no number to a call that it refuses.
@@ -128,7 +149,8 @@ class _Operator:
             return 0
         try:
             is_gloo = process_group._get_backend(torch.device("cpu")).name() == "gloo"
-        except RuntimeError:
+        except RuntimeError as error:
+            raise_if_of_program(error)
             is_gloo = False
         return (max(tensors - 1, 0) if self.operation == "reduce_scatter" else 1) if is_gloo else 0
 
@@ -151,12 +173,14 @@ def _size_of(tensor: Any) -> int:
 def _add_group(process_group: Any) -> int:
     try:
         members = torch.distributed.get_process_group_ranks(process_group)
-    except (KeyError, ValueError):
+    except (KeyError, ValueError) as error:
+        raise_if_of_program(error)
         # The program has made the group without `torch.distributed`.
         members = []
     try:
         name = process_group.group_name
-    except RuntimeError:
+    except RuntimeError as error:
+        raise_if_of_program(error)
         name = ""
     handle = library.add_group(
         name or "(unnamed)", process_group.rank(), process_group.size(), members

@@ -10,13 +10,14 @@ from __future__ import annotations
 import _thread
 import atexit
 import contextlib
+import functools
 import os
 import signal
 import sys
 import time
 from typing import Any
 
-from . import library, pytorch
+from . import library, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The seconds between polls are a quarter of the newest collective's age, within these limits. A
@@ -34,13 +35,15 @@ _Work = torch._C._distributed_c10d.Work
 
 
 class _Pending:
-    """A collective whose call has returned. It keeps `work`, and so its tensors, until it ends."""
+    """A collective whose call has returned. On the CPU, it keeps the tensors until it ends."""
 
-    __slots__ = ("future", "is_on_cpu", "record", "returned_at", "thread", "work")
+    __slots__ = ("future", "is_on_cpu", "key", "record", "returned_at", "thread", "work")
 
     def __init__(self, record: int, work: Any, future: Any, is_on_cpu: bool) -> None:
         self.record = record
-        self.work = work
+        #: On a device, the future shows the end, and has no tensors. `work` would keep them.
+        self.work = work if is_on_cpu else None
+        self.key = id(work if is_on_cpu else future)
         #: It is None if only `wait` can show the end, as for gloo's sends and receives.
         self.future = future
         self.is_on_cpu = is_on_cpu
@@ -48,7 +51,7 @@ class _Pending:
         self.thread = _thread.get_ident()
 
 
-#: The pending collectives, by the id of their `Work`. Whoever removes one ends its record.
+#: The pending collectives, by their keys. Whoever removes one ends its record.
 _pending: dict[int, _Pending] = {}
 
 
@@ -70,13 +73,23 @@ def install() -> None:
 
     wait.__doc__ = original_wait.__doc__
     _Work.wait = wait
+    original_swap = torch.utils.swap_tensors
+
+    # PyTorch refuses to swap a tensor that anything else refers to. `Module.to` can swap tensors.
+    @functools.wraps(original_swap)
+    def swap_tensors(*args: Any, **keywords: Any) -> Any:
+        if not torch.compiler.is_compiling():
+            _let_go_of_those_done()
+        return original_swap(*args, **keywords)
+
+    torch.utils.swap_tensors = swap_tensors
     atexit.register(_stop)
     os.register_at_fork(after_in_child=_forget_parent)
 
 
 def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> None:
     """Takes over a collective's record. A call that is not asynchronous waits for it next."""
-    work = None
+    is_handed_over = False
     try:
         end_those_done()
         work = _Work.unbox(boxed_work)
@@ -84,20 +97,31 @@ def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> N
         can_be_seen = work is not None and (is_on_cpu or future is not None)
         has_room = id(work) not in _pending and len(_pending) < _MAX_PENDING
         if can_be_seen and has_room and _poller.is_available():
-            _pending[id(work)] = _Pending(record, work, future, is_on_cpu)
+            pending = _Pending(record, work, future, is_on_cpu)
+            # From the next line on, another thread may end the record and free it.
+            is_handed_over = True
+            _pending[pending.key] = pending
             _poller.wake(is_urgent=is_async and future is not None)
-            return
     except Exception as error:
         pytorch.turn_off(error)
-        if work is not None and id(work) in _pending:
-            return
-    library.lose_sight(record, 0)
+    finally:
+        if not is_handed_over:
+            library.lose_sight(record, 0)
 
 
 def end_those_done() -> None:
     """Polls from a hook, which shows an end sooner than the thread that polls would."""
     if _pending:
         _poll(_thread.get_ident())
+
+
+@not_compiled
+def _let_go_of_those_done() -> None:
+    try:
+        end_those_done()
+        _poller.wait_for_poll()
+    except Exception as error:
+        pytorch.turn_off(error)
 
 
 def _future_of(work: Any, is_on_cpu: bool) -> Any:
@@ -115,7 +139,8 @@ def _future_of(work: Any, is_on_cpu: bool) -> Any:
         ):
             return None
         return work.get_future() if is_on_cpu else work.get_future_result()
-    except (RuntimeError, AttributeError):
+    except (RuntimeError, AttributeError) as error:
+        raise_if_of_program(error)
         return None
 
 
@@ -125,15 +150,15 @@ def _after_wait(work: Any, *, success: bool) -> None:
         if pending is not None and pending.future is None:
             _end(pending, success)
         elif pending is not None:
-            # The wait may have timed out, or only have made a stream wait.
+            # The wait may have timed out.
             _end_if_done(pending)
     except Exception as error:
         pytorch.turn_off(error)
 
 
 def _end(pending: _Pending, success: bool) -> None:
-    if _pending.pop(id(pending.work), None) is not None:
-        library.leave(pending.record, success)
+    if taken := _pending.pop(pending.key, None):
+        library.leave(taken.record, success)
 
 
 def _end_if_done(pending: _Pending) -> None:
@@ -141,15 +166,16 @@ def _end_if_done(pending: _Pending) -> None:
         return
     try:
         value = pending.future.value()
-    except Exception:
+    except Exception as error:
+        raise_if_of_program(error)
         _end(pending, False)
     else:
         _end(pending, pending.is_on_cpu or int(value) == 0)
 
 
 def _lose_sight(pending: _Pending) -> None:
-    if _pending.pop(id(pending.work), None) is not None:
-        library.lose_sight(pending.record, int((time.monotonic() - pending.returned_at) * 1e9))
+    if taken := _pending.pop(pending.key, None):
+        library.lose_sight(taken.record, int((time.monotonic() - taken.returned_at) * 1e9))
 
 
 def _poll(thread: int) -> float:
@@ -159,7 +185,7 @@ def _poll(thread: int) -> float:
     for pending in list(_pending.values()):
         if pending.future is not None:
             _end_if_done(pending)
-            age = min(age, now - pending.returned_at) if id(pending.work) in _pending else age
+            age = min(age, now - pending.returned_at) if pending.key in _pending else age
             continue
         is_handed_over = pending.thread == thread or now - pending.returned_at > _HANDOVER
         # If only `pending` and this call refer to it, no Python code can wait for it.
@@ -174,6 +200,7 @@ class _Poller:
     def __init__(self) -> None:
         self._alarm = _thread.allocate_lock()
         self._running = _thread.allocate_lock()
+        self._polling = _thread.allocate_lock()
         self._is_stopped = False
         #: The seconds for which the thread is sleeping, or None if it sleeps until it is woken.
         self._pause: float | None = _SHORTEST_PAUSE
@@ -195,6 +222,11 @@ class _Poller:
             with contextlib.suppress(RuntimeError):
                 self._alarm.release()
 
+    def wait_for_poll(self) -> None:
+        """A poll that is under way still refers to collectives that have ended since it began."""
+        if self._polling.acquire(timeout=1):
+            self._polling.release()
+
     def stop(self) -> None:
         self._is_stopped = True
         self._pause = None
@@ -208,7 +240,8 @@ class _Poller:
             while not self._is_stopped:
                 # A collective that is added during the poll sees this, and sets the alarm.
                 self._pause = None
-                age = _poll(_thread.get_ident())
+                with self._polling:
+                    age = _poll(_thread.get_ident())
                 idle_polls = 0 if _pending else idle_polls + 1
                 if self._pause is None and idle_polls < _IDLE_POLLS:
                     self._pause = min(max(age / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)

@@ -104,9 +104,9 @@ def _record(error: BaseException | None) -> None:
         pass
 
 
-def _watch_workers() -> None:
+def _watch_workers(module: Any) -> None:
     """`multiprocessing` catches a worker's exception itself."""
-    process_class = sys.modules["multiprocessing.process"].BaseProcess
+    process_class = module.BaseProcess
     bootstrap = process_class._bootstrap
 
     def bootstrap_and_record(process: Any, *args: Any, **keywords: Any) -> Any:

@@ -11,26 +11,27 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 
-def after(name: str, hook: Callable[[], None]) -> None:
+def after(name: str, hook: Callable[[ModuleType], None]) -> None:
     if name in sys.modules:
-        _run(hook)
+        _run(hook, sys.modules[name])
     else:
         sys.meta_path.insert(0, _Watcher(name, hook))
 
 
-def _run(hook: Callable[[], None]) -> None:
+def _run(hook: Callable[[ModuleType], None], module: ModuleType) -> None:
     try:
-        hook()
+        hook(module)
     except Exception as error:
-        from . import notice
+        from . import notice, raise_if_of_program
 
+        raise_if_of_program(error)
         notice(f"a hook is turned off: {error!r}")
 
 
 class _Watcher:
     """Finds one module as the other finders would, and calls the hook once it has been executed."""
 
-    def __init__(self, name: str, hook: Callable[[], None]) -> None:
+    def __init__(self, name: str, hook: Callable[[ModuleType], None]) -> None:
         self._name: str | None = name
         self._hook = hook
 
@@ -66,6 +67,6 @@ class _Watcher:
             # The finder stays on the list, because another thread may be going through that.
             if module.__name__ == self._name:
                 self._name = None
-                _run(self._hook)
+                _run(self._hook, module)
 
         vars(spec.loader)["exec_module"] = exec_module

@@ -63,14 +63,16 @@ def prepare_thread() -> None:
 
 
 def _open_ring() -> None:
-    """A program that starts its own workers gives them their ranks only through PyTorch."""
     distributed = sys.modules.get("torch.distributed")
-    is_distributed = getattr(distributed, "is_initialized", bool)()
-    if distributed and is_distributed and "RANK" not in os.environ:
-        world_size = distributed.get_world_size()
-        _open(distributed.get_rank(), world_size if world_size > 1 else 0)
-    else:
-        _open(0, 0)
+    if distributed and getattr(distributed, "is_initialized", bool)():
+        open_as_rank(distributed.get_rank(), distributed.get_world_size())
+    _open(0, 0)
+
+
+def open_as_rank(rank: int, world_size: int) -> None:
+    """A program that starts its own workers gives them their ranks only through PyTorch."""
+    if world_size > 1 and "RANK" not in os.environ:
+        _open(rank, world_size)
 
 
 def add_group(name: str, rank: int, size: int, members: Sequence[int]) -> int:

@@ -1,4 +1,4 @@
-"""Makes the directories that NIXL's own ring needs. NIXL can't create an agent if one is missing."""
+"""Makes the directories that NIXL's own ring needs. Without them, it can't create an agent."""
 
 import os
 
@@ -9,9 +9,8 @@ _OFF = ("0", "n", "no", "false", "off")
 
 
 def install() -> None:
-    if os.environ.get("RINGTAP_ENABLE", "").lower() in _OFF:
-        return
-    if not any(f"NIXL_TELEMETRY_{name}" in os.environ for name in ("ENABLE", "DIR", "EXPORTER")):
+    is_chosen = any(f"NIXL_TELEMETRY_{it}" in os.environ for it in ("ENABLE", "DIR", "EXPORTER"))
+    if not is_chosen and os.environ.get("RINGTAP_ENABLE", "").lower() not in _OFF:
         _turn_on()
     for api in _APIS:
         imports.after(api, _watch_agents)

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from . import notice
+from . import notice, raise_if_of_program
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -43,6 +43,7 @@ def install(sources: list[str]) -> None:
 
 def turn_off(error: Exception) -> None:
     global is_on
+    raise_if_of_program(error)
     if is_on:
         is_on = False
         version = getattr(torch, "__version__", "of an unknown version")
