@@ -151,8 +151,9 @@ def test_no_signal_is_added_or_lost_on_a_busy_host(listener, late, name):
 @pytest.mark.parametrize("pattern", ["signal.sigwait", "run --quiet"])
 def test_a_signal_to_each_matching_command_line_arrives_once(listener, pattern):
     """This is what `pkill -f` does."""
-    job, _ = listener
+    job, job_pid = listener
     family = [job.child.pid, *children_of(job.child.pid)]
+    assert family[-1] == job_pid, "`pkill -n` takes the newest"
     with held(job.child.pid):
         for pid in [it for it in family if pattern in command_of(it)]:
             os.kill(pid, signal.SIGRTMIN)

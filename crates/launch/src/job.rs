@@ -13,7 +13,7 @@ use rustix::process::{Pid, WaitOptions, getpid, wait, waitpid};
 
 use crate::Recording;
 use crate::sentinel::Sentinel;
-use crate::signals::{self, Blocked, Received};
+use crate::signals::{self, Blocked, Inherited, Received};
 
 /// The signals that a terminal sends to a whole process group.
 const OF_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];
@@ -67,10 +67,13 @@ impl Job {
         }
         let signals = Blocked::new();
         signals.undo_for(&mut command, host);
-        let pid = Pid::from_child(&command.spawn()?);
         // Without `/proc`, a pipe's other end just sees it close later.
-        let _ = signals::release_inherited_descriptors();
-        let sentinel = Sentinel::start(&signals, &command);
+        let inherited = Inherited::list().ok();
+        // The job starts last, so that `pgrep -nf` finds it and not the sentinel.
+        let mut sentinel = Sentinel::start(&signals, &command, inherited.as_ref());
+        let pid = Pid::from_child(&command.spawn()?);
+        inherited.iter().for_each(Inherited::release);
+        sentinel.iter_mut().for_each(Sentinel::forget_earlier_signals);
         Ok(Self {
             pid,
             sentinel,

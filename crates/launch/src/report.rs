@@ -16,7 +16,8 @@ pub struct Report {
     pub processes: usize,
     /// How many of those are still running.
     pub running: usize,
-    /// The processes that failed or left work open, in the order in which they are known to have ended.
+    /// The processes that failed, then the others that left work open, with ranks' children last. Each
+    /// kind is in the order in which they are known to have ended.
     pub troubled: Vec<Process>,
     /// Each kernel's totals over all the processes, with the most time first.
     pub kernels: Vec<KernelTime>,
@@ -75,7 +76,9 @@ impl Report {
         report.processes = processes.len();
         report.running = processes.values().filter(|it| it.writer == WriterState::Alive).count();
         report.troubled = processes.into_values().filter(Process::is_troubled).collect();
-        report.troubled.sort_by_key(|process| (!process.has_failed(), process.ended_at()));
+        report
+            .troubled
+            .sort_by_key(|it| (!it.has_failed(), !it.has_failed() && it.is_child(), it.ended_at()));
         report.kernels =
             kernels.into_iter().map(|(id, metrics)| KernelTime { id, metrics }).collect();
         report.kernels.retain(|kernel| kernel.metrics.executions > 0);

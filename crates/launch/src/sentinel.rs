@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::signals::{self, Blocked, Received};
+use crate::signals::{self, Blocked, Inherited, Received};
 
 /// How long a sender that signals each process in turn may take to reach the sentinel. A signal to the
 /// launcher alone is passed on this late.
@@ -39,13 +39,20 @@ pub(crate) struct Sentinel {
 }
 
 impl Sentinel {
-    pub(crate) fn start(signals: &Blocked, job: &Command) -> Option<Self> {
+    pub(crate) fn start(
+        signals: &Blocked,
+        job: &Command,
+        inherited: Option<&Inherited>,
+    ) -> Option<Self> {
         let (reports, own_end) = UnixStream::pair().ok()?;
         let launcher = getpid();
         let title = Title::like_that_of(job);
         // SAFETY: the child makes only async-signal-safe calls, and never returns.
         match unsafe { libc::fork() } {
-            0 => report_forever(signals, &own_end, launcher, title.as_ref()),
+            0 => {
+                inherited.into_iter().for_each(Inherited::release);
+                report_forever(signals, &own_end, launcher, title.as_ref())
+            }
             pid @ 1.. => Some(Self {
                 pid: Pid::from_raw(pid),
                 reports,
@@ -54,6 +61,12 @@ impl Sentinel {
             }),
             _ => None,
         }
+    }
+
+    /// Call this once the job has started, because it has missed the group's earlier signals.
+    pub(crate) fn forget_earlier_signals(&mut self) {
+        self.catch_up();
+        self.unmatched.clear();
     }
 
     /// Waits for the launcher's next signal.
@@ -95,16 +108,15 @@ impl Sentinel {
         let question =
             Received { signal: libc::SIGRTMAX(), sender: Some(getpid().as_raw_nonzero().get()) };
         let asked_at_ns = now_ns();
-        self.send(question.signal);
-        if let Some(index) = self.find(question, asked_at_ns, TIME_TO_ANSWER) {
+        if self.send(question.signal)
+            && let Some(index) = self.find(question, asked_at_ns, TIME_TO_ANSWER)
+        {
             self.unmatched.remove(index);
         }
     }
 
-    fn send(&self, signal: libc::c_int) {
-        if let Some(pid) = self.pid {
-            signals::send(pid.as_raw_nonzero().get() as u32, signal);
-        }
+    fn send(&self, signal: libc::c_int) -> bool {
+        self.pid.is_some_and(|pid| signals::send(pid.as_raw_nonzero().get() as u32, signal))
     }
 
     /// Waits for a report of `received` that is no older than `since_ns`. Returns its index.
@@ -150,8 +162,8 @@ fn now_ns() -> i64 {
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
-/// The sentinel's command line. It has the job's words and not the launcher's, so that `pkill -f`
-/// reaches the sentinel just when it reaches the job.
+/// The sentinel's command line. It has the job's words and not the launcher's, so that the launcher
+/// adds no signal to those that `pkill -f` would have sent to the job alone.
 struct Title {
     /// Where Linux put the launcher's command line.
     address: usize,

@@ -4,8 +4,10 @@
 //! The signals are blocked and never handled, so the job inherits whichever of them were ignored.
 #![allow(unsafe_code)]
 
+use std::fs::File;
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -174,10 +176,10 @@ pub(crate) fn is_waiting(signal: c_int) -> bool {
     }
 }
 
-/// Sends any signal, which rustix's safe call can't do for a real-time one.
-pub(crate) fn send(pid: u32, signal: c_int) {
+/// Sends any signal, which rustix's safe call can't do for a real-time one. Returns whether it could.
+pub(crate) fn send(pid: u32, signal: c_int) -> bool {
     // SAFETY: the call has no conditions.
-    unsafe { libc::kill(pid as pid_t, signal) };
+    unsafe { libc::kill(pid as pid_t, signal) == 0 }
 }
 
 /// In a container, the id of a group or a session can be 0, which rustix's calls don't allow for.
@@ -192,22 +194,30 @@ pub(crate) fn shares_session_with_parent() -> bool {
     unsafe { libc::getppid() != 0 && libc::getsid(libc::getppid()) == libc::getsid(0) }
 }
 
-/// Makes each descriptor that the job has inherited refer to `/dev/null` here, except standard error.
-/// The other end of a pipe then sees it close when the job closes it.
-pub(crate) fn release_inherited_descriptors() -> io::Result<()> {
-    use std::os::fd::AsRawFd;
+/// The descriptors that the job inherits, except standard error.
+pub(crate) struct Inherited {
+    descriptors: Vec<c_int>,
+    null: File,
+}
 
-    let null = std::fs::File::options().read(true).write(true).open("/dev/null")?;
-    let entries = std::fs::read_dir("/proc/self/fd")?;
-    let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
-    for descriptor in numbers.collect::<Vec<c_int>>() {
-        // SAFETY: Rust opens its own descriptors with `CLOEXEC`, so no object here owns this one, and it
-        // stays open.
-        unsafe {
-            if descriptor != libc::STDERR_FILENO && libc::fcntl(descriptor, libc::F_GETFD) == 0 {
-                libc::dup2(null.as_raw_fd(), descriptor);
-            }
+impl Inherited {
+    pub(crate) fn list() -> io::Result<Self> {
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        let entries = std::fs::read_dir("/proc/self/fd")?;
+        let numbers = entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        // SAFETY: the call only reads the descriptor's flags.
+        let is_kept_at_exec = |descriptor| unsafe { libc::fcntl(descriptor, libc::F_GETFD) == 0 };
+        let descriptors = numbers.filter(|&it| it != libc::STDERR_FILENO && is_kept_at_exec(it));
+        Ok(Self { descriptors: descriptors.collect(), null })
+    }
+
+    /// Makes each refer to `/dev/null` in this process. The other end of a pipe then sees it close when
+    /// the job closes it. This is async-signal-safe.
+    pub(crate) fn release(&self) {
+        for &descriptor in &self.descriptors {
+            // SAFETY: Rust opens its own descriptors with `CLOEXEC`, so no object here owns this one, and
+            // it stays open.
+            unsafe { libc::dup2(self.null.as_raw_fd(), descriptor) };
         }
     }
-    Ok(())
 }
