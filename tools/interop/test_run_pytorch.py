@@ -352,6 +352,7 @@ for layer in layers:
     dist.destroy_process_group(group)
     del group
     layer.to(torch.bfloat16)
+torch.compile(lambda: layer.to(torch.float64), backend="eager")()
 dist.destroy_process_group()
 """
 
@@ -462,29 +463,31 @@ def test_ctrl_c_is_recorded_and_still_ends_python_with_sigint(ringtap, scratch, 
 
 
 ALARMS = """
+import weakref
+
 def on_alarm(*_):
     raise RuntimeError("time is up")
 
-def alarm_after(*names):
-    def profile(frame, event, _):
-        if event == "return" and (frame.f_code.co_name, frame.f_back.f_code.co_name) == names:
-            signal.raise_signal(signal.SIGALRM)
-    sys.setprofile(profile)
+def reduce_until_alarm(seconds):
+    held = Held()
+    frames.add(held)
+    signal.setitimer(signal.ITIMER_REAL, seconds)
+    while True:
+        dist.all_reduce(tensor)
 
+class Held: pass
+frames, tensor = weakref.WeakSet(), torch.ones(4)
 signal.signal(signal.SIGALRM, on_alarm)
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-for place in [
-    ("_flatten", "_enter"),
-    ("redispatch", "kernel"),
-    ("end_those_done", "watch"),
-    ("_future_of", "watch"),
-]:
-    alarm_after(*place)
+dist.all_reduce(tensor)
+gc.disable()
+for count in range(300):
     try:
-        dist.all_reduce(torch.ones(4))
+        reduce_until_alarm(0.0002 + count * 1e-6)
     except RuntimeError as error:
-        print(error)
-dist.all_reduce(torch.ones(4))
+        assert str(error) == "time is up"
+assert len(frames) == 0
+dist.barrier()
 entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
 report(entries[-1]["collective_seq_id"])
 dist.destroy_process_group()
@@ -494,9 +497,11 @@ dist.destroy_process_group()
 def test_a_signal_handlers_exception_within_a_hook_reaches_the_job(ringtap, scratch, tmp_path):
     job = Job(tmp_path, ALARMS)
     with launch(ringtap, scratch, "--quiet", *job.alone()) as launched:
-        assert (launched.finish(), launched.stderr()) == ("time is up\n" * 4, "")
-    found = calls(recorded(ringtap, scratch)[0], "sequence", "status")
-    assert found == [(1, "unobserved"), (2, "unobserved"), (3, "unobserved"), (job.report(0), "ok")]
+        launched.finish()
+        assert launched.stderr() == ""
+    (ring,) = recorded(ringtap, scratch)
+    assert ("barrier", job.report(0)) in calls(ring, "name", "sequence")
+    assert ring.open() == []
 
 
 def test_a_hook_that_fails_turns_off_with_one_notice(ringtap, scratch, tmp_path):

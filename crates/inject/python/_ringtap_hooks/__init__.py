@@ -47,8 +47,12 @@ def is_from_signal_handler(error: BaseException) -> bool:
 
 def raise_if_of_program(error: Exception) -> None:
     """A hook must not swallow what one of the program's signal handlers raises while it runs."""
-    if is_from_signal_handler(error):
-        raise error
+    try:
+        if is_from_signal_handler(error):
+            raise error
+    finally:
+        # The traceback has this frame, so a cycle would keep the program's frames and tensors.
+        del error
 
 
 def notice(message: str) -> None:

@@ -6,6 +6,7 @@ from C++. They all reach an operator of the `c10d` namespace, and this adds a ke
 
 from __future__ import annotations
 
+import itertools
 import os
 import weakref
 from typing import Any
@@ -78,7 +79,8 @@ class _Operator:
             raise TypeError(f"{schema.name} returns no Work")
         self.operation = _OPERATIONS.get(self.name, self.name.strip("_"))
         self._encoded = library.encode(self.operation)
-        self._redispatch = overload.redispatch
+        # With no Python frame in between, no signal handler runs until the operator has returned.
+        self._redispatch = overload._handle.redispatch_boxed
         names = [argument.name for argument in schema.arguments]
         self._group_index = names.index("process_group")
         # The inputs come just before the group. Only the root of a scatter has any.
@@ -98,22 +100,23 @@ class _Operator:
             result = self._redispatch(keys & _AFTER_OUR_KERNEL, *args, **keywords)
         except BaseException as error:
             if is_from_signal_handler(error):
-                # Python runs a handler once the operator has returned, so the collective goes on.
                 library.lose_sight(record, 0)
-                raise
-            library.leave(record, False)
-            if self.operation not in ("send", "recv", "monitored_barrier"):
-                # PyTorch gives no number to a call that it refuses.
-                library.skip(group, -1 - unused)
+            else:
+                self._end_as_refused(group, record, unused)
             raise
         if result is None:
             # An operator that returns nothing has waited for the other ranks.
             library.leave(record, True)
-        else:
+            return None
+        unwatched = [record]
+        try:
             # PyTorch leaves out the last arguments if they have their defaults.
             is_async = len(args) <= self._async_index or args[self._async_index]
             work = result[-1] if isinstance(result, tuple) else result
-            completion.watch(record, work, is_on_cpu=is_on_cpu, is_async=is_async)
+            completion.watch(unwatched, work, is_on_cpu=is_on_cpu, is_async=is_async)
+        finally:
+            if unwatched:
+                library.lose_sight(record, 0)
         return result
 
     def _enter(self, args: tuple[Any, ...]) -> tuple[int, int, bool, int] | None:
@@ -135,13 +138,35 @@ class _Operator:
             peer = -1 if self._peer_index is None else args[self._peer_index]
             size = 0 if self.operation in _BARRIERS else size
             unused = self._unused_numbers(process_group, len(tensors)) if is_on_cpu else 0
-            record = library.enter(group, self._encoded, len(self._encoded), peer, size)
-            if unused > 0:
-                library.skip(group, unused)
-            return group, record, is_on_cpu, unused
+            return group, self._start_record(group, peer, size, unused), is_on_cpu, unused
         except Exception as error:
             pytorch.turn_off(error)
             return None
+
+    def _start_record(self, group: int, peer: int, size: int, unused: int) -> int:
+        call = itertools.starmap(
+            library.enter, [(group, self._encoded, len(self._encoded), peer, size)]
+        )
+        records: list[int] = []
+        skipped = 0
+        try:
+            # A signal handler can raise between a call and an assignment, but not within `extend`.
+            records.extend(call)
+            if skipped := unused:
+                library.skip(group, unused)
+        except BaseException:
+            for record in records:
+                self._end_as_refused(group, record, skipped)
+            raise
+        return records[0]
+
+    def _end_as_refused(self, group: int, record: int, unused: int) -> None:
+        """PyTorch gives no number to a call that it refuses, or that never reaches it."""
+        try:
+            library.leave(record, False)
+        finally:
+            if self.operation not in ("send", "recv", "monitored_barrier"):
+                library.skip(group, -1 - unused)
 
     def _unused_numbers(self, process_group: Any, tensors: int) -> int:
         """Gloo makes some collectives out of several, and the Flight Recorder numbers each part."""

@@ -9,15 +9,15 @@ from __future__ import annotations
 
 import _thread
 import atexit
-import contextlib
 import functools
 import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from typing import Any
 
-from . import library, pytorch, raise_if_of_program
+from . import is_from_signal_handler, library, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The seconds between polls are a quarter of the newest collective's age, within these limits. A
@@ -65,8 +65,9 @@ def install() -> None:
             return original_wait(self, *args, **keywords)
         try:
             result = original_wait(self, *args, **keywords)
-        except Exception:
-            _after_wait(self, success=False)
+        except Exception as error:
+            # Python runs a signal handler once the wait has returned.
+            _after_wait(self, success=is_from_signal_handler(error))
             raise
         _after_wait(self, success=result is not False)
         return result
@@ -76,20 +77,22 @@ def install() -> None:
     original_swap = torch.utils.swap_tensors
 
     # PyTorch refuses to swap a tensor that anything else refers to. `Module.to` can swap tensors.
-    @functools.wraps(original_swap)
     def swap_tensors(*args: Any, **keywords: Any) -> Any:
         if not torch.compiler.is_compiling():
             _let_go_of_those_done()
         return original_swap(*args, **keywords)
 
-    torch.utils.swap_tensors = swap_tensors
+    not_compiled(swap_tensors, nor_its_calls=False)
+    torch.utils.swap_tensors = functools.wraps(original_swap)(swap_tensors)
     atexit.register(_stop)
     os.register_at_fork(after_in_child=_forget_parent)
 
 
-def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> None:
-    """Takes over a collective's record. A call that is not asynchronous waits for it next."""
-    is_handed_over = False
+def watch(unwatched: list[int], boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> None:
+    """Takes a collective's record out of `unwatched`, if its end can be seen.
+
+    A call that is not asynchronous waits for it next.
+    """
     try:
         end_those_done()
         work = _Work.unbox(boxed_work)
@@ -97,16 +100,12 @@ def watch(record: int, boxed_work: Any, *, is_on_cpu: bool, is_async: bool) -> N
         can_be_seen = work is not None and (is_on_cpu or future is not None)
         has_room = id(work) not in _pending and len(_pending) < _MAX_PENDING
         if can_be_seen and has_room and _poller.is_available():
-            pending = _Pending(record, work, future, is_on_cpu)
-            # From the next line on, another thread may end the record and free it.
-            is_handed_over = True
+            pending = _Pending(unwatched[0], work, future, is_on_cpu)
+            del unwatched[0]
             _pending[pending.key] = pending
             _poller.wake(is_urgent=is_async and future is not None)
     except Exception as error:
         pytorch.turn_off(error)
-    finally:
-        if not is_handed_over:
-            library.lose_sight(record, 0)
 
 
 def end_those_done() -> None:
@@ -157,8 +156,17 @@ def _after_wait(work: Any, *, success: bool) -> None:
 
 
 def _end(pending: _Pending, success: bool) -> None:
-    if taken := _pending.pop(pending.key, None):
-        library.leave(taken.record, success)
+    _hand_back(pending.key, library.leave, success)
+
+
+def _hand_back(key: int, end: Callable[[int, int], None], argument: int) -> None:
+    """A signal handler can raise after a call such as `pop`, but not between these statements."""
+    try:
+        record = _pending[key].record
+        del _pending[key]
+    except KeyError:
+        return
+    end(record, argument)
 
 
 def _end_if_done(pending: _Pending) -> None:
@@ -174,8 +182,7 @@ def _end_if_done(pending: _Pending) -> None:
 
 
 def _lose_sight(pending: _Pending) -> None:
-    if taken := _pending.pop(pending.key, None):
-        library.lose_sight(taken.record, int((time.monotonic() - taken.returned_at) * 1e9))
+    _hand_back(pending.key, library.lose_sight, int((time.monotonic() - pending.returned_at) * 1e9))
 
 
 def _poll(thread: int) -> float:
@@ -210,7 +217,8 @@ class _Poller:
         if not self._is_stopped and self._running.acquire(blocking=False):
             try:
                 _thread.start_new_thread(self._run, ())
-            except RuntimeError:
+            except RuntimeError as error:
+                raise_if_of_program(error)
                 self._is_stopped = True
                 self._running.release()
         return not self._is_stopped
@@ -218,14 +226,16 @@ class _Poller:
     def wake(self, *, is_urgent: bool) -> None:
         if self._pause is None or (is_urgent and self._pause > _SHORTEST_PAUSE):
             self._pause = _SHORTEST_PAUSE
-            # Another thread may have woken it already.
-            with contextlib.suppress(RuntimeError):
+            try:
                 self._alarm.release()
+            except RuntimeError as error:
+                # Another thread may have woken it already.
+                raise_if_of_program(error)
 
     def wait_for_poll(self) -> None:
         """A poll that is under way still refers to collectives that have ended since it began."""
-        if self._polling.acquire(timeout=1):
-            self._polling.release()
+        with self._polling:
+            pass
 
     def stop(self) -> None:
         self._is_stopped = True

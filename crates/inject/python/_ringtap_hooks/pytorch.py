@@ -43,11 +43,15 @@ def install(sources: list[str]) -> None:
 
 def turn_off(error: Exception) -> None:
     global is_on
-    raise_if_of_program(error)
-    if is_on:
-        is_on = False
-        version = getattr(torch, "__version__", "of an unknown version")
-        notice(f"PyTorch {version} is not recorded: {type(error).__name__}: {error}")
+    try:
+        raise_if_of_program(error)
+        if is_on:
+            is_on = False
+            version = getattr(torch, "__version__", "of an unknown version")
+            notice(f"PyTorch {version} is not recorded: {type(error).__name__}: {error}")
+    finally:
+        # This breaks a cycle, as in `raise_if_of_program`.
+        del error
 
 
 def not_compiled(function: F, *, nor_its_calls: bool = True) -> F:
