@@ -23,7 +23,7 @@ fn recorded(program: impl AsRef<Path>) -> Result<Command> {
 fn recorded_from(hooks: &str, program: impl AsRef<Path>) -> Result<Command> {
     let mut printer = Command::new(ringtap()?);
     printer.env("RINGTAP_HOOK_DIR", root().join("tools/bench/target").join(hooks));
-    let printed = printer.args(["run", "--print-env=plain", "--no-nixl"]).output()?;
+    let printed = printer.args(["run", "--print-env=plain"]).output()?;
     ensure!(printed.status.success(), "{}", String::from_utf8_lossy(&printed.stderr));
     let mut command = Command::new(program.as_ref());
     command.envs(String::from_utf8(printed.stdout)?.lines().filter_map(|it| it.split_once('=')));
@@ -79,10 +79,11 @@ pub fn python_start() -> Result<()> {
     let mut hooked = recorded(&python)?;
     let mut uncached = recorded_from("uncompiled-hooks", &python)?;
     let mut launched = Command::new(ringtap()?);
-    launched.args(["run", "--quiet", &python]).env("RINGTAP_DIR", scratch.path(""));
+    launched.args(["run", "--quiet", &python]);
     launched.env("RINGTAP_HOOK_DIR", root().join("tools/bench/target/hooks"));
     for command in [&mut bare, &mut hooked, &mut uncached, &mut launched] {
         command.args(["-c", "pass"]).env_remove("PYTHONDONTWRITEBYTECODE");
+        command.env("RINGTAP_DIR", scratch.path(""));
     }
     uncached.env("PYTHONDONTWRITEBYTECODE", "1");
     Race::new("Python's start and exit")
