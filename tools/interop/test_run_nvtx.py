@@ -169,6 +169,18 @@ def test_a_ranks_busy_worker_is_in_the_summary_if_the_job_fails(ringtap, scratch
     assert ("child of rank 2" in summary, "was in load for" in summary) == (code == 1,) * 2
 
 
+def test_a_rank_comes_before_a_worker_in_the_summary(ringtap, scratch):
+    # The second rank ends after the first one's worker.
+    script = (
+        'RANK=2 "$0" -c "$1" 0; RANK=3 "$0" -c "import nvtx; nvtx.push_range(\'step\')"; exit 1'
+    )
+    env = {"PYTHONPATH": str(installed("nvtx==0.2.17"))}
+    with launch(ringtap, scratch, "sh", "-c", script, sys.executable, STUCK_WORKER, env=env) as job:
+        assert job.wait() == 1
+        summary = job.stderr()
+    assert summary.index("  rank 3 (") < summary.index("  child of rank 2 (")
+
+
 STUCK_IMPORT = """
 import os, sys, threading, nvtx
 nvtx.mark("loaded")
