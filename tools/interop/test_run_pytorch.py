@@ -1,54 +1,13 @@
-"""Unchanged PyTorch jobs on gloo under `ringtap run`. Their Python lacks ringtap's package."""
+"""What `ringtap run` records of unchanged PyTorch jobs."""
 
-import json
 import os
-import re
 import signal
 
 import pytest
 
-from launched import TORCH, launch, nvtx_headers, recorded, variables
+from launched import launch, nvtx_headers, recorded, variables
 from support import Process, run, wait_until
-
-PYTHON = TORCH / "python"
-PRELUDE = """
-import gc, json, os, signal, sys, time, torch, torch.distributed as dist
-from pathlib import Path
-OUT = Path(sys.argv[1])
-def report(value):
-    (OUT / f"rank{dist.get_rank()}.part").write_text(json.dumps(value))
-    (OUT / f"rank{dist.get_rank()}.part").rename(OUT / f"rank{dist.get_rank()}.json")
-def wait_for(condition):
-    deadline = time.monotonic() + 100
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-"""
-
-
-class Job:
-    """A program, and the directory in which its ranks leave their reports."""
-
-    def __init__(self, directory, text):
-        self.out = directory
-        self.script = directory / "main.py"
-        self.script.write_text(PRELUDE + text)
-
-    def torchrun(self, *flags):
-        address = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
-        return [TORCH / "torchrun", *address, "--nproc-per-node=2", *flags, self.script, self.out]
-
-    def alone(self):
-        return [PYTHON, self.script, self.out]
-
-    def report(self, rank):
-        path = self.out / f"rank{rank}.json"
-        return json.loads(path.read_text()) if path.exists() else None
-
-
-def calls(ring, *keys):
-    return [tuple(it[key] for key in keys) for it in ring.of_type("collective")]
-
+from torch_job import ALONE, Job, calls
 
 TRAINING = """
 import torch.distributed._functional_collectives as functional
@@ -101,14 +60,13 @@ for _ in range(2):
     losses.append(torch.compile(whole, backend="aot_eager", fullgraph=True)(ones(7)).sum().item())
     losses.append(torch.compile(broken, backend="eager")(ones(9)).sum().item())
 
-entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
 report({
     "losses": losses + [it.sum().item().hex() for it in model.parameters()],
     "graphs": [counters["stats"]["unique_graphs"], counters["stats"]["calls_captured"]],
     "has_package": any(os.path.isdir(f"{entry}/ringtap") for entry in sys.path),
     "flight_recorder": [
         [it["profiling_name"].split(":")[1], it["process_group"][0], it["collective_seq_id"]]
-        for it in entries
+        for it in flight_recorder()
     ],
 })
 dist.destroy_process_group()
@@ -174,34 +132,6 @@ def test_the_open_collective_is_in_the_file_after_kill_9(ringtap, scratch, tmp_p
     assert calls(late, "sequence", "status") == [(1, "ok")]
     assert "(MainThread) was in all_reduce #2 of group 0 for at least" in summary
     assert summary.index("rank 0 (") < summary.index("rank 1 (")
-
-
-PENDING_AT_EXIT = """
-dist.init_process_group("gloo")
-dist.all_reduce(torch.ones(4))
-if dist.get_rank() == 0:
-    pending = [dist.all_reduce(torch.ones(1000), async_op=True) for _ in range(3)]
-    pending.append(dist.irecv(torch.ones(4), 1))
-    class Last:
-        def __del__(self, open=open, path=OUT / "exiting"):
-            open(path, "w").close()
-    last = Last()
-else:
-    # This rank leaves once the other is shutting down, so those collectives fail during that.
-    wait_for((OUT / "exiting").exists)
-"""
-
-
-def test_a_job_that_exits_with_collectives_pending_exits_as_before(ringtap, scratch, tmp_path):
-    job = Job(tmp_path, PENDING_AT_EXIT)
-    with Process(*job.torchrun(), env=variables(scratch)) as bare:
-        status = bare.wait()
-    (tmp_path / "exiting").unlink()
-    with launch(ringtap, scratch, *job.torchrun()) as launched:
-        assert launched.wait() == status == 0, launched.stderr()
-    ring = recorded(ringtap, scratch)[0]
-    assert [it["name"] for it in ring.open()] == ["all_reduce"] * 3 + ["recv"]
-    assert ring.info["exit_code"] == 0
 
 
 RESTART = """
@@ -341,70 +271,6 @@ def test_a_spawned_rank_keeps_its_rank_if_nvtx_records_first(ringtap, scratch, t
     assert found == [(0, 1), (1, 1)]
 
 
-SWAPS = """
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-torch.__future__.set_swap_module_params_on_conversion(True)
-layers = [torch.nn.Linear(4, 4, bias=False).requires_grad_(False) for _ in range(40)]
-for layer in layers:
-    group = dist.new_group([0])
-    dist.broadcast(layer.weight, 0, group, async_op=True).get_future().wait()
-    # This ends gloo's threads, so that only a hook could still refer to the tensor.
-    dist.destroy_process_group(group)
-    del group
-    layer.to(torch.bfloat16)
-torch.compile(lambda: layer.to(torch.float64), backend="eager")()
-dist.destroy_process_group()
-"""
-
-
-def test_a_tensor_can_be_swapped_as_soon_as_its_collective_has_ended(ringtap, scratch, tmp_path):
-    with launch(ringtap, scratch, *Job(tmp_path, SWAPS).alone()) as launched:
-        launched.finish()
-    assert calls(recorded(ringtap, scratch)[0], "status") == [("ok",)] * 40
-
-
-ON_A_DEVICE = """
-from torch.multiprocessing.reductions import StorageWeakRef
-
-# These stand in for a device's tensors, and for the results that NCCL's watchdog sets.
-torch.Tensor.is_cpu = False
-results = [torch.futures.Future() for _ in range(3)]
-unused = iter(results)
-dist.Work.get_future_result = lambda _: next(unused)
-
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-for _ in results:
-    tensor = torch.ones(4)
-    storage = StorageWeakRef(tensor.untyped_storage())
-    dist.all_reduce(tensor, async_op=True).wait()
-    del tensor
-    wait_for(storage.expired)
-SUCCESS, TIMEOUT = 0, 1
-results[0].set_result(SUCCESS)
-results[1].set_result(TIMEOUT)
-dist.destroy_process_group()
-"""
-
-
-def test_on_a_device_the_result_ends_a_collective_and_no_tensor_is_kept(ringtap, scratch, tmp_path):
-    with launch(ringtap, scratch, *Job(tmp_path, ON_A_DEVICE).alone()) as launched:
-        launched.finish()
-    found = calls(recorded(ringtap, scratch)[0], "sequence", "status")
-    assert sorted(found) == [(1, "ok"), (2, "failed"), (3, "open")]
-
-
-ALONE = """
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-if os.environ.get("BREAK"):
-    del dist.ProcessGroup.unbox
-tensor = torch.ones(2, requires_grad=True)
-for _ in range(3):
-    dist.all_reduce(tensor.detach())
-    torch.optim.SGD([tensor]).step()
-dist.destroy_process_group()
-"""
-
-
 @pytest.mark.parametrize(
     ("flag", "kept"), [("--no-collectives", "SGD.step"), ("--no-optimizer", "all_reduce")]
 )
@@ -436,8 +302,7 @@ try:
 except RuntimeError:
     pass
 dist.all_reduce(ones)
-entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
-report(entries[-1]["collective_seq_id"])
+report(flight_recorder()[-1]["collective_seq_id"])
 dist.destroy_process_group()
 """
 
@@ -451,74 +316,3 @@ def test_a_refused_call_gives_back_all_of_its_numbers(ringtap, scratch, tmp_path
         ("reduce_scatter", 3, "failed"),
         ("all_reduce", job.report(0), "ok"),
     ]
-
-
-def test_ctrl_c_is_recorded_and_still_ends_python_with_sigint(ringtap, scratch, tmp_path):
-    command = Job(tmp_path, ALONE + "raise KeyboardInterrupt").alone()
-    with Process(*command, env=variables(scratch)) as bare:
-        status = bare.wait()
-    with launch(ringtap, scratch, *command) as launched:
-        assert launched.wait() == (status if status >= 0 else 128 - status)
-    assert recorded(ringtap, scratch)[0].info["exception"].startswith("KeyboardInterrupt")
-
-
-ALARMS = """
-import weakref
-
-def on_alarm(*_):
-    raise RuntimeError("time is up")
-
-def reduce_until_alarm(seconds):
-    held = Held()
-    frames.add(held)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    while True:
-        dist.all_reduce(tensor)
-
-class Held: pass
-frames, tensor = weakref.WeakSet(), torch.ones(4)
-signal.signal(signal.SIGALRM, on_alarm)
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-dist.all_reduce(tensor)
-gc.disable()
-for count in range(300):
-    try:
-        reduce_until_alarm(0.0002 + count * 1e-6)
-    except RuntimeError as error:
-        assert str(error) == "time is up"
-assert len(frames) == 0
-dist.barrier()
-entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
-report(entries[-1]["collective_seq_id"])
-dist.destroy_process_group()
-"""
-
-
-def test_a_signal_handlers_exception_within_a_hook_reaches_the_job(ringtap, scratch, tmp_path):
-    job = Job(tmp_path, ALARMS)
-    with launch(ringtap, scratch, "--quiet", *job.alone()) as launched:
-        launched.finish()
-        assert launched.stderr() == ""
-    (ring,) = recorded(ringtap, scratch)
-    assert ("barrier", job.report(0)) in calls(ring, "name", "sequence")
-    assert ring.open() == []
-
-
-def test_a_hook_that_fails_turns_off_with_one_notice(ringtap, scratch, tmp_path):
-    command = Job(tmp_path, ALONE).alone()
-    with launch(ringtap, scratch, "--quiet", *command, env={"BREAK": "1"}) as launched:
-        launched.finish()
-        (notice,) = launched.stderr().splitlines()
-    assert re.match(r"ringtap: PyTorch \S+ is not recorded: AttributeError", notice)
-
-
-@pytest.mark.parametrize("version", ["1.13.1", "2.13.0", "3.0.0", "unknown"])
-def test_an_unknown_pytorch_gets_one_notice(ringtap, scratch, tmp_path, version):
-    (tmp_path / "torch.py").write_text(f"__version__ = {version!r}")
-    program = "import torch; print(torch.__version__)"
-    env = {"PYTHONPATH": str(tmp_path)}
-    with launch(ringtap, scratch, "--quiet", PYTHON, "-c", program, env=env) as launched:
-        assert launched.finish() == f"{version}\n"
-        (notice,) = launched.stderr().splitlines()
-    assert notice.startswith(f"ringtap: PyTorch {version} is not recorded: ")
-    assert list(scratch.iterdir()) == []

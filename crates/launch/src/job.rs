@@ -12,8 +12,9 @@ use libc::{
 use rustix::process::{Pid, WaitOptions, getpid, wait, waitpid};
 
 use crate::Recording;
+use crate::descriptors::Inherited;
 use crate::sentinel::Sentinel;
-use crate::signals::{self, Blocked, Inherited, Received};
+use crate::signals::{self, Blocked, Received};
 
 /// The signals that a terminal sends to a whole process group.
 const OF_TERMINAL: [c_int; 6] = [SIGINT, SIGQUIT, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU];

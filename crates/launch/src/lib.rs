@@ -4,6 +4,7 @@
 //! 2. [`Job::start`] starts the command, and [`Job::wait`] passes signals on until it ends.
 //! 3. Meanwhile a [`Watch`] witnesses the job's rings, from which a [`Report`] is made at the end.
 
+mod descriptors;
 mod hook_directory;
 mod job;
 mod recording;

@@ -13,7 +13,8 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal, WaitOptions, getpid, getppid, kill_process, waitpid};
 use rustix::time::{ClockId, clock_gettime};
 
-use crate::signals::{self, Blocked, Inherited, Received};
+use crate::descriptors::Inherited;
+use crate::signals::{self, Blocked, Received};
 
 /// How long a sender that signals each process in turn may take to reach the sentinel. A signal to the
 /// launcher alone is passed on this late.
