@@ -1,4 +1,4 @@
-"""The launcher passes signals on once, and leaves the terminal's to the job."""
+"""Each signal reaches the job once, from a process or from a terminal."""
 
 import contextlib
 import os

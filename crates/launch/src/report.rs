@@ -135,7 +135,7 @@ impl Process {
         self.ending.is_failure() && !is_dismissed
     }
 
-    /// Returns whether a job that succeeds usually has processes that end as this one did.
+    /// Returns whether its end is not worth reporting if the job has succeeded.
     pub fn is_routine(&self) -> bool {
         self.was_stopped_idle() || (self.is_child() && !self.has_failed())
     }

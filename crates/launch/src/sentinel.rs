@@ -21,7 +21,7 @@ use crate::signals::{self, Blocked, Received};
 const PATIENCE: Duration = Duration::from_millis(100);
 /// How long the sentinel may then take to get a turn on a CPU.
 const TIME_TO_ANSWER: Duration = Duration::from_secs(5);
-/// A report that comes this long before the launcher has a signal is of one that the launcher never got.
+/// How much earlier than the launcher the sentinel may get a signal. After that, its report is dropped.
 const MAX_LEAD: Duration = Duration::from_secs(1);
 const NAME: &std::ffi::CStr = c"signal-sentinel";
 /// It takes the place of `ringtap run` in the sentinel's command line, and is no longer than that.
@@ -64,7 +64,8 @@ impl Sentinel {
         }
     }
 
-    /// Call this once the job has started, because it has missed the group's earlier signals.
+    /// Call this once the job has started. The job did not get the group's earlier signals, so they must
+    /// be passed on.
     pub(crate) fn forget_earlier_signals(&mut self) {
         self.catch_up();
         self.unmatched.clear();
@@ -105,7 +106,7 @@ impl Sentinel {
 
     /// Waits until the sentinel has reported all that it has got. On a busy host, it may not have run yet.
     fn catch_up(&mut self) {
-        // Linux delivers the highest signal last, so the report of this one comes after any other.
+        // This sends it the highest signal, which Linux delivers last. So that report comes after any other.
         let question =
             Received { signal: libc::SIGRTMAX(), sender: Some(getpid().as_raw_nonzero().get()) };
         let asked_at_ns = now_ns();
@@ -163,12 +164,12 @@ fn now_ns() -> i64 {
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
-/// The sentinel's command line. It has the job's words and not the launcher's, so that the launcher
-/// adds no signal to those that `pkill -f` would have sent to the job alone.
+/// The sentinel's command line. `pkill -f train.py` matches both the job and the launcher. It must match
+/// the sentinel too, or the launcher would pass a second signal on.
 struct Title {
     /// Where Linux put the launcher's command line.
     address: usize,
-    /// They are as long as that command line.
+    /// The new command line, cut or padded to the length of the launcher's.
     bytes: Vec<u8>,
 }
 

@@ -35,7 +35,11 @@ def _hook_pytorch(sources: list[str]) -> None:
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
-    """Looks for a function that was given its caller's frame, as Python gives it to a handler."""
+    """Returns whether a signal handler raised `error`.
+
+    Python passes a handler the frame that it interrupts. So this looks in the traceback for a
+    function that has its caller's frame as an argument.
+    """
     where = error.__traceback__
     while where is not None and where.tb_next is not None:
         for value in list(where.tb_next.tb_frame.f_locals.values()):

@@ -160,8 +160,9 @@ def _end(pending: _Pending, success: bool) -> None:
 
 
 def _hand_back(key: int, end: Callable[[int, int], None], argument: int) -> None:
-    """A signal handler can raise after a call such as `pop`, but not between these statements."""
+    """Removes a pending collective and passes its record to `end`, unless another thread has."""
     try:
+        # With `pop`, a signal handler could raise once it had returned, and the record would leak.
         record = _pending[key].record
         del _pending[key]
     except KeyError:

@@ -246,7 +246,7 @@ fn watch_for_thread_end() {
     }
 }
 
-/// Ends the ranges that a thread never popped, as failures.
+/// Drops a name that the thread never took, and ends the ranges that it never popped, as failures.
 extern "C" fn at_thread_end(_: *mut c_void) {
     guarded(|| {
         take_own_name();
