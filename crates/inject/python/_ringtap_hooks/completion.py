@@ -17,7 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import is_from_signal_handler, library, pytorch, raise_if_of_program
+from . import gloo, is_from_signal_handler, library, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The seconds between polls are a quarter of the newest collective's age, within these limits. A
@@ -53,6 +53,8 @@ class _Pending:
 
 #: The pending collectives, by their keys. Whoever removes one ends its record.
 _pending: dict[int, _Pending] = {}
+#: Whether any collective has had its tensors on the CPU.
+_has_used_cpu = False
 
 
 def install() -> None:
@@ -93,6 +95,8 @@ def watch(unwatched: list[int], boxed_work: Any, *, is_on_cpu: bool, is_async: b
 
     A call that is not asynchronous waits for it next.
     """
+    global _has_used_cpu
+    _has_used_cpu |= is_on_cpu
     try:
         end_those_done()
         work = _Work.unbox(boxed_work)
@@ -280,6 +284,8 @@ def _stop() -> None:
     except Exception as error:
         pytorch.turn_off(error)
     _pending.clear()
+    if _has_used_cpu:
+        gloo.wait_until_threads_sleep()
 
 
 def _forget_parent() -> None:
