@@ -3,7 +3,9 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <time.h>
@@ -47,6 +49,13 @@ int pthread_mutex_lock(pthread_mutex_t *mutex) {
 /* A worker lets go of a collective after the thread that waited for it. */
 int pthread_mutex_unlock(pthread_mutex_t *mutex) {
     int result = ((mutex_call *)dlsym(RTLD_NEXT, "pthread_mutex_unlock"))(mutex);
-    spin(is_worker() && !is_in_python(__builtin_return_address(0)) ? 2 : 0);
+    if (is_worker() && !is_in_python(__builtin_return_address(0))) {
+        /* The tests look for this line, because they would pass if PyTorch renamed its threads. */
+        static atomic_flag has_said = ATOMIC_FLAG_INIT;
+        if (!atomic_flag_test_and_set(&has_said)) {
+            puts("gloo is slow");
+        }
+        spin(2);
+    }
     return result;
 }

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from launched import launch, recorded, variables
-from support import ROOT, Process, run
+from support import Process
 from torch_job import ALONE, PYTHON, Job, calls
 
 PENDING_AT_EXIT = """
@@ -36,24 +36,6 @@ def test_a_job_that_exits_with_collectives_pending_exits_as_before(ringtap, scra
     ring = recorded(ringtap, scratch)[0]
     assert [it["name"] for it in ring.open()] == ["all_reduce"] * 3 + ["recv"]
     assert ring.info["exit_code"] == 0
-
-
-ENDS_WITH_A_COLLECTIVE = """
-dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
-# DDP broadcasts its parameters with this call. It copies them to a tensor that only C++ has.
-dist._broadcast_coalesced(dist.group.WORLD, [torch.ones(4), torch.ones(4)], 1 << 20, 0)
-"""
-
-
-def test_a_job_that_exits_while_gloo_frees_a_tensor_exits_as_before(ringtap, scratch, tmp_path):
-    slow_gloo = tmp_path / "slow_gloo.so"
-    run("cc", "-shared", "-fPIC", ROOT / "tools/interop/slow_gloo.c", "-ldl", "-o", slow_gloo)
-    command = ["env", f"LD_PRELOAD={slow_gloo}", *Job(tmp_path, ENDS_WITH_A_COLLECTIVE).alone()]
-    with Process(*command, env=variables(scratch)) as bare:
-        bare.finish()
-    with launch(ringtap, scratch, *command) as launched:
-        launched.finish()
-    assert calls(recorded(ringtap, scratch)[0], "name", "status") == [("broadcast", "ok")]
 
 
 SWAPS = """

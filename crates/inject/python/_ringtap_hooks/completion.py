@@ -8,7 +8,6 @@ when a thread that polls finds it done. That thread is stopped before the interp
 from __future__ import annotations
 
 import _thread
-import atexit
 import functools
 import os
 import signal
@@ -17,7 +16,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import gloo, is_from_signal_handler, library, pytorch, raise_if_of_program
+from . import is_from_signal_handler, library, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The seconds between polls are a quarter of the newest collective's age, within these limits. A
@@ -53,8 +52,6 @@ class _Pending:
 
 #: The pending collectives, by their keys. Whoever removes one ends its record.
 _pending: dict[int, _Pending] = {}
-#: Whether any collective has had its tensors on the CPU.
-_has_used_cpu = False
 
 
 def install() -> None:
@@ -86,7 +83,6 @@ def install() -> None:
 
     not_compiled(swap_tensors, nor_its_calls=False)
     torch.utils.swap_tensors = functools.wraps(original_swap)(swap_tensors)
-    atexit.register(_stop)
     os.register_at_fork(after_in_child=_forget_parent)
 
 
@@ -95,8 +91,6 @@ def watch(unwatched: list[int], boxed_work: Any, *, is_on_cpu: bool, is_async: b
 
     A call that is not asynchronous waits for it next.
     """
-    global _has_used_cpu
-    _has_used_cpu |= is_on_cpu
     try:
         end_those_done()
         work = _Work.unbox(boxed_work)
@@ -276,7 +270,7 @@ _poller = _Poller()
 _inherited: list[_Pending] = []
 
 
-def _stop() -> None:
+def stop() -> None:
     """The collectives that are still pending stay open in the ring, and their `Work` is let go."""
     _poller.stop()
     try:
@@ -284,8 +278,6 @@ def _stop() -> None:
     except Exception as error:
         pytorch.turn_off(error)
     _pending.clear()
-    if _has_used_cpu:
-        gloo.wait_until_threads_sleep()
 
 
 def _forget_parent() -> None:

@@ -1,0 +1,75 @@
+"""A job whose gloo threads are slow to let go of their tensors ends as it does without the hooks.
+
+Only C++ has the tensors of these jobs' collectives. So gloo's threads need Python's lock only if
+the hooks have seen those tensors.
+"""
+
+from pathlib import Path
+
+import pytest
+
+from launched import launch, recorded, variables
+from support import Process, run
+from torch_job import PYTHON, calls
+
+START = """
+import torch, torch.distributed as dist
+# If DDP were the first to import this, its default arguments would keep the group for good.
+import torch._dynamo
+
+def broadcast():
+    # DDP broadcasts its parameters with this call, which copies them to one tensor.
+    dist._broadcast_coalesced(dist.group.WORLD, [torch.ones(4), torch.ones(4)], 1 << 20, 0)
+
+def model_on(group):
+    return torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8), process_group=group)
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+"""
+FREES_ITS_MODEL = """
+model = model_on(None)
+dist.destroy_process_group()
+del model
+"""
+FREES_A_SUBGROUPS_MODEL = """
+group = dist.new_group()
+model = model_on(group)
+dist.destroy_process_group(group)
+del group, model
+"""
+#: This handler runs after those of the hooks, and before the one with which `weakref` cleans up.
+EARLY_EXIT_HANDLER = """
+import atexit, time, weakref
+weakref.finalize(atexit, int)
+atexit.register(lambda: (broadcast(), time.sleep(0.02)))
+"""
+PROGRAMS = {
+    "exits": START + "broadcast()",
+    "frees its model": START + FREES_ITS_MODEL,
+    "frees a subgroup's model": START + FREES_A_SUBGROUPS_MODEL,
+    "has an exit handler": EARLY_EXIT_HANDLER + START + "broadcast()",
+}
+
+
+@pytest.fixture
+def with_slow_gloo(tmp_path):
+    """The start of a command that runs a Python program with slow gloo threads."""
+    library = tmp_path / "slow_gloo.so"
+    run("cc", "-shared", "-fPIC", Path(__file__).with_name("slow_gloo.c"), "-ldl", "-o", library)
+    return ["env", f"LD_PRELOAD={library}", PYTHON, "-c"]
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_job_ends_as_before(ringtap, scratch, with_slow_gloo, name):
+    with Process(*with_slow_gloo, PROGRAMS[name], env=variables(scratch)) as bare:
+        assert bare.finish() == "gloo is slow\n"
+    with launch(ringtap, scratch, *with_slow_gloo, PROGRAMS[name]) as launched:
+        assert launched.finish() == "gloo is slow\n"
+    assert calls(recorded(ringtap, scratch)[0], "name", "status")[-1] == ("broadcast", "ok")
+
+
+def test_a_job_also_ends_as_before_once_the_hooks_are_off(ringtap, scratch, with_slow_gloo):
+    program = START + "del dist.ProcessGroup.unbox\nbroadcast()"
+    with launch(ringtap, scratch, *with_slow_gloo, program) as launched:
+        assert launched.finish() == "gloo is slow\n"
+        assert "is not recorded" in launched.stderr()
