@@ -70,6 +70,9 @@ report({
     ],
 })
 dist.destroy_process_group()
+if "RINGTAP_HOOKS" not in os.environ:
+    # The model keeps gloo's threads alive, so PyTorch alone could abort as Python shuts down.
+    os._exit(0)
 """
 
 

@@ -24,6 +24,9 @@ def wait_for(condition):
 """
 #: A whole program, with one rank. With `BREAK` set, it removes something that the hooks need.
 ALONE = """
+# Imported later, this would keep the group and its threads, and PyTorch alone could abort at exit.
+import torch._dynamo
+
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 if os.environ.get("BREAK"):
     del dist.ProcessGroup.unbox
