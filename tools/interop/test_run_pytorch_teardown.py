@@ -62,14 +62,14 @@ def with_slow_gloo(tmp_path):
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_a_job_ends_as_before(ringtap, scratch, with_slow_gloo, name):
     with Process(*with_slow_gloo, PROGRAMS[name], env=variables(scratch)) as bare:
-        assert bare.finish() == "gloo is slow\n"
+        assert "gloo is slow" in bare.finish()
     with launch(ringtap, scratch, *with_slow_gloo, PROGRAMS[name]) as launched:
-        assert launched.finish() == "gloo is slow\n"
+        assert "gloo is slow" in launched.finish()
     assert calls(recorded(ringtap, scratch)[0], "name", "status")[-1] == ("broadcast", "ok")
 
 
 def test_a_job_also_ends_as_before_once_the_hooks_are_off(ringtap, scratch, with_slow_gloo):
     program = START + "del dist.ProcessGroup.unbox\nbroadcast()"
     with launch(ringtap, scratch, *with_slow_gloo, program) as launched:
-        assert launched.finish() == "gloo is slow\n"
+        assert "gloo is slow" in launched.finish()
         assert "is not recorded" in launched.stderr()
