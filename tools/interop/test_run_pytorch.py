@@ -69,10 +69,11 @@ report({
         for it in flight_recorder()
     ],
 })
+# PyTorch alone can abort at exit unless gloo's threads have ended, and these would keep them.
+del model, loss, pair, last
+torch.compiler.reset()
+gc.collect()
 dist.destroy_process_group()
-if "RINGTAP_HOOKS" not in os.environ:
-    # The model keeps gloo's threads alive, so PyTorch alone could abort as Python shuts down.
-    os._exit(0)
 """
 
 

@@ -60,6 +60,37 @@ def test_a_tensor_can_be_swapped_as_soon_as_its_collective_has_ended(ringtap, sc
     assert calls(recorded(ringtap, scratch)[0], "status") == [("ok",)] * 40
 
 
+MADE_IN_CPP = """
+from torch.multiprocessing.reductions import StorageWeakRef
+
+def reduced():
+    # This operator makes its output in C++, so the hooks pin it.
+    group = dist.new_group([0])
+    operators = torch.ops._c10d_functional
+    output = operators.wait_tensor(operators.all_reduce(torch.ones(4), "sum", group.group_name))
+    view = output[:1]
+    dist.destroy_process_group(group)
+    return output, view
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+for _ in range(10):
+    output, view = reduced()
+    del view
+    torch.utils.swap_tensors(output, torch.ones(4))
+output, view = reduced()
+storage = StorageWeakRef(output.untyped_storage())
+del output, view
+wait_for(storage.expired)
+dist.destroy_process_group()
+"""
+
+
+def test_a_tensor_that_cpp_made_can_be_swapped_and_is_freed(ringtap, scratch, tmp_path):
+    with launch(ringtap, scratch, *Job(tmp_path, MADE_IN_CPP).alone()) as launched:
+        launched.finish()
+    assert calls(recorded(ringtap, scratch)[0], "status") == [("ok",)] * 11
+
+
 ON_A_DEVICE = """
 from torch.multiprocessing.reductions import StorageWeakRef
 

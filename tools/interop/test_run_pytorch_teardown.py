@@ -22,7 +22,10 @@ def broadcast():
     dist._broadcast_coalesced(dist.group.WORLD, [torch.ones(4), torch.ones(4)], 1 << 20, 0)
 
 def model_on(group):
-    return torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(8, 8), process_group=group)
+    layer = torch.nn.Linear(8, 8)
+    layer.register_buffer("first", torch.ones(2))
+    layer.register_buffer("second", torch.ones(2))
+    return torch.nn.parallel.DistributedDataParallel(layer, process_group=group)
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
 """
@@ -37,7 +40,15 @@ model = model_on(group)
 dist.destroy_process_group(group)
 del group, model
 """
-#: This handler runs after those of the hooks, and before the one with which `weakref` cleans up.
+USES_ITS_MODEL_AFTERWARDS = """
+model = model_on(None)
+dist.destroy_process_group()
+# This broadcasts the buffers.
+with torch.no_grad():
+    model(torch.ones(8))
+del model
+"""
+#: This handler runs after those of the hooks, and before `weakref`'s, which removes their kernels.
 EARLY_EXIT_HANDLER = """
 import atexit, time, weakref
 weakref.finalize(atexit, int)
@@ -47,6 +58,7 @@ PROGRAMS = {
     "exits": START + "broadcast()",
     "frees its model": START + FREES_ITS_MODEL,
     "frees a subgroup's model": START + FREES_A_SUBGROUPS_MODEL,
+    "uses its model afterwards": START + USES_ITS_MODEL_AFTERWARDS,
     "has an exit handler": EARLY_EXIT_HANDLER + START + "broadcast()",
 }
 
@@ -65,7 +77,7 @@ def test_a_job_ends_as_before(ringtap, scratch, with_slow_gloo, name):
         assert "gloo is slow" in bare.finish()
     with launch(ringtap, scratch, *with_slow_gloo, PROGRAMS[name]) as launched:
         assert "gloo is slow" in launched.finish()
-    assert calls(recorded(ringtap, scratch)[0], "name", "status")[-1] == ("broadcast", "ok")
+    assert ("broadcast", "ok") in calls(recorded(ringtap, scratch)[0], "name", "status")
 
 
 def test_a_job_also_ends_as_before_once_the_hooks_are_off(ringtap, scratch, with_slow_gloo):

@@ -24,11 +24,11 @@ pub static FILES: &[(&str, &[u8])] = &[
     python_file!("_ringtap_hooks/completion.py"),
     python_file!("_ringtap_hooks/endings.py"),
     python_file!("_ringtap_hooks/exceptions.py"),
-    python_file!("_ringtap_hooks/gloo.py"),
     python_file!("_ringtap_hooks/imports.py"),
     python_file!("_ringtap_hooks/library.py"),
     python_file!("_ringtap_hooks/nixl.py"),
     python_file!("_ringtap_hooks/optimizer.py"),
+    python_file!("_ringtap_hooks/pins.py"),
     python_file!("_ringtap_hooks/pytorch.py"),
     python_file!("sitecustomize.py"),
 ];

@@ -6,13 +6,12 @@ from C++. They all reach an operator of the `c10d` namespace, and this adds a ke
 
 from __future__ import annotations
 
-import atexit
 import itertools
 import os
 import weakref
 from typing import Any
 
-from . import completion, gloo, is_from_signal_handler, library, pytorch, raise_if_of_program
+from . import completion, is_from_signal_handler, library, pins, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The name that is recorded for each operator. A newer operator is recorded under its own.
@@ -46,23 +45,10 @@ def install() -> None:
     if not any(operator.operation == "all_reduce" for operator in operators):
         raise LookupError("it has no operator c10d::allreduce_")
     completion.install()
-    gloo.wait_when_groups_are_destroyed()
     _watch_default_group()
-    atexit.register(_stop)
     os.register_at_fork(after_in_child=_groups.clear)
     for operator in operators:
         _KERNELS.impl(operator.name, operator.kernel, "BackendSelect", with_keyset=True)
-
-
-def _stop() -> None:
-    try:
-        # A later exit handler's tensors must not be seen, because nothing would wait for gloo then.
-        _KERNELS._destroy()
-    except Exception as error:
-        pytorch.turn_off(error)
-    finally:
-        completion.stop()
-    gloo.wait_until_threads_sleep()
 
 
 def _watch_default_group() -> None:
@@ -106,7 +92,11 @@ class _Operator:
 
     @not_compiled
     def kernel(self, keys: Any, *args: Any, **keywords: Any) -> Any:
-        gloo.has_seen_tensors = True
+        try:
+            # Python sees the tensors even when the hooks are off.
+            pins.pin_unless_of_program(args, self._group_index)
+        except Exception as error:
+            pytorch.turn_off(error)
         call = self._enter(args) if pytorch.is_on else None
         if call is None:
             return self._redispatch(keys & _AFTER_OUR_KERNEL, *args, **keywords)

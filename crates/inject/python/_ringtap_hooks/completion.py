@@ -8,6 +8,7 @@ when a thread that polls finds it done. That thread is stopped before the interp
 from __future__ import annotations
 
 import _thread
+import atexit
 import functools
 import os
 import signal
@@ -16,7 +17,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from . import is_from_signal_handler, library, pytorch, raise_if_of_program
+from . import is_from_signal_handler, library, pins, pytorch, raise_if_of_program
 from .pytorch import not_compiled, torch
 
 #: The seconds between polls are a quarter of the newest collective's age, within these limits. A
@@ -25,6 +26,8 @@ _SHORTEST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.05
 #: The polls with nothing pending after which the thread sleeps until it is woken.
 _IDLE_POLLS = 40
+#: The seconds after which it wakes even then, if a tensor is pinned.
+_IDLE_PAUSE = 0.5
 #: The seconds that an operator may take to hand its `Work` to its caller.
 _HANDOVER = 0.25
 #: A ring holds no more open collectives than this.
@@ -78,11 +81,12 @@ def install() -> None:
     # PyTorch refuses to swap a tensor that anything else refers to. `Module.to` can swap tensors.
     def swap_tensors(*args: Any, **keywords: Any) -> Any:
         if not torch.compiler.is_compiling():
-            _let_go_of_those_done()
+            _let_go_of([*args, *keywords.values()])
         return original_swap(*args, **keywords)
 
     not_compiled(swap_tensors, nor_its_calls=False)
     torch.utils.swap_tensors = functools.wraps(original_swap)(swap_tensors)
+    atexit.register(_stop)
     os.register_at_fork(after_in_child=_forget_parent)
 
 
@@ -113,8 +117,10 @@ def end_those_done() -> None:
 
 
 @not_compiled
-def _let_go_of_those_done() -> None:
+def _let_go_of(tensors: list[Any]) -> None:
     try:
+        for tensor in tensors:
+            pins.release(tensor)
         end_those_done()
         _poller.wait_for_poll()
     except Exception as error:
@@ -251,10 +257,11 @@ class _Poller:
                 self._pause = None
                 with self._polling:
                     age = _poll(_thread.get_ident())
+                    pins.release_unused()
                 idle_polls = 0 if _pending else idle_polls + 1
                 if self._pause is None and idle_polls < _IDLE_POLLS:
                     self._pause = min(max(age / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)
-                if self._alarm.acquire(timeout=self._pause or -1):
+                if self._alarm.acquire(timeout=self._pause or (_IDLE_PAUSE if pins.pinned else -1)):
                     idle_polls = 0
         except Exception as error:
             self._is_stopped = True
@@ -270,7 +277,7 @@ _poller = _Poller()
 _inherited: list[_Pending] = []
 
 
-def stop() -> None:
+def _stop() -> None:
     """The collectives that are still pending stay open in the ring, and their `Work` is let go."""
     _poller.stop()
     try:

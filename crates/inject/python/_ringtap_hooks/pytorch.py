@@ -13,7 +13,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 torch: Any = sys.modules["torch"]
 #: The hooks rely on PyTorch's internals as they are from the first of these versions to the second.
-#: In 2.7, `destroy_process_group` itself can deadlock on a tensor that Python has seen.
+#: In 2.7, destroying a gloo group can deadlock on a tensor that Python has seen.
 _OLDEST = (2, 9)
 _TOO_NEW = (3, 0)
 

@@ -1,0 +1,54 @@
+"""Keeps gloo's threads from needing Python's lock for a tensor that only the hooks have shown it.
+
+Whoever drops the last C++ reference to a tensor that Python has seen must take Python's lock. While
+one of gloo's threads waits for that, PyTorch aborts if the interpreter shuts down, and deadlocks if
+DDP frees the thread's group. So the hooks keep a C++ reference, a pin, until it is the last one.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from .pytorch import torch
+
+#: The references to a tensor that `_pin_within` doesn't count as the program's, beside those of the
+#: call's lists and tuples. They are the loop's, `getrefcount`'s, and the one that PyTorch keeps.
+_ALWAYS_THERE = 3
+#: The C++ references to a tensor that nothing else needs: its Python object's, and its pin.
+_OF_HOOKS = 2
+
+#: Each tensor and its pin, by the tensor's id. Those that are left at exit must stay pinned.
+pinned: dict[int, tuple[Any, Any]] = {}
+
+
+def pin_unless_of_program(args: tuple[Any, ...], group_index: int) -> None:
+    """Pins each CPU tensor among an operator's arguments that the program doesn't have."""
+    # The group's Python object is new for each call, so only the call's tuples refer to it.
+    tuples = sys.getrefcount(args[group_index]) - 1
+    if _pin_within(args, containers=tuples):
+        release_unused()
+
+
+def _pin_within(values: tuple[Any, ...] | list[Any], *, containers: int) -> bool:
+    has_pinned = False
+    for value in values:
+        if type(value) is list:
+            has_pinned |= _pin_within(value, containers=1)
+        elif type(value) is torch.Tensor and sys.getrefcount(value) <= containers + _ALWAYS_THERE:
+            with torch._C.DisableTorchFunction():
+                if value.is_cpu and id(value) not in pinned:
+                    pinned[id(value)] = (value, torch._C.ScriptList([value]))
+                    has_pinned = True
+    return has_pinned
+
+
+def release_unused() -> None:
+    with torch._C.DisableTorchFunction():
+        for tensor, _ in list(pinned.values()):
+            if tensor._use_count() <= _OF_HOOKS:
+                release(tensor)
+
+
+def release(tensor: object) -> None:
+    pinned.pop(id(tensor), None)
