@@ -69,9 +69,8 @@ report({
         for it in flight_recorder()
     ],
 })
-# PyTorch alone can abort at exit unless gloo's threads have ended, and these would keep them.
-del model, loss, pair, last
-torch.compiler.reset()
+# PyTorch alone can abort at exit unless the group's threads have ended, and DDP would keep them.
+del model, loss
 gc.collect()
 dist.destroy_process_group()
 """
