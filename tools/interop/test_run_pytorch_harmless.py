@@ -81,6 +81,14 @@ output, view = reduced()
 storage = StorageWeakRef(output.untyped_storage())
 del output, view
 wait_for(storage.expired)
+
+for _ in range(10):
+    # C++ makes a view of a lone tensor.
+    group, tensor = dist.new_group([0]), torch.ones(4)
+    dist._broadcast_coalesced(group, [tensor], 1 << 20, 0)
+    dist.destroy_process_group(group)
+    del group
+    torch.utils.swap_tensors(tensor, torch.ones(4))
 dist.destroy_process_group()
 """
 
@@ -88,7 +96,31 @@ dist.destroy_process_group()
 def test_a_tensor_that_cpp_made_can_be_swapped_and_is_freed(ringtap, scratch, tmp_path):
     with launch(ringtap, scratch, *Job(tmp_path, MADE_IN_CPP).alone()) as launched:
         launched.finish()
-    assert calls(recorded(ringtap, scratch)[0], "status") == [("ok",)] * 11
+    assert calls(recorded(ringtap, scratch)[0], "status") == [("ok",)] * 21
+
+
+CHAIN = """
+import torch._dynamo
+import torch.distributed._functional_collectives as functional
+from _ringtap_hooks import completion, pins
+
+dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+tensor = torch.ones(4, requires_grad=True)
+for _ in range(20):
+    tensor = functional.all_reduce(tensor.sin(), "sum", dist.group.WORLD).wait()
+dist.destroy_process_group()
+with completion._poller.polling:
+    completion.end_those_done()
+    assert len(pins.pinned) >= 19
+    del tensor
+    pins.sweep()
+    assert not pins.pinned
+"""
+
+
+def test_one_sweep_frees_all_the_pins_of_an_autograd_graph(ringtap, scratch, tmp_path):
+    with launch(ringtap, scratch, *Job(tmp_path, CHAIN).alone()) as launched:
+        launched.finish()
 
 
 ON_A_DEVICE = """

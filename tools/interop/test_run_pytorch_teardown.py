@@ -48,6 +48,13 @@ with torch.no_grad():
     model(torch.ones(8))
 del model
 """
+#: Gloo cuts the output into views, which are the value of the collective's future.
+GATHERS = """
+broadcast()
+operators = torch.ops._c10d_functional
+output = operators.wait_tensor(operators.all_gather_into_tensor(torch.ones(4, 4).t(), 1, "0"))
+view = output[:1]
+"""
 #: This handler runs after those of the hooks, and before `weakref`'s, which removes their kernels.
 EARLY_EXIT_HANDLER = """
 import atexit, time, weakref
@@ -59,6 +66,7 @@ PROGRAMS = {
     "frees its model": START + FREES_ITS_MODEL,
     "frees a subgroup's model": START + FREES_A_SUBGROUPS_MODEL,
     "uses its model afterwards": START + USES_ITS_MODEL_AFTERWARDS,
+    "gathers": START + GATHERS,
     "has an exit handler": EARLY_EXIT_HANDLER + START + "broadcast()",
 }
 

@@ -13,6 +13,7 @@ import functools
 import os
 import signal
 import sys
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -119,10 +120,13 @@ def end_those_done() -> None:
 @not_compiled
 def _let_go_of(tensors: list[Any]) -> None:
     try:
-        for tensor in tensors:
-            pins.release(tensor)
-        end_those_done()
-        _poller.wait_for_poll()
+        # A poll that is under way still refers to collectives that have ended since it began.
+        with _poller.polling:
+            end_those_done()
+            for tensor in tensors:
+                pins.release(tensor)
+            # A pinned view refers to its base.
+            pins.sweep()
     except Exception as error:
         pytorch.turn_off(error)
 
@@ -177,8 +181,11 @@ def _hand_back(key: int, end: Callable[[int, int], None], argument: int) -> None
 def _end_if_done(pending: _Pending) -> None:
     if not pending.future.done():
         return
+    # On the CPU the value has tensors, which Python must not see: `pins` says why. The value of a
+    # collection has only futures, and it raises their errors.
+    future = torch.futures.collect_all([pending.future]) if pending.is_on_cpu else pending.future
     try:
-        value = pending.future.value()
+        value = future.value()
     except Exception as error:
         raise_if_of_program(error)
         _end(pending, False)
@@ -212,7 +219,8 @@ class _Poller:
     def __init__(self) -> None:
         self._alarm = _thread.allocate_lock()
         self._running = _thread.allocate_lock()
-        self._polling = _thread.allocate_lock()
+        #: It is reentrant, because a poll can run the finalizers of the program's tensors.
+        self.polling = threading.RLock()
         self._is_stopped = False
         #: The seconds for which the thread is sleeping, or None if it sleeps until it is woken.
         self._pause: float | None = _SHORTEST_PAUSE
@@ -237,11 +245,6 @@ class _Poller:
                 # Another thread may have woken it already.
                 raise_if_of_program(error)
 
-    def wait_for_poll(self) -> None:
-        """A poll that is under way still refers to collectives that have ended since it began."""
-        with self._polling:
-            pass
-
     def stop(self) -> None:
         self._is_stopped = True
         self._pause = None
@@ -255,9 +258,9 @@ class _Poller:
             while not self._is_stopped:
                 # A collective that is added during the poll sees this, and sets the alarm.
                 self._pause = None
-                with self._polling:
+                with self.polling:
                     age = _poll(_thread.get_ident())
-                    pins.release_unused()
+                    pins.sweep_if_due()
                 idle_polls = 0 if _pending else idle_polls + 1
                 if self._pause is None and idle_polls < _IDLE_POLLS:
                     self._pause = min(max(age / 4, _SHORTEST_PAUSE), _LONGEST_PAUSE)

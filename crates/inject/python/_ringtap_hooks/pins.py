@@ -8,6 +8,7 @@ DDP frees the thread's group. So the hooks keep a C++ reference, a pin, until it
 from __future__ import annotations
 
 import sys
+import time
 from typing import Any
 
 from .pytorch import torch
@@ -17,9 +18,12 @@ from .pytorch import torch
 _ALWAYS_THERE = 3
 #: The C++ references to a tensor that nothing else needs: its Python object's, and its pin.
 _OF_HOOKS = 2
+#: The seconds between sweeps, for each pin. It is about 50 times what checking a pin takes.
+_PAUSE_PER_PIN = 20e-6
 
 #: Each tensor and its pin, by the tensor's id. Those that are left at exit must stay pinned.
 pinned: dict[int, tuple[Any, Any]] = {}
+_next_sweep = 0.0
 
 
 def pin_unless_of_program(args: tuple[Any, ...], group_index: int) -> None:
@@ -27,7 +31,7 @@ def pin_unless_of_program(args: tuple[Any, ...], group_index: int) -> None:
     # The group's Python object is new for each call, so only the call's tuples refer to it.
     tuples = sys.getrefcount(args[group_index]) - 1
     if _pin_within(args, containers=tuples):
-        release_unused()
+        sweep_if_due()
 
 
 def _pin_within(values: tuple[Any, ...] | list[Any], *, containers: int) -> bool:
@@ -43,11 +47,25 @@ def _pin_within(values: tuple[Any, ...] | list[Any], *, containers: int) -> bool
     return has_pinned
 
 
-def release_unused() -> None:
+def sweep_if_due() -> None:
+    if time.monotonic() >= _next_sweep:
+        sweep()
+
+
+def sweep() -> None:
+    """Releases each tensor that nothing else needs."""
+    global _next_sweep
     with torch._C.DisableTorchFunction():
-        for tensor, _ in list(pinned.values()):
-            if tensor._use_count() <= _OF_HOOKS:
-                release(tensor)
+        # A tensor can hold older ones, as a view or through its autograd graph.
+        for key in reversed(list(pinned)):
+            if _is_unused(key):
+                pinned.pop(key, None)
+    _next_sweep = time.monotonic() + len(pinned) * _PAUSE_PER_PIN
+
+
+def _is_unused(key: int) -> bool:
+    entry = pinned.get(key)
+    return entry is not None and entry[0]._use_count() <= _OF_HOOKS
 
 
 def release(tensor: object) -> None:
