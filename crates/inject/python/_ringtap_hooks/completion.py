@@ -154,7 +154,7 @@ def _future_of(work: Any, is_on_cpu: bool) -> Any:
 def _after_wait(work: Any, *, success: bool) -> None:
     try:
         pending = _pending.get(id(work))
-        if pending is not None and pending.future is None:
+        if pending is not None and (pending.future is None or success):
             _end(pending, success)
         elif pending is not None:
             # The wait may have timed out.
@@ -181,15 +181,13 @@ def _hand_back(key: int, end: Callable[[int, int], None], argument: int) -> None
 def _end_if_done(pending: _Pending) -> None:
     if not pending.future.done():
         return
-    # On the CPU the value has tensors, which Python must not see: `pins` says why. The value of a
-    # collection has only futures, and it raises their errors.
-    future = torch.futures.collect_all([pending.future]) if pending.is_on_cpu else pending.future
     try:
-        value = future.value()
+        value = pending.future.value()
     except Exception as error:
         raise_if_of_program(error)
         _end(pending, False)
     else:
+        pins.pin_results(value)
         _end(pending, pending.is_on_cpu or int(value) == 0)
 
 

@@ -34,6 +34,12 @@ def pin_unless_of_program(args: tuple[Any, ...], group_index: int) -> None:
         sweep_if_due()
 
 
+def pin_results(value: object) -> None:
+    """A future's value can have tensors that were no arguments, such as views of the output."""
+    if type(value) is list:
+        _pin_within(value, containers=1)
+
+
 def _pin_within(values: tuple[Any, ...] | list[Any], *, containers: int) -> bool:
     has_pinned = False
     for value in values:
