@@ -1,6 +1,6 @@
 """A job whose gloo threads are slow to let go of their tensors ends as it does without the hooks.
 
-Only C++ has the tensors of these jobs' collectives. So gloo's threads need Python's lock only if
+In these jobs, gloo's threads free only tensors that C++ made. So they need Python's lock only if
 the hooks have seen those tensors.
 """
 

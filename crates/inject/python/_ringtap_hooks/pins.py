@@ -13,12 +13,12 @@ from typing import Any
 
 from .pytorch import torch
 
-#: The references to a tensor that `_pin_within` doesn't count as the program's, beside those of the
-#: call's lists and tuples. They are the loop's, `getrefcount`'s, and the one that PyTorch keeps.
+#: Besides those of its containers, `_pin_within` finds three references to every tensor: its loop's,
+#: `getrefcount`'s, and one that PyTorch keeps. Any further one is the program's.
 _ALWAYS_THERE = 3
 #: The C++ references to a tensor that nothing else needs: its Python object's, and its pin.
 _OF_HOOKS = 2
-#: The seconds between sweeps, for each pin. It is about 50 times what checking a pin takes.
+#: The seconds between sweeps, for each pin. So sweeping takes a small, fixed share of the time.
 _PAUSE_PER_PIN = 20e-6
 
 #: Each tensor and its pin, by the tensor's id. Those that are left at exit must stay pinned.
@@ -61,17 +61,17 @@ def sweep_if_due() -> None:
 def sweep() -> None:
     """Releases each tensor that nothing else needs."""
     global _next_sweep
-    with torch._C.DisableTorchFunction():
-        # A tensor can hold older ones, as a view or through its autograd graph.
-        for key in reversed(list(pinned)):
-            if _is_unused(key):
-                pinned.pop(key, None)
+    # A tensor can hold older ones, as a view or through its autograd graph.
+    for key in reversed(list(pinned)):
+        if _is_unused(key):
+            pinned.pop(key, None)
     _next_sweep = time.monotonic() + len(pinned) * _PAUSE_PER_PIN
 
 
 def _is_unused(key: int) -> bool:
     entry = pinned.get(key)
-    return entry is not None and entry[0]._use_count() <= _OF_HOOKS
+    with torch._C.DisableTorchFunction():
+        return entry is not None and entry[0]._use_count() <= _OF_HOOKS
 
 
 def release(tensor: object) -> None:
