@@ -13,8 +13,8 @@ from typing import Any
 
 from .pytorch import torch
 
-#: Besides those of its containers, `_pin_within` finds three references to every tensor: its loop's,
-#: `getrefcount`'s, and one that PyTorch keeps. Any further one is the program's.
+#: Besides those of its containers, `_pin_within` finds three references to every tensor: its
+#: loop's, `getrefcount`'s, and one that PyTorch keeps. Any further one is the program's.
 _ALWAYS_THERE = 3
 #: The C++ references to a tensor that nothing else needs: its Python object's, and its pin.
 _OF_HOOKS = 2
