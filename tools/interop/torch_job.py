@@ -24,7 +24,8 @@ def wait_for(condition):
 """
 #: A whole program, with one rank. With `BREAK` set, it removes something that the hooks need.
 ALONE = """
-# Imported later, this would keep the group and its threads, and PyTorch alone could abort at exit.
+# The optimizer imports this. After `init_process_group`, the import would keep the group's threads
+# alive until the exit, and PyTorch alone can abort then.
 import torch._dynamo
 
 dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)

@@ -93,7 +93,7 @@ class _Operator:
     @not_compiled
     def kernel(self, keys: Any, *args: Any, **keywords: Any) -> Any:
         try:
-            # Python sees the tensors even when the hooks are off.
+            # The tensors get Python objects even when the hooks are off.
             pins.pin_unless_of_program(args, self._group_index)
         except Exception as error:
             pytorch.turn_off(error)

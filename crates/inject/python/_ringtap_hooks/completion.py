@@ -27,7 +27,7 @@ _SHORTEST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.05
 #: The polls with nothing pending after which the thread sleeps until it is woken.
 _IDLE_POLLS = 40
-#: The seconds after which it wakes even then, if a tensor is pinned.
+#: The seconds for which an idle thread sleeps instead, while any tensor is pinned.
 _IDLE_PAUSE = 0.5
 #: The seconds that an operator may take to hand its `Work` to its caller.
 _HANDOVER = 0.25

@@ -1,6 +1,6 @@
-"""Keeps gloo's threads from needing Python's lock for a tensor that only the hooks have shown it.
+"""Holds the tensors that have a Python object only because they passed through the hooks.
 
-Whoever drops the last C++ reference to a tensor that Python has seen must take Python's lock. While
+Whoever drops the last C++ reference to such a tensor must take Python's lock. While
 one of gloo's threads waits for that, PyTorch aborts if the interpreter shuts down, and deadlocks if
 DDP frees the thread's group. So the hooks keep a C++ reference, a pin, until it is the last one.
 """
@@ -35,7 +35,7 @@ def pin_unless_of_program(args: tuple[Any, ...], group_index: int) -> None:
 
 
 def pin_results(value: object) -> None:
-    """A future's value can have tensors that were no arguments, such as views of the output."""
+    """A future's value can have tensors that were not arguments, such as views of the output."""
     if type(value) is list:
         _pin_within(value, containers=1)
 
