@@ -75,3 +75,49 @@ impl Collective {
         format!("{operation} #{}{peer} of group {}", self.sequence, self.group.name)
     }
 }
+
+/// Parts of names that only a collective has, in lower case and without separators.
+const PARTS_OF_WAITS: [&str; 7] =
+    ["allreduce", "allgather", "alltoall", "reducescatter", "barrier", "broadcast", "bcast"];
+/// Names that a collective has, but so can a computation.
+const AMBIGUOUS_WAITS: [&str; 7] =
+    ["reduce", "gather", "scatter", "send", "recv", "isend", "irecv"];
+/// After one of these, even an ambiguous name is a collective's.
+const LIBRARIES: [&str; 4] = ["mpi", "nccl", "rccl", "gloo"];
+
+fn letters_of(name: &str) -> String {
+    name.chars().filter(char::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase()).collect()
+}
+
+/// Returns whether a kernel or a span is named after a collective, as `all_reduce`, `ncclAllReduce` and
+/// `MPI_Recv` are. The process that spends longest in such work is waiting for the others.
+pub fn is_named_as_wait(name: &str) -> bool {
+    let letters = letters_of(name);
+    let is_of_library = LIBRARIES.iter().any(|library| letters.starts_with(library));
+    PARTS_OF_WAITS.iter().any(|part| letters.contains(part))
+        || (is_of_library && AMBIGUOUS_WAITS.iter().any(|name| letters.ends_with(name)))
+}
+
+/// Does what [`is_named_as_wait`] does, for a process that is a rank. There, plain names such as `reduce`
+/// and `recv` count too.
+pub fn is_named_as_wait_in_rank(name: &str) -> bool {
+    is_named_as_wait(name) || AMBIGUOUS_WAITS.contains(&&*letters_of(name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_collective_is_known_by_its_name_in_any_spelling() {
+        for name in
+            ["all_reduce", "NCCL:ncclAllGather", "MPI_Recv", "grad all-reduce", "barrier_ns"]
+        {
+            assert!(is_named_as_wait(name), "{name}");
+        }
+        assert!(!is_named_as_wait("reduce") && is_named_as_wait_in_rank("reduce"));
+        for name in ["matmul", "reduce_sum", "send_logs"] {
+            assert!(!is_named_as_wait_in_rank(name), "{name}");
+        }
+    }
+}
