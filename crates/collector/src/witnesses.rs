@@ -32,8 +32,11 @@ impl Witnesses {
 
     pub fn observe_if_due(&mut self, rings: &[Followed]) {
         if Instant::now() >= self.due_at {
-            for followed in rings {
-                self.observe(followed);
+            let watched = self.by_ring.len();
+            rings.iter().for_each(|followed| self.observe(followed));
+            // A second look shows that the others outlived a writer that the first look found gone.
+            if self.by_ring.len() < watched {
+                rings.iter().for_each(|followed| self.observe(followed));
             }
             self.due_at = Instant::now() + INTERVAL;
         }
@@ -42,6 +45,7 @@ impl Witnesses {
     pub fn close(&mut self, followed: &Followed) {
         self.observe(followed);
         self.by_ring.remove(&followed.id());
+        self.due_at = Instant::now();
     }
 
     /// A ring that can't be read is given up, and the follower reports it.

@@ -50,7 +50,11 @@ pub struct Control {
     pub seen_gone_at: AtomicU64,
     /// Witness: the process's wait status with [`Control::HAS_WAIT_STATUS`], or 0.
     pub wait_status: AtomicU64,
-    reserved_4: Reserved<5>,
+    /// Writer: the Unix time at which it recorded its exception, or 0.
+    pub exception_at: AtomicU64,
+    /// Witness or snapshot: the latest Unix time at which it saw the process stopped, or 0.
+    pub seen_stopped_at: AtomicU64,
+    reserved_4: Reserved<3>,
 }
 
 /// Unused words. They are atomic like their neighbours, because another process may write them too.
@@ -85,6 +89,7 @@ pin_layout!(Control, size Control::LEN as usize, align 8, {
     ended: 384, ended_at: 392, exit_code: 400, closed: 408, abandoned: 416,
     snapshot_at: 424, snapshot_writer: 432, evicted: 440,
     seen_alive_at: 448, seen_gone_at: 456, wait_status: 464,
+    exception_at: 472, seen_stopped_at: 480,
 });
 
 /// Returns the latest position at or before `position` that lies in slot `index`.

@@ -44,6 +44,10 @@ pub struct Ending {
     pub seen_alive_at: Option<SystemTime>,
     /// When a witness first saw that the writer was gone.
     pub seen_gone_at: Option<SystemTime>,
+    /// When the process recorded its [`exception`](Self::exception).
+    pub exception_at: Option<SystemTime>,
+    /// When a witness or a snapshot last saw the process stopped, as by SIGSTOP or a debugger.
+    pub seen_stopped_at: Option<SystemTime>,
 }
 
 impl Ending {
@@ -53,9 +57,13 @@ impl Ending {
         let exception = read_exception(file, extension)?;
         let word = |offset| extension.read_control_word(file, offset);
         let seen_alive_at = decode_time(word(offset_of!(Control, seen_alive_at))?);
+        let seen_stopped_at = decode_time(word(offset_of!(Control, seen_stopped_at))?);
+        let exception_at = decode_time(word(offset_of!(Control, exception_at))?);
         if writer == WriterState::Alive {
             // A process can hang after its exception, as when it waits for a thread.
-            return Ok(Self { exception, seen_alive_at, ..Self::default() });
+            let exception_at = exception_at.filter(|_| exception.is_some());
+            let ending = Self::default();
+            return Ok(Self { exception, exception_at, seen_alive_at, seen_stopped_at, ..ending });
         }
         let status_word = word(offset_of!(Control, wait_status))?;
         let witnessed = (status_word & Control::HAS_WAIT_STATUS != 0)
@@ -76,11 +84,13 @@ impl Ending {
         if let Some(section) = extension.section(Section::SPANS) {
             left_open = left_open.saturating_add(spans::count_open(file, section)?);
         }
+        // A process that went on to exit with 0, as an interactive one does, survived the exception.
+        let exception = exception.filter(|_| exit_code != Some(0));
         Ok(Self {
             exit_code,
-            // A process that went on to exit with 0, as an interactive one does, survived the
-            // exception.
-            exception: exception.filter(|_| exit_code != Some(0)),
+            exception_at: exception_at.filter(|_| exception.is_some()),
+            exception,
+            seen_stopped_at,
             ended_at: decode_time(word(offset_of!(Control, ended_at))?),
             left_open,
             signal: witnessed.and_then(|status| status.signal()),

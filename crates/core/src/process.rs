@@ -1,9 +1,11 @@
-//! What Linux says about a process: its parent, its start, and how it ended.
+//! What Linux says about a process: its parent, its start, its state, and how it ended.
 #![allow(unsafe_code)]
 
 use std::fmt::Display;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
+
+use ringtap_model::identity::Identity;
 
 /// Bits of the flags in `/proc/PID/stat`.
 const EXITING: u64 = 0x4;
@@ -18,6 +20,8 @@ pub struct ProcessStat {
     pub parent_pid: u32,
     /// When it started, in clock ticks since the host booted.
     pub start_ticks: u64,
+    /// Whether a signal or a debugger has stopped its main thread.
+    pub is_stopped: bool,
     flags: u64,
     wait_status: i32,
 }
@@ -28,6 +32,14 @@ impl ProcessStat {
         Self::parse(&String::from_utf8_lossy(&std::fs::read(format!("/proc/{pid}/stat")).ok()?))
     }
 
+    /// Reads the process that wrote a ring. Returns `None` if it is in another namespace, or has been
+    /// reaped.
+    pub fn of_writer(identity: &Identity) -> Option<Self> {
+        let is_visible = identity.role.pid_namespace? == pid_namespace()?;
+        let is_same = |stat: &Self| Some(stat.start_ticks) == identity.role.start_ticks;
+        Self::of(identity.pid).filter(|stat| is_visible && is_same(stat))
+    }
+
     fn parse(line: &str) -> Option<Self> {
         // The second field is the command's name in parentheses, and can hold any character.
         let (start, rest) = line.rsplit_once(") ")?;
@@ -36,6 +48,7 @@ impl ProcessStat {
             pid: start.split(' ').next()?.parse().ok()?,
             parent_pid: field(4)?.parse().ok()?,
             start_ticks: field(22)?.parse().ok()?,
+            is_stopped: matches!(field(3)?, "T" | "t"),
             flags: field(9)?.parse().ok()?,
             wait_status: field(52).and_then(|status| status.parse().ok()).unwrap_or(0),
         })

@@ -103,7 +103,12 @@ fn witness_until(stop: &UnixStream, mut finder: Finder) -> Finder {
     loop {
         // A ring that is done is closed, because an open file keeps its memory even after an eviction.
         let observe = |it: &Witnessed| it.witness.observe(&it.ring).unwrap_or(false);
+        // A second look shows that the others outlived a writer that the first look found gone.
+        let before = rings.len();
         rings.retain(observe);
+        if rings.len() < before || rings.iter().any(|it| it.has_process_ended) {
+            rings.retain(observe);
+        }
         if is_stopping {
             return finder;
         }

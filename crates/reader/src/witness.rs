@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::ExitStatus;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::SystemTime;
 
@@ -17,6 +18,9 @@ use rustix::process::{Pid, PidfdFlags, Resource, getrlimit, pidfd_open};
 use crate::ring::open_file;
 use crate::{Error, Identity, ReadOptions, Ring, WriterState};
 
+/// Reading a process's state costs more than testing its lock, so it is done less often.
+const STATE_INTERVAL_NS: u64 = 500_000_000;
+
 /// Watches one ring's writer, and notes in the ring what it sees. [`Ring::ending`] returns the notes.
 ///
 /// A process that is killed can't record its own end. With a witness, what it left open lasts until it
@@ -28,6 +32,8 @@ pub struct Witness {
     /// The writer's offset from this host's boot clock to Unix time. With it, the notes agree with the
     /// writer's own times even if the wall clock is stepped.
     offset_ns: Option<u64>,
+    /// When the process's state was last read. It guards no other data.
+    state_read_at: AtomicU64,
 }
 
 #[derive(Debug)]
@@ -45,6 +51,14 @@ impl Ring {
             .and_then(|file| Self::from_file(path, file, &options.salvage(false), true))
             .map_err(|cause| Error::new(path, cause))
     }
+
+    /// Returns whether the writer's process is stopped now, as by SIGSTOP or a debugger. Returns `None`
+    /// unless the writer is alive and in this process's PID namespace.
+    pub fn is_writer_stopped(&self) -> Result<Option<bool>, Error> {
+        let is_alive = self.writer_state()? == WriterState::Alive;
+        let stat = self.identity().filter(|_| is_alive).and_then(ProcessStat::of_writer);
+        Ok(stat.map(|stat| stat.is_stopped))
+    }
 }
 
 impl Witness {
@@ -54,7 +68,11 @@ impl Witness {
         let identity = ring.identity().filter(|_| ring.is_writable)?;
         let epoch = ring.timeline_epoch().ok().flatten();
         let epoch = epoch.filter(|epoch| epoch.domain == Epoch::current().domain);
-        Some(Self { process: Process::find(identity), offset_ns: epoch.map(|it| it.offset_ns) })
+        Some(Self {
+            process: Process::find(identity),
+            offset_ns: epoch.map(|it| it.offset_ns),
+            state_read_at: AtomicU64::new(0),
+        })
     }
 
     /// Returns a descriptor that becomes readable when the writer's process ends. Calling
@@ -70,6 +88,9 @@ impl Witness {
         let writer = ring.writer_state()?;
         if writer == WriterState::Alive {
             note(ring, |control| _ = control.seen_alive_at.fetch_max(before, Relaxed))?;
+            if self.finds_process_stopped(before) {
+                note(ring, |control| _ = control.seen_stopped_at.fetch_max(before, Relaxed))?;
+            }
         }
         if !writer.is_gone() {
             return Ok(writer == WriterState::Alive);
@@ -89,6 +110,14 @@ impl Witness {
     pub fn note_exit(&self, ring: &Ring, status: ExitStatus) -> Result<(), Error> {
         let word = Control::HAS_WAIT_STATUS | u64::from(status.into_raw() as u16);
         note(ring, |control| control.wait_status.store(word, Relaxed))
+    }
+
+    fn finds_process_stopped(&self, now_ns: u64) -> bool {
+        if now_ns.abs_diff(self.state_read_at.load(Relaxed)) < STATE_INTERVAL_NS {
+            return false;
+        }
+        self.state_read_at.store(now_ns, Relaxed);
+        self.process.as_ref().and_then(Process::stat).is_some_and(|stat| stat.is_stopped)
     }
 
     fn now_unix_ns(&self) -> u64 {

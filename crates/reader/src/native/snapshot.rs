@@ -13,6 +13,7 @@ use ringtap_core::control::Control;
 use ringtap_core::ending::SnapshotInfo;
 use ringtap_core::extension::Extension;
 use ringtap_core::header::Header;
+use ringtap_core::process::ProcessStat;
 use ringtap_core::shared::{SharedRing, SlotCopy};
 use ringtap_model::Mode;
 use ringtap_model::time::unix_ns;
@@ -71,7 +72,13 @@ pub(crate) fn snapshot(
     out.write_all_at(bytemuck::cast_slice(to_end), Layout::V2.slot_offset(start & mask))?;
     out.write_all_at(bytemuck::cast_slice(wrapped), Layout::V2.slot_offset(0))?;
     copy_words(extension_words, out, Extension::offset(capacity))?;
+    let process = ProcessStat::of_writer(&extension.identity).filter(|_| writer_alive);
+    let seen_stopped_at = match process {
+        Some(process) if process.is_stopped => unix_ns(info.taken_at),
+        _ => control.seen_stopped_at.load(Relaxed),
+    };
     for (offset, value) in [
+        (offset_of!(Control, seen_stopped_at), seen_stopped_at),
         (offset_of!(Control, claim), claim),
         (offset_of!(Control, published), published),
         (offset_of!(Control, dropped), dropped),

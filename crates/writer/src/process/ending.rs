@@ -127,8 +127,26 @@ impl<'a> EndingWriter<'a> {
     pub(super) fn write_exception(&self, text: &str) {
         let Some(section) = self.extension.section(Section::EXCEPTION) else { return };
         let text = &text[..text.floor_char_boundary(MAX_EXCEPTION_LEN)];
+        let time_offset =
+            self.extension.control_offset() + offset_of!(Control, exception_at) as u64;
+        // A program that records its exception again as it exits still failed at the first time.
+        if text.is_empty() || self.read_word(time_offset) == 0 {
+            let time = if text.is_empty() { 0 } else { unix_ns(SystemTime::now()) };
+            self.write(time_offset, &time.to_le_bytes());
+        }
         self.write(section.offset + WORD, text.as_bytes());
         self.write(section.offset, &text.len().to_le_bytes());
+    }
+
+    fn read_word(&self, offset: u64) -> u64 {
+        match &self.access {
+            // Relaxed: only this process stores the word, and it guards no other data.
+            Access::Mapping(mapping) => {
+                let word = mapping.words_at(offset, WORD).and_then(<[_]>::first);
+                word.map_or(0, |word| word.load(Ordering::Relaxed))
+            }
+            Access::File(file) => read_at(file, offset).unwrap_or(0),
+        }
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) {
