@@ -23,4 +23,12 @@ pub enum Error {
     /// No trace matches an id that was asked for.
     #[error("no trace has the id {0:?} (a trace id may be shortened to four digits or more)")]
     UnknownTrace(String),
+
+    /// No run or job has an id that was asked for.
+    #[error("no run or job has the id {0:?}")]
+    UnknownRun(String),
+
+    /// The selected runs have no ring of an attempt that was asked for.
+    #[error("there is no ring of attempt {0}")]
+    UnknownAttempt(u32),
 }

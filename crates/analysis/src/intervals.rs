@@ -47,6 +47,7 @@ impl<O: Observer> Intervals<O> {
         for (&id, interval) in &mut self.rings {
             let mut next = Summary::new(&interval.summary.source);
             next.role = interval.summary.role.clone();
+            next.started_unix_ns = interval.summary.started_unix_ns;
             let mut summary = std::mem::replace(&mut interval.summary, next);
             let still_open = open.binary_search_by_key(&id, Followed::id).ok().map(|at| &open[at]);
             if let Some(followed) = still_open.or(interval.closed.as_deref()) {

@@ -2,6 +2,7 @@
 //!
 //! | to find out | use | the command that prints it |
 //! | --- | --- | --- |
+//! | which rank hung, died or is slow | [`diagnosis::diagnose`] | `ringtap diagnose` |
 //! | the state of a ring and of its writer | [`RingInfo`] | `ringtap info` |
 //! | the figures of each event and kernel | [`summarize`] | `ringtap stats` |
 //! | the same for each interval, live | [`Intervals`] | `ringtap stats --every` |
@@ -26,6 +27,7 @@
 //! ```
 
 mod compare;
+pub mod diagnosis;
 mod error;
 mod info;
 mod intervals;
@@ -52,7 +54,7 @@ pub use latest::{LatestValue, OpenExecution};
 pub use load::summarize;
 pub use loss::Loss;
 pub use signal::signal_name;
-pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers};
+pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_stragglers_with};
 pub use summary::{EventSummary, Summary};
 pub use timeline::{NoTimeline, RingTimeline, read_timelines};
 pub use timeline_json::TimelineLine;

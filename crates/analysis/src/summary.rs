@@ -7,6 +7,7 @@ use ringtap_model::kernels::{KernelEntry, KernelMetrics};
 use ringtap_model::{Category, Event, Histogram, Name, name};
 use ringtap_reader::{Error, EventMap, KernelTable, Ring, Role, Status, WriterState};
 
+use crate::stragglers::Peer;
 use crate::{LatestValue, Loss, OpenExecution, Unit};
 
 /// Past this many distinct events in one source, the rest are summed as `(other)`.
@@ -61,6 +62,7 @@ pub struct Summary {
     /// The place of the ring's process in its job. It is empty for a recording, for one of NIXL's
     /// rings, and for a merged summary.
     pub role: Arc<Role>,
+    pub(crate) started_unix_ns: u64,
     events: EventMap<EventSummary>,
 }
 
@@ -73,7 +75,17 @@ impl Summary {
     /// Creates an empty summary that has the role of `ring`'s process.
     pub(crate) fn of_ring(source: impl Into<String>, ring: &Ring) -> Self {
         let role = ring.identity().map(|identity| identity.role.clone()).unwrap_or_default();
-        Self { role: role.into(), ..Self::new(source) }
+        let started_unix_ns = ring.identity().map_or(0, |identity| identity.started_unix_ns);
+        Self { role: role.into(), started_unix_ns, ..Self::new(source) }
+    }
+
+    pub(crate) fn as_peer(&self) -> Peer<'_> {
+        Peer {
+            source: &self.source,
+            role: &self.role,
+            started_unix_ns: self.started_unix_ns,
+            has_ended: self.status.is_some_and(|status| status.writer != WriterState::Alive),
+        }
     }
 
     /// Creates an empty summary named `(all)`, into which others are to be merged.

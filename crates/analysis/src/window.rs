@@ -7,7 +7,8 @@ use std::time::Duration;
 use ringtap_model::{Category, Histogram, Role};
 use ringtap_reader::Status;
 
-use crate::stragglers::{Peers, keep_worst};
+use crate::diagnosis::Diagnosis;
+use crate::stragglers::{Diagnosed, Peer, Peers, current_rings, keep_worst};
 use crate::{EventSummary, LatestValue, Loss, Straggler, Summary, Unit};
 
 const MAX_ENDED_RINGS: usize = 64;
@@ -69,6 +70,7 @@ pub struct RingActivity {
     pub straggler: Option<Straggler>,
     /// The place of its process in the job.
     pub role: Arc<Role>,
+    started_unix_ns: u64,
 }
 
 /// One kernel or event of one ring in an [`Overview`].
@@ -85,6 +87,8 @@ pub struct SeriesActivity {
     pub unit: Unit,
     /// Its executions or events a second in each interval, oldest first.
     pub rates: Vec<f64>,
+    /// The mean of its values in each interval, oldest first. It is `None` where there were none.
+    pub means: Vec<Option<f64>>,
     /// Its median over the window, if it had any values.
     pub p50: Option<f64>,
     /// Its 99th percentile over the window, if it had any values.
@@ -93,8 +97,8 @@ pub struct SeriesActivity {
     pub in_flight: Option<u64>,
     /// A kernel's failures since it was first seen.
     pub failed: u64,
-    /// Its median time divided by its peers', if another ring has the same name. The peers of a rank's
-    /// child are the other children.
+    /// Its median time divided by its peers', if another ring has the same name and the time is not spent
+    /// waiting. The peers of a rank's child are the other children.
     pub versus_peers: Option<f64>,
 }
 
@@ -137,6 +141,12 @@ impl RollingWindow {
 
     /// Returns each ring's figures over the window, with the stragglers marked.
     pub fn overview(&self) -> Overview {
+        self.overview_with(&[])
+    }
+
+    /// Does what [`overview`](Self::overview) does, but in a job that records collectives, the stragglers
+    /// are the ranks that its diagnosis finds slow. `diagnoses` must be of the same sources.
+    pub fn overview_with(&self, diagnoses: &[Diagnosis]) -> Overview {
         let mut overview = Overview::default();
         for (index, ring) in self.rings.values().enumerate() {
             overview.rings.push(ring.activity.clone());
@@ -145,7 +155,7 @@ impl RollingWindow {
                 overview.series.push(series.activity(index, &ring.activity.source, name));
             }
         }
-        overview.mark_stragglers();
+        overview.mark_stragglers(&Diagnosed::of(diagnoses));
         overview
     }
 }
@@ -155,6 +165,7 @@ impl RingHistory {
         self.activity.source.clone_from(&summary.source);
         self.activity.role.clone_from(&summary.role);
         self.activity.status = summary.status;
+        self.activity.started_unix_ns = summary.started_unix_ns;
         self.activity.rate = summary.rows() as f64 * per_second;
         self.activity.loss.merge(&summary.loss);
         self.values.clone_from(&summary.values);
@@ -210,6 +221,7 @@ impl SeriesHistory {
             name: name.into(),
             unit: self.unit,
             rates: self.recent.iter().map(|(_, rate)| *rate).collect(),
+            means: self.recent.iter().map(|(it, _)| (it.count() > 0).then(|| it.mean())).collect(),
             p50: percentile(50.0),
             p99: percentile(99.0),
             in_flight: self.in_flight,
@@ -219,19 +231,44 @@ impl SeriesHistory {
     }
 }
 
+impl RingActivity {
+    fn has_ended(&self) -> bool {
+        self.status.is_none_or(|status| status.writer.is_gone())
+    }
+}
+
 impl Overview {
-    fn mark_stragglers(&mut self) {
-        let medians = self
-            .series
-            .iter()
-            .filter_map(|it| Some((&*self.rings[it.ring].role, &*it.name, it.unit, it.p50?)));
-        let peers = Peers::of(medians);
-        for series in &mut self.series {
+    fn mark_stragglers(&mut self, diagnosed: &Diagnosed) {
+        let ratios = self.ratios_to_peers(diagnosed);
+        for (series, ratio) in self.series.iter_mut().zip(ratios) {
             let RingActivity { role, straggler, .. } = &mut self.rings[series.ring];
-            series.versus_peers = series.p50.and_then(|p50| peers.ratio(role, &series.name, p50));
-            if let Some(ratio) = series.versus_peers {
+            series.versus_peers = ratio;
+            if let Some(ratio) = ratio {
                 keep_worst(straggler, &series.source, role, &series.name, ratio);
             }
         }
+        for ring in &mut self.rings {
+            diagnosed.correct(&ring.source, &mut ring.straggler);
+        }
+    }
+
+    /// While any ring is live, those that have ended are nobody's peers.
+    fn ratios_to_peers(&self, diagnosed: &Diagnosed) -> Vec<Option<f64>> {
+        let is_current = current_rings(self.rings.iter().map(|ring| Peer {
+            source: &ring.source,
+            role: &ring.role,
+            started_unix_ns: ring.started_unix_ns,
+            has_ended: ring.has_ended(),
+        }));
+        let have_all_ended = self.rings.iter().all(RingActivity::has_ended);
+        let medians = self.series.iter().map(|series| {
+            let ring = &self.rings[series.ring];
+            let is_compared = is_current[series.ring]
+                && (have_all_ended || !ring.has_ended())
+                && !diagnosed.includes_waiting(&series.source, &series.name);
+            Some((&*ring.role, &*series.name, series.unit, series.p50.filter(|_| is_compared)?))
+        });
+        let peers = Peers::of(medians.clone().flatten());
+        medians.map(|it| it.and_then(|(role, name, _, p50)| peers.ratio(role, name, p50))).collect()
     }
 }

@@ -16,4 +16,4 @@ mod watch;
 pub use job::{Ended, Host, Job};
 pub use recording::{Recording, Source};
 pub use report::{KernelTime, Process, Report};
-pub use watch::{Watch, Watched};
+pub use watch::{FoundRings, Watch, Watched};

@@ -1,9 +1,10 @@
 //! The thread that finds the job's rings as they appear, and witnesses their writers.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -22,6 +23,22 @@ pub struct Watch {
     thread: JoinHandle<Finder>,
     /// Closing it stops the thread.
     running: UnixStream,
+    found: FoundRings,
+}
+
+/// The paths of the job's rings that have appeared so far.
+#[derive(Debug, Clone, Default)]
+pub struct FoundRings(Arc<Mutex<BTreeSet<PathBuf>>>);
+
+impl FoundRings {
+    /// Returns the paths.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.lock().iter().cloned().collect()
+    }
+
+    fn lock(&self) -> MutexGuard<'_, BTreeSet<PathBuf>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 /// The rings of a job that has ended.
@@ -43,6 +60,7 @@ struct Finder {
     /// The directory's modification time at the latest listing, and since when it has had that time.
     listed: Option<(SystemTime, Instant)>,
     ring_ids: HashSet<u64>,
+    found: FoundRings,
 }
 
 struct Witnessed {
@@ -60,15 +78,23 @@ impl Watch {
         let limit = getrlimit(Resource::Nofile);
         let _ = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit });
         let (running, stop) = UnixStream::pair()?;
+        let found = FoundRings::default();
         let finder = Finder {
             directory,
             launcher,
             known: HashSet::new(),
             listed: None,
             ring_ids: HashSet::new(),
+            found: found.clone(),
         };
         let thread = std::thread::Builder::new().name("witness".into());
-        Ok(Some(Self { thread: thread.spawn(move || witness_until(&stop, finder))?, running }))
+        let thread = thread.spawn(move || witness_until(&stop, finder))?;
+        Ok(Some(Self { thread, running, found }))
+    }
+
+    /// Returns a list of the job's rings that keeps up to date, for another thread to use.
+    pub fn found_rings(&self) -> FoundRings {
+        self.found.clone()
     }
 
     /// Takes a last look at each of the job's rings, and returns them.
@@ -154,9 +180,13 @@ impl Finder {
         }
         let entries = self.directory.read_dir().into_iter().flatten().flatten();
         let files = HashSet::from_iter(entries.map(|entry| (entry.path(), entry.ino())));
+        for (path, _) in self.known.difference(&files) {
+            self.found.lock().remove(path);
+        }
         for (path, _) in files.difference(&self.known) {
             let Some((ring, ring_id)) = self.open_if_ours(path) else { continue };
             self.ring_ids.insert(ring_id);
+            self.found.lock().insert(path.clone());
             if let Some(witness) = Witness::new(&ring) {
                 visit(ring, witness);
             }

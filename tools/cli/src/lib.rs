@@ -6,6 +6,7 @@ mod exit;
 mod filter;
 mod help;
 mod live;
+mod monitor;
 mod otlp;
 mod output;
 mod signals;

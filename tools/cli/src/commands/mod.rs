@@ -2,6 +2,7 @@
 
 mod clean;
 mod demo;
+mod diagnose;
 mod dump;
 mod emit;
 mod info;
@@ -21,6 +22,8 @@ pub enum Command {
     Demo(demo::Args),
     /// Run a command, and record it with no change to its code
     Run(run::Args),
+    /// Say which rank hung, died or is slow, in what, and since when
+    Diagnose(diagnose::Args),
     /// Print events as they arrive, and consume them
     Tail(tail::Args),
     /// Print the events that are stored in rings, without consuming them
@@ -55,6 +58,7 @@ impl Command {
         match self {
             Self::Demo(args) => demo::run(args),
             Self::Run(args) => run::run(args),
+            Self::Diagnose(args) => diagnose::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Info(args) => info::run(args),

@@ -19,6 +19,7 @@ use ringtap_reader::Notice;
 pub use rows::{Columns, Format, RowFormatter};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
+use unicode_width::UnicodeWidthStr;
 
 use crate::advice;
 
@@ -93,4 +94,16 @@ pub(crate) fn pause(duration: Duration) -> Result<()> {
         Ok(1..) => Err(ClosedPipe.into()),
         _ => Ok(()),
     }
+}
+
+/// Breaks `text` at its spaces into lines of at most `width` columns. A longer word gets its own line.
+pub(crate) fn wrap(text: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for word in text.split_whitespace() {
+        match lines.last_mut() {
+            Some(line) if line.width() + 1 + word.width() <= width => *line += &format!(" {word}"),
+            _ => lines.push(word.into()),
+        }
+    }
+    lines
 }

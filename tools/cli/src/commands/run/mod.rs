@@ -1,5 +1,6 @@
 //! `ringtap run`.
 
+mod diagnosis;
 mod summary;
 mod variables;
 
@@ -30,7 +31,8 @@ The command keeps its standard input and output, its terminal and its signals. r
 command's status, or with 128 plus the signal that killed it. If recording can't be set up, ringtap \
 says why and runs the command anyway.
 
-At the end, a summary on standard error shows where the time went, or what a failed process was in.";
+At the end, a summary on standard error shows where the time went, or which process failed first and \
+what it was in. If the job hangs, ringtap says once which rank the others wait for, and lets it run.";
 
 const EXAMPLES: &str = "\
 # Record a training job
@@ -49,7 +51,7 @@ pub struct Args {
     #[arg(trailing_var_arg = true, required_unless_present = "print_env")]
     command: Vec<OsString>,
 
-    /// Print no summary at the end
+    /// Print no summary at the end, and no diagnosis of a hang
     #[arg(short, long)]
     quiet: bool,
 
@@ -113,10 +115,14 @@ pub fn run(args: Args) -> Result<()> {
         notice(format_args!("can't watch the rings, so there will be no summary: {error}"));
         None
     });
+    let monitor = watch.as_ref().filter(|_| !args.quiet).and_then(diagnosis::announce_hangs);
     let ended = job.wait().context("can't wait for the command")?;
+    drop(monitor);
     let elapsed = started.elapsed();
     if let Some(watched) = watch.map(|watch| watch.finish(&ended)).filter(|_| !args.quiet) {
-        let text = summary::render(&Report::of(&watched), &watched, ended.status, elapsed);
+        let failure = (!ended.status.success()).then(|| diagnosis::of_failure(&watched)).flatten();
+        let report = Report::of(&watched);
+        let text = summary::render(&report, &watched, ended.status, elapsed, failure);
         let _ = std::io::stderr().write_all(text.as_bytes());
     }
     Err(ExitWith(ended.into_exit_code()).into())

@@ -16,7 +16,14 @@ const MAX_KERNELS: usize = 10;
 const MAX_PROCESSES: usize = 8;
 const MAX_OPEN: usize = 4;
 
-pub fn render(report: &Report, watched: &Watched, status: ExitStatus, elapsed: Duration) -> String {
+/// `diagnosis` takes the place of the table of times.
+pub fn render(
+    report: &Report,
+    watched: &Watched,
+    status: ExitStatus,
+    elapsed: Duration,
+    diagnosis: Option<String>,
+) -> String {
     let directory = printable_path(&watched.directory);
     let elapsed = Unit::Nanoseconds.short(elapsed.as_nanos() as f64);
     let recorded = match report.processes as u64 {
@@ -52,11 +59,7 @@ pub fn render(report: &Report, watched: &Watched, status: ExitStatus, elapsed: D
     for error in report.errors.iter().take(MAX_PROCESSES) {
         line(format!("  {error}"));
     }
-    if !status.success() && report.troubled.iter().any(Process::has_failed) {
-        text + "ringtap: `ringtap timeline` shows what each thread did last\n"
-    } else {
-        text + &time_table(&report.kernels)
-    }
+    text + &diagnosis.unwrap_or_else(|| time_table(&report.kernels))
 }
 
 fn outcome(code: Option<i32>, signal: Option<i32>) -> String {

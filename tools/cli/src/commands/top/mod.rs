@@ -1,11 +1,13 @@
 //! `ringtap top`: the terminal, the keys and the clock.
 
+mod banner;
 mod ranks;
 mod view;
 
 use std::cell::RefCell;
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
+use std::sync::mpsc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Context, Result, bail};
@@ -15,18 +17,24 @@ use ringtap_analysis::{EventSummary, Intervals, RollingWindow};
 use ringtap_reader::Notice;
 use signal_hook::consts::{SIGHUP, SIGQUIT};
 
+use self::banner::Banner;
 use self::view::View;
 use crate::exit::Usage;
 use crate::filter::Filter;
 use crate::live::{LiveArgs, interval};
+use crate::monitor::Monitor;
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 use crate::{advice, output};
 
+/// A diagnosis reads every timeline, so it is not made at each of very frequent updates.
+const MOST_OFTEN_DIAGNOSED: Duration = Duration::from_millis(500);
+const LEAST_OFTEN_DIAGNOSED: Duration = Duration::from_secs(2);
+
 const DESCRIPTION: &str = "\
 The dashboard shows the rate and the percentiles of each kernel and event, and the latest reading \
-of each value. It marks stragglers, which are rings that do the same work more slowly than the \
-others. Press ? for the keys and the columns, and q to quit.
+of each value. It starts with the conclusion of `ringtap diagnose`, and marks stragglers, which are \
+rings that do the same work more slowly than the others. Press ? for the keys and the columns, and q to quit.
 
 Like tail, top consumes the rows that it reads, including those that a filter hides. To leave the \
 rows unread, use --peek.";
@@ -85,6 +93,15 @@ pub fn run(args: Args) -> Result<()> {
     let mut intervals = Intervals::new(&sources, keep_notice);
     let mut window = RollingWindow::new();
     let mut view = View::new();
+    let (sender, new_diagnoses) = mpsc::sync_channel(1);
+    let watched = sources.clone();
+    let _monitor = Monitor::start(
+        args.every.clamp(MOST_OFTEN_DIAGNOSED, LEAST_OFTEN_DIAGNOSED),
+        move || Some(watched.clone()),
+        move |diagnoses| drop(sender.try_send(diagnoses)),
+    )?;
+    // Without the first diagnosis, a rank that only waits could be marked as a straggler.
+    let mut diagnoses = new_diagnoses.recv().unwrap_or_default();
     let mut updated: Option<Instant> = None;
     let mut every = args.every;
     follower.run(&mut intervals, args.live.until(), |intervals, follower, pause| {
@@ -94,6 +111,10 @@ pub fn run(args: Args) -> Result<()> {
             let length = updated.replace(Instant::now()).map_or(args.every, |at| at.elapsed());
             let keep = |event: &EventSummary| args.filter.allows(event.category, &event.name);
             window.update(&intervals.take(follower), length, keep);
+        }
+        if let Ok(latest) = new_diagnoses.try_recv() {
+            diagnoses = latest;
+            needs_drawing = true;
         }
         if event::poll(pause)? {
             if matches!(event::read()?, Event::Key(key) if handle_key(&mut view, key).is_break()) {
@@ -107,7 +128,8 @@ pub fn run(args: Args) -> Result<()> {
         if needs_drawing {
             // Pausing freezes the figures on the screen. The rings are still read.
             if !view.is_paused {
-                view.overview = window.overview();
+                view.overview = window.overview_with(&diagnoses);
+                view.diagnosis = Banner::choose(&diagnoses);
                 view.taken_at = SystemTime::now();
             }
             view.notice.clone_from(&last_notice.borrow());

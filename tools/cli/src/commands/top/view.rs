@@ -15,6 +15,7 @@ use ringtap_model::text::printable;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{Role, WriterState};
 
+use super::banner::Banner;
 use super::ranks::{self, RankColumn};
 use crate::output::units::{self, Show};
 
@@ -33,14 +34,14 @@ const HELP: &str = "
  WRITER        whether the ring's process is alive, has exited or has crashed
  FILL          how much of the ring, or of its fullest lane, holds unread rows
  LOST          rows that were dropped or missed; ? if a NIXL ring has no count
- STRAGGLER     work that takes at least 1.5 times as long as in the other rings
+ STRAGGLER     a rank that keeps arriving late, or work that takes 1.5x as long
  LATEST, AGE   a value's latest reading, and the time since it was recorded
  /S            executions or events per second
  P50, P99      the median and the 99th percentile, over the last ten updates.
                A kernel's come from its totals, so lost rows don't affect them
  PEERS         this P50, divided by the median P50 of that name in all rings
  RUN, FAIL     a kernel's executions that are running now, and that have failed
- TREND         the rate at each of the last ten updates";
+ TREND         a kernel's rate, or an event's mean value, at the last ten updates";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sort {
@@ -87,6 +88,8 @@ pub struct View {
     pub shows_help: bool,
     pub scroll: usize,
     pub notice: String,
+    /// The diagnosis that is most worth showing.
+    pub diagnosis: Option<Banner>,
     alarm: Style,
 }
 
@@ -103,6 +106,7 @@ impl View {
             shows_help: false,
             scroll: 0,
             notice: String::new(),
+            diagnosis: None,
             alarm: if has_colour {
                 Style::new().bold().fg(Color::Red)
             } else {
@@ -121,6 +125,7 @@ impl View {
         if self.shows_help {
             return frame.render_widget(Paragraph::new(HELP), body);
         }
+        let body = self.diagnosis.as_ref().map_or(body, |it| it.draw(frame, body, self.alarm));
         let ring_lines = (self.overview.rings.len() + 1).min(usize::from(body.height) / 2) as u16;
         let [rings, series] =
             Layout::vertical([Length(ring_lines), Fill(1)]).spacing(1).areas(body);
@@ -256,7 +261,7 @@ impl View {
                 right(row.versus_peers.map_or(String::new(), |times| format!("{times:.1}x"))),
                 of_kernel(row.in_flight.unwrap_or(0)),
                 of_kernel(row.failed),
-                left(&sparkline(&row.rates)),
+                left(&trend(row)),
             ];
             let is_slow = row.versus_peers >= Some(STRAGGLER_RATIO);
             let style = if is_slow { self.alarm } else { Style::new() };
@@ -308,10 +313,20 @@ fn right(text: impl Into<String>) -> Line<'static> {
     Line::raw(text.into()).right_aligned()
 }
 
-fn sparkline(rates: &[f64]) -> String {
+/// An event's rate says nothing of what it measures, such as memory.
+fn trend(row: &SeriesActivity) -> String {
+    match row.in_flight {
+        Some(_) => sparkline(&row.rates),
+        None => sparkline(&Vec::from_iter(row.means.iter().map(|mean| mean.unwrap_or(0.0)))),
+    }
+}
+
+fn sparkline(figures: &[f64]) -> String {
     const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let highest = rates.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
-    let bars: String =
-        rates.iter().map(|rate| BARS[((rate / highest * 8.0).ceil() as usize).min(8)]).collect();
+    let highest = figures.iter().copied().fold(f64::MIN_POSITIVE, f64::max);
+    let bars: String = figures
+        .iter()
+        .map(|figure| BARS[((figure / highest * 8.0).ceil() as usize).min(8)])
+        .collect();
     format!("{bars:>TREND_WIDTH$}")
 }

@@ -1,0 +1,151 @@
+//! What the files lack. It decides between `healthy` and `unknown` when no check has found anything.
+
+use super::Verdict;
+use super::calls::Status;
+use super::failure::Failures;
+use super::finding::{Case, Finding};
+use super::process::{Life, Process};
+use super::{places, stuck, words};
+
+const HOW_TO_RECORD: &str = "record the job with `ringtap run`";
+
+pub(super) fn conclude<'a>(case: &Case<'a>) -> Finding<'a> {
+    match obstacle(case) {
+        Some([what, remedy]) => {
+            let mut finding =
+                Finding::new(Verdict::Unknown, format!("UNKNOWN. {}", words::sentence(&what)));
+            finding.explanation.extend((!remedy.is_empty()).then(|| words::sentence(&remedy)));
+            finding
+        }
+        None => Finding::new(
+            Verdict::Healthy,
+            format!("HEALTHY. {}", words::sentence(&all_is_well(case))),
+        ),
+    }
+}
+
+pub(super) fn of_repeated_rank<'a>(rank: u32) -> Finding<'a> {
+    let conclusion =
+        format!("UNKNOWN. Two processes of this run were rank {rank} at the same time.");
+    let mut finding = Finding::new(Verdict::Unknown, conclusion);
+    finding.explain(
+        "the files can't tell which ranks belong together, so give each job its own RINGTAP_RUN",
+    );
+    finding
+}
+
+/// Returns the processes that pass a test, apart from helpers.
+fn principals(case: &Case, test: impl Fn(&Process) -> bool) -> Vec<usize> {
+    let all = 0..case.job.processes.len();
+    all.filter(|&it| !case.job.is_helper(it) && test(&case.job.processes[it])).collect()
+}
+
+/// Returns what keeps the files from showing that the job is healthy, and what to do about it.
+fn obstacle(case: &Case) -> Option<[String; 2]> {
+    let job = &case.job;
+    if !job.missing_ranks.is_empty() {
+        let ranks = words::ranks(&job.missing_ranks);
+        return Some([
+            format!("there is no ring of {ranks}"),
+            "nothing is wrong in the other rings".into(),
+        ]);
+    }
+    if let Some(group) = job.groups.iter().find(|it| !it.is_complete() && !it.is_ambiguous) {
+        let what = format!("no ring has the calls of {}", group.unknown_members(None));
+        return Some([what, format!("give all the ranks one RINGTAP_RUN, or {HOW_TO_RECORD}")]);
+    }
+    if let copies @ [_, ..] = &principals(case, |it| it.life == Life::Unknown)[..] {
+        let what = format!("the files don't say whether {} had ended", job.names(copies));
+        let remedy = "a plain copy of a ring loses that, so make copies with `ringtap snapshot`";
+        return Some([what, remedy.into()]);
+    }
+    if let blind @ [_, ..] =
+        &principals(case, |it| it.life == Life::Running && !it.has_timeline)[..]
+    {
+        let verb = words::agree(blind.len(), "is running, but has", "are running, but have");
+        let what = format!("{} {verb} no timeline, so a hang would not show", job.names(blind));
+        return Some([what, format!("time some work as a kernel or a span, or {HOW_TO_RECORD}")]);
+    }
+    for index in principals(case, |_| true) {
+        let process = &job.processes[index];
+        if let Some(open) = stuck::first_of_its_kind(case, process) {
+            let length = words::duration(process.last_seen.saturating_sub(open.start));
+            let what = format!("{} has been in {} for {length}", job.name(index), open.name);
+            let why =
+                "no work of that name has ended yet, so the files can't tell whether that is long";
+            return Some([what, why.into()]);
+        }
+    }
+    if principals(case, |it| it.life == Life::Running || it.has_succeeded()).is_empty() {
+        let what = "only workers have rings, and the process that ended them has none";
+        return Some([what.into(), "so the files can't tell whether the job succeeded".into()]);
+    }
+    let is_silent = |it: &Process| it.life == Life::Running && it.silence() >= case.patience;
+    if job.by_rank.len() > 1
+        && job.groups.is_empty()
+        && job.by_rank.values().all(|&rank| is_silent(&job.processes[rank]))
+    {
+        let what =
+            "the ranks have gone quiet, and have recorded no collectives that would show a wait";
+        return Some([what.into(), HOW_TO_RECORD.into()]);
+    }
+    None
+}
+
+fn all_is_well(case: &Case) -> String {
+    let job = &case.job;
+    let running = principals(case, |it| it.life == Life::Running);
+    let ended = principals(case, Process::has_succeeded);
+    let mut parts = Vec::new();
+    if !running.is_empty() {
+        let verb = words::agree(running.len(), "is", "are");
+        parts.push(format!("{} {verb} running, and nothing is hung or slow", job.names(&running)));
+    }
+    if !ended.is_empty() {
+        parts.push(format!("{} ended without an error", job.names(&ended)));
+    }
+    Vec::from_iter(parts.iter().map(|part| words::capitalized(part))).join(". ")
+}
+
+/// Returns sentences about what limits the diagnosis, whatever its verdict.
+pub(super) fn notes(case: &Case, failures: &Failures) -> Vec<String> {
+    let job = &case.job;
+    let mut notes = Vec::new();
+    if !job.missing_ranks.is_empty() {
+        notes.push(format!(
+            "There is no ring of {}, so a fault there would not show. Run each host's command under \
+             `ringtap run`, and pass each host's directory or snapshot.",
+            words::ranks(&job.missing_ranks)
+        ));
+    }
+    for &process in failures.survived.iter().take(3) {
+        let fate = places::fate(&job.processes[process]);
+        notes.push(words::sentence(&format!("{} {fate}, but the job went on", job.name(process))));
+    }
+    if failures.all.iter().any(|failure| failure.latest.is_none()) {
+        notes.push(
+            "No witness noted when or how a process was killed, so a hang before that may not show. \
+             `ringtap run` and `ringtap serve` are witnesses."
+                .into(),
+        );
+    }
+    if job.by_rank.len() > 1 && job.groups.is_empty() {
+        notes.push(format!(
+            "No collectives were recorded. To see who waits for whom, {HOW_TO_RECORD}."
+        ));
+    }
+    if let Some(group) = job.groups.iter().find(|group| group.is_ambiguous) {
+        notes.push(format!(
+            "Two processes claim the same place in {}, so its collectives are left out. Give each \
+             group its own name, or list its members.",
+            group.label()
+        ));
+    }
+    let calls = || job.processes.iter().take(1).flat_map(Process::calls);
+    if 2 * calls().filter(|call| call.status == Status::Unobserved).count() > calls().count() {
+        notes.push(
+            "The ends of most collectives were not observed, so a slow rank may not show.".into(),
+        );
+    }
+    notes
+}

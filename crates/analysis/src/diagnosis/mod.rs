@@ -1,0 +1,171 @@
+//! Says which rank of a job hung, died or is slow, in what, and since when.
+//!
+//! ```no_run
+//! use ringtap_analysis::diagnosis::{Options, diagnose};
+//! use ringtap_reader::{Notice, ReadOptions, Sources};
+//!
+//! let sources = Sources::new(["/dev/shm/job7"], &ReadOptions::new());
+//! let mut observer = |notice: Notice| eprintln!("{notice}");
+//! if let Some(latest) = diagnose(&sources, &Options::new(), &mut observer).runs.last() {
+//!     println!("{}", latest.conclusion);
+//! }
+//! ```
+
+mod calls;
+mod clocks;
+mod facts;
+mod failure;
+mod finding;
+mod gaps;
+mod hang;
+mod job;
+mod lateness;
+mod mismatch;
+mod places;
+mod process;
+mod report;
+mod reporting;
+mod runs;
+#[cfg(test)]
+mod simulation;
+mod slow;
+mod stuck;
+mod waits;
+mod words;
+
+use std::time::Duration;
+
+use ringtap_reader::{Alignment, Observer, Sources};
+
+use self::calls::MemberLists;
+use self::facts::Facts;
+use self::failure::Failures;
+use self::finding::{Case, Finding};
+use self::job::Job;
+use self::process::Process;
+pub use self::report::{Diagnosis, ProcessReport, Verdict};
+use self::runs::{Attempt, Run};
+use crate::Error;
+
+/// How to diagnose.
+#[derive(Debug, Clone, Default)]
+#[must_use]
+pub struct Options {
+    hang_after: Option<Duration>,
+}
+
+impl Options {
+    /// Creates the default options.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets how long a wait must last to be a hang. With `None`, that is 10 seconds, or longer if such
+    /// waits are usual in the job.
+    pub fn hang_after(mut self, hang_after: Option<Duration>) -> Self {
+        self.hang_after = hang_after;
+        self
+    }
+}
+
+/// What [`diagnose`] found.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Diagnoses {
+    /// The diagnosis of each run's latest attempt. The run that started a process last is last.
+    pub runs: Vec<Diagnosis>,
+    /// One error for each named path that could not be read.
+    pub errors: Vec<ringtap_reader::Error>,
+}
+
+/// Which diagnoses [`Diagnoses::select`] returns. By default, it is that of the latest run.
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct Selection {
+    /// Whether to return every run.
+    pub all: bool,
+    /// The id of the run or of the job to return.
+    pub run: Option<String>,
+    /// The attempt to return, in place of the latest.
+    pub attempt: Option<u32>,
+}
+
+/// Reads the rings, and diagnoses each run that they belong to. It changes nothing.
+pub fn diagnose(sources: &Sources, options: &Options, observer: &mut dyn Observer) -> Diagnoses {
+    let mut alignment = Alignment::now();
+    let mut lists = MemberLists::default();
+    let read = sources.read_rings(observer, |ring, _| {
+        let facts = Facts::read(&ring, sources.label(ring.path()), &mut alignment)?;
+        Ok(facts.map(|facts| Process::of(facts, &mut lists)))
+    });
+    let mut errors = Vec::new();
+    let rings = read.filter_map(|outcome| outcome.map_err(|error| errors.push(error)).ok()?);
+    Diagnoses { runs: diagnose_rings(rings.collect(), options), errors }
+}
+
+impl Diagnoses {
+    /// Returns the selected diagnoses, oldest first. If there is no run at all, it returns one whose
+    /// verdict is unknown.
+    pub fn select(&self, selection: &Selection) -> Result<Vec<Diagnosis>, Error> {
+        let mut runs = Vec::from_iter(&self.runs);
+        if let Some(id) = &selection.run {
+            let ids = |it: &Diagnosis| {
+                it.run.iter().chain(&it.joined_runs).chain(&it.job).any(|own| own == id)
+            };
+            runs.retain(|run| ids(run));
+            runs.first().ok_or_else(|| Error::UnknownRun(id.clone()))?;
+        }
+        if runs.is_empty() {
+            let conclusion = "UNKNOWN. There is no ring that ringtap wrote.".into();
+            let mut finding = Finding::new(Verdict::Unknown, conclusion);
+            finding.explain(
+                "record the job with `ringtap run -- COMMAND`, or name the directory of its rings",
+            );
+            return Ok(vec![Diagnosis::of_nothing(&finding)]);
+        }
+        if !selection.all {
+            runs.drain(..runs.len() - 1);
+        }
+        let Some(wanted) = selection.attempt else {
+            return Ok(runs.into_iter().cloned().collect());
+        };
+        let attempts = runs.into_iter().flat_map(|run| run.earlier_attempts.iter().chain([run]));
+        let found = Vec::from_iter(attempts.filter(|it| it.attempt == wanted).cloned());
+        if found.is_empty() { Err(Error::UnknownAttempt(wanted)) } else { Ok(found) }
+    }
+}
+
+fn diagnose_rings(rings: Vec<Process>, options: &Options) -> Vec<Diagnosis> {
+    let of_run = |Run { mut ids, processes }| {
+        let run = Some(ids.remove(0)).filter(|id| !id.is_empty());
+        let mut attempts = Vec::from_iter(runs::attempts(processes).into_iter().map(|attempt| {
+            let diagnosis = diagnose_attempt(&attempt, options);
+            Diagnosis {
+                run: run.clone(),
+                joined_runs: ids.clone(),
+                attempt: attempt.number,
+                ..diagnosis
+            }
+        }));
+        let latest = attempts.pop()?;
+        Some(Diagnosis { earlier_attempts: attempts, ..latest })
+    };
+    runs::group(rings).into_iter().filter_map(of_run).collect()
+}
+
+fn diagnose_attempt(attempt: &Attempt, options: &Options) -> Diagnosis {
+    let hang_after = options.hang_after.map(|it| u64::try_from(it.as_nanos()).unwrap_or(u64::MAX));
+    let case = Case::of(Job::of(&attempt.processes), hang_after);
+    let failures = Failures::of(&case);
+    // A mismatch leads to a hang, and a hang to failures. Each check steps back if a failure came first.
+    let finding = attempt
+        .repeated_rank
+        .map(gaps::of_repeated_rank)
+        .or_else(|| mismatch::find(&case, &failures))
+        .or_else(|| hang::find(&case, &failures))
+        .or_else(|| stuck::find(&case, &failures))
+        .or_else(|| failures.finding(&case))
+        .or_else(|| slow::find(&case))
+        .unwrap_or_else(|| gaps::conclude(&case));
+    Diagnosis { notes: gaps::notes(&case, &failures), ..Diagnosis::of(&case, &finding) }
+}

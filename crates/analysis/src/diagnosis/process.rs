@@ -1,0 +1,338 @@
+//! What one process's rings show: whether it runs, how it ended, and what it is in.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use ringtap_model::time::unix_ns;
+use ringtap_reader::{
+    Activity, ActivityKind, Histogram, Identity, KernelEntry, Thread, ThreadTimeline, WriterState,
+};
+
+use super::calls::{Blocked, Call, MemberLists, Membership, Status};
+use super::facts::Facts;
+
+/// How many of each thread's newest activities are kept.
+pub(super) const KEPT_PER_THREAD: usize = 512;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    /// It is running, or was when the snapshot was made.
+    Running,
+    Exited,
+    /// It ended without closing its ring.
+    Crashed,
+    /// The file is a plain copy of a ring that had not been closed.
+    Unknown,
+}
+
+/// Something other than a collective that a thread has done.
+#[derive(Debug, Clone)]
+pub(super) struct Work {
+    pub name: Arc<str>,
+    pub start: u64,
+    pub duration: u64,
+}
+
+impl Work {
+    fn of(activity: &Activity) -> Self {
+        let Activity { name, start_unix_ns, duration_ns, .. } = activity;
+        Self { name: name.clone(), start: *start_unix_ns, duration: *duration_ns }
+    }
+
+    pub fn end(&self) -> u64 {
+        self.start.saturating_add(self.duration)
+    }
+}
+
+/// The execution or span that a thread started last, and has not ended.
+#[derive(Debug, Clone)]
+pub(super) struct Open {
+    pub name: Arc<str>,
+    pub start: u64,
+    /// How long work of this name has taken before, if any has ended.
+    pub usual: Option<Usual>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Usual {
+    pub median: u64,
+    /// The longest time that has been reached twice, or else the only one.
+    pub long: u64,
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct ThreadState {
+    pub thread: Thread,
+    pub open: Option<Open>,
+    /// Its newest finished work, marks and values, in the order of their ends.
+    pub finished: Vec<Work>,
+    /// When it last started or ended anything.
+    pub active_at: u64,
+}
+
+/// A kernel's totals, for a process that has no collectives to compare.
+#[derive(Debug, Clone)]
+pub(super) struct KernelTime {
+    pub id: String,
+    pub median: u64,
+    pub executions: u64,
+}
+
+/// Times are in nanoseconds of Unix time, on the process's `clock`.
+#[derive(Debug, Clone)]
+pub(super) struct Process {
+    /// The names of its rings. The one with its collectives is first.
+    pub rings: Vec<String>,
+    pub identity: Identity,
+    pub clock: u64,
+    pub life: Life,
+    pub is_stopped: bool,
+    pub exit_code: Option<i32>,
+    pub signal: Option<i32>,
+    pub exception: Option<String>,
+    pub exception_at: Option<u64>,
+    /// The latest time at which it is known to have been running.
+    pub last_seen: u64,
+    /// The earliest time at which it is known to have ended.
+    pub gone_by: Option<u64>,
+    pub has_timeline: bool,
+    pub threads: Vec<ThreadState>,
+    /// The kernels that have executions open with no known thread or start.
+    pub open_without_thread: Vec<String>,
+    pub memberships: Vec<Membership>,
+    /// Whether some of its collectives found no room in the ring.
+    pub has_missed_calls: bool,
+    /// Whether newer collectives have replaced its first ones.
+    pub has_lost_calls: bool,
+    /// The longest wait in collectives that it has had twice.
+    pub usual_wait: u64,
+    pub kernel_times: Vec<KernelTime>,
+}
+
+impl Process {
+    pub fn of(facts: Facts, lists: &mut MemberLists) -> Self {
+        let Facts { identity, ending, timeline, kernels, shift_ns, .. } = facts;
+        let noted = |time: Option<SystemTime>| Some(unix_ns(time?).saturating_add_signed(shift_ns));
+        let snapshot = facts.snapshot.filter(|_| facts.writer == WriterState::Unknown);
+        let life = match snapshot.map_or(facts.writer, |snapshot| snapshot.writer) {
+            WriterState::Alive => Life::Running,
+            WriterState::Exited => Life::Exited,
+            WriterState::Crashed => Life::Crashed,
+            _ if ending.seen_gone_at.is_some() || ending.signal.is_some() => Life::Crashed,
+            _ => Life::Unknown,
+        };
+        let ended_at = ending.ended_at.map(unix_ns);
+        let has_timeline = timeline.is_some();
+        let timeline = timeline.unwrap_or_default();
+        let signs_of_life = [
+            Some(identity.started_unix_ns),
+            Some(timeline.end_unix_ns),
+            ended_at,
+            ending.exception_at.map(unix_ns),
+            noted(ending.seen_alive_at),
+            snapshot.filter(|_| life == Life::Running).map(|it| unix_ns(it.taken_at)),
+            (facts.writer == WriterState::Alive && !has_timeline).then_some(facts.read_at),
+        ];
+        let last_seen = signs_of_life.into_iter().flatten().max().unwrap_or(0);
+        let is_gone = matches!(life, Life::Exited | Life::Crashed);
+        // A signal can still kill a process after it has recorded its exit.
+        let gone_by = ended_at.filter(|_| ending.signal.is_none()).or(noted(ending.seen_gone_at));
+        let memberships = Membership::all_in(&timeline, lists);
+        let has_lost_calls = timeline.collectives_overwritten > 0;
+        let totals = HashMap::from_iter(kernels.iter().map(|kernel| (&*kernel.id, kernel)));
+        let in_flight = kernels.iter().filter(|kernel| kernel.metrics.in_flight > 0);
+        let mut process = Self {
+            rings: vec![facts.name],
+            identity,
+            clock: facts.clock,
+            life,
+            is_stopped: false,
+            exit_code: ending.exit_code.filter(|_| is_gone),
+            signal: ending.signal,
+            exception: ending.exception,
+            exception_at: ending.exception_at.map(unix_ns),
+            last_seen,
+            gone_by: gone_by.filter(|_| is_gone).map(|time| time.max(last_seen)),
+            has_timeline,
+            threads: timeline.threads.iter().map(|it| ThreadState::of(it, &totals)).collect(),
+            open_without_thread: match timeline.open_without_thread {
+                Some(counts) => counts.into_keys().collect(),
+                None => in_flight.map(|kernel| kernel.id.clone()).collect(),
+            },
+            usual_wait: usual_wait(&memberships, has_lost_calls.then_some(&totals)),
+            kernel_times: if memberships.is_empty() { kernel_times(&kernels) } else { Vec::new() },
+            memberships,
+            has_missed_calls: timeline.collectives_missed > 0,
+            has_lost_calls,
+        };
+        let was_seen_stopped = noted(ending.seen_stopped_at) >= Some(process.active_at());
+        process.is_stopped = facts.is_stopped.unwrap_or(was_seen_stopped);
+        process
+    }
+
+    /// Adds a later ring of the same process.
+    pub fn merge(&mut self, mut later: Self) {
+        if self.identity.role.rank_name().is_none() {
+            self.identity.role = later.identity.role;
+        }
+        // A ring that was closed, or left behind by `exec`, does not show how the process went on.
+        let goes_on = self.life == Life::Running || later.last_seen < self.last_seen;
+        if later.life == Life::Running || !goes_on {
+            self.life = later.life;
+        }
+        if later.has_timeline {
+            self.clock = later.clock;
+        }
+        self.last_seen = self.last_seen.max(later.last_seen);
+        self.signal = self.signal.or(later.signal);
+        self.exit_code = self.exit_code.max(later.exit_code).filter(|_| self.signal.is_none());
+        self.gone_by = self.gone_by.max(later.gone_by).filter(|&time| time >= self.last_seen);
+        if self.life == Life::Running {
+            self.exit_code = None;
+            self.gone_by = None;
+        }
+        if self.exception.is_none() {
+            self.exception = later.exception;
+            self.exception_at = later.exception_at;
+        }
+        self.is_stopped |= later.is_stopped;
+        self.has_timeline |= later.has_timeline;
+        self.has_missed_calls |= later.has_missed_calls;
+        self.has_lost_calls |= later.has_lost_calls;
+        self.usual_wait = self.usual_wait.max(later.usual_wait);
+        let place = if self.memberships.is_empty() && !later.memberships.is_empty() {
+            0
+        } else {
+            self.rings.len()
+        };
+        self.rings.splice(place..place, later.rings);
+        self.memberships.append(&mut later.memberships);
+        self.open_without_thread.append(&mut later.open_without_thread);
+        self.kernel_times.append(&mut later.kernel_times);
+        for thread in later.threads {
+            match self.threads.iter_mut().find(|known| known.thread.id == thread.thread.id) {
+                Some(known) => known.merge(thread),
+                None => self.threads.push(thread),
+            }
+        }
+    }
+
+    pub fn rank(&self) -> Option<u32> {
+        self.identity.role.rank
+    }
+
+    pub fn started_at(&self) -> u64 {
+        self.identity.started_unix_ns
+    }
+
+    pub fn has_ended(&self) -> bool {
+        matches!(self.life, Life::Exited | Life::Crashed)
+    }
+
+    /// Returns whether it has ended, and nothing shows that it failed.
+    pub fn has_succeeded(&self) -> bool {
+        let is_clean = self.exit_code.map_or(self.life == Life::Exited, |code| code == 0);
+        self.has_ended() && is_clean && self.signal.is_none() && self.exception.is_none()
+    }
+
+    /// Returns when it last recorded anything, or else when it created its ring.
+    pub fn active_at(&self) -> u64 {
+        self.threads.iter().map(|it| it.active_at).max().unwrap_or(self.started_at())
+    }
+
+    /// Returns for how long it is known to have run without recording anything.
+    pub fn silence(&self) -> u64 {
+        self.last_seen.saturating_sub(self.active_at())
+    }
+
+    pub fn calls(&self) -> impl Iterator<Item = &Call> {
+        self.memberships.iter().flat_map(Membership::all_calls)
+    }
+
+    pub fn thread(&self, id: u32) -> Option<&ThreadState> {
+        self.threads.iter().find(|it| it.thread.id == id)
+    }
+
+    pub fn is_main(&self, thread: &Thread) -> bool {
+        thread.id == self.identity.pid
+    }
+}
+
+impl ThreadState {
+    fn of(timeline: &ThreadTimeline, totals: &HashMap<&str, &KernelEntry>) -> Self {
+        let is_work = |activity: &&Activity| activity.kind != ActivityKind::Collective;
+        let open = timeline.open.iter().rfind(is_work).map(|open| {
+            let mut earlier = Histogram::new();
+            match totals.get(&*open.name).filter(|_| open.kind == ActivityKind::Execution) {
+                Some(kernel) => earlier.merge(&kernel.metrics.latency),
+                None => {
+                    let same = timeline.finished.iter().filter(|it| it.name == open.name);
+                    same.for_each(|activity| earlier.record(activity.duration_ns));
+                }
+            }
+            let usual = (earlier.count() > 0)
+                .then(|| Usual { median: earlier.percentile(50.0), long: longest(&earlier, 1) });
+            Open { name: open.name.clone(), start: open.start_unix_ns, usual }
+        });
+        let newest = timeline.finished.iter().rev().filter(is_work).take(KEPT_PER_THREAD);
+        let mut finished = Vec::from_iter(newest.map(Work::of));
+        finished.reverse();
+        finished.shrink_to_fit();
+        let last_start = timeline.open.last().map(|activity| activity.start_unix_ns);
+        let active_at = timeline.finished.last().map(Activity::end_unix_ns).max(last_start);
+        Self { thread: timeline.thread.clone(), open, finished, active_at: active_at.unwrap_or(0) }
+    }
+
+    fn merge(&mut self, mut other: Self) {
+        let start = |state: &Self| state.open.as_ref().map(|open| open.start);
+        if start(&other) > start(self) {
+            self.open = other.open;
+        }
+        self.finished.append(&mut other.finished);
+        self.finished.sort_by_key(Work::end);
+        self.active_at = self.active_at.max(other.active_at);
+    }
+}
+
+/// Returns the longest of the `times` after leaving out the `skipped` longest, or else the shortest.
+fn longest(times: &Histogram, skipped: u64) -> u64 {
+    if times.count() <= skipped {
+        return times.min();
+    }
+    // Half a place keeps rounding from choosing the next value.
+    let place = (times.count() - skipped) as f64 - 0.5;
+    times.percentile(100.0 * place / times.count() as f64)
+}
+
+/// With `totals`, it also looks at the collectives that the ring no longer lists.
+fn usual_wait(memberships: &[Membership], totals: Option<&HashMap<&str, &KernelEntry>>) -> u64 {
+    let calls = || memberships.iter().flat_map(|it| it.all_calls().map(move |call| (it, call)));
+    let finished = calls().map(|(_, call)| call).filter(|call| call.status == Status::Ok);
+    let mut lengths = Vec::from_iter(Blocked::by(finished).lengths());
+    lengths.sort_unstable();
+    let listed = lengths.iter().rev().nth(1).copied().unwrap_or(0);
+    let Some(totals) = totals else { return listed };
+    let operations = std::collections::HashSet::<&str>::from_iter(
+        calls().map(|(membership, call)| membership.operation(call)),
+    );
+    let is_collective = |id: &str| {
+        operations.contains(id) || ringtap_model::collectives::is_named_as_wait_in_rank(id)
+    };
+    let of_totals = totals.iter().filter(|(id, _)| is_collective(id)).map(|(_, kernel)| {
+        // A collective that timed out is no sign of what is usual.
+        let skipped = kernel.metrics.failed.saturating_add(1);
+        let times = &kernel.metrics.latency;
+        if times.count() > skipped { longest(times, skipped) } else { 0 }
+    });
+    of_totals.fold(listed, u64::max)
+}
+
+fn kernel_times(kernels: &[KernelEntry]) -> Vec<KernelTime> {
+    let timed = kernels.iter().filter(|kernel| kernel.metrics.latency.count() > 0);
+    Vec::from_iter(timed.map(|KernelEntry { id, metrics, .. }| KernelTime {
+        id: id.clone(),
+        median: metrics.latency.percentile(50.0),
+        executions: metrics.latency.count(),
+    }))
+}

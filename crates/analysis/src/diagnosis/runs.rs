@@ -1,0 +1,237 @@
+//! Sorts rings into processes, processes into runs, and each run's processes into attempts.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use super::process::Process;
+use super::words::SECOND;
+
+/// How far two hosts' clocks may be apart, for their parts of one job to be seen to overlap.
+const CLOCK_SLACK: u64 = 60 * SECOND;
+/// A rank that starts this long after all the others have ended belongs to another launch.
+const LONGEST_GAP: u64 = 600 * SECOND;
+/// Two processes of one rank that start this close together may belong to either of two launches.
+const SIMULTANEOUS: u64 = 5 * SECOND;
+
+pub(super) struct Run {
+    /// Its id, or those of its parts on different hosts.
+    pub ids: Vec<String>,
+    pub processes: Vec<Process>,
+}
+
+/// One start of a run's ranks.
+#[derive(Default)]
+pub(super) struct Attempt {
+    pub number: u32,
+    pub processes: Vec<Process>,
+    /// A rank that two processes had at once, so that it is not known which belong together.
+    pub repeated_rank: Option<u32>,
+}
+
+/// Returns the runs in the order of their latest rings' starts.
+pub(super) fn group(rings: Vec<Process>) -> Vec<Run> {
+    let mut by_id = BTreeMap::<_, Vec<Process>>::new();
+    for mut process in processes(rings) {
+        take_rank_from_groups(&mut process);
+        let role = &process.identity.role;
+        // The first release recorded no run. Its ranks are taken for one, and any other ring for its own.
+        let own = (role.run.is_empty() && role.rank.is_none()).then_some(process.identity.ring_id);
+        by_id.entry((role.run.clone(), own)).or_default().push(process);
+    }
+    let runs = by_id.into_iter().map(|((id, _), processes)| Run { ids: vec![id], processes });
+    let mut runs = join_parts(runs.collect());
+    runs.sort_by_cached_key(|run| run.processes.iter().map(Process::started_at).max());
+    runs
+}
+
+/// Keeps the newest copy of each ring, and merges the rings of each process.
+fn processes(mut rings: Vec<Process>) -> Vec<Process> {
+    rings.sort_by_key(|it| {
+        let newness = std::cmp::Reverse((it.has_ended(), it.last_seen));
+        (it.started_at(), it.identity.ring_id, newness)
+    });
+    rings.dedup_by_key(|ring| ring.identity.ring_id);
+    let mut processes: Vec<Process> = Vec::new();
+    let mut places = HashMap::new();
+    for ring in rings {
+        let role = &ring.identity.role;
+        let Some(start_ticks) = role.start_ticks else {
+            processes.push(ring);
+            continue;
+        };
+        let process = (role.pid_namespace, ring.identity.pid, start_ticks);
+        let key = (ring.identity.host.clone(), role.run.clone(), role.attempt, process);
+        // One process can act as several ranks, each with a ring of its own.
+        let same: &mut Vec<usize> = places.entry(key).or_default();
+        let is_same_rank = |&&place: &&usize| {
+            processes[place].rank().zip(ring.rank()).is_none_or(|(one, other)| one == other)
+        };
+        match same.iter().find(is_same_rank) {
+            Some(&place) => processes[place].merge(ring),
+            None => {
+                same.push(processes.len());
+                processes.push(ring);
+            }
+        }
+    }
+    processes
+}
+
+/// A process that no launcher gave a rank still states one when it lists a group's members.
+fn take_rank_from_groups(process: &mut Process) {
+    let stated = process
+        .memberships
+        .iter()
+        .filter_map(|membership| membership.key.members.0.get(membership.seat as usize).copied());
+    if process.identity.role.rank_name().is_none()
+        && let [rank] = Vec::from_iter(HashSet::<u32>::from_iter(stated))[..]
+    {
+        process.identity.role.rank = Some(rank);
+    }
+}
+
+/// A run that has only some of its job's ranks, as when each host's launcher made up its own id.
+struct Part {
+    place: usize,
+    ranks: HashSet<u32>,
+    start: u64,
+    end: u64,
+}
+
+/// Joins the runs that are parts of one job. They must have run at the same time, and no rank may be in two.
+fn join_parts(runs: Vec<Run>) -> Vec<Run> {
+    let mut by_job = BTreeMap::<_, Vec<Part>>::new();
+    for (place, run) in runs.iter().enumerate() {
+        let ranked = || run.processes.iter().filter(|it| it.rank().is_some());
+        let (Some(first), Some(size)) = (ranked().next(), world_size(&run.processes)) else {
+            continue;
+        };
+        let ranks = HashSet::from_iter(ranked().filter_map(Process::rank));
+        if ranks.len() < size as usize {
+            let start = ranked().map(Process::started_at).min().unwrap_or(0);
+            let end = ranked().map(|it| it.last_seen).max().unwrap_or(0);
+            let job = (first.identity.role.job.clone(), first.identity.role.world_size);
+            by_job.entry(job).or_default().push(Part { place, ranks, start, end });
+        }
+    }
+    let mut runs = Vec::from_iter(runs.into_iter().map(Some));
+    for mut parts in by_job.into_values() {
+        parts.sort_by_key(|part| part.start);
+        for near in overlapping(&parts, CLOCK_SLACK) {
+            let sets = if are_disjoint(near) { vec![near] } else { overlapping(near, 0) };
+            for set in sets.into_iter().filter(|set| are_disjoint(set)) {
+                let mut joined = Run { ids: Vec::new(), processes: Vec::new() };
+                for mut run in set.iter().filter_map(|part| runs[part.place].take()) {
+                    joined.ids.append(&mut run.ids);
+                    joined.processes.append(&mut run.processes);
+                }
+                runs[set[0].place] = Some(joined);
+            }
+        }
+    }
+    runs.into_iter().flatten().collect()
+}
+
+/// Splits `parts`, which are in the order of their starts, wherever none of them ran for over `slack`.
+fn overlapping(parts: &[Part], slack: u64) -> Vec<&[Part]> {
+    let mut end = 0;
+    let continues = |one: &Part, next: &Part| {
+        end = one.end.max(end);
+        next.start <= end.saturating_add(slack)
+    };
+    parts.chunk_by(continues).collect()
+}
+
+fn are_disjoint(parts: &[Part]) -> bool {
+    let mut seen = HashSet::new();
+    parts.iter().flat_map(|part| &part.ranks).all(|rank| seen.insert(rank))
+}
+
+/// Returns the number of ranks that the launcher gave, or else that the groups' members imply.
+pub(super) fn world_size(processes: &[Process]) -> Option<u32> {
+    let given = processes.iter().filter_map(|it| it.identity.role.world_size).max();
+    given.or_else(|| {
+        let groups = processes.iter().flat_map(|it| &it.memberships);
+        let lists = HashSet::<_>::from_iter(groups.map(|it| &it.key.members));
+        lists.into_iter().flat_map(|list| list.0.iter()).max().map(|last| last.saturating_add(1))
+    })
+}
+
+/// Returns a run's attempts, oldest first. There is at least one.
+///
+/// The launcher's count is not enough. It can differ between hosts, and a script can launch twice.
+pub(super) fn attempts(processes: Vec<Process>) -> Vec<Attempt> {
+    let (mut ranks, others): (Vec<_>, Vec<_>) =
+        processes.into_iter().partition(|it| it.rank().is_some());
+    ranks.sort_by_cached_key(|it| {
+        let role = &it.identity.role;
+        (role.job.clone(), role.world_size, role.attempt, it.started_at())
+    });
+    let mut attempts = Vec::new();
+    let mut current = Launch::default();
+    for process in ranks {
+        if !current.accepts(&process) {
+            let repeated_rank = process.rank().filter(|_| current.has_twin_of(&process));
+            current.attempt.repeated_rank = current.attempt.repeated_rank.or(repeated_rank);
+            attempts.push(std::mem::take(&mut current).attempt);
+            current.attempt.repeated_rank = repeated_rank;
+        }
+        current.add(process);
+    }
+    attempts.push(current.attempt);
+    let start = |attempt: &Attempt| attempt.processes.iter().map(Process::started_at).min();
+    attempts.sort_by_cached_key(start);
+    let starts = Vec::from_iter(attempts.iter().map(start));
+    let mut next = 0;
+    for attempt in &mut attempts {
+        let counted = attempt.processes.iter().map(|it| it.identity.role.attempt);
+        attempt.number = counted.fold(next, u32::max);
+        next = attempt.number.saturating_add(1);
+    }
+    for process in others {
+        // A launcher outlives its attempts, and belongs with the last of them.
+        let is_child = process.identity.role.child_of_rank.is_some();
+        let time = if is_child { process.started_at() } else { process.last_seen };
+        let place = starts.partition_point(|start| *start <= Some(time)).saturating_sub(1);
+        attempts[place].processes.push(process);
+    }
+    attempts
+}
+
+/// The attempt that is being put together.
+#[derive(Default)]
+struct Launch {
+    attempt: Attempt,
+    by_rank: HashMap<Option<u32>, usize>,
+    /// Each host's count of restarts, and the latest time at which one of its ranks ran.
+    hosts: HashMap<String, (u32, u64)>,
+}
+
+impl Launch {
+    fn accepts(&self, process: &Process) -> bool {
+        let Some(first) = self.attempt.processes.first() else { return true };
+        let (role, known) = (&process.identity.role, &first.identity.role);
+        let fits_host = self.hosts.get(&process.identity.host).is_none_or(|&(attempt, last)| {
+            attempt == role.attempt && process.started_at() <= last.saturating_add(LONGEST_GAP)
+        });
+        let is_same_job = role.job == known.job && role.world_size == known.world_size;
+        is_same_job && fits_host && !self.by_rank.contains_key(&role.rank)
+    }
+
+    fn has_twin_of(&self, process: &Process) -> bool {
+        self.by_rank.get(&process.rank()).is_some_and(|&place| {
+            let other = &self.attempt.processes[place];
+            let (role, known) = (&process.identity.role, &other.identity.role);
+            (&role.job, role.world_size, role.attempt)
+                == (&known.job, known.world_size, known.attempt)
+                && process.started_at() < other.last_seen
+                && process.started_at().abs_diff(other.started_at()) < SIMULTANEOUS
+        })
+    }
+
+    fn add(&mut self, process: Process) {
+        let host = self.hosts.entry(process.identity.host.clone()).or_default();
+        *host = (process.identity.role.attempt, host.1.max(process.last_seen));
+        self.by_rank.insert(process.rank(), self.attempt.processes.len());
+        self.attempt.processes.push(process);
+    }
+}
