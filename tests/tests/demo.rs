@@ -32,6 +32,20 @@ fn with_crash_it_shows_what_was_running() {
     assert!(output.contains("the file says: writer crashed, running "), "{output}");
     let all = output.lines().find(|line| line.starts_with("(all)")).unwrap();
     assert!(["1", "2", "3"].contains(&all.split_whitespace().nth(3).unwrap()), "{output}");
+    let diagnosis = output.split_once("makes of this job:\n\n").unwrap().1;
+    assert!(diagnosis.starts_with("FAILED. Process ") && diagnosis.contains(" by SIGKILL at "));
+    assert!(diagnosis.contains(" had been in "), "{output}");
+}
+
+#[test]
+fn with_hang_it_ends_with_the_diagnosis() {
+    let output = run(ringtap().args(["demo", "--hang"])).success();
+    let diagnosis = Vec::from_iter(output.split_once("makes of this job:\n\n").unwrap().1.lines());
+    assert!(diagnosis[0].starts_with("HUNG for "), "{output}");
+    assert!(diagnosis[0].ends_with(". Rank 3 never entered all_reduce #21 of group {2,3}."));
+    assert!(diagnosis[1].starts_with("Its main thread has been in load_batch since "), "{output}");
+    let waits = "Rank 2 waits for it, and ranks 0 and 1 wait for ranks 2 and 3.";
+    assert!(diagnosis[1].ends_with(waits), "{output}");
 }
 
 #[test]
@@ -82,7 +96,6 @@ fn the_commands_that_it_suggests_work_when_it_is_not_installed() {
     assert!(suggestion(&demo).ends_with(" demo --crash"), "{demo}");
     let crash = follow(&demo);
     assert!(crash.contains("writer crashed") && crash.contains("Its ring outlives it"), "{crash}");
-    assert!(follow(&crash).contains("Commands:"));
 }
 
 #[test]
@@ -92,6 +105,6 @@ fn it_suggests_the_plain_name_when_it_is_installed() {
     }
     let bin = Scratch::new();
     symlink(ringtap().get_program(), bin.path("ringtap")).unwrap();
-    let crash = run_with_path(ringtap().args(["demo", "--crash"]), &bin);
-    assert_eq!(suggestion(&crash), "ringtap --help");
+    let demo = run_with_path(ringtap().arg("demo"), &bin);
+    assert_eq!(suggestion(&demo), "ringtap demo --crash");
 }

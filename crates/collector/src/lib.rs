@@ -6,11 +6,13 @@
 //!
 //! This crate's API is not promised. The metric names and the routes are.
 
+mod age;
 mod cleaner;
 mod config;
 mod forwarder;
 mod http;
 mod info;
+mod jobs;
 mod kernels;
 mod labels;
 mod lanes;

@@ -23,6 +23,10 @@ metrics! {
     EVICTED_ROWS: Counter "ringtap_evicted_rows_total" "Unread rows in evicted rings, and their dropped rows that no reader had reported.";
     EVICTED_SPANS: Counter "ringtap_evicted_spans_total" "Spans in evicted rings that had not been forwarded.";
 
+    JOB_VERDICT: Gauge "ringtap_job_verdict" "1 for the verdict that ringtap diagnose gives the run, and 0 for the other verdicts.";
+    JOB_CULPRIT: Gauge "ringtap_job_culprit" "Always 1. Its labels name a process that is to blame for the verdict.";
+    JOB_STALLED: Gauge "ringtap_job_stalled_seconds" "How long running processes have been held up, once that is long enough to be a hang, and otherwise 0.";
+
     RING_INFO: Gauge "ringtap_ring_info" "Always 1. Its labels give the rank, the job and the run of the ring's writer.";
     RING_EVENTS: Counter "ringtap_ring_events_total" "Events read.";
     RING_LOST: Counter "ringtap_ring_lost_events_total" "Events dropped, overwritten or missed.";
@@ -31,7 +35,8 @@ metrics! {
     RING_FILL: Gauge "ringtap_ring_fill_ratio" "Unread events as a fraction of the most that the ring can hold.";
     RING_WRITER: Gauge "ringtap_ring_writer_state" "1 for the writer's current state, and 0 for the other states.";
     RING_CONSUMING: Gauge "ringtap_ring_consuming" "1 if this server consumes the ring, and 0 if it only watches.";
-    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event, reading of a value or change in the kernel totals was seen, or since the ring was opened.";
+    RING_AGE: Gauge "ringtap_ring_last_event_age_seconds" "Time since the last event, reading of a value or change in the kernel totals was seen. It starts from the time of the ring's newest timed record.";
+    RING_OLDEST_OPEN: Gauge "ringtap_ring_oldest_open_execution_seconds" "How long the oldest execution or collective that has not ended has run, or 0.";
 
     LANES: Gauge "ringtap_ring_lanes" "Lanes that threads have taken.";
     LANES_LIMIT: Gauge "ringtap_ring_lanes_limit" "The most lanes that the ring can have.";

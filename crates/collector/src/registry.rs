@@ -1,6 +1,6 @@
 //! Decides which rings have series, what their `ring` labels are, and when their series expire.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -12,11 +12,12 @@ use ringtap_reader::{
     Batch, Cause, Error, Evictions, Followed, Follower, LifetimeTotals, Notice, WriterState,
 };
 
+use crate::jobs::{Jobs, Plan};
 use crate::lanes::LaneCounters;
 use crate::log::Log;
 use crate::names::*;
 use crate::series::{HEALTH_SERIES, OVERFLOW, RingSeries};
-use crate::{Limits, labels, nixl};
+use crate::{Limits, age, labels, nixl};
 
 /// Kernels leave one series in this many unused. Two rings with thousands of kernels would otherwise
 /// take every series, and a ring that came later could not even show that it had crashed.
@@ -41,6 +42,7 @@ pub struct Registry {
     /// The closed files that have no series any more, and that `expire` has not returned yet.
     expired_paths: Vec<PathBuf>,
     evictions: Evictions,
+    jobs: Jobs,
 }
 
 /// The series of one path. They outlast each ring at that path, so they continue after a restart.
@@ -71,6 +73,8 @@ struct OpenRing {
     is_resting: bool,
     /// Whether the ring has delivered an event that was written after the ring was opened.
     has_had_new_events: bool,
+    /// Whether its totals and values have been read before, so that a change in them is recent.
+    has_been_refreshed: bool,
     /// When the ring was opened, or last delivered a batch.
     active_at: Instant,
 }
@@ -112,6 +116,7 @@ impl Registry {
             open: HashMap::new(),
             expired_paths: Vec::new(),
             evictions: Evictions::default(),
+            jobs: Jobs::default(),
         }
     }
 
@@ -138,6 +143,9 @@ impl Registry {
             entry.series.set_labels(name, &self.host, ring.identity());
             entry.series.set_role(ring.identity().map(|it| &it.role), &mut self.budget);
             entry.series.health.active_at = Instant::now();
+            if ring.has_timeline() {
+                entry.series.add_oldest_open(&mut self.budget);
+            }
             if is_nixl {
                 entry.series.add_agent_series(&mut self.budget);
             }
@@ -151,9 +159,13 @@ impl Registry {
             may_rest: matches!(ring.writer_state(), Ok(WriterState::Unknown)),
             is_resting: false,
             has_had_new_events: false,
+            has_been_refreshed: false,
             active_at: Instant::now(),
         };
         self.open.insert(followed.id(), open);
+        if let Some(identity) = ring.identity() {
+            self.jobs.add(ring.path(), identity);
+        }
     }
 
     /// Creates the entry for a path and returns its `ring` label, or `None` if there is no room.
@@ -197,6 +209,9 @@ impl Registry {
             return;
         };
         series.count_batch(batch.gap(), batch.events().len());
+        if open.has_had_new_events {
+            series.health.active_at = open.active_at;
+        }
         for event in batch.events() {
             if !series.add(event, &mut self.budget) {
                 self.overflow.add_overflow(event);
@@ -268,6 +283,19 @@ impl Registry {
         std::mem::take(&mut self.expired_paths)
     }
 
+    /// Forgets the runs whose rings have all been closed, and have no series any more.
+    pub fn expire_jobs(&mut self, follower: &Follower) {
+        let open = HashSet::<_>::from_iter(follower.rings().iter().map(|it| it.ring().path()));
+        self.jobs.expire(|path| self.names.contains_key(path) || open.contains(path));
+    }
+
+    /// Returns what must be read for the series that come from timelines.
+    pub fn plan(&self) -> Plan {
+        let open = self.entries.values().filter(|entry| entry.open_rings > 0);
+        let rings = open.filter_map(|it| Some((it.path.clone(), it.series.oldest_open_origin()?)));
+        Plan { origin: self.origin.clone(), paths: self.jobs.paths(), rings: rings.collect() }
+    }
+
     fn remove(&mut self, name: &str) {
         if let Some(entry) = self.entries.remove(name) {
             self.budget += entry.series.reserved;
@@ -291,9 +319,13 @@ impl Registry {
         let kernels = open.or_report(ring.kernels(), &self.log).unwrap_or_default().kernels;
         let usage = open.or_report(ring.lane_usage(), &self.log);
         let readings = open.or_report(ring.values(), &self.log);
+        let is_first = !std::mem::replace(&mut open.has_been_refreshed, true);
+        let is_age_unknown = is_first && !open.has_had_new_events;
+        let age = is_age_unknown.then(|| open.or_report(age::of(ring), &self.log)).flatten();
         let mut entry = open.entry(&mut self.entries);
+        let is_newest = entry.as_ref().is_some_and(|entry| entry.newest_ring == followed.id());
         open.omitted_values = match &mut entry {
-            Some(entry) if entry.newest_ring != followed.id() => 0,
+            Some(_) if !is_newest => 0,
             Some(entry) => entry.series.set_values(readings, &mut self.budget),
             None => readings.len(),
         };
@@ -327,6 +359,11 @@ impl Registry {
             health.is_consuming = followed.reader().is_consuming();
             if has_grown {
                 health.active_at = Instant::now();
+            }
+            if let Some(time) = age.and_then(|age| Instant::now().checked_sub(age))
+                && is_newest
+            {
+                health.active_at = time;
             }
         }
     }

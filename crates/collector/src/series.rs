@@ -11,11 +11,11 @@ use ringtap_reader::{Category, Event, Gap, Identity, Reading, Role, Status, Writ
 
 use crate::info::{self, Info};
 use crate::kernels::{self, KernelTotals};
-use crate::labels;
 use crate::lanes::{self, LaneTotals};
 use crate::names::*;
 use crate::nixl::{self, AgentTotals};
 use crate::values::Values;
+use crate::{jobs, labels};
 
 /// The label under which rings, events and kernels are summed when there is no room for them.
 pub const OVERFLOW: &str = "(other)";
@@ -44,6 +44,7 @@ pub struct RingSeries {
     destinations: EventMap<Destination>,
     kernels: BTreeMap<Arc<str>, KernelTotals>,
     lanes: Option<LaneTotals>,
+    has_room_for_oldest_open: bool,
     values: Values,
 }
 
@@ -55,7 +56,7 @@ pub struct Health {
     pub crashes: u64,
     pub status: Option<Status>,
     pub is_consuming: bool,
-    /// When a ring was last opened, delivered a batch, or had a change in its totals or values.
+    /// When the writer last added an event, or changed its totals or values.
     pub active_at: Instant,
 }
 
@@ -98,6 +99,7 @@ impl RingSeries {
             destinations: EventMap::default(),
             kernels: BTreeMap::new(),
             lanes: None,
+            has_room_for_oldest_open: false,
             values: Values::default(),
         }
     }
@@ -131,6 +133,18 @@ impl RingSeries {
         }
     }
 
+    /// Makes room for the series of the oldest open execution, if it can.
+    pub fn add_oldest_open(&mut self, budget: &mut usize) {
+        if !self.has_room_for_oldest_open {
+            self.has_room_for_oldest_open = self.reserve(jobs::RING_SERIES, budget);
+        }
+    }
+
+    /// Returns the labels for the series of the oldest open execution, if it has room.
+    pub fn oldest_open_origin(&self) -> Option<Arc<Origin>> {
+        self.has_room_for_oldest_open.then(|| self.origin.clone())
+    }
+
     /// Takes `count` series from the budget. Returns `false`, and takes none, if it has too few.
     pub fn reserve(&mut self, count: usize, budget: &mut usize) -> bool {
         if count > *budget {
@@ -157,7 +171,6 @@ impl RingSeries {
             None => {}
         }
         self.health.events += events as u64;
-        self.health.active_at = Instant::now();
     }
 
     /// Adds an event to its series. Returns `false` if it needs new series and there is no room.

@@ -116,7 +116,7 @@ impl Server {
             self.heartbeat.beat();
             consumers.witnesses.observe_if_due(follower.rings());
             if let Some(reply) = request.take() {
-                let _ = reply.send(consumers.snapshot(follower));
+                let _ = reply.send((consumers.snapshot(follower), consumers.registry.plan()));
             }
             if Instant::now() >= upkeep_at {
                 upkeep_at = Instant::now() + UPKEEP;
@@ -198,6 +198,9 @@ impl Consumers {
             follower.let_rest(id);
         }
         let expired = self.registry.expire(self.pusher.as_ref().map(MetricPusher::settled_until));
+        if !expired.is_empty() {
+            self.registry.expire_jobs(follower);
+        }
         if let Some(cleaner) = &mut self.cleaner {
             cleaner.remove(&expired);
         }
@@ -220,7 +223,10 @@ impl Consumers {
         for followed in follower.rings() {
             self.witnesses.close(followed);
         }
-        let snapshot = self.snapshot(follower);
+        let mut snapshot = self.snapshot(follower);
+        if self.pusher.is_some() {
+            self.registry.plan().report(&mut snapshot);
+        }
         let deadline = Instant::now() + time_limit;
         let last_push = self.pusher.map(|pusher| pusher.push_last(snapshot));
         if let Some(forwarder) = self.forwarder {

@@ -7,11 +7,13 @@ use std::time::Duration;
 use ringtap_export::Error;
 use ringtap_export::metrics::Snapshot;
 
+use crate::jobs::Plan;
+
 /// A receiver's `Retry-After` can't delay the next request for longer than this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(3600);
 
 /// A request for a snapshot, which is the channel on which to send it.
-pub(crate) type SnapshotRequest = SyncSender<Snapshot>;
+pub(crate) type SnapshotRequest = SyncSender<(Snapshot, Plan)>;
 
 /// Asks the draining thread for snapshots.
 #[derive(Clone)]
@@ -27,7 +29,9 @@ impl Snapshots {
     pub(crate) fn take(&self) -> Option<Snapshot> {
         let (reply, answer) = mpsc::sync_channel(1);
         self.0.send(reply).ok()?;
-        answer.recv().ok()
+        let (mut snapshot, plan) = answer.recv().ok()?;
+        plan.report(&mut snapshot);
+        Some(snapshot)
     }
 }
 

@@ -42,6 +42,9 @@ ringtap demo
 # Record a program, with no change to its code
 ringtap run -- python train.py
 
+# Find out why a job hung or died
+ringtap diagnose
+
 # List your rings, and see whether their writers are alive
 ringtap info
 

@@ -174,7 +174,7 @@ impl<'a> Reporter<'a> {
                 slowdown.place
             ));
         } else if let Some(place) = place.filter(|it| it.is_open || !process.has_succeeded()) {
-            let length = report.duration_ns.map(words::duration);
+            let length = report.duration_ns.filter(|&ns| ns > 0).map(words::duration);
             evidence.push(match length {
                 Some(length) if failed.is_some() && !self.finding.places.contains_key(&index) => {
                     format!("{} failed after {length}", place.name)

@@ -11,6 +11,7 @@ const LONGEST_QUOTE: usize = 200;
 pub(super) fn duration(ns: u64) -> String {
     let seconds = ns / SECOND;
     match seconds {
+        0 if ns < MILLISECOND => format!("{} µs", ns / 1000),
         0 if ns < 10 * MILLISECOND => format!("{:.1} ms", ns as f64 / MILLISECOND as f64),
         0 => format!("{} ms", ns / MILLISECOND),
         ..10 => format!("{:.1} s", ns as f64 / SECOND as f64),

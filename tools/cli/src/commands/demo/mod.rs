@@ -1,5 +1,6 @@
 //! `ringtap demo`: child processes do real work, and this process reads their rings.
 
+mod hang;
 mod invocation;
 mod pipeline;
 mod worker;
@@ -12,10 +13,14 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use ringtap_analysis::Unit;
-use ringtap_reader::{Access, Batch, Event, Gap, KernelEntry, ReadOptions, Reader, Ring};
+use ringtap_analysis::diagnosis::Diagnosis;
+use ringtap_reader::{
+    Access, Batch, Event, Gap, KernelEntry, ReadOptions, Reader, Ring, Sources, Witness,
+};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
 
 use super::stats::kernel_tables;
+use crate::monitor::diagnose_quietly;
 use crate::output;
 use crate::output::units::{self, Show};
 use crate::own_command;
@@ -53,6 +58,12 @@ executions stayed within. The second table shows each kernel's memory use, and
 its messages: how many, their bytes, and how many a second.
 ";
 
+const ABOUT_THE_DIAGNOSIS: &str = "
+The demo removes its rings. To record your own program, follow docs/guide.md
+in ringtap's repository. This is what `ringtap diagnose` makes of this job:
+
+";
+
 const DESCRIPTION: &str = "\
 The demo starts child processes that do real work, and reads their rings. It shows a trace, live \
 events and kernel totals. It takes a few seconds, and removes its rings when it ends.";
@@ -62,7 +73,10 @@ const EXAMPLES: &str = "\
 ringtap demo
 
 # See what a ring still holds after kill -9
-ringtap demo --crash";
+ringtap demo --crash
+
+# See how ringtap finds the rank that the others wait for
+ringtap demo --hang";
 
 #[derive(clap::Args)]
 #[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
@@ -70,6 +84,14 @@ pub struct Args {
     /// Kill the child while it is running a kernel, and show what its ring recorded
     #[arg(long)]
     crash: bool,
+
+    /// Run a job of four ranks in which one hangs, and show its diagnosis
+    #[arg(long, conflicts_with = "crash")]
+    hang: bool,
+
+    /// Run the child process as this rank of the job that hangs
+    #[arg(long, hide = true, requires = "worker", value_parser = 0..4)]
+    rank: Option<i64>,
 
     /// Run as the child process, and write to this ring
     #[arg(long, hide = true)]
@@ -95,7 +117,11 @@ impl Worker {
         ensure!(stopped.is_some_and(|(_, status)| status.stopped()), "the worker ended too soon");
         let is_running = ring.kernels()?.is_some_and(|table| table.aggregate().in_flight > 0);
         kill_process(pid, if is_running { Signal::KILL } else { Signal::CONT })?;
-        Ok(is_running && self.0.wait().is_ok())
+        if is_running && let Some(witness) = Witness::new(ring) {
+            witness.note_exit(ring, self.0.wait()?)?;
+            witness.observe(ring)?;
+        }
+        Ok(is_running)
     }
 }
 
@@ -108,7 +134,7 @@ impl Drop for Worker {
 
 pub fn run(args: Args) -> Result<()> {
     if let Some(ring) = args.worker {
-        return worker::run(&ring);
+        return args.rank.map_or_else(|| worker::run(&ring), |rank| hang::rank(&ring, rank as u32));
     }
     if let Some(directory) = args.back_end {
         return pipeline::back_end(&directory);
@@ -121,6 +147,9 @@ pub fn run(args: Args) -> Result<()> {
         .or_else(|_| builder.tempdir())
         .context("can't make a directory")?;
     output::write(ABOUT_RINGS)?;
+    if args.hang {
+        return hang::run(directory.path(), &interrupt);
+    }
     if !args.crash {
         pipeline::run(directory.path())?;
     }
@@ -167,7 +196,15 @@ pub fn run(args: Args) -> Result<()> {
 
     output::write(ABOUT_KERNELS)?;
     output::write(kernel_tables(&Vec::from_iter(&table.kernels), &table.aggregate()))?;
-    suggest_next_command(args.crash)
+    if !args.crash {
+        return suggest_next_command();
+    }
+    let diagnoses = diagnose_quietly(&Sources::new([path], &ReadOptions::new()));
+    show_diagnosis(diagnoses.first().context("can't read the worker's ring")?)
+}
+
+fn show_diagnosis(diagnosis: &Diagnosis) -> Result<()> {
+    output::write(format!("{ABOUT_THE_DIAGNOSIS}{}", super::diagnose::render(diagnosis)))
 }
 
 /// Returns the executions in flight, such as `2 x matmul and 1 x copy`.
@@ -179,15 +216,10 @@ fn describe_running(kernels: &[KernelEntry]) -> String {
 }
 
 /// Suggests a command that needs no ring, because the demo's rings are removed when it ends.
-fn suggest_next_command(has_crashed: bool) -> Result<()> {
-    let (purpose, arguments) = if has_crashed {
-        ("list the commands that read rings", "--help")
-    } else {
-        ("see what a ring still holds after kill -9", "demo --crash")
-    };
+fn suggest_next_command() -> Result<()> {
     output::write(format!(
         "\nThe demo removes its rings. To record your own program, follow docs/guide.md\n\
-         in ringtap's repository. Next, {purpose}:\n\n    {} {arguments}\n",
+         in ringtap's repository. Next, see a job that hangs with --hang, or a kill -9:\n\n    {} demo --crash\n",
         invocation::for_shell()?
     ))
 }
