@@ -37,15 +37,15 @@ def launch(
     return _Launcher(ringtap, "run", *arguments, env=variables(rings) | (env or {}))
 
 
-def installed(requirement: str) -> Path:
-    """The directory that holds this wheel, which is installed if it is missing."""
-    site = TOOLS / requirement.replace("==", "-")
+def installed(requirement: str, python: Path | None = None) -> Path:
+    """The directory that holds this wheel, for this Python or another. It is installed if missing."""
+    site = TOOLS / (requirement.replace("==", "-") + (f"-{python.resolve().name}" if python else ""))
     if not site.is_dir():
         # Renamed when complete, so that an interrupted download isn't taken for an installation.
         with tempfile.TemporaryDirectory(dir=TOOLS) as staging:
             target = Path(staging, "site")
-            pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-deps"]
-            run(*pip, "--target", target, requirement)
+            pip = [sys.executable, "-m", "pip", "--python", python or sys.executable]
+            run(*pip, "install", "--quiet", "--no-deps", "--target", target, requirement)
             target.rename(site)
     return site
 

@@ -14,9 +14,9 @@ pub(super) fn duration(ns: u64) -> String {
         0 if ns < MILLISECOND => format!("{} µs", ns / 1000),
         0 if ns < 10 * MILLISECOND => format!("{:.1} ms", ns as f64 / MILLISECOND as f64),
         0 => format!("{} ms", ns / MILLISECOND),
-        ..10 => format!("{:.1} s", ns as f64 / SECOND as f64),
-        ..120 => format!("{seconds} s"),
-        ..7200 => format!("{} min", seconds / 60),
+        1..10 => format!("{:.1} s", ns as f64 / SECOND as f64),
+        10..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
         _ => format!("{} h {} min", seconds / 3600, seconds / 60 % 60),
     }
 }
