@@ -172,3 +172,34 @@ def test_the_rows_of_a_cut_copy_can_be_salvaged(job, tmp_path):
         2**63,
         1_000_000,
     ]
+
+
+def test_an_archive_reads_as_its_directory_does(ringtap, job, tmp_path):
+    archive = tmp_path / "job.tar.gz"
+    run(ringtap, "snapshot", job, archive)
+    ranks = ["rank0", "rank1", "rank2"]
+    assert [it.name for it in package.read_status(archive)] == ranks
+    assert [it.source for it in package.summarize(archive)] == ranks
+    assert [it.source for it in package.read_timeline(archive)] == ranks
+    assert package.read_kernels(archive) == package.read_kernels(job)
+    assert [len(it.spans) for it in package.read_traces(archive)] == [
+        len(it.spans) for it in package.read_traces(job)
+    ]
+    rows = [row for rank in ranks for row in package.read_columns(job / rank)]
+    assert {row.source for row in rows} == set(ranks)
+    for path in (archive, job):
+        columns = package.read_columns(path)
+        assert (list(columns), columns.lost) == (rows, 0)
+        assert list(columns.to_pandas()["source"]) == [row.source for row in rows]
+    assert list(package.read_columns(job / "rank0").to_pandas()) == list(package.Row._fields[:3])
+
+
+def test_a_cut_archive_is_an_error_and_no_archive_can_be_followed(ringtap, job, tmp_path):
+    archive = tmp_path / "job.tar.gz"
+    run(ringtap, "snapshot", job, archive)
+    with pytest.raises(package.Error, match="can't be followed live"):
+        next(package.tail(archive, idle_exit=0.1))
+    archive.write_bytes(archive.read_bytes()[:-4])
+    for read in (package.read_columns, package.read_status, package.read_traces):
+        with pytest.raises(package.Error, match="damaged or cut archive"):
+            read(archive)

@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use ringtap_model::text;
 use ringtap_reader::{
     Ending, Error, Evictions, Identity, LaneUsage, Layout, Mode, Notice, Observer, Ring,
-    SnapshotInfo, Sources, Status, WriterState, directory,
+    SnapshotInfo, Sources, Status, WriterState, directory, is_archive,
 };
 use serde::{Serialize, Serializer};
 use serde_json::{Map, json};
@@ -21,9 +21,14 @@ pub struct DirectoryEvictions(BTreeMap<PathBuf, Option<Evictions>>);
 
 impl DirectoryEvictions {
     /// Reads the directories' eviction records. One that can't be read is a notice.
+    ///
+    /// An archive has a record of its own, which arrives as a notice when the archive is read.
     pub fn read(sources: &Sources, observer: &mut dyn Observer) -> Self {
         let mut found = BTreeMap::new();
-        for path in sources.paths().iter().filter(|path| !sources.is_stdin(path) && path.exists()) {
+        for path in sources.paths() {
+            if sources.is_stdin(path) || !path.exists() || is_archive(path) {
+                continue;
+            }
             let path = if path.is_dir() { path } else { directory::parent(path) };
             found.entry(path.into()).or_insert_with(|| {
                 directory::evictions(path).unwrap_or_else(|error| {
@@ -82,7 +87,9 @@ impl RingInfo {
             status: ring.status()?,
             ending: ring.ending()?,
             snapshot: ring.snapshot_info()?,
-            evictions: evictions.0.get(directory::parent(ring.path())).copied().flatten(),
+            evictions: ring
+                .archived_evictions()
+                .or_else(|| *evictions.0.get(directory::parent(ring.path()))?),
             has_timeline: ring.has_timeline(),
             lanes: ring.lane_usage()?,
             rows_in_lanes: ring.has_rows_in_lanes(),

@@ -1,5 +1,5 @@
-//! What the libraries find in rings, directories and copies. Most results cross as the JSON that
-//! the command prints, so the two can't disagree.
+//! What the libraries find in rings, directories, copies and archives. Most results cross as the JSON
+//! that the command prints, so the two can't disagree.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -166,7 +166,7 @@ impl<'a> SummaryJson<'a> {
 }
 
 /// Runs `read` with the GIL released, and then logs its notices, whether or not it succeeded.
-fn without_gil<T: Send>(
+pub(crate) fn without_gil<T: Send>(
     py: Python,
     read: impl FnOnce(&mut dyn Observer) -> PyResult<T> + Send,
 ) -> PyResult<T> {

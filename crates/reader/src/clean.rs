@@ -20,6 +20,7 @@ use rustix::fs::OFlags;
 
 use crate::notice::counted;
 use crate::ring::{describe_file_type, open_file};
+use crate::source::holds_archive;
 use crate::{Cause, Error, ReadOptions, Ring, Status};
 
 /// How long a file must stay unchanged if nothing proves that its writer is gone. NIXL writes its
@@ -216,6 +217,7 @@ fn check_file(
                 }
                 Err(kept) => return Ok(Err(kept)),
             },
+            Err(_) if holds_archive(&file) => return Err(error(Cause::Archive)),
             Err(cause) => {
                 let is_private = metadata.mode() & 0o007 == 0;
                 let was_emptied = metadata.len() == 0 && (policy.named || is_private);

@@ -103,6 +103,21 @@ pub enum Cause {
 
     #[error("too many rings are open: the limit is {limit}")]
     TooManyRings { limit: usize },
+
+    #[error("found an archive, expected a single ring")]
+    Archive,
+
+    #[error("found an archive, which can't be followed live")]
+    ArchiveNotLive,
+
+    #[error("damaged or cut archive: {0}")]
+    BadArchive(String),
+
+    #[error("the archive has more than the limit of {limit} {what}")]
+    ArchiveOverLimit { limit: u64, what: &'static str },
+
+    #[error("it has no rings")]
+    NoRings,
 }
 
 impl Cause {
@@ -122,9 +137,13 @@ impl Cause {
     pub fn kind(&self) -> &'static str {
         match self {
             Self::Io(_) => "unreadable",
-            Self::NotAFile(_) | Self::NoHeader { .. } | Self::Packed(_) | Self::Refused(_) => {
-                "not_a_ring"
-            }
+            Self::NotAFile(_)
+            | Self::NoHeader { .. }
+            | Self::Packed(_)
+            | Self::Refused(_)
+            | Self::Archive
+            | Self::ArchiveNotLive
+            | Self::NoRings => "not_a_ring",
             Self::NotReady(_) => "not_ready",
             Self::UnknownVersion { .. } | Self::Unsupported(_) => "unknown_version",
             Self::UnexpectedVersion { .. } | Self::UnexpectedLayout { .. } => "unexpected_version",
@@ -132,10 +151,12 @@ impl Cause {
             Self::Impossible(_)
             | Self::Ambiguous { .. }
             | Self::Damaged(_)
-            | Self::BadPacking { .. } => "damaged",
-            Self::TooLarge { .. } | Self::TooManyFiles { .. } | Self::TooManyRings { .. } => {
-                "over_limit"
-            }
+            | Self::BadPacking { .. }
+            | Self::BadArchive(_) => "damaged",
+            Self::TooLarge { .. }
+            | Self::TooManyFiles { .. }
+            | Self::TooManyRings { .. }
+            | Self::ArchiveOverLimit { .. } => "over_limit",
         }
     }
 

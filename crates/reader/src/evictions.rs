@@ -1,14 +1,15 @@
 //! Reading a directory's eviction record, once or as it grows.
 
 use std::fs::File;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read, Seek};
 use std::path::Path;
 
-use ringtap_core::evictions::{Evictions, FILE_NAME, Position, Record};
+use ringtap_core::evictions::{Evictions, FILE_NAME, MAX_LEN, Position, Record};
 use ringtap_model::text;
 use rustix::fs::OFlags;
 
 use crate::ring::open_file;
+use crate::source::temporary_file;
 use crate::{Cause, Error, Notice, Remark};
 
 /// Returns what writers have evicted from `directory`, or `None` if they have evicted nothing.
@@ -41,6 +42,20 @@ fn read_record(directory: &Path) -> Result<Option<(Record, File)>, Error> {
     let record = Record::read(&file).or_else(retry).or_else(retry);
     let record = record.map_err(|error| Error::new(&path, error))?;
     Ok(Some((record, file)))
+}
+
+/// Returns an unnamed copy of the eviction record, or `None` if the directory has no record.
+pub(crate) fn copy_record(directory: &Path) -> Result<Option<File>, Error> {
+    let Some((_, file)) = read_record(directory)? else { return Ok(None) };
+    let copy = || {
+        let mut copy = temporary_file()?;
+        (&file).rewind()?;
+        io::copy(&mut (&file).take(MAX_LEN), &mut copy)?;
+        Record::read(&copy).map(|_| Some(copy))
+    };
+    // A copy is damaged if a writer changed the record at that moment.
+    let copied = copy().or_else(|_| copy()).or_else(|_| copy());
+    copied.map_err(|error| Error::new(directory.join(FILE_NAME), error))
 }
 
 /// Follows the evictions from a directory, or only those under one ring's name.

@@ -8,8 +8,9 @@
 //!
 //! - To inspect one file, open a [`Ring`]. It returns its [`Status`], stored rows, kernel totals,
 //!   spans and [`Timeline`], and never changes the file.
-//! - To read a list of files and directories once, use [`Sources`]. It can also open each file as
-//!   a [`Source`], which is either a ring or text such as a CSV recording.
+//! - To read a list of files, directories and archives once, use [`Sources`]. It can also open each
+//!   file as a [`Source`], which is either a ring or text such as a CSV recording.
+//! - To pack a directory of rings into one archive, use [`Rings`].
 //! - To stream one live ring, open a [`Reader`], as the consumer or as a watcher.
 //! - To stream many live rings as their writers start, end and restart, create a [`Follower`].
 //!   Then call [`Follower::run`] with a [`Sink`] that receives the events.
@@ -45,11 +46,13 @@ mod event_map;
 mod evictions;
 mod follow;
 mod guard;
+mod members;
 mod native;
 mod nixl;
 mod notice;
 mod observer;
 mod options;
+mod pack;
 mod reader;
 mod ring;
 mod save;
@@ -72,6 +75,7 @@ pub use native::{LaneCursors, NativeCursor};
 pub use notice::{Notice, Remark};
 pub use observer::{Observer, Progress};
 pub use options::ReadOptions;
+pub use pack::{Opened, Rings};
 pub use reader::{Access, Reader};
 pub use ring::Ring;
 pub use ringtap_core::Layout;
@@ -91,7 +95,7 @@ pub use ringtap_model::timeline::{
 pub use ringtap_model::{Category, Event, Histogram, Mode, Name, Role, name};
 pub use save::SaveError;
 pub use sections::SpanFeed;
-pub use source::{Source, Text};
+pub use source::{Source, Text, is_archive};
 pub use sources::{Sources, TextFiles};
 pub use status::Status;
 pub use stored::{Rows, Stored};

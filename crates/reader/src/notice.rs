@@ -125,6 +125,8 @@ pub enum Remark {
     SpansCut(Cuts),
     #[error("the last line is cut short, and is left out: {0}")]
     LastLineCut(String),
+    #[error("no rings in this archive")]
+    EmptyArchive,
 }
 
 /// Returns `count` followed by the words that agree with it.

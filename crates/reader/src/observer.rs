@@ -36,3 +36,14 @@ pub enum Progress {
     /// The step has ended, whether or not it succeeded.
     Finished,
 }
+
+/// Runs `open`, and tells `observer` of the bytes that it unpacks.
+pub(crate) fn with_progress<T>(
+    path: &Path,
+    observer: &mut dyn Observer,
+    open: impl FnOnce(&mut dyn FnMut(u64)) -> T,
+) -> T {
+    let opened = open(&mut |bytes| observer.progress(path, Progress::Unpacked(bytes)));
+    observer.progress(path, Progress::Finished);
+    opened
+}

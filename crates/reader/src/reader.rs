@@ -11,7 +11,7 @@ use rustix::fs::OFlags;
 use crate::native::Streams;
 use crate::nixl::NixlCursor;
 use crate::ring::open_file;
-use crate::source::compression_of;
+use crate::source::{compression_of, holds_archive};
 use crate::{Batch, Cause, Error, ReadOptions, Remark, Ring};
 
 /// Whether a reader moves the ring's cursor.
@@ -87,6 +87,9 @@ impl Reader {
                 result => (result?, Role::Standby),
             },
         };
+        if holds_archive(&file) {
+            return Err(Cause::ArchiveNotLive);
+        }
         if let Some(compression) = compression_of(&file)? {
             return Err(Cause::Packed(compression.name()));
         }

@@ -38,6 +38,7 @@ pub struct Ring {
     /// Only a ringtap ring has this view of the mapping. Use it only within `memory.run`.
     pub(crate) shared: Option<SharedRing>,
     pub(crate) is_writable: bool,
+    pub(crate) membership: Option<crate::members::Membership>,
 }
 
 /// How a part of the file is read.
@@ -80,6 +81,7 @@ impl Ring {
             memory: GuardedMapping::new(mapping),
             shared,
             is_writable: writable,
+            membership: None,
         })
     }
 

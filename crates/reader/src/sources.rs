@@ -1,18 +1,24 @@
-//! A list of rings, copies and directories, read one file at a time.
+//! A list of rings, copies, directories and archives, read one file at a time.
 
 use std::path::{Path, PathBuf};
 
 use ringtap_model::text;
 
 use crate::directory::{self, Entry};
+use crate::members::Members;
+use crate::observer::with_progress;
+use crate::source::{Content, Wanted};
 use crate::{
-    Access, Error, Follower, Notice, Observer, Progress, ReadOptions, Remark, Ring, Source,
+    Access, Error, Follower, Notice, Observer, Opened, ReadOptions, Remark, Ring, Rings, Source,
 };
 
-/// The paths to read, each of which is a ring, a copy of one, or a directory of them.
+/// The paths to read, each of which is a ring, a copy of one, or a directory or an archive of them.
 ///
-/// A path in the list that can't be read is an error. A file that is found in a directory and can't
-/// be read is only a [`Notice`], because a directory may hold anything.
+/// A path in the list that can't be read is an error. A file that is found in a directory or an
+/// archive and can't be read is only a [`Notice`], because those may hold anything.
+///
+/// An archive in a directory is read too. A damaged archive of rings yields the rings before the
+/// damage, and then an error. An archive's eviction record is a [`Remark::EvictedEarlier`].
 ///
 /// ```no_run
 /// use ringtap_reader::{Notice, ReadOptions, Sources};
@@ -39,7 +45,7 @@ pub struct Sources {
 pub enum TextFiles {
     /// Only those that are in the list themselves. A file in a directory must be a ring.
     Named,
-    /// Those in directories too.
+    /// Those in directories and archives too.
     All,
 }
 
@@ -68,10 +74,14 @@ impl Sources {
     }
 
     /// Returns a short name for the file at `path`: its file name if the list has one path, and
-    /// otherwise its whole path.
+    /// otherwise its whole path. For a member of an archive, the member's name replaces the file
+    /// name. If the one path is the archive's directory, the archive's file name comes first.
     pub fn label(&self, path: &Path) -> String {
-        let shown = match path.file_name() {
-            Some(name) if self.paths.len() == 1 => name,
+        let shown = match &self.paths[..] {
+            [only] => match path.strip_prefix(only) {
+                Ok(below) if below.file_name().is_some() => below.as_os_str(),
+                _ => path.file_name().unwrap_or(path.as_os_str()),
+            },
             _ => path.as_os_str(),
         };
         text::decode(shown.as_encoded_bytes()).into_owned()
@@ -104,9 +114,7 @@ impl Sources {
         observer: &mut dyn Observer,
         mut read: impl FnMut(Ring, &mut dyn Observer) -> Result<T, Error>,
     ) -> impl Iterator<Item = Result<T, Error>> {
-        self.walk(observer, move |path, _, observer| {
-            read(self.open_ring(path, observer)?, observer)
-        })
+        self.walk(None, observer, move |source, observer| read(*source.into_ring()?, observer))
     }
 
     /// Does what [`read_rings`](Self::read_rings) does, but also opens text files.
@@ -114,16 +122,9 @@ impl Sources {
         &self,
         text_files: TextFiles,
         observer: &mut dyn Observer,
-        mut read: impl FnMut(Source, &mut dyn Observer) -> Result<T, Error>,
+        read: impl FnMut(Source, &mut dyn Observer) -> Result<T, Error>,
     ) -> impl Iterator<Item = Result<T, Error>> {
-        self.walk(observer, move |path, is_named, observer| {
-            let source = if is_named || text_files == TextFiles::All {
-                self.open_source(path, observer)?
-            } else {
-                Source::Ring(Box::new(self.open_ring(path, observer)?))
-            };
-            read(source, observer)
-        })
+        self.walk(Some(text_files), observer, read)
     }
 
     /// Opens one ring with the list's options. It need not be in the list.
@@ -137,44 +138,70 @@ impl Sources {
         })
     }
 
-    fn open_source(&self, path: &Path, observer: &mut dyn Observer) -> Result<Source, Error> {
-        with_progress(path, observer, |progress| {
-            if self.is_stdin(path) {
-                Source::from_stream(path, std::io::stdin(), &self.options, progress)
-            } else {
-                Source::open(path, &self.options, progress)
+    /// Opens a ring, a directory or an archive, to make a snapshot of it. It need not be in the list.
+    pub fn open(&self, path: &Path, observer: &mut dyn Observer) -> Result<Opened, Error> {
+        if self.is_directory(path) {
+            return Ok(Opened::Rings(Box::new(Rings::in_directory(path, &self.options)?)));
+        }
+        Ok(match self.open_content(path, false, observer)? {
+            Content::Source(source) => Opened::Ring(source.into_ring()?),
+            Content::Archive(archive) => {
+                Opened::Rings(Box::new(Rings::in_archive(archive, &self.options)))
             }
         })
     }
 
-    /// Calls `visit` with each file's path, and with whether the list names that file itself.
-    fn walk<T>(
+    fn is_directory(&self, path: &Path) -> bool {
+        !self.is_stdin(path) && path.is_dir()
+    }
+
+    fn open_content(
         &self,
+        path: &Path,
+        text: bool,
         observer: &mut dyn Observer,
-        mut visit: impl FnMut(&Path, bool, &mut dyn Observer) -> Result<T, Error>,
-    ) -> impl Iterator<Item = Result<T, Error>> {
-        let mut paths = self.existing(observer).into_iter();
-        let mut listing: Option<Listing> = None;
-        std::iter::from_fn(move || {
-            loop {
-                if let Some(found) = listing.as_mut().and_then(|it| it.next(observer, &mut visit)) {
-                    return Some(Ok(found));
-                }
-                listing = None;
-                let path = paths.next()?;
-                if !path.is_dir() {
-                    return Some(visit(&path, true, observer));
-                }
-                match directory::list(&path) {
-                    Ok(entries) => {
-                        let entries = entries.into_iter();
-                        listing = Some(Listing { path, entries, has_read_any: false });
-                    }
-                    Err(error) => return Some(Err(error)),
-                }
+    ) -> Result<Content, Error> {
+        let wanted = Wanted { options: &self.options, text };
+        with_progress(path, observer, |progress| {
+            if self.is_stdin(path) {
+                Content::from_stream(path, Box::new(std::io::stdin()), wanted, progress)
+            } else {
+                Content::open(path, wanted, progress)
             }
         })
     }
+
+    /// Calls `visit` with each source. With no `text_files`, each source is a ring.
+    fn walk<T>(
+        &self,
+        text_files: Option<TextFiles>,
+        observer: &mut dyn Observer,
+        mut visit: impl FnMut(Source, &mut dyn Observer) -> Result<T, Error>,
+    ) -> impl Iterator<Item = Result<T, Error>> {
+        let mut walk = Walk {
+            sources: self,
+            text_files,
+            paths: self.existing(observer).into_iter(),
+            listing: None,
+            members: None,
+        };
+        std::iter::from_fn(move || {
+            let found = walk.next(observer, &mut visit)?;
+            if let Some(listing) = &mut walk.listing {
+                listing.has_read_any = true;
+            }
+            Some(found)
+        })
+    }
+}
+
+/// How far the reading of a list has got.
+struct Walk<'a> {
+    sources: &'a Sources,
+    text_files: Option<TextFiles>,
+    paths: std::vec::IntoIter<PathBuf>,
+    listing: Option<Listing>,
+    members: Option<Members>,
 }
 
 /// The directory that is being read.
@@ -184,35 +211,61 @@ struct Listing {
     has_read_any: bool,
 }
 
-impl Listing {
-    /// Visits entries until one can be read.
+impl Walk<'_> {
+    /// Visits sources until one can be read, or until there is an error that is more than a notice.
     fn next<T>(
         &mut self,
         observer: &mut dyn Observer,
-        visit: &mut impl FnMut(&Path, bool, &mut dyn Observer) -> Result<T, Error>,
-    ) -> Option<T> {
-        for entry in &mut self.entries {
-            match entry.into_file().and_then(|file| visit(&file, false, observer)) {
-                Ok(found) => {
-                    self.has_read_any = true;
+        visit: &mut impl FnMut(Source, &mut dyn Observer) -> Result<T, Error>,
+    ) -> Option<Result<T, Error>> {
+        let all_text = self.text_files == Some(TextFiles::All);
+        loop {
+            if let Some(members) = &mut self.members {
+                let wanted = Wanted { options: &self.sources.options, text: all_text };
+                if let Some(found) = members.next(wanted, observer, visit) {
                     return Some(found);
                 }
-                Err(error) => observer.notice(Notice::Skipped(error)),
+                self.members = None;
+            }
+            let file = self.next_file(observer)?;
+            let is_named = self.listing.is_none();
+            let text = if is_named { self.text_files.is_some() } else { all_text };
+            let found = match file.and_then(|file| self.sources.open_content(&file, text, observer))
+            {
+                Ok(Content::Archive(archive)) => {
+                    self.members = Some(Members::new(*archive, is_named));
+                    continue;
+                }
+                Ok(Content::Source(source)) => visit(source, observer),
+                Err(error) => Err(error),
+            };
+            match found {
+                Err(error) if !is_named => observer.notice(Notice::Skipped(error)),
+                found => return Some(found),
             }
         }
-        if !self.has_read_any {
-            observer.notice(Notice::Remark(self.path.clone(), Remark::EmptyDirectory));
-        }
-        None
     }
-}
 
-fn with_progress<T>(
-    path: &Path,
-    observer: &mut dyn Observer,
-    open: impl FnOnce(&mut dyn FnMut(u64)) -> T,
-) -> T {
-    let opened = open(&mut |bytes| observer.progress(path, Progress::Unpacked(bytes)));
-    observer.progress(path, Progress::Finished);
-    opened
+    /// Returns the next file of the directory that is being read, or else of the list.
+    fn next_file(&mut self, observer: &mut dyn Observer) -> Option<Result<PathBuf, Error>> {
+        loop {
+            if let Some(entry) = self.listing.as_mut().and_then(|listing| listing.entries.next()) {
+                return Some(entry.into_file());
+            }
+            if let Some(Listing { path, has_read_any: false, .. }) = self.listing.take() {
+                observer.notice(Notice::Remark(path, Remark::EmptyDirectory));
+            }
+            let path = self.paths.next()?;
+            if !self.sources.is_directory(&path) {
+                return Some(Ok(path));
+            }
+            match directory::list(&path) {
+                Ok(entries) => {
+                    let entries = entries.into_iter();
+                    self.listing = Some(Listing { path, entries, has_read_any: false });
+                }
+                Err(error) => return Some(Err(error)),
+            }
+        }
+    }
 }

@@ -15,6 +15,7 @@ pub fn for_cause(cause: &Cause) -> &'static str {
         Cause::Ambiguous { .. } => "; choose one with --layout",
         Cause::UnexpectedLayout { .. } => ", which --layout asked for",
         Cause::Packed(_) => "; use `dump` or `info` to read a compressed copy",
+        Cause::ArchiveNotLive => "; use `dump`, `info` or `stats` without --every to read it",
         Cause::TooManyFiles { .. } => "; `ringtap clean` removes old rings",
         Cause::TooManyRings { .. } => {
             "; raise `ulimit -n`, or remove old rings with `ringtap clean`"

@@ -4,11 +4,10 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources};
+use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources, is_archive};
 
 use crate::exit::{Failures, Usage};
 use crate::help;
-use crate::output::Console;
 
 /// The flags that say which version and layout a file must have.
 #[derive(clap::Args, Default)]
@@ -62,12 +61,18 @@ pub fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// Returns the file that `--output` names, or `None` for standard output. A ring is refused.
+/// Returns the file that `--output` names, or `None` for standard output. A ring or an archive is
+/// refused.
 pub fn output_file(output: Option<PathBuf>) -> Result<Option<PathBuf>> {
     let file = output.filter(|path| !is_standard_stream(path));
     let is_ring = |path: &Path| path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok();
     if file.as_deref().is_some_and(is_ring) {
         bail!(Usage("--output is a ring, and won't be overwritten; choose another file".into()));
+    }
+    if file.as_deref().is_some_and(is_archive) {
+        bail!(Usage(
+            "--output is an archive, and won't be overwritten; choose another file".into()
+        ));
     }
     Ok(file)
 }
@@ -78,7 +83,7 @@ pub fn output_file(output: Option<PathBuf>) -> Result<Option<PathBuf>> {
 /// command fails. Any other error, such as a closed pipe, is returned immediately.
 pub fn for_each_ring(
     sources: &Sources,
-    console: &mut Console,
+    observer: &mut dyn Observer,
     mut visit: impl FnMut(&Ring, &mut dyn Observer) -> Result<()>,
 ) -> Result<()> {
     // The outer result is for an error in the file, and the inner one for any other error.
@@ -90,7 +95,7 @@ pub fn for_each_ring(
         },
     };
     let mut failures = Failures::default();
-    for outcome in sources.read_rings(console, read) {
+    for outcome in sources.read_rings(observer, read) {
         match outcome {
             Ok(visited) => visited?,
             Err(error) => failures.report(error),

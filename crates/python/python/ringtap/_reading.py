@@ -1,5 +1,6 @@
 """The rows of ringtap's and NIXL's rings. Notices go to the `ringtap` logger."""
 
+import itertools
 import os
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass
@@ -43,7 +44,7 @@ class Coded(NamedTuple):
 
 @dataclass(frozen=True)
 class Columns:
-    """A ring's rows, with no Python object for each. NumPy takes the memoryviews as they are."""
+    """Stored rows, with no Python object for each. NumPy takes the memoryviews as they are."""
 
     category: Coded
     event_name: Coded
@@ -52,16 +53,15 @@ class Columns:
     #: salvaged copy that no longer has the count.
     lost: int | None
     source: str
+    #: For a directory or an archive, the name of each row's ring. It is None for a single ring.
+    sources: Coded | None = None
 
     def __len__(self) -> int:
         return len(self.value)
 
     def __iter__(self) -> Iterator[Row]:
-        texts = (map(it.labels.__getitem__, it.codes) for it in (self.category, self.event_name))
-        return (
-            Row(category, name, value, self.source)
-            for category, name, value in zip(*texts, self.value, strict=True)
-        )
+        sources = itertools.repeat(self.source) if self.sources is None else _decode(self.sources)
+        return map(Row, _decode(self.category), _decode(self.event_name), self.value, sources)
 
     def to_pandas(self) -> Any:
         import numpy
@@ -84,7 +84,16 @@ class Columns:
         return polars.DataFrame({**texts, "value": numpy.asarray(self.value)})
 
     def _texts(self) -> list[tuple[str, Coded]]:
-        return [("category", self.category), ("event_name", self.event_name)]
+        texts = [("category", self.category), ("event_name", self.event_name)]
+        return texts if self.sources is None else [*texts, ("source", self.sources)]
+
+
+def _decode(column: Coded) -> Iterator[str]:
+    return map(column.labels.__getitem__, column.codes)
+
+
+def _coded(codes: bytes, labels: list[str]) -> Coded:
+    return Coded(memoryview(codes).cast("I"), labels)
 
 
 def read_columns(
@@ -95,10 +104,18 @@ def read_columns(
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> Columns:
-    """Returns the unread rows of a ring or a copy, as `ringtap dump` does. It changes nothing.
+    """Returns the unread rows of a ring, a directory or an archive, as `ringtap dump` does.
 
-    Each keyword has the meaning of that command's flag of the same name.
+    It changes nothing. Each keyword has the meaning of that command's flag of the same name.
     """
-    *texts, values, lost = _native.read_columns(path, history, salvage, expect_version, layout)
-    category, name = (Coded(memoryview(codes).cast("I"), labels) for codes, labels in texts)
-    return Columns(category, name, memoryview(values).cast("Q"), lost, os.path.basename(path))
+    category, name, sources, values, lost = _native.read_columns(
+        path, history, salvage, expect_version, layout
+    )
+    return Columns(
+        _coded(*category),
+        _coded(*name),
+        memoryview(values).cast("Q"),
+        lost,
+        os.path.basename(path),
+        None if sources is None else _coded(*sources),
+    )

@@ -15,6 +15,7 @@ use std::sync::atomic::fence;
 
 pub(crate) use cursor::NixlCursor;
 use ringtap_core::header::Header;
+use ringtap_core::sparse;
 pub(crate) use slot_scan::SlotScan;
 
 use crate::detect::detect;
@@ -102,18 +103,30 @@ fn decode(ring: &Ring, batch: &mut Batch, skip: u64) {
     batch.events.extend(slots.filter_map(|slot| layout.decode(slot)));
 }
 
+/// Makes `out` a copy of all the slots. NIXL's file is a hole until it is written, and holes are
+/// skipped.
+fn copy_slots(ring: &Ring, out: &File) -> Result<(), Cause> {
+    let slots = ring.layout().slot_offset(0)..ring.layout().slot_offset(ring.capacity());
+    out.set_len(0)?;
+    out.set_len(slots.end)?;
+    let mut written = Ok(());
+    sparse::read_data(&ring.file, slots, |offset, bytes| {
+        if written.is_ok() {
+            written = out.write_all_at(bytes, offset);
+        }
+    })
+    .map_err(Cause::from_read)?;
+    Ok(written?)
+}
+
 /// Copies the file with the cursors that it had when the copy began. Any slots that were written
 /// during the copy are zeroes in the result.
 pub(crate) fn snapshot(ring: &Ring, out: &File) -> Result<(), Cause> {
     let layout = ring.layout();
     let capacity = ring.capacity();
-    let mut bytes = Vec::new();
     for _ in 0..SNAPSHOT_ATTEMPTS {
         let before = LiveHeader::load(ring)?;
-        for first in (0..capacity).step_by(CHUNK as usize) {
-            read_slots(ring, first..capacity.min(first + CHUNK), &mut bytes)?;
-            out.write_all_at(&bytes, layout.slot_offset(first))?;
-        }
+        copy_slots(ring, out)?;
         let after = LiveHeader::load(ring)?;
         let written = after.write_pos.wrapping_sub(before.write_pos) & before.mask;
         check_format(ring)?;

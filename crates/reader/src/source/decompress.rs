@@ -13,6 +13,9 @@ use crate::detect::parse_header;
 
 const BUFFER_LEN: usize = 64 << 10;
 
+/// The comment of a gzip frame that holds exactly one member of an archive, or the archive's end.
+pub(crate) const MEMBER_COMMENT: &[u8] = b"ringtap member";
+
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Compression {
     Gzip,
@@ -51,6 +54,7 @@ type Input<R> = BufReader<Chain<Cursor<Vec<u8>>, R>>;
 pub(super) struct Decompressor<R: Read> {
     compression: Option<Compression>,
     state: State<R>,
+    is_snapshot: bool,
 }
 
 enum State<R: Read> {
@@ -74,11 +78,32 @@ impl<R: Read> Decompressor<R> {
             Some(_) => State::BetweenFrames(input),
             None => State::Uncompressed(input),
         };
-        Ok(Self { compression, state })
+        Ok(Self { compression, state, is_snapshot: false })
     }
 
     pub(super) fn compression(&self) -> Option<Compression> {
         self.compression
+    }
+
+    /// Returns whether the frames so far show that this is an archive that ringtap wrote.
+    pub(super) fn is_snapshot(&self) -> bool {
+        self.is_snapshot
+    }
+
+    fn is_in_member(&self) -> bool {
+        let State::Gzip(frame) = &self.state else { return false };
+        frame.header().is_some_and(|header| header.comment() == Some(MEMBER_COMMENT))
+    }
+
+    /// Checks the checksum of the archive member that has just been read, if it has one.
+    pub(super) fn end_member(&mut self) -> io::Result<()> {
+        if self.is_in_member()
+            && let State::Gzip(frame) = &mut self.state
+            && io::copy(&mut frame.take(1), &mut io::sink())? > 0
+        {
+            return Err(io::Error::other("a member is longer than its header says"));
+        }
+        Ok(())
     }
 
     fn decode(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
@@ -108,6 +133,7 @@ impl<R: Read> Decompressor<R> {
                 }
                 other => other,
             };
+            self.is_snapshot |= self.is_in_member();
         }
     }
 

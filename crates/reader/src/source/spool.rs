@@ -10,13 +10,21 @@ use super::decompress::Compression;
 use crate::{Cause, ReadOptions};
 
 /// This is above the largest ring: 2^28 slots of 56 bytes are 14 GiB.
-const MAX_LEN: u64 = 16 << 30;
+pub(super) const MAX_LEN: u64 = 16 << 30;
 const CHUNK: usize = 64 << 10;
 
 pub(super) struct Spooled {
     pub(super) file: File,
     /// What was wrong with the compressed data. It is only ever set when salvaging.
     pub(super) damage: Option<String>,
+}
+
+pub(crate) fn temporary_file() -> io::Result<File> {
+    tempfile::tempfile().map_err(temporary_file_error)
+}
+
+pub(super) fn temporary_file_error(error: io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("can't make a temporary file (see TMPDIR): {error}"))
 }
 
 /// Copies `input`, which has been decompressed from the format `compression`.
@@ -26,9 +34,7 @@ pub(super) fn spool(
     options: &ReadOptions,
     progress: &mut dyn FnMut(u64),
 ) -> Result<Spooled, Cause> {
-    let file = tempfile::tempfile().map_err(|error| {
-        io::Error::new(error.kind(), format!("can't make a temporary file (see TMPDIR): {error}"))
-    })?;
+    let file = temporary_file()?;
     let mut chunk = vec![0; CHUNK];
     let mut len = 0;
     let input_error = loop {

@@ -15,8 +15,8 @@ const DESCRIPTION: &str = "\
 By default, dump prints each ring's unread events, one row for each, and exits. It never changes \
 a ring.
 
-A PATH may also be a copy of a ring, which may be compressed with gzip or zstd. The path - means \
-standard input.";
+A PATH may also be a copy of a ring or an archive from `ringtap snapshot`, which may be \
+compressed with gzip or zstd. The path - means standard input.";
 
 const EXAMPLES: &str = "\
 # Print the unread events of every ring
@@ -59,22 +59,28 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let columns = Columns { observed_at: false, source: args.paths.are_many() };
-    let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
-    // The header stays in the buffer until the first ring is read, so a refused file prints nothing.
-    rows.header();
+    let start_rows = |is_archive: bool| {
+        let columns = Columns { observed_at: false, source: is_archive || args.paths.are_many() };
+        let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
+        rows.header();
+        rows
+    };
+    // The header waits for the first ring. So a refused file prints nothing, and standard input has
+    // shown whether it is an archive.
+    let mut rows = None;
     let sources = args.paths.sources(&args.expect.options().salvage(args.salvage));
     let which = if args.history || args.last.is_some() { Rows::History } else { Rows::Unread };
     let mut console = if args.last.is_some() { Console::default() } else { Console::beside_rows() };
     for_each_ring(&sources, &mut console, |ring, observer| {
+        let rows = rows.get_or_insert_with(|| start_rows(ring.is_archived()));
         rows.set_source(&sources.label(ring.path()), None);
         let mut newest = VecDeque::new();
         let mut current_lane = None;
         let notices = ring.visit_stored_by_lane(which, observer, |lane, events| {
-            let Some(count) = args.last else { return print(&mut rows, events) };
+            let Some(count) = args.last else { return print(rows, events) };
             // Rows have no time, so nothing says which of two lanes has the newer ones.
             if std::mem::replace(&mut current_lane, lane) != lane {
-                print(&mut rows, newest.make_contiguous())?;
+                print(rows, newest.make_contiguous())?;
                 newest.clear();
             }
             newest.extend(
@@ -83,7 +89,7 @@ pub fn run(args: Args) -> Result<()> {
             newest.drain(..newest.len().saturating_sub(count));
             Ok(())
         })?;
-        print(&mut rows, newest.make_contiguous())?;
+        print(rows, newest.make_contiguous())?;
         rows.flush()?;
         notices.into_iter().for_each(report);
         if args.last.is_some() && ring.has_rows_in_lanes() {
@@ -94,7 +100,8 @@ pub fn run(args: Args) -> Result<()> {
         }
         Ok(())
     })?;
-    rows.flush()
+    // One path that has no rings, and is no error, is a directory or an archive.
+    rows.unwrap_or_else(|| start_rows(true)).flush()
 }
 
 fn print(rows: &mut RowFormatter, events: &[Event]) -> Result<()> {

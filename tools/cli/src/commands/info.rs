@@ -1,11 +1,12 @@
 //! `ringtap info`.
 
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use anyhow::Result;
 use ringtap_analysis::{DirectoryEvictions, RingInfo, signal_name};
 use ringtap_model::text::{printable, printable_path};
-use ringtap_reader::{Identity, Notice, Remark, Role, SnapshotInfo};
+use ringtap_reader::{Evictions, Identity, Notice, Observer, Progress, Remark, Role, SnapshotInfo};
 
 use crate::output::{self, Console, Paragraphs, units};
 use crate::sources::{Expectations, Paths, for_each_ring};
@@ -39,14 +40,15 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let sources = args.paths.sources(&args.expect.options());
-    let mut console = Console::default();
+    let mut console = HoldingEvictions::default();
     let evictions = DirectoryEvictions::read(&sources, &mut console);
     let mut paragraphs = Paragraphs::default();
     let outcome = for_each_ring(&sources, &mut console, |ring, _| {
         let info = RingInfo::of(ring, &evictions)?;
         if args.json { output::write_json(&info) } else { paragraphs.write(&to_text(&info)) }
     });
-    for (path, evicted) in evictions.iter() {
+    let archived = console.held.iter().map(|(path, evicted)| (&**path, *evicted));
+    for (path, evicted) in evictions.iter().chain(archived) {
         if args.json {
             // Each line of JSON is a ring, so the directory's own line goes to standard error.
             output::report(Notice::Remark(path.into(), Remark::EvictedEarlier(evicted)));
@@ -55,6 +57,28 @@ pub fn run(args: Args) -> Result<()> {
         }
     }
     outcome
+}
+
+/// Holds back the notices of archives' eviction records, to print them as a directory's are.
+#[derive(Default)]
+struct HoldingEvictions {
+    console: Console,
+    held: Vec<(PathBuf, Evictions)>,
+}
+
+impl Observer for HoldingEvictions {
+    fn notice(&mut self, notice: Notice) {
+        match notice {
+            Notice::Remark(path, Remark::EvictedEarlier(evicted)) => {
+                self.held.push((path, evicted))
+            }
+            other => self.console.notice(other),
+        }
+    }
+
+    fn progress(&mut self, path: &Path, progress: Progress) {
+        self.console.progress(path, progress);
+    }
 }
 
 fn to_text(info: &RingInfo) -> String {

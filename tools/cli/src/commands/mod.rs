@@ -35,7 +35,7 @@ pub enum Command {
     Timeline(timeline::Args),
     /// Write events from CSV or JSON Lines into a new ring
     Emit(emit::Args),
-    /// Make a consistent copy of a ring, even while it is being written
+    /// Make a consistent copy of a ring, or one archive of a directory of rings
     Snapshot(snapshot::Args),
     /// Remove the rings of processes that have ended
     Clean(clean::Args),
