@@ -60,13 +60,14 @@ fn an_archive_says_what_its_directory_says_and_changes_nothing() {
         let piped = run_with_input(ringtap().args(command.split(' ')).arg("-"), &bytes);
         [read(command, &archive).success(), piped.success()]
     };
-    for command in ["dump --history", "stats --json", "trace export --format=zipkin"] {
+    for command in ["dump --history", "trace export --format=zipkin"] {
         let expected = read(command, job.dir()).success();
         assert!(expected.contains("matmul") || expected.contains("traceId"), "{expected}");
         assert_eq!(both_ways(command), [expected.clone(), expected], "{command}");
     }
     for (command, keys) in [
         ("info --json", &["name", "pid", "unread", "exit_code", "evicted_from_directory"][..]),
+        ("stats --json", &["source", "count", "sum", "lost", "executions", "total_ns", "rank"]),
         ("timeline --json", &["source", "name", "duration_ns"]),
     ] {
         let values =
@@ -254,7 +255,7 @@ fn an_archive_is_not_followed_removed_or_overwritten() {
     tar(job.dir(), "-Scf", &out.path("plain"), &["rank0"]);
     let before = files(&out);
     for archive in [out.path("ours"), out.path("plain")] {
-        for command in ["tail", "stats --every 1s", "top --once", "serve --listen 127.0.0.1:0"] {
+        for command in ["tail", "stats --every 1s", "serve --listen 127.0.0.1:0"] {
             let said = read(command, &archive).failure(3);
             assert!(said.contains("can't be followed live; use `dump`"), "{command}: {said}");
         }

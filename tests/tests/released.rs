@@ -6,7 +6,9 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
 use ringtap_reader::directory::evictions;
-use ringtap_tests::{Scratch, data, dump, json_lines, ring_with, ringtap, run, unpacked};
+use ringtap_tests::{
+    Scratch, data, dump, json_lines, ring_with, ringtap, run, run_with_input, unpacked,
+};
 use serde_json::Value;
 
 fn still_has(now: &Value, then: &Value) -> bool {
@@ -59,6 +61,19 @@ fn each_released_file_with_a_heap_opens_whole() {
 #[test]
 fn the_released_file_with_collectives_opens_whole() {
     assert_opens_whole("collectives", &[&COMMANDS[..], &["timeline --json"]].concat());
+}
+
+/// It has an eviction record, a restarted ring, a NIXL ring, a rank that had exited and a live one.
+#[test]
+fn the_released_archive_opens_whole() {
+    let archive = std::fs::read(data("job.tar.gz")).unwrap();
+    let print = |command: &&str| {
+        run_with_input(ringtap().args(command.split(' ')).arg("-"), &archive).success()
+    };
+    let now =
+        json_lines(&String::from_iter(COMMANDS.iter().chain(&["timeline --json"]).map(print)));
+    let then = json_lines(&std::fs::read_to_string(data("job.jsonl")).unwrap());
+    assert!(still_has(&now.clone().into(), &then.into()), "{now:#?}");
 }
 
 #[test]
