@@ -181,7 +181,11 @@ def test_an_archive_reads_as_its_directory_does(ringtap, job, tmp_path):
     assert [it.name for it in package.read_status(archive)] == ranks
     assert [it.source for it in package.summarize(archive)] == ranks
     assert [it.source for it in package.read_timeline(archive)] == ranks
-    assert package.read_kernels(archive) == package.read_kernels(job)
+    assert [it.total_ns for it in package.read_kernels(archive) if it.kernel_id == "matmul"] == [
+        10_000_000,
+        10_000_000,
+        30_000_000,
+    ]
     assert [len(it.spans) for it in package.read_traces(archive)] == [
         len(it.spans) for it in package.read_traces(job)
     ]

@@ -47,6 +47,7 @@ impl<W: Write> Write for Frames<W> {
     }
 }
 
+/// The sooner the last ring is copied, the closer in time the copies are, so speed beats size.
 fn start_frame(held: Vec<u8>) -> GzEncoder<Vec<u8>> {
-    GzBuilder::new().comment(MEMBER_COMMENT).write(held, Compression::default())
+    GzBuilder::new().comment(MEMBER_COMMENT).write(held, Compression::fast())
 }

@@ -218,6 +218,7 @@ fn skip_rest(mut entry: tar::Entry<impl Read>) -> io::Result<()> {
 
 /// Returns a member's name without any root, `.` or `..`, so that it stays below the archive's path.
 fn relative_name(name: &[u8]) -> PathBuf {
+    let name = name.split(|&byte| byte == 0).next().unwrap_or_default();
     let parts = Path::new(OsStr::from_bytes(name)).components();
     let name: PathBuf = parts.filter(|part| matches!(part, Component::Normal(_))).collect();
     if name.as_os_str().is_empty() { "unnamed".into() } else { name }
