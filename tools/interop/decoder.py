@@ -43,7 +43,7 @@ from decoder_kernels import read_kernels
 from decoder_lane_rows import read_accounts, unread_slots
 from decoder_process import read_process
 from decoder_spans import read_spans
-from decoder_timeline import read_timeline, read_values
+from decoder_timeline import last_known_alive, read_timeline, read_values
 from decoder_totals import kernels_in_heap, kernels_of_first_release
 
 HEADER = struct.Struct("<QQIIQQ")  # write_pos, read_pos, version, expected_version, capacity, mask
@@ -104,7 +104,8 @@ def section_lines(option: str, path: str) -> Iterator[dict[str, object]]:
             peak = sections[KERNELS].number(FIRST_RELEASE_PEAK)
             yield from read_kernels(kernels_of_first_release(sections[KERNELS]), peak, alive)
         elif option == "--spans" and SPANS in sections:
-            yield from read_spans(sections[SPANS], heap, control, alive)
+            last_alive = 0 if alive else last_known_alive(kernel_heap, control)
+            yield from read_spans(sections[SPANS], heap, control, alive, last_alive)
         elif option == "--timeline" and kernel_heap:
             yield from read_timeline(kernel_heap, control, sections.get(SPANS), alive)
         elif option == "--values" and kernel_heap:

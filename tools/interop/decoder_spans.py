@@ -8,7 +8,7 @@ from decoder_file import MASK, Identity, Section, read_identity, require, text_b
 from decoder_heap import Heap
 from decoder_lane_spans import finished_in_lane, open_in_lane
 from decoder_lanes import lanes
-from decoder_process import SEEN_ALIVE_AT, read_role
+from decoder_process import read_role
 from decoder_records import MAX_WORDS, MIN_WORDS, Span, Value, as_bytes, decode, decode_open
 
 HEADER_SIZE = 768
@@ -66,16 +66,15 @@ def finished_spans(log: Sequence[int], claim: int) -> Iterator[Span]:
 
 
 def complete(
-    still_open: list[Span], finished: list[Span], now: int | None, seen_alive: int
+    still_open: list[Span], finished: list[Span], now: int | None, last_alive: int
 ) -> None:
     """Gives each open span its status and its end. `now` is None if the writer is gone."""
     times = [max(span.start, span.end) for span in still_open + finished]
-    last_time = max(times, default=0) if now is None else now
+    times += [event.time for span in still_open for event in span.events[-1:]]
+    last_time = max([last_alive, *times]) if now is None else now
     for span in still_open:
         span.status = "open"
-        span.end = max(
-            last_time, seen_alive, span.start, *(event.time for event in span.events[-1:])
-        )
+        span.end = max(last_time, span.start, *(event.time for event in span.events[-1:]))
 
 
 def resource(section: Section, identity: Identity) -> dict[str, Value]:
@@ -96,7 +95,7 @@ def resource(section: Section, identity: Identity) -> dict[str, Value]:
 
 
 def find_spans(
-    section: Section, heap: Heap | None, control: Section, alive: bool
+    section: Section, heap: Heap | None, alive: bool, last_alive: int
 ) -> tuple[list[Span], int]:
     """Returns each log's spans from the oldest on and then the open spans, and the number lost."""
     slot_count, stride, log_words = section.words(0, 3)
@@ -121,18 +120,18 @@ def find_spans(
     finished_ids = {span.span_id for span in finished}
     still_open = [span for span in shown if span.span_id not in finished_ids]
     now = (time.clock_gettime_ns(time.CLOCK_BOOTTIME) + section.number(EPOCH_OFFSET)) & MASK
-    complete(still_open, finished, now if alive else None, control.number(SEEN_ALIVE_AT))
+    complete(still_open, finished, now if alive else None, last_alive)
     return finished + still_open, lost
 
 
 def read_spans(
-    section: Section, heap: Heap | None, control: Section, alive: bool
+    section: Section, heap: Heap | None, control: Section, alive: bool, last_alive: int
 ) -> Iterator[dict[str, object]]:
     """Gives the spans, and then a summary.
 
     The times are those in the file. With one file, there are no clocks to align.
     """
-    spans, lost = find_spans(section, heap, control, alive)
+    spans, lost = find_spans(section, heap, alive, last_alive)
     for span in spans:
         yield {"type": "span", **asdict(span)}
     yield {

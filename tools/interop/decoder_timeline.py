@@ -152,12 +152,16 @@ def end_of(activity: Activity) -> int:
     return min(activity.start + activity.duration, MASK)
 
 
-def last_sign_of_life(heap: Heap, control: Section, alive: bool) -> int:
-    if alive:
-        return heap.unix_ns(time.clock_gettime_ns(time.CLOCK_BOOTTIME))
+def last_known_alive(heap: Heap | None, control: Section) -> int:
+    """The latest sign of life of a writer that is gone, apart from its spans."""
     snapshot_at = control.number(SNAPSHOT_AT) if control.number(SNAPSHOT_WRITER) == 1 else 0
     times = [control.number(ENDED_AT), control.number(SEEN_ALIVE_AT), snapshot_at]
-    return max(*times, *(at for _, _, at in latest_readings(heap)))
+    if heap:
+        shown = [execution for lane in lanes(heap) for execution in lane.open_executions()]
+        activities = activities_in(heap, copy_records(heap)[0], shown)
+        times += map(end_of, with_collectives(heap, activities, read_collectives(heap)[1]))
+        times += [at for _, _, at in latest_readings(heap)]
+    return max(times)
 
 
 def read_timeline(
@@ -169,10 +173,11 @@ def read_timeline(
     groups, slots, collectives_overwritten = read_collectives(heap)
     activities = with_collectives(heap, activities_in(heap, records, shown), slots)
     if spans:
-        add_spans(activities, find_spans(spans, heap, control, alive)[0])
-    end = last_sign_of_life(heap, control, alive)
-    if not alive:
-        end = max([end, *map(end_of, activities)])
+        add_spans(activities, find_spans(spans, heap, alive, last_alive=0)[0])
+    if alive:
+        end = heap.unix_ns(time.clock_gettime_ns(time.CLOCK_BOOTTIME))
+    else:
+        end = max([last_known_alive(heap, control), *map(end_of, activities)])
     for activity in activities:
         if activity.open:
             activity.duration = max(end - activity.start, 0)

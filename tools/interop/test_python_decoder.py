@@ -349,12 +349,13 @@ def test_what_was_open_at_a_kill(ringtap, scratch, path):
     spans = by_name(agreed_spans(ringtap, ring)[0])
     done, root = spans.pop("done"), spans.pop("request")
     has(done, status="ok")
-    has(root, status="open", attributes={"model": "7b"}, end=root["events"][0]["time"])
+    has(root, status="open", attributes={"model": "7b"})
+    assert root["end"] >= root["events"][0]["time"] > done["end"]
     # A slot in a lane shows one word more than a slot in the span section.
     extra = 0 if path == SHARED else 8
     assert set(spans) == {"cut", "n" * (168 + extra) + "…", "…"}
     for span in spans.values():
-        has(span, status="open", parent_id=root["span_id"], end=done["end"])
+        has(span, status="open", parent_id=root["span_id"], end=root["end"])
     # The room for the path ends inside a character.
     shown = "€" * ((128 + extra) // 3) + "…"
     has(spans["cut"], attributes={"path": shown}, dropped_attributes=2, dropped_events=1)

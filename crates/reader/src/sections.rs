@@ -10,7 +10,6 @@ use ringtap_core::kernels::KernelTable;
 use ringtap_core::lanes::spans::SpanCursor;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
 use ringtap_model::spans::{Resource, SpanRecord, SpanStatus};
-use ringtap_model::time::unix_ns;
 
 use crate::ring::ReadMethod;
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
@@ -138,8 +137,27 @@ impl Ring {
 
     /// Returns the open spans and the newest finished spans, or `None` if the ring has no span
     /// section.
+    ///
+    /// An open span ends now or, if the writer is gone, at the last time that the writer is known to
+    /// have been alive. That is also the end of its [`timeline`](Self::timeline).
     pub fn spans(&self) -> Result<Option<StoredSpans>, Error> {
         let writer = self.writer_state()?;
+        let Some(mut stored) = self.spans_as_recorded(writer)? else { return Ok(None) };
+        let is_open = |span: &SpanRecord| span.status == SpanStatus::Open;
+        if writer != WriterState::Alive && stored.spans.iter().any(is_open) {
+            let alive_ns = self.last_known_alive(writer)?;
+            for span in stored.spans.iter_mut().filter(|span| is_open(span)) {
+                span.end_unix_ns = span.end_unix_ns.max(alive_ns);
+            }
+        }
+        Ok(Some(stored))
+    }
+
+    /// Does what [`spans`](Self::spans) does, but takes signs of life only from the spans.
+    pub(crate) fn spans_as_recorded(
+        &self,
+        writer: WriterState,
+    ) -> Result<Option<StoredSpans>, Error> {
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
         let read = |heap: Option<Heap>| {
             let read = |spans: Spans, identity: &Identity| spans.read(heap, identity, now_ns);
@@ -150,16 +168,7 @@ impl Ring {
             return Ok(None);
         }
         let stored = self.with_heap(writer, |heap| Ok(read(Some(heap))))?;
-        let mut stored = stored.unwrap_or_else(|| read(None))?;
-        let spans = stored.iter_mut().flat_map(|stored| &mut stored.spans);
-        let mut open = spans.filter(|span| span.status == SpanStatus::Open).peekable();
-        if open.peek().is_some() {
-            let seen_alive_ns = self.ending()?.seen_alive_at.map_or(0, unix_ns);
-            for span in open {
-                span.end_unix_ns = span.end_unix_ns.max(seen_alive_ns);
-            }
-        }
-        Ok(stored)
+        stored.unwrap_or_else(|| read(None))
     }
 
     /// Passes the heap to `read`. Returns `None` if the ring has no heap.

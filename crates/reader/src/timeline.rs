@@ -44,15 +44,14 @@ impl Ring {
             Ok((timeline, found, heap.epoch()))
         })?;
         let Some((mut timeline, mut found, epoch)) = read else { return Ok(None) };
-        if let Some(stored) = self.spans()? {
+        if let Some(stored) = self.spans_as_recorded(writer)? {
             add_spans(&mut found, &stored.spans);
             timeline.spans_overwritten = stored.lost;
         }
         timeline.overwritten = found.overwritten;
-        let latest = found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0);
         timeline.end_unix_ns = match writer {
             WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
-            _ => latest.max(self.last_sign_of_life()?),
+            _ => latest_end(&found).max(self.last_sign_of_life()?),
         };
         let mut threads = BTreeMap::<u32, ThreadTimeline>::new();
         for mut activity in found.activities {
@@ -106,6 +105,17 @@ impl Ring {
         self.with_heap(self.writer_state()?, |heap| heap.lane_usage())
     }
 
+    /// Returns the latest Unix time, apart from its spans, at which the file shows that a writer that
+    /// is now gone was running. Returns 0 if there is none.
+    pub(crate) fn last_known_alive(&self, writer: WriterState) -> Result<u64, Error> {
+        let latest = self.with_kernel_heap(writer, |heap| {
+            let mut found = heap.activities()?;
+            add_collectives(heap, &mut found, &mut Timeline::default())?;
+            Ok(latest_end(&found))
+        })?;
+        Ok(latest.unwrap_or(0).max(self.last_sign_of_life()?))
+    }
+
     /// Returns the latest Unix time, apart from its records, at which the file shows that a writer
     /// that is now gone was running. Returns 0 if there is none.
     fn last_sign_of_life(&self) -> Result<u64, Error> {
@@ -115,6 +125,10 @@ impl Ring {
         let readings = self.values()?.into_iter().map(|reading| reading.unix_ns);
         Ok(times.into_iter().flatten().map(unix_ns).chain(readings).max().unwrap_or(0))
     }
+}
+
+fn latest_end(found: &Activities) -> u64 {
+    found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0)
 }
 
 /// Adds the collectives, each in place of the execution that stands for it.

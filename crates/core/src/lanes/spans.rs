@@ -164,13 +164,16 @@ pub struct SpanCursor {
     position: u64,
     /// The number of entries before `position`, whether they were delivered or counted as lost.
     accounted: u64,
+    /// The end of the first span after the latest entries that were overwritten unread, or
+    /// `u64::MAX` if no span followed them.
+    pub(crate) resumed_at_ns: Option<u64>,
 }
 
 impl SpanCursor {
     /// Returns a cursor at the place where the last consumer left off.
     pub fn load(lane: &Lane) -> Self {
         let position = lane.load(LaneWord::SpansForwarded);
-        Self { position, accounted: lane.load(LaneWord::SpansAccounted) }
+        Self { position, accounted: lane.load(LaneWord::SpansAccounted), resumed_at_ns: None }
     }
 
     /// Saves the cursor for the next consumer. The consumer's lock orders these stores before the
@@ -214,7 +217,11 @@ impl SpanCursor {
             while remaining > 0
                 && let Some(entry) = Entry::first_of(&copy[index..])
             {
-                found.extend(record::decode(entry.record, resource));
+                let span = record::decode(entry.record, resource);
+                if entry.number > self.accounted {
+                    self.resumed_at_ns = Some(span.as_ref().map_or(u64::MAX, |it| it.end_unix_ns));
+                }
+                found.extend(span);
                 lost = lost.saturating_add(entry.number.saturating_sub(self.accounted));
                 self.accounted = self.accounted.max(entry.number + 1);
                 index += entry.record.len() + ENTRY_FRAME_WORDS;
@@ -225,6 +232,9 @@ impl SpanCursor {
             self.position = if position > self.position { position } else { end };
         }
         if self.position >= end {
+            if finished > self.accounted {
+                self.resumed_at_ns = Some(u64::MAX);
+            }
             lost = lost.saturating_add(finished.saturating_sub(self.accounted));
             self.accounted = self.accounted.max(finished);
         }

@@ -31,6 +31,9 @@ pub struct StoredSpans {
     pub spans: Vec<SpanRecord>,
     /// The number of finished spans that are no longer in the log.
     pub lost: u64,
+    /// The Unix time by which every overwritten span had ended, or `None` if no log has overwritten
+    /// any. Each lane has its own log, so `spans` may hold spans that are older than this.
+    pub overwritten_until_ns: Option<u64>,
     /// What the tracer's limits cut.
     pub cuts: Cuts,
     /// The epoch that the spans' times were recorded under.
@@ -45,6 +48,9 @@ pub struct LogCursor {
     accounted: u64,
     /// When the reader first found the entry at `position` unfinished.
     waiting_since: Option<Instant>,
+    /// The end of the first span after the latest entries that were overwritten unread, or
+    /// `u64::MAX` if no span followed them.
+    resumed_at_ns: Option<u64>,
 }
 
 impl Spans<'_> {
@@ -77,7 +83,7 @@ impl Spans<'_> {
     }
 
     /// Copies every span of this section and of the lanes in `heap`. An open span is shown as ending
-    /// at `now_ns` on the writer's clock or, if that is `None`, at the latest time of any span.
+    /// at `now_ns` on the writer's clock or, if that is `None`, at the latest time that any span shows.
     pub fn read(
         &self,
         heap: Option<Heap>,
@@ -100,24 +106,34 @@ impl Spans<'_> {
             open.extend(lane.open_spans(&resource)?);
         }
         let mut spans = Vec::new();
-        let mut lost = LogCursor::default().read(*self, &resource, false, usize::MAX, &mut spans);
+        let mut cursor = LogCursor::default();
+        let mut lost = cursor.read(*self, &resource, false, usize::MAX, &mut spans);
+        let mut overwritten_until_ns = cursor.resumed_at_ns.filter(|_| lost > 0);
         for lane in lanes()? {
-            let in_lane = SpanCursor::default().read(&lane, &resource, usize::MAX, &mut spans)?;
+            let mut cursor = SpanCursor::default();
+            let in_lane = cursor.read(&lane, &resource, usize::MAX, &mut spans)?;
             lost = lost.saturating_add(in_lane);
+            overwritten_until_ns = overwritten_until_ns.max(cursor.resumed_at_ns);
         }
         let finished: HashSet<_> = spans.iter().map(|span| span.span_id).collect();
         open.retain(|span| !finished.contains(&span.span_id));
 
         let times = spans.iter().chain(&open).map(|span| span.end_unix_ns.max(span.start_unix_ns));
         let now = now_ns.map(|ns| ns.wrapping_add(self.epoch().offset_ns));
-        let end = now.or(times.max()).unwrap_or(0);
+        let latest_event = |span: &SpanRecord| span.events.last().map_or(0, |event| event.unix_ns);
+        let end = now.or(times.chain(open.iter().map(latest_event)).max()).unwrap_or(0);
         for span in &mut open {
-            let latest_event = span.events.last().map_or(0, |event| event.unix_ns);
             span.status = SpanStatus::Open;
-            span.end_unix_ns = end.max(span.start_unix_ns).max(latest_event);
+            span.end_unix_ns = end.max(span.start_unix_ns).max(latest_event(span));
         }
         spans.append(&mut open);
-        Ok(StoredSpans { spans, lost, cuts: self.cuts(), epoch: self.epoch() })
+        Ok(StoredSpans {
+            spans,
+            lost,
+            overwritten_until_ns,
+            cuts: self.cuts(),
+            epoch: self.epoch(),
+        })
     }
 }
 
@@ -126,7 +142,7 @@ impl LogCursor {
     pub fn load(spans: Spans) -> Self {
         let position = spans[SpanHeaderWord::Forwarded].load(Relaxed);
         let accounted = spans[SpanHeaderWord::Accounted].load(Relaxed);
-        Self { position, accounted, waiting_since: None }
+        Self { position, accounted, ..Self::default() }
     }
 
     /// Saves the cursor for the next consumer. The consumer's lock orders these stores before the
@@ -171,6 +187,9 @@ impl LogCursor {
             }
             if spans.read_entry(self.position, &mut words) {
                 if let Some(span) = record::decode(&words, resource) {
+                    if oldest > 0 && !is_at_an_entry {
+                        self.resumed_at_ns = Some(span.end_unix_ns);
+                    }
                     found.push(span);
                 }
                 self.position = self.position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
@@ -189,6 +208,9 @@ impl LogCursor {
                 self.waiting_since = None;
                 self.position += 1;
             }
+        }
+        if oldest > 0 && remaining == max && !is_at_an_entry {
+            self.resumed_at_ns = Some(u64::MAX);
         }
         let lost = finished.saturating_sub(self.accounted);
         self.accounted += lost;

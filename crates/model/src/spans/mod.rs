@@ -191,16 +191,24 @@ impl Resource {
         Self { service: service.into(), attributes }
     }
 
+    /// Returns the process's rank in its job, or `None` if it is not a rank.
+    pub fn rank(&self) -> Option<u32> {
+        self.number(RANK_KEY)
+    }
+
+    fn number(&self, wanted: &str) -> Option<u32> {
+        match self.attributes.iter().find(|(key, _)| key == wanted)? {
+            (_, Value::Integer(number)) => u32::try_from(*number).ok(),
+            _ => None,
+        }
+    }
+
     /// Returns a name for the process in a viewer. It is the service and any rank, as in
     /// `python (rank 3)`.
     pub fn process_name(&self) -> String {
-        let number = |wanted: &str| match self.attributes.iter().find(|(key, _)| key == wanted)? {
-            (_, Value::Integer(number)) => u32::try_from(*number).ok(),
-            _ => None,
-        };
         let role = Role {
-            rank: number(RANK_KEY),
-            child_of_rank: number(CHILD_OF_RANK_KEY),
+            rank: self.rank(),
+            child_of_rank: self.number(CHILD_OF_RANK_KEY),
             ..Role::default()
         };
         match role.rank_name() {
@@ -238,7 +246,7 @@ pub struct SpanRecord {
     pub kind: SpanKind,
     pub start_unix_ns: u64,
     /// When the span ended. For an open span, this is when the file was read or, if the writer is
-    /// gone, the latest time in the file.
+    /// gone, the last time at which it is known to have been alive.
     pub end_unix_ns: u64,
     pub status: SpanStatus,
     /// The message that goes with `status`, such as the text of an error.
@@ -302,6 +310,10 @@ pub struct Trace {
     pub trace_id: TraceId,
     /// The spans, in the order of their start times.
     pub spans: Vec<SpanRecord>,
+    /// Whether a span log has overwritten spans that could belong to this trace.
+    pub may_have_lost_spans: bool,
+    /// Whether separate runs used this trace's correlation id, so that it mixes their spans.
+    pub mixes_runs: bool,
 }
 
 impl Trace {
@@ -310,7 +322,7 @@ impl Trace {
         spans.sort_by_key(|span| {
             (span.start_unix_ns, std::cmp::Reverse(span.end_unix_ns), span.span_id)
         });
-        Self { trace_id, spans }
+        Self { trace_id, spans, may_have_lost_spans: false, mixes_runs: false }
     }
 
     /// Groups spans from any sources into traces, and returns the oldest trace first.
