@@ -1,4 +1,4 @@
-//! Finds out what a trace spent its time on. The analysis consists of pure functions.
+//! Finds out what a trace spent its time on, and summarizes many traces. The analysis consists of pure functions.
 //!
 //! ```
 //! use ringtap_trace::{Trace, analyze};
@@ -13,17 +13,24 @@
 
 mod advice;
 mod devices;
+mod filter;
 mod kernels;
+mod late;
 mod path;
+mod summary;
 mod tree;
+mod waits;
+mod walk;
 
 pub use advice::Recommendation;
 pub use devices::{DeviceUse, IdleGap};
+pub use filter::{StatusFilter, TraceFilter, TraceOrder};
 pub use kernels::MemoryUse;
 pub use path::{Bottleneck, Step};
 use ringtap_model::spans::TraceStore;
 pub use ringtap_model::spans::{SpanId, SpanRecord, SpanStatus, Trace, TraceId};
 use serde::{Serialize, Serializer};
+pub use summary::{Durations, LateRank, LeftOut, OperationSummary, Stage, summarize_traces};
 pub use tree::{Problem, ProblemKind, Tree};
 
 /// The result of [`analyze`]. It serializes to the JSON that `ringtap trace analyze --json` prints.
@@ -39,12 +46,12 @@ pub struct Analysis {
     pub span_count: usize,
     /// The number of devices that the spans name.
     pub device_count: usize,
-    /// The duration of the [main root](Tree::main_root). The exclusive times of the critical path's
-    /// steps add up to this.
+    /// The length of the critical path, which the exclusive times of its steps add up to. In a trace
+    /// with one finished root, it is that root's duration.
     pub root_ns: u64,
-    /// The spans that the root waited for, in the order of their starts.
+    /// The spans that the trace waited for, in the order of their starts.
     pub critical_path: Vec<Step>,
-    /// The steps of the critical path, grouped by name and device. The group with the most
+    /// The steps of the critical path, grouped by name, device and rank. The group with the most
     /// exclusive time comes first.
     pub bottlenecks: Vec<Bottleneck>,
     /// How busy each device was, sorted by device id.
@@ -68,14 +75,16 @@ pub struct Analysis {
 /// Analyses one trace. For `n` spans, it takes `O(n log n)` time.
 pub fn analyze(trace: &Trace) -> Analysis {
     let tree = Tree::of(trace);
-    let path = path::critical_path(&tree);
+    let waits = waits::Waits::of(&tree);
+    let path = walk::critical_path(&tree, &waits);
+    let steps = Vec::from_iter(path.steps.iter().map(|step| Step::of(&tree, step)));
     let bounds = trace.bounds();
     let total_ns = bounds.1 - bounds.0;
     let (devices, any_busy_ns) = devices::measure(&tree.spans, bounds);
     let busy_ns: f64 = devices.iter().map(|device| device.busy_ns as f64).sum();
     let efficiency =
         |ns: u64| (busy_ns > 0.0).then(|| busy_ns / (devices.len() as f64 * ns as f64));
-    let root_ns = path.iter().map(|step| step.exclusive_ns).sum();
+    let root_ns = path.length_ns();
     let (memory_by_kernel, memory_by_device) = kernels::memory_use(&tree.spans);
     Analysis {
         trace_id: trace.trace_id,
@@ -83,16 +92,13 @@ pub fn analyze(trace: &Trace) -> Analysis {
         span_count: tree.spans.len(),
         device_count: devices.len(),
         root_ns,
-        critical_path: path
-            .iter()
-            .map(|step| Step::of(tree.spans[step.index], step.exclusive_ns))
-            .collect(),
-        bottlenecks: path::bottlenecks(&tree, &path, root_ns),
+        bottlenecks: path::bottlenecks(&steps, root_ns),
+        critical_path: steps,
         parallel_efficiency: efficiency(any_busy_ns),
         device_efficiency: efficiency(total_ns),
         memory_by_kernel,
         memory_by_device,
-        recommendations: advice::recommendations(&tree, &path, root_ns, &devices),
+        recommendations: advice::recommendations(&tree, &waits, &path, &devices),
         devices,
         problems: tree.problems,
     }

@@ -1,13 +1,15 @@
-//! Finds the critical path, which is the chain of spans that the root had to wait for.
+//! The critical path, which is the chain of spans that the trace had to wait for, and its bottlenecks.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::{SpanId, SpanRecord, Tree, share};
+use crate::{SpanId, Tree, share};
 
-/// A span on the critical path.
+const GAP_NAME: &str = "(gap)";
+
+/// A span on the critical path, or a gap before one of its roots.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -18,20 +20,30 @@ pub struct Step {
     /// The part of the span's time on the path that no child on the path covers.
     pub exclusive_ns: u64,
     pub device_id: String,
+    pub service: String,
+    /// The rank of the span's process, if it has one.
+    pub rank: Option<u32>,
+    /// Whether the step is time that no span accounts for. Its name is then `(gap)`, and it has the
+    /// id, the service and the rank of the root that follows it.
+    pub is_gap: bool,
 }
 
 impl Step {
-    pub(crate) fn of(span: &SpanRecord, exclusive_ns: u64) -> Self {
+    pub(crate) fn of(tree: &Tree, step: &IndexedStep) -> Self {
+        let span = tree.spans[step.index];
         Self {
-            name: span.name.clone(),
+            name: if step.is_gap { GAP_NAME.into() } else { span.name.clone() },
             span_id: span.span_id,
-            exclusive_ns,
-            device_id: span.device_id.clone(),
+            exclusive_ns: step.exclusive_ns,
+            device_id: if step.is_gap { String::new() } else { span.device_id.clone() },
+            service: span.resource.service.clone(),
+            rank: span.resource.rank(),
+            is_gap: step.is_gap,
         }
     }
 }
 
-/// The steps of the critical path that have the same name and device.
+/// The steps of the critical path that have the same name, device and rank.
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[non_exhaustive]
 #[allow(missing_docs)]
@@ -41,72 +53,55 @@ pub struct Bottleneck {
     /// The number of steps in the group.
     pub spans: usize,
     pub exclusive_ns: u64,
-    /// The group's exclusive time as a fraction of the root's duration, from 0 to 1.
+    /// The group's exclusive time as a fraction of the path's length, from 0 to 1.
     pub share: f64,
+    pub rank: Option<u32>,
 }
 
 /// A [`Step`] that refers to its span by its index in [`Tree::spans`].
 pub(crate) struct IndexedStep {
     pub(crate) index: usize,
     pub(crate) exclusive_ns: u64,
+    pub(crate) is_gap: bool,
 }
 
-/// Returns the critical path of the main root, in the order in which its spans start.
-pub(crate) fn critical_path(tree: &Tree) -> Vec<IndexedStep> {
-    // Returns a span's index, start and end, with both times clipped to `from..=to`.
-    let clipped = |index: usize, from: u64, to: u64| {
-        let span = tree.spans[index];
-        let start = span.start_unix_ns.clamp(from, to);
-        let end = span.end_unix_ns.max(span.start_unix_ns).clamp(from, to);
-        (index, start, end)
-    };
-    let mut waiting = Vec::new();
-    if let Some(&root) = tree.roots.first() {
-        waiting.push(clipped(root, 0, u64::MAX));
-    }
-    let mut path = Vec::new();
-    while let Some((index, start, end)) = waiting.pop() {
-        let mut children: Vec<_> =
-            tree.children[index].iter().map(|&child| clipped(child, start, end)).collect();
-        children.sort_by_key(|&(child, start, end)| (Reverse(end), start, child));
-        // The cursor only moves backwards in time, so a child that is skipped can never be chosen
-        // later.
-        let mut cursor = end;
-        let mut exclusive_ns = end - start;
-        for (child, child_start, child_end) in children {
-            // A child may end after the cursor by less than 1% of the parent's duration. That is
-            // treated as clock skew.
-            let overrun_ns = child_end.saturating_sub(cursor);
-            let ends_in_time = u128::from(overrun_ns) * 100 < u128::from(end - start);
-            let child_end = child_end.min(cursor);
-            if ends_in_time && child_start < child_end {
-                waiting.push((child, child_start, child_end));
-                exclusive_ns -= child_end - child_start;
-                cursor = child_start;
-            }
-        }
-        path.push(IndexedStep { index, exclusive_ns });
-    }
-    path
+#[derive(Default)]
+pub(crate) struct Path {
+    /// The steps, in the order in which they come onto the path.
+    pub(crate) steps: Vec<IndexedStep>,
+    /// The spans on the path that other ranks waited for.
+    pub(crate) late_spans: Vec<usize>,
 }
 
-/// Groups the steps by name and device, and ranks the groups by their exclusive time.
-pub(crate) fn bottlenecks(tree: &Tree, path: &[IndexedStep], root_ns: u64) -> Vec<Bottleneck> {
+impl Path {
+    pub(crate) fn length_ns(&self) -> u64 {
+        self.steps.iter().map(|step| step.exclusive_ns).sum()
+    }
+
+    /// Returns the steps that are spans.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = &IndexedStep> {
+        self.steps.iter().filter(|step| !step.is_gap)
+    }
+}
+
+/// Groups the steps by name, device and rank, and ranks the groups by their exclusive time.
+pub(crate) fn bottlenecks(steps: &[Step], root_ns: u64) -> Vec<Bottleneck> {
     let mut groups = BTreeMap::<_, (usize, u64)>::new();
-    for step in path.iter().filter(|step| step.exclusive_ns > 0) {
-        let span = tree.spans[step.index];
-        let (spans, exclusive_ns) = groups.entry((&span.name, &span.device_id)).or_default();
+    for step in steps.iter().filter(|step| step.exclusive_ns > 0) {
+        let (spans, exclusive_ns) =
+            groups.entry((&step.name, &step.device_id, step.rank)).or_default();
         *spans += 1;
         *exclusive_ns += step.exclusive_ns;
     }
     let mut ranked = Vec::with_capacity(groups.len());
-    for ((name, device_id), (spans, exclusive_ns)) in groups {
+    for ((name, device_id, rank), (spans, exclusive_ns)) in groups {
         ranked.push(Bottleneck {
             name: name.clone(),
             device_id: device_id.clone(),
             spans,
             exclusive_ns,
             share: share(exclusive_ns, root_ns),
+            rank,
         });
     }
     ranked.sort_by_key(|bottleneck| Reverse(bottleneck.exclusive_ns));

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 
+use ringtap_model::spans::SpanKind;
 use serde::Serialize;
 
 use crate::{SpanId, SpanRecord, SpanStatus, Trace};
@@ -12,9 +13,10 @@ use crate::{SpanId, SpanRecord, SpanStatus, Trace};
 pub struct Problem {
     /// The kind of defect.
     pub kind: ProblemKind,
-    /// The number of spans that have this defect.
+    /// The number of spans that have this defect. For a defect of the whole trace, it is the number
+    /// of roots.
     pub count: usize,
-    /// The id of one of spans_where spans.
+    /// The id of one of those spans.
     #[serde(serialize_with = "crate::as_text")]
     pub span_id: SpanId,
 }
@@ -32,6 +34,8 @@ pub enum ProblemKind {
     Unfinished,
     EndsBeforeStart,
     Cut,
+    MayHaveLostSpans,
+    MixesRuns,
 }
 
 impl ProblemKind {
@@ -41,11 +45,22 @@ impl ProblemKind {
             Self::RepeatedId => "spans that repeat an id; each id counts once",
             Self::Orphan => "spans whose parent is missing; each is taken for a root",
             Self::Cycle => "cycles of parents; each is cut above its earliest span",
-            Self::SeveralRoots => "roots; the critical path is that of the longest",
+            Self::SeveralRoots => "roots; the critical path runs through them in the order of time",
             Self::Unfinished => "spans that are open or unfinished; their true ends are not known",
             Self::EndsBeforeStart => "spans that end before they start; each counts as no time",
             Self::Cut => "spans from which a limit cut attributes or events",
+            Self::MayHaveLostSpans => {
+                "this trace may have lost spans, because a span log has overwritten spans from its time"
+            }
+            Self::MixesRuns => {
+                "separate runs used this correlation id, so this trace mixes their spans; the critical path is that of the longest root"
+            }
         }
+    }
+
+    /// Returns whether the defect is one of the whole trace, and not of certain spans.
+    pub fn is_of_whole_trace(self) -> bool {
+        matches!(self, Self::MayHaveLostSpans | Self::MixesRuns)
     }
 }
 
@@ -58,10 +73,15 @@ pub struct Tree<'a> {
     pub(crate) children: Vec<Vec<usize>>,
     /// The spans that have no parent in the tree. The main root comes first.
     pub(crate) roots: Vec<usize>,
+    /// The roots that the critical path may run through, sorted by their start times.
+    pub(crate) path_roots: Vec<usize>,
+    /// Every span, in depth-first order.
+    pub(crate) order: Vec<usize>,
+    parents: Vec<Option<usize>>,
     pub(crate) problems: Vec<Problem>,
 }
 
-fn is_unfinished(span: &SpanRecord) -> bool {
+pub(crate) fn is_unfinished(span: &SpanRecord) -> bool {
     matches!(span.status, SpanStatus::Open | SpanStatus::Unfinished)
 }
 
@@ -72,6 +92,9 @@ impl<'a> Tree<'a> {
             spans: Vec::new(),
             children: Vec::new(),
             roots: Vec::new(),
+            path_roots: Vec::new(),
+            order: Vec::new(),
+            parents: Vec::new(),
             problems: Vec::new(),
         };
         tree.deduplicate_spans(trace);
@@ -95,6 +118,13 @@ impl<'a> Tree<'a> {
                 None => tree.roots.push(index),
             }
         }
+        tree.parents = parents;
+        // Beside a true root, an orphan is work under a span that was lost.
+        let is_true_root = |&root: &usize| spans[root].parent_id.is_none();
+        tree.path_roots = tree.roots.clone();
+        if tree.roots.iter().any(is_true_root) {
+            tree.path_roots.retain(is_true_root);
+        }
         // Move the main root to the front. A true root ranks before an orphan, and a longer span
         // before a shorter one.
         let rank = |&index: &usize| {
@@ -102,6 +132,15 @@ impl<'a> Tree<'a> {
         };
         if let Some(main) = (0..tree.roots.len()).min_by_key(|&at| rank(&tree.roots[at])) {
             tree.roots[..=main].rotate_right(1);
+        }
+        tree.order = tree.depth_first().map(|(index, _)| index).collect();
+        let roots = Vec::from_iter(tree.roots());
+        if trace.may_have_lost_spans {
+            tree.report(ProblemKind::MayHaveLostSpans, roots.iter().copied());
+        }
+        if trace.mixes_runs {
+            tree.report(ProblemKind::MixesRuns, roots);
+            tree.path_roots = tree.roots.iter().copied().take(1).collect();
         }
 
         let spans_where =
@@ -127,13 +166,47 @@ impl<'a> Tree<'a> {
         self.roots.first().map(|&root| self.spans[root])
     }
 
+    /// Returns the spans that have no parent in the trace.
+    pub(crate) fn roots(&self) -> impl Iterator<Item = &'a SpanRecord> {
+        self.roots.iter().map(|&root| self.spans[root])
+    }
+
+    /// Returns the root with which the trace began.
+    pub(crate) fn first_root(&self) -> Option<&'a SpanRecord> {
+        self.path_roots.first().map(|&root| self.spans[root])
+    }
+
+    /// Returns the span's parent, unless the span handles a message that the parent did not wait for.
+    pub(crate) fn waiting_parent(&self, index: usize) -> Option<usize> {
+        let span = self.spans[index];
+        self.parents[index].filter(|&parent| {
+            let parent = self.spans[parent];
+            let outlives_parent = !is_unfinished(parent) && span.end_unix_ns > parent.end_unix_ns;
+            span.kind != SpanKind::Consumer
+                || (parent.kind != SpanKind::Producer && !outlives_parent)
+        })
+    }
+
+    /// Returns the children that the span may have waited for.
+    pub(crate) fn awaited(&self, index: usize) -> impl Iterator<Item = usize> {
+        self.children[index].iter().copied().filter(|&child| self.waiting_parent(child).is_some())
+    }
+
+    pub(crate) fn is_leaf(&self, index: usize) -> bool {
+        self.awaited(index).next().is_none()
+    }
+
     /// Returns each span with its depth, in depth-first order. A parent comes before its children.
     pub fn walk(&self) -> impl Iterator<Item = (&'a SpanRecord, usize)> {
+        self.depth_first().map(|(index, depth)| (self.spans[index], depth))
+    }
+
+    fn depth_first(&self) -> impl Iterator<Item = (usize, usize)> {
         let mut waiting: Vec<_> = self.roots.iter().rev().map(|&root| (root, 0)).collect();
         std::iter::from_fn(move || {
             let (index, depth) = waiting.pop()?;
             waiting.extend(self.children[index].iter().rev().map(|&child| (child, depth + 1)));
-            Some((self.spans[index], depth))
+            Some((index, depth))
         })
     }
 

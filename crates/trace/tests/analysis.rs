@@ -1,33 +1,12 @@
 //! The analysis on cases worked out by hand, and by its properties.
 
+mod support;
+
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use ringtap_model::spans::{SpanEvent, keys};
-use ringtap_trace::{Analysis, ProblemKind, SpanId, SpanRecord, SpanStatus, Trace, analyze};
-
-/// `name` may end in `@device`. A parent of 0 is none.
-fn span(id: u64, parent: u64, name: &str, start: u64, end: u64) -> SpanRecord {
-    let (name, device) = name.split_once('@').unwrap_or((name, ""));
-    let mut span = SpanRecord::default();
-    (span.span_id, span.parent_id) = (SpanId(id), (parent != 0).then_some(SpanId(parent)));
-    (span.name, span.device_id) = (name.into(), device.into());
-    (span.start_unix_ns, span.end_unix_ns) = (start, end);
-    span
-}
-
-fn of(spans: impl IntoIterator<Item = SpanRecord>) -> Analysis {
-    let mut trace = Trace::default();
-    trace.spans.extend(spans);
-    analyze(&trace)
-}
-
-fn path(analysis: &Analysis) -> Vec<(&str, u64)> {
-    analysis.critical_path.iter().map(|step| (&*step.name, step.exclusive_ns)).collect()
-}
-
-fn advice(analysis: &Analysis) -> Vec<(&str, &str)> {
-    analysis.recommendations.iter().map(|it| (it.kind, &*it.subject)).collect()
-}
+use ringtap_trace::{ProblemKind, SpanRecord, SpanStatus, Trace, analyze};
+use support::{advice, of, path, span};
 
 #[test]
 fn the_path_is_what_was_waited_for_and_not_the_longest_spans() {
@@ -220,7 +199,12 @@ proptest! {
         let trace = Trace::new(Default::default(), spans);
         let (found, tree) = (analyze(&trace), ringtap_trace::Tree::of(&trace));
         let steps: u64 = found.critical_path.iter().map(|step| step.exclusive_ns).sum();
-        prop_assert_eq!(steps, tree.main_root().map_or(0, SpanRecord::duration_ns));
+        let roots = Vec::from_iter(tree.walk().filter(|(_, depth)| *depth == 0).map(|(root, _)| root));
+        let has_true_root = roots.iter().any(|root| root.parent_id.is_none());
+        let on_path = roots.into_iter().filter(|root| !has_true_root || root.parent_id.is_none());
+        let start = on_path.clone().map(|root| root.start_unix_ns).min().unwrap_or(0);
+        let end = on_path.map(|root| root.start_unix_ns + root.duration_ns()).max().unwrap_or(0);
+        prop_assert_eq!(steps, end - start);
         prop_assert_eq!(tree.walk().count(), found.span_count);
         prop_assert!(found.device_efficiency <= found.parallel_efficiency && found.parallel_efficiency <= Some(1.0));
         prop_assert_eq!(found, of(shuffled));
