@@ -33,6 +33,18 @@ impl Trace {
         self.0.correlation_id()
     }
 
+    /// Whether a span log has overwritten spans that could belong to this trace.
+    #[getter]
+    fn may_have_lost_spans(&self) -> bool {
+        self.0.may_have_lost_spans
+    }
+
+    /// Whether separate runs used its correlation id, so that it mixes their spans.
+    #[getter]
+    fn mixes_runs(&self) -> bool {
+        self.0.mixes_runs
+    }
+
     /// A dictionary for each span, in the order of their starts.
     #[getter]
     fn spans<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyDict>>> {
@@ -41,6 +53,13 @@ impl Trace {
 
     fn _analysis_json(&self, py: Python) -> PyResult<String> {
         py.detach(|| serde_json::to_string(&ringtap_trace::analyze(&self.0))).map_err(failed)
+    }
+
+    #[staticmethod]
+    fn _summary_json(py: Python, traces: Vec<PyRef<Trace>>) -> PyResult<String> {
+        let traces = Vec::from_iter(traces.iter().map(|trace| trace.0.clone()));
+        let summarize = || ringtap_trace::summarize_traces(traces.iter().map(Arc::as_ref));
+        py.detach(|| serde_json::to_string(&summarize())).map_err(failed)
     }
 }
 

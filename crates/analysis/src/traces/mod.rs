@@ -1,11 +1,16 @@
 //! Spans from several rings and OTLP/JSON files, joined into traces.
 
+mod losses;
+mod origin;
+mod reuse;
+
 use std::io::BufReader;
 
 use ringtap_export::otlp::read_json;
 use ringtap_model::spans::{Cuts, SpanRecord, Trace, TraceId};
 use ringtap_reader::{Alignment, Notice, Observer, Remark, Ring, Source, Sources, TextFiles};
 
+use self::origin::{Origin, Origins};
 use crate::Error;
 
 /// An id selects the traces whose ids start with it only if it has this many digits.
@@ -25,12 +30,17 @@ pub struct JoinedTraces {
 /// id. It changes nothing.
 ///
 /// The spans of processes on one host are put on one clock, even if the wall clock was stepped
-/// between the processes' starts.
+/// between the processes' starts. Each trace says whether it [may have lost
+/// spans](Trace::may_have_lost_spans), and whether it [mixes runs](Trace::mixes_runs).
 pub fn read_traces(sources: &Sources, observer: &mut dyn Observer) -> JoinedTraces {
     let mut spans = Vec::new();
+    let mut origins = Vec::new();
     let mut alignment = Alignment::now();
     let read = |source, observer: &mut dyn Observer| match source {
-        Source::Ring(ring) => read_ring(&ring, &mut alignment, &mut spans, observer),
+        Source::Ring(ring) => {
+            origins.extend(read_ring(&ring, &mut alignment, &mut spans, observer)?);
+            Ok(())
+        }
         Source::Text(mut text) => {
             read_json(BufReader::new(&mut text), &mut spans).map_err(|error| text.refuse(error))
         }
@@ -38,7 +48,13 @@ pub fn read_traces(sources: &Sources, observer: &mut dyn Observer) -> JoinedTrac
     };
     let errors =
         sources.read_each(TextFiles::All, observer, read).filter_map(Result::err).collect();
-    JoinedTraces { traces: Trace::group(spans), errors }
+    let mut traces = Trace::group(spans);
+    let origins = Origins::new(origins);
+    losses::mark(&mut traces, &origins);
+    for trace in &mut traces {
+        trace.mixes_runs = reuse::mixes_runs(trace, &origins);
+    }
+    JoinedTraces { traces, errors }
 }
 
 fn read_ring(
@@ -46,8 +62,8 @@ fn read_ring(
     alignment: &mut Alignment,
     spans: &mut Vec<SpanRecord>,
     observer: &mut dyn Observer,
-) -> Result<(), ringtap_reader::Error> {
-    let Some(stored) = ring.spans()? else { return Ok(()) };
+) -> Result<Option<Origin>, ringtap_reader::Error> {
+    let Some(stored) = ring.spans()? else { return Ok(None) };
     let mut tell = |remark| observer.notice(Notice::Remark(ring.path().into(), remark));
     if stored.lost > 0 {
         tell(Remark::SpansOverwritten(stored.lost));
@@ -56,11 +72,12 @@ fn read_ring(
         tell(Remark::SpansCut(stored.cuts));
     }
     let shift = alignment.shift_ns(stored.epoch);
+    let origin = Origin::of(ring, &stored, shift)?;
     for mut span in stored.spans {
         span.shift(shift);
         spans.push(span);
     }
-    Ok(())
+    Ok(origin)
 }
 
 /// Keeps the traces that match any of `ids`, or all if there are no ids, and then the `last` few.

@@ -10,6 +10,7 @@ from ._analysis import (
     read_timeline,
     read_traces,
     summarize,
+    summarize_traces,
 )
 from ._collectives import Collective, Group, group
 from ._global import global_tracer, mark, record_value, span, time
@@ -84,6 +85,7 @@ __all__ = [
     "record_value",
     "span",
     "summarize",
+    "summarize_traces",
     "tail",
     "time",
 ]

@@ -7,7 +7,7 @@ be read raises `Error`, but a file in a directory that can't be read is only a w
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from ._kernels import KernelMetrics
@@ -132,6 +132,12 @@ def analyze_trace(trace: Trace) -> dict[str, Any]:
         raise TypeError(f"expected a Trace, not {type(trace).__name__}")
     analysis: dict[str, Any] = json.loads(trace._analysis_json())
     return analysis
+
+
+def summarize_traces(traces: Iterable[Trace]) -> list[dict[str, Any]]:
+    """Returns what `ringtap trace analyze --summary --json` prints for the traces' operations."""
+    operations: list[dict[str, Any]] = json.loads(Trace._summary_json(list(traces)))
+    return operations
 
 
 def _to_summary(fields: dict[str, Any]) -> Summary:

@@ -39,6 +39,8 @@ fn main() {
         ["kernels-sealed-off"] => kernels::sealed_off(),
         ["kernels-fork"] => kernels::fork(),
         ["spans-hung"] => spans::hung(),
+        ["spans-stuck", then] => spans::stuck(then),
+        ["spans-root", name] => spans::root(name),
         ["spans-fork"] => spans::fork(),
         ["timeline-hung"] => timeline::hung(),
         ["collectives", how] => collectives::run(how),

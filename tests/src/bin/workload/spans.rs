@@ -17,6 +17,35 @@ pub fn hung() {
     say_and_wait("hung");
 }
 
+/// Leaves two spans open, and `then` gives one more sign of life, or none.
+pub fn stuck(then: &str) {
+    let tracer = Tracer::from_env().unwrap();
+    let mut step = tracer.span_for("step-1", "step", "");
+    drop(step.child("forward", ""));
+    let _backward = step.child("backward", "");
+    let started = tracer.now_unix_ns();
+    // Clocks that are read in different ways may disagree by a little.
+    while tracer.now_unix_ns() < started + 2_000_000 {
+        std::thread::yield_now();
+    }
+    match then {
+        "mark" => tracer.kernels().mark("alive"),
+        "value" => tracer.kernels().record_value("loss", 0.5),
+        "event" => step.record_event("alive", &[]),
+        "exit" => std::process::exit(1),
+        _ => {}
+    }
+    say_and_wait("stuck");
+}
+
+/// Records one root with a fixed correlation id, and exits when its input is closed.
+pub fn root(name: &str) {
+    let tracer = Tracer::from_env().unwrap();
+    drop(tracer.span_for("req-7", name, ""));
+    println!("recorded");
+    std::io::read_to_string(std::io::stdin()).unwrap();
+}
+
 /// The parent and two children each print their next ids. The children's inherited tracer is mute.
 pub fn fork() {
     let tracer = Tracer::from_env().unwrap();

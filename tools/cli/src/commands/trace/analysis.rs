@@ -4,7 +4,7 @@ use ringtap_analysis::Unit;
 use ringtap_model::text::printable;
 use ringtap_trace::{Analysis, MemoryUse, Trace, analyze};
 
-use super::{problems, time, title};
+use super::{percent, problems, time, title};
 use crate::output::table::{self, Column};
 use crate::output::units::{Show, count};
 
@@ -28,10 +28,6 @@ pub fn render(trace: &Trace) -> String {
         + &Vec::from_iter(parts.into_iter().filter(|part| !part.is_empty())).join("\n")
 }
 
-fn percent(share: f64) -> String {
-    format!("{:.0}%", 100.0 * share)
-}
-
 fn bottlenecks(analysis: &Analysis) -> String {
     let columns = [
         Column::text("ON THE CRITICAL PATH"),
@@ -39,6 +35,7 @@ fn bottlenecks(analysis: &Analysis) -> String {
         Column::number("SPANS"),
         Column::number("OWN TIME"),
         Column::number("SHARE"),
+        Column::number("RANK").only_if(analysis.bottlenecks.iter().any(|it| it.rank.is_some())),
     ];
     let shown = analysis.bottlenecks.iter().take(SHOWN_BOTTLENECKS);
     let rows = shown.map(|bottleneck| {
@@ -48,6 +45,7 @@ fn bottlenecks(analysis: &Analysis) -> String {
             bottleneck.spans.to_string(),
             time(bottleneck.exclusive_ns),
             percent(bottleneck.share),
+            bottleneck.rank.map(|rank| rank.to_string()).unwrap_or_default(),
         ]
     });
     let mut text = table::render(columns, rows);

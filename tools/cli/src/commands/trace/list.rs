@@ -23,6 +23,8 @@ struct Line<'a> {
     span_count: usize,
     open_spans: usize,
     failed_spans: usize,
+    may_have_lost_spans: bool,
+    mixes_runs: bool,
 }
 
 fn describe(trace: &Trace) -> Option<Line<'_>> {
@@ -40,7 +42,18 @@ fn describe(trace: &Trace) -> Option<Line<'_>> {
         span_count: trace.spans.len(),
         open_spans: trace.spans.iter().filter(|span| span.status == SpanStatus::Open).count(),
         failed_spans: trace.spans.iter().filter(|span| span.status.is_failure()).count(),
+        may_have_lost_spans: trace.may_have_lost_spans,
+        mixes_runs: trace.mixes_runs,
     })
+}
+
+fn warning(line: &Line) -> &'static str {
+    match (line.may_have_lost_spans, line.mixes_runs) {
+        (false, false) => "",
+        (true, false) => "may have lost spans",
+        (false, true) => "mixes runs",
+        (true, true) => "mixes runs, may have lost spans",
+    }
 }
 
 pub fn print(traces: &[Trace], as_json: bool) -> Result<()> {
@@ -58,8 +71,11 @@ pub fn print(traces: &[Trace], as_json: bool) -> Result<()> {
         Column::number("FAILED").optional(),
         Column::text("STARTED").optional(),
         Column::text("CORRELATION").optional(),
+        Column::text("WARNING")
+            .only_if(traces.iter().any(|it| it.may_have_lost_spans || it.mixes_runs)),
     ];
     let rows = lines.map(|line| {
+        let warning = warning(&line).into();
         let correlation =
             line.correlation_id.filter(|id| *id != line.trace_id).unwrap_or_default().into();
         let [spans, open, failed] =
@@ -74,6 +90,7 @@ pub fn print(traces: &[Trace], as_json: bool) -> Result<()> {
             failed,
             line.started_at,
             correlation,
+            warning,
         ]
     });
     output::write(table::render(columns, rows))

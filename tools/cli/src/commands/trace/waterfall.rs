@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use ringtap_trace::{SpanRecord, SpanStatus, Trace, Tree, analyze};
+use ringtap_model::spans::Value;
+use ringtap_model::text::printable;
+use ringtap_trace::{Analysis, SpanRecord, SpanStatus, Trace, Tree, analyze};
 
 use super::{problems, time, title};
 use crate::output::table::{self, Column};
@@ -14,10 +16,21 @@ const MAX_INDENT: usize = 12;
 const MAX_CHARACTERS: usize = 60;
 
 pub fn render(trace: &Trace) -> String {
+    draw(trace, |_, _| String::new())
+}
+
+/// Also prints each span's attributes and events under its line.
+pub fn render_with_attributes(trace: &Trace) -> String {
+    draw(trace, details)
+}
+
+/// `below` returns the lines that follow a span's own, given the span and its depth.
+fn draw(trace: &Trace, below: fn(&SpanRecord, usize) -> String) -> String {
     let analysis = analyze(trace);
     let tree = Tree::of(trace);
     let bounds = trace.bounds();
-    let critical: HashSet<_> = analysis.critical_path.iter().map(|step| step.span_id).collect();
+    let steps = analysis.critical_path.iter().filter(|step| !step.is_gap);
+    let critical: HashSet<_> = steps.map(|step| step.span_id).collect();
     let columns = [
         Column::text("  SPAN"),
         Column::text("DEVICE"),
@@ -47,7 +60,36 @@ pub fn render(trace: &Trace) -> String {
             status,
         ]
     });
-    title(trace, &analysis) + &table::render(columns, rows) + &problems(&analysis)
+    let table = table::render(columns, rows);
+    let mut lines = table.split_inclusive('\n');
+    let mut text = title(trace, &analysis) + lines.next().unwrap_or_default();
+    for (line, (span, depth)) in lines.zip(tree.walk()) {
+        text += line;
+        text += &below(span, depth);
+    }
+    text + &gaps(&analysis) + &problems(&analysis)
+}
+
+fn details(span: &SpanRecord, depth: usize) -> String {
+    let indent = "  ".repeat(depth.min(MAX_INDENT) + 3);
+    let pair = |(key, value): &(String, Value)| format!("{key} = {value}");
+    let events = span.events.iter().map(|event| {
+        let offset = time(event.unix_ns.saturating_sub(span.start_unix_ns));
+        let attributes = Vec::from_iter(event.attributes.iter().map(pair)).join(", ");
+        let colon = if attributes.is_empty() { "" } else { ": " };
+        format!("event {} at +{offset}{colon}{attributes}", event.name)
+    });
+    let lines = span.attributes.iter().map(pair).chain(events);
+    lines.map(|line| format!("{indent}{}\n", printable(&line))).collect()
+}
+
+/// A gap has no line in the chart, so a note says how much of the path it takes.
+fn gaps(analysis: &Analysis) -> String {
+    let gaps = analysis.critical_path.iter().filter(|step| step.is_gap);
+    match gaps.map(|gap| gap.exclusive_ns).sum() {
+        0 => String::new(),
+        ns => format!("note: the critical path spends {} in gaps before its roots\n", time(ns)),
+    }
 }
 
 /// Only the service is cut, so that the rank is never lost.
