@@ -9,7 +9,7 @@ use ringtap_core::heap::{self, Heap};
 use ringtap_core::kernels::KernelTable;
 use ringtap_core::lanes::spans::SpanCursor;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
-use ringtap_model::spans::{Resource, SpanRecord, SpanStatus};
+use ringtap_model::spans::{Resource, SpanRecord};
 
 use crate::ring::ReadMethod;
 use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
@@ -143,10 +143,9 @@ impl Ring {
     pub fn spans(&self) -> Result<Option<StoredSpans>, Error> {
         let writer = self.writer_state()?;
         let Some(mut stored) = self.spans_as_recorded(writer)? else { return Ok(None) };
-        let is_open = |span: &SpanRecord| span.status == SpanStatus::Open;
-        if writer != WriterState::Alive && stored.spans.iter().any(is_open) {
+        if writer != WriterState::Alive && stored.open_count > 0 {
             let alive_ns = self.last_known_alive(writer)?;
-            for span in stored.spans.iter_mut().filter(|span| is_open(span)) {
+            for span in stored.spans.iter_mut().rev().take(stored.open_count) {
                 span.end_unix_ns = span.end_unix_ns.max(alive_ns);
             }
         }

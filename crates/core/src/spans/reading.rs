@@ -29,6 +29,8 @@ const SLOT_READ_ATTEMPTS: usize = 3;
 pub struct StoredSpans {
     /// The newest finished spans, followed by the open spans.
     pub spans: Vec<SpanRecord>,
+    /// How many of `spans` are open.
+    pub open_count: usize,
     /// The number of finished spans that are no longer in the log.
     pub lost: u64,
     /// The Unix time by which every overwritten span had ended, or `None` if no log has overwritten
@@ -126,9 +128,11 @@ impl Spans<'_> {
             span.status = SpanStatus::Open;
             span.end_unix_ns = end.max(span.start_unix_ns).max(latest_event(span));
         }
+        let open_count = open.len();
         spans.append(&mut open);
         Ok(StoredSpans {
             spans,
+            open_count,
             lost,
             overwritten_until_ns,
             cuts: self.cuts(),
