@@ -28,13 +28,28 @@ const COMMANDS: [&str; 4] = [
     "trace export --format=zipkin",
 ];
 
+/// Open spans that the release ended too early, with their right durations in microseconds. The first
+/// lasts until its process exited, and the others until the end of their ring's timeline.
+const CORRECTED_SPANS: [(&str, u64); 5] = [
+    ("1eeb4ba781356842", 13_441),
+    ("58462eec32bbcf5e", 225),
+    ("51177a918f67a7e2", 26),
+    ("0d286396b25e293d", 14),
+    ("443de5c4276ea849", 3),
+];
+
 #[track_caller]
 fn assert_opens_whole(name: &str, commands: &[&str]) {
     let print = |command: &&str| {
         run(ringtap().args(command.split(' ')).arg(data(&format!("{name}.ring.gz")))).success()
     };
     let now = json_lines(&String::from_iter(commands.iter().map(print)));
-    let then = json_lines(&std::fs::read_to_string(data(&format!("{name}.jsonl"))).unwrap());
+    let mut then = json_lines(&std::fs::read_to_string(data(&format!("{name}.jsonl"))).unwrap());
+    for span in then.iter_mut().filter_map(Value::as_array_mut).flatten() {
+        if let Some(&(_, duration)) = CORRECTED_SPANS.iter().find(|(id, _)| span["id"] == *id) {
+            span["duration"] = duration.into();
+        }
+    }
     assert!(still_has(&now.clone().into(), &then.into()), "{name}: {now:#?}");
 }
 
