@@ -21,7 +21,28 @@ tests:
       - {series: 'ringtap_kernel_duration_seconds_count{hostname="h",ring="rank0",kernel="matmul"}', values: 0+100x15}
       - {series: 'ringtap_kernel_duration_seconds_count{hostname="h",ring="rank1",kernel="matmul"}', values: 0+100x15}
       - {series: 'ringtap_kernel_duration_seconds_count{hostname="h",ring="rank2",kernel="matmul"}', values: 0+100x15}
+      - {series: 'ringtap_kernel_duration_seconds_sum{hostname="h",ring="waits",kernel="all_reduce"}', values: 0+50x15}
+      - {series: 'ringtap_kernel_duration_seconds_sum{hostname="h",ring="late",kernel="all_reduce"}', values: 0+1x15}
+      - {series: 'ringtap_kernel_duration_seconds_count{hostname="h",ring="waits",kernel="all_reduce"}', values: 0+100x15}
+      - {series: 'ringtap_kernel_duration_seconds_count{hostname="h",ring="late",kernel="all_reduce"}', values: 0+100x15}
+      - {series: 'ringtap_job_stalled_seconds{hostname="h",run="stuck"}', values: 0+0x10 60+60x4}
+      - {series: 'ringtap_job_stalled_seconds{hostname="h",run="paused"}', values: 0+0x14 12}
+      - {series: 'ringtap_job_culprit{hostname="h",run="stuck",verdict="hung",rank="3",pid="73"}', values: _x11 1+0x4}
+      - {series: 'ringtap_job_culprit{hostname="h",run="paused",verdict="hung",rank="0",pid="80"}', values: _x15 1}
+      - {series: 'ringtap_job_culprit{hostname="h",run="dead",verdict="failed",rank="1",pid="91"}', values: _x15 1}
     alert_rule_test:
+      - eval_time: 15m
+        alertname: RingtapJobHung
+        exp_alerts:
+          - exp_labels: {hostname: h, run: stuck}
+            exp_annotations: {summary: Run stuck is held up on h; ringtap diagnose says by whom}
+      - eval_time: 15m
+        alertname: RingtapRankAtFault
+        exp_alerts:
+          - exp_labels: {hostname: h, run: stuck, verdict: hung, rank: "3", pid: "73"}
+            exp_annotations: {summary: "Run stuck on h: hung, because of rank 3 (pid 73)"}
+          - exp_labels: {hostname: h, run: dead, verdict: failed, rank: "1", pid: "91"}
+            exp_annotations: {summary: "Run dead on h: failed, because of rank 1 (pid 91)"}
       - eval_time: 15m
         alertname: RingtapEventsLost
         exp_alerts:

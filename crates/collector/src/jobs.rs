@@ -70,7 +70,7 @@ impl Plan {
         if self.paths.is_empty() {
             return;
         }
-        let sources = Sources::new(self.paths, &ReadOptions::new());
+        let sources = Sources::new(self.paths, &ReadOptions::new()).live_only(true);
         let mut runs = diagnose(&sources, &Options::new(), &mut |_: Notice| {}).runs;
         // The first release recorded no run, so nothing would tell the series of its rings apart.
         runs.retain(|run| run.run.is_some());

@@ -3,8 +3,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use pyo3::prelude::*;
+use ringtap_analysis::diagnosis::{Options, Selection, diagnose};
 use ringtap_analysis::{
     DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson, OpenExecution,
     RankJson, RingInfo, Summary,
@@ -95,7 +97,37 @@ impl Sources {
 
     fn stragglers_json(&self, py: Python, history: bool) -> PyResult<String> {
         without_gil(py, |observer| {
-            to_json(&ringtap_analysis::find_stragglers(&self.summaries(history, observer)?))
+            let summaries = self.summaries(history, observer)?;
+            // Only a rank has a diagnosis that could change the answer.
+            let has_ranks = summaries.iter().any(|summary| summary.role.rank.is_some());
+            let found = has_ranks.then(|| diagnose(&self.0, &Options::new(), &mut |_: Notice| {}));
+            let runs = found.map(|found| found.runs).unwrap_or_default();
+            to_json(&ringtap_analysis::find_stragglers_with(&summaries, &runs))
+        })
+    }
+
+    fn diagnoses_json(
+        &self,
+        py: Python,
+        all: bool,
+        run: Option<String>,
+        attempt: Option<u32>,
+        hang_after: Option<f64>,
+    ) -> PyResult<String> {
+        let is_positive =
+            |seconds: f64| Duration::try_from_secs_f64(seconds).ok().filter(|it| !it.is_zero());
+        let refuse = || invalid("hang_after must be a positive number of seconds");
+        let hang_after = hang_after.map(|it| is_positive(it).ok_or_else(refuse)).transpose()?;
+        let mut selection = Selection::default();
+        selection.all = all;
+        selection.run = run;
+        selection.attempt = attempt;
+        without_gil(py, |observer| {
+            let found = diagnose(&self.0, &Options::new().hang_after(hang_after), observer);
+            if let Some(error) = found.errors.first() {
+                return Err(failed(error));
+            }
+            to_json(&found.select(&selection).map_err(failed)?)
         })
     }
 

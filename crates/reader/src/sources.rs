@@ -3,10 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use ringtap_model::text;
+use rustix::fs::OFlags;
 
 use crate::directory::{self, Entry};
 use crate::members::Members;
 use crate::observer::with_progress;
+use crate::ring::open_file;
 use crate::source::{Content, Wanted};
 use crate::{
     Access, Error, Follower, Notice, Observer, Opened, ReadOptions, Remark, Ring, Rings, Source,
@@ -37,6 +39,7 @@ pub struct Sources {
     are_defaults: bool,
     options: ReadOptions,
     dash_is_stdin: bool,
+    live_only: bool,
 }
 
 /// Which files [`Sources::read_each`] opens as text, if that is what they hold.
@@ -55,12 +58,18 @@ impl Sources {
         let given: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         let are_defaults = given.is_empty();
         let paths = if are_defaults { directory::defaults() } else { given };
-        Self { paths, are_defaults, options: *options, dash_is_stdin: false }
+        Self { paths, are_defaults, options: *options, dash_is_stdin: false, live_only: false }
     }
 
     /// Sets whether the path `-` means standard input. By default it is a file's name.
     pub fn dash_is_stdin(self, dash_is_stdin: bool) -> Self {
         Self { dash_is_stdin, ..self }
+    }
+
+    /// Sets whether to read only what can be followed live. Archives, compressed copies and pipes are then
+    /// refused at once, which suits a caller that reads the list again and again.
+    pub fn live_only(self, live_only: bool) -> Self {
+        Self { live_only, ..self }
     }
 
     /// Returns the paths in the list.
@@ -161,6 +170,12 @@ impl Sources {
         text: bool,
         observer: &mut dyn Observer,
     ) -> Result<Content, Error> {
+        if self.live_only {
+            let ring = open_file(path, OFlags::RDONLY, false)
+                .and_then(|file| Ring::from_file(path, file, &self.options, false))
+                .map_err(|cause| Error::new(path, cause))?;
+            return Ok(Content::Source(Source::Ring(Box::new(ring))));
+        }
         let wanted = Wanted { options: &self.options, text };
         with_progress(path, observer, |progress| {
             if self.is_stdin(path) {

@@ -12,6 +12,7 @@ use super::process::{Life, Process};
 use super::words::{self, MILLISECOND, SECOND};
 use super::{Verdict, places};
 
+const SIGABRT: i32 = 6;
 const SIGTERM: i32 = 15;
 /// SIGHUP, SIGINT and SIGTERM.
 const REQUESTS_TO_STOP: [i32; 3] = [1, 2, SIGTERM];
@@ -42,6 +43,8 @@ pub(super) struct Failure {
     is_in_collective: bool,
     /// Whether its exception says that another rank had gone.
     blames_a_peer: bool,
+    /// Whether it ended as victims do. An exception while a collective is still open does not count.
+    may_be_victim: bool,
     /// It went wrong at or after this time.
     pub earliest: Moment,
     /// It had gone wrong by this time. That is not known of a process that was killed with no witness.
@@ -73,14 +76,23 @@ impl Failure {
         let moment = |time| Moment { process: index, time };
         let is_in_collective = match kind {
             Kind::Error => waits().any(|wait| wait.call.status != Status::Unobserved),
+            // NCCL's watchdog aborts a rank whose collective has gone wrong.
+            _ if process.signal == Some(SIGABRT) => waits().next().is_some(),
             _ => first_failed.is_some(),
         };
         let text = process.exception.as_deref().unwrap_or_default();
+        let blames_a_peer = is_in_collective && WORDS_OF_VICTIMS.iter().any(|it| text.contains(it));
+        let may_be_victim = match kind {
+            Kind::Error => first_failed.is_some() || blames_a_peer,
+            Kind::Killed => is_in_collective,
+            Kind::Stopped => true,
+        };
         Some(Self {
             process: index,
+            may_be_victim,
             kind,
             is_in_collective,
-            blames_a_peer: is_in_collective && WORDS_OF_VICTIMS.iter().any(|it| text.contains(it)),
+            blames_a_peer,
             earliest: moment(exact.unwrap_or(process.last_seen)),
             latest: exact.or(process.gone_by).map(moment),
             exit: process.gone_by.map(moment),
@@ -178,7 +190,11 @@ impl Failures {
     pub fn finding(&self, case: &Case) -> Option<Finding<'static>> {
         let earliest = self.all.first()?;
         let first = self.first(case);
+        let may_be_elsewhere = first.iter().all(|it| it.may_be_victim);
         let mut finding = match &first[..] {
+            _ if may_be_elsewhere && !case.job.missing_ranks.is_empty() => {
+                point_elsewhere(case, earliest, &words::ranks(&case.job.missing_ranks))
+            }
             first if first.iter().all(|it| it.is_in_collective) => {
                 self.blame_the_absent(case, first.first().unwrap_or(earliest), first)
             }
@@ -231,12 +247,9 @@ impl Failures {
             others.retain(has_left);
         }
         let failed = format!("{collective} failed on {}", job.name(earliest.process));
-        if meeting.has_unknown_member && others.len() != 1 {
+        if meeting.has_unknown_member && earliest.may_be_victim && others.len() != 1 {
             let missing = job.groups[meeting.group].unknown_members(meeting.parties.peer());
-            let conclusion = format!("UNKNOWN. {failed}, and no ring has the calls of {missing}.");
-            let mut finding = Finding::new(Verdict::Unknown, conclusion);
-            finding.explain("the cause may be there");
-            return finding;
+            return point_elsewhere(case, earliest, &missing);
         }
         let Some(&leaver) = others.first() else {
             let mut finding = blame(case, if first.is_empty() { &self.all } else { first });
@@ -283,6 +296,26 @@ fn are_alike(case: &Case, first: &Failure, other: &Failure) -> bool {
     is_same && !other.is_in_collective && !case.clocks.is_before(limit, other.likely())
 }
 
+/// Returns words such as `was killed by SIGKILL at 03:12:07 UTC`.
+fn describe(process: &Process, failure: &Failure) -> String {
+    let when = failure.latest.map(|at| format!(" at {}", words::time_of_day(at.time)));
+    let when = when.unwrap_or_default();
+    match &process.exception {
+        Some(text) => format!("raised an exception{when}: {}", words::headline(text)),
+        None => format!("{}{when}", places::fate(process)),
+    }
+}
+
+fn point_elsewhere(case: &Case, earliest: &Failure, missing: &str) -> Finding<'static> {
+    let conclusion = format!(
+        "UNKNOWN. The job failed, but the cause may lie in {missing}, of which there is no record."
+    );
+    let mut finding = Finding::new(Verdict::Unknown, conclusion);
+    let what = describe(&case.job.processes[earliest.process], earliest);
+    finding.explain(format!("{} {what}", case.job.name(earliest.process)));
+    finding
+}
+
 fn blame(case: &Case, first: &[Failure]) -> Finding<'static> {
     let job = &case.job;
     let culprits = Vec::from_iter(first.iter().map(|it| it.process));
@@ -291,12 +324,7 @@ fn blame(case: &Case, first: &[Failure]) -> Finding<'static> {
     finding.culprits = culprits;
     let [failure, rest @ ..] = first else { return finding };
     let process = &job.processes[failure.process];
-    let when = failure.latest.map(|at| format!(" at {}", words::time_of_day(at.time)));
-    let when = when.unwrap_or_default();
-    let what = match &process.exception {
-        Some(text) => format!("raised an exception{when}: {}", words::headline(text)),
-        None => format!("{}{when}", places::fate(process)),
-    };
+    let what = describe(process, failure);
     if rest.is_empty() {
         finding.conclusion = format!("FAILED. {}", words::sentence(&format!("{who} {what}")));
         finding.explain(case.whereabouts(failure.process));

@@ -13,6 +13,7 @@ from ._analysis import (
     summarize_traces,
 )
 from ._collectives import Collective, Group, group
+from ._diagnosis import Diagnosis, ProcessReport, diagnose, diagnose_all
 from ._global import global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
@@ -44,6 +45,7 @@ __all__ = [
     "Coded",
     "Collective",
     "Columns",
+    "Diagnosis",
     "Error",
     "EventSummary",
     "Export",
@@ -54,6 +56,7 @@ __all__ = [
     "LatestValue",
     "OpenExecution",
     "Performance",
+    "ProcessReport",
     "RingStatus",
     "Row",
     "RunFigures",
@@ -72,6 +75,8 @@ __all__ = [
     "analyze_trace",
     "compare",
     "current_span",
+    "diagnose",
+    "diagnose_all",
     "find_stragglers",
     "global_tracer",
     "group",

@@ -88,9 +88,10 @@ def find_stragglers(
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Straggler]:
-    """Returns the rings that are at least 1.5 times slower than their peers, the slowest first.
+    """Returns the rings that `ringtap top` marks as stragglers, the slowest first.
 
-    It uses the rule of `ringtap top`. Time spent waiting for another rank counts like any other.
+    In a job that records collectives, they are the ranks that `diagnose` finds slow. Otherwise they
+    are the rings that take at least 1.5 times as long as their peers over the same work.
     """
     found = Sources(paths, expect_version, layout).stragglers_json(history)
     return [Straggler(**fields) for fields in json.loads(found)]

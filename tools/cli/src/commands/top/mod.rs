@@ -94,7 +94,7 @@ pub fn run(args: Args) -> Result<()> {
     let mut window = RollingWindow::new();
     let mut view = View::new();
     let (sender, new_diagnoses) = mpsc::sync_channel(1);
-    let watched = sources.clone();
+    let watched = sources.clone().live_only(true);
     let _monitor = Monitor::start(
         args.every.clamp(MOST_OFTEN_DIAGNOSED, LEAST_OFTEN_DIAGNOSED),
         move || Some(watched.clone()),

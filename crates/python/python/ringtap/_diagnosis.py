@@ -1,0 +1,104 @@
+"""Says which rank of a job hung, died or is slow. Fields are named as in the command's JSON."""
+
+import json
+import os
+from dataclasses import dataclass
+from typing import Any
+
+from ._native import Sources
+
+_Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class ProcessReport:
+    """What the files show of one process."""
+
+    rank: int | None
+    child_of_rank: int | None
+    ring: str
+    rings: list[str]
+    host: str
+    pid: int
+    program: str
+    #: One of culprit, victim and waiting, or None.
+    part: str | None
+    #: One of running, stopped, exited, killed, crashed and unknown.
+    state: str
+    exit_code: int | None
+    signal: int | None
+    exception: str | None
+    #: Such as "in load_batch", or "after AdamW.step" if nothing is open.
+    where: str | None
+    thread_id: int | None
+    since: str | None
+    since_unix_ns: int | None
+    duration_ns: int | None
+    waits_for: list[int]
+    late_by_ns: int | None
+    slowdown: float | None
+    evidence: str
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """The diagnosis of one attempt of one run. `str` returns its conclusion and its explanation."""
+
+    #: One of failed, hung, mismatch, slow, healthy and unknown.
+    verdict: str
+    #: Whether the files single out the culprits. Otherwise each one is only a candidate.
+    certain: bool
+    conclusion: str
+    explanation: str
+    duration_ns: int | None
+    stalled_ns: int | None
+    culprits: list[ProcessReport]
+    waiting: list[ProcessReport]
+    victims: list[ProcessReport]
+    processes: list[ProcessReport]
+    run: str | None
+    joined_runs: list[str]
+    job: str | None
+    attempt: int
+    world_size: int | None
+    started_at: str | None
+    missing_ranks: list[int]
+    notes: list[str]
+    earlier_attempts: list["Diagnosis"]
+
+    def __str__(self) -> str:
+        return f"{self.conclusion} {self.explanation}".rstrip()
+
+
+def diagnose(
+    *paths: _Path,
+    run: str | None = None,
+    attempt: int | None = None,
+    hang_after: float | None = None,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> Diagnosis:
+    """Returns the diagnosis of the latest run, or of `run`, as `ringtap diagnose` does.
+
+    `hang_after` is the number of seconds after which a wait is a hang.
+    """
+    found = Sources(paths, expect_version, layout).diagnoses_json(False, run, attempt, hang_after)
+    return _to_diagnosis(json.loads(found)[-1])
+
+
+def diagnose_all(
+    *paths: _Path,
+    hang_after: float | None = None,
+    expect_version: int | None = None,
+    layout: str | None = None,
+) -> list[Diagnosis]:
+    """Returns the diagnosis of every run, oldest first, as `ringtap diagnose --all` does."""
+    found = Sources(paths, expect_version, layout).diagnoses_json(True, None, None, hang_after)
+    return [_to_diagnosis(fields) for fields in json.loads(found)]
+
+
+def _to_diagnosis(fields: dict[str, Any]) -> Diagnosis:
+    for key in ("culprits", "waiting", "victims", "processes"):
+        fields[key] = [ProcessReport(**process) for process in fields[key]]
+    fields["earlier_attempts"] = [_to_diagnosis(it) for it in fields["earlier_attempts"]]
+    return Diagnosis(**fields)
