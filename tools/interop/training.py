@@ -108,6 +108,8 @@ def training(
     settings = {"fault": "", "faulty": -1, "steps": 60, "workers": 0} | settings
     env = {name.upper(): str(value) for name, value in settings.items()}
     env["PYTHONPATH"] = str(installed("nvtx==0.2.17", PYTHON))
+    # Otherwise a restarted rank can find the addresses of the earlier attempt.
+    env["TORCH_DISABLE_SHARE_RDZV_TCP_STORE"] = "1"
     command = Job(directory, SCRIPT).torchrun(f"--nproc-per-node={size}", *flags)
     with launch(ringtap, rings, "--", *command, env=env) as launcher:
         job = Training(ringtap, rings, launcher)

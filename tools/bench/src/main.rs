@@ -1,5 +1,6 @@
 //! ringtap beside its peers. With no arguments it runs every group; otherwise those named.
 
+mod diagnose;
 mod dump;
 mod end_to_end;
 mod harness;
@@ -36,6 +37,7 @@ const GROUPS: &[Group] = &[
     ("fold", readers::fold),
     ("serve", readers::serve),
     ("tail", readers::tail),
+    ("diagnose", diagnose::run),
     ("c", languages::c),
     ("python", languages::python),
     ("nvtx", launched::nvtx),
@@ -50,6 +52,7 @@ fn main() -> Result<()> {
     match wanted[..] {
         [dump::PEER_COMMAND, ring] => return dump::writeln_loop(ring),
         [end_to_end::CONSUMER_COMMAND, ring] => return end_to_end::consume(ring),
+        [diagnose::MEASURE_COMMAND, ref paths @ ..] => return diagnose::measure(paths),
         [scopes::RACE_COMMAND] => return scopes::race(),
         [instructions::PUSH_COMMAND, queue, count] => {
             return instructions::push(queue, count.parse()?);

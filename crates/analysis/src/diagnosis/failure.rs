@@ -287,12 +287,14 @@ impl Failures {
 /// other's victim.
 fn are_alike(case: &Case, first: &Failure, other: &Failure) -> bool {
     let [one, two] = [first, other].map(|it| &case.job.processes[it.process]);
-    let headline = |process: &Process| process.exception.as_deref().map(words::headline);
-    let is_same =
-        (one.signal, one.exit_code, headline(one)) == (two.signal, two.exit_code, headline(two));
+    let cause = |process: &Process| match &process.exception {
+        Some(text) => (words::headline(text), None, None),
+        None => (String::new(), process.signal, process.exit_code),
+    };
     let margin = if first.kind == Kind::Error { SECOND } else { AT_ONCE };
     let limit = Moment { time: first.likely().time.saturating_add(margin), ..first.likely() };
-    let is_same = is_same || (first.kind == Kind::Stopped && other.kind == Kind::Stopped);
+    let is_same =
+        cause(one) == cause(two) || (first.kind == Kind::Stopped && other.kind == Kind::Stopped);
     is_same && !other.is_in_collective && !case.clocks.is_before(limit, other.likely())
 }
 

@@ -101,15 +101,16 @@ pub(super) fn agree<'a>(count: usize, singular: &'a str, plural: &'a str) -> &'a
 
 /// Returns the first line of an exception, cut to a length that suits a sentence.
 pub(super) fn headline(exception: &str) -> String {
-    let line = exception.lines().next().unwrap_or_default();
+    let first = exception.lines().next().unwrap_or_default();
     // A panic's first line gives only its place, and its message is on the next.
-    let line = match exception.lines().nth(1) {
-        Some(message) if line.ends_with(':') => &format!("{line} {message}"),
-        _ => line,
-    };
+    let message = exception.lines().nth(1).filter(|_| first.ends_with(':'));
+    // Gloo starts a message with the long path of its source file.
+    let is_path = |word: &&str| word.starts_with("[/") && word.ends_with(']');
+    let line =
+        Vec::from_iter(first.split(' ').filter(|word| !is_path(word)).chain(message)).join(" ");
     match line.char_indices().nth(LONGEST_QUOTE) {
         Some((end, _)) => format!("{}…", &line[..end]),
-        None => line.into(),
+        None => line,
     }
 }
 

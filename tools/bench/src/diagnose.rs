@@ -1,0 +1,75 @@
+//! The time and the memory that it takes to diagnose a large job that has hung. Every rank has a real,
+//! live ring, whose timeline and table of collectives are full. It has no peer.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use ringtap_analysis::diagnosis::{Options, Verdict, diagnose};
+use ringtap_reader::{Notice, ReadOptions, Sources};
+use ringtap_writer::Kernels;
+
+use crate::support::{Scratch, succeed};
+
+pub const MEASURE_COMMAND: &str = "--diagnose";
+const RANKS_PER_HOST: u32 = 8;
+const STEPS: usize = 1100;
+const HUNG_RANK: u32 = 301;
+const HANG_AFTER: Duration = Duration::from_secs(1);
+const ROUNDS: usize = 3;
+
+pub fn run() -> Result<()> {
+    println!("diagnose");
+    for size in [512, 4096] {
+        let scratch = Scratch::new()?;
+        let hosts =
+            Vec::from_iter((0..size / RANKS_PER_HOST).map(|it| scratch.path(&it.to_string())));
+        let everyone = Vec::from_iter(0..size);
+        let mut ranks = Vec::new();
+        for rank in 0..size {
+            let host = (rank / RANKS_PER_HOST) as usize;
+            let options = ringtap_writer::Options::new().directory(&hosts[host]).rank(rank, size);
+            let kernels =
+                Kernels::create(&options.name(rank.to_string()).capacity(16).kernel_rows(false))?;
+            let neighbours = &everyone[host * RANKS_PER_HOST as usize..][..RANKS_PER_HOST as usize];
+            let groups = [
+                kernels.group("host", rank % RANKS_PER_HOST, neighbours),
+                kernels.group("world", rank, &everyone),
+            ];
+            for _ in 0..STEPS {
+                for (work, group) in ["load_batch", "backward"].into_iter().zip(&groups) {
+                    kernels.kernel(work).start().finish(true);
+                    group.collective("all_reduce", 4096).finish(true);
+                }
+            }
+            let is_beside_the_hang = rank / RANKS_PER_HOST == HUNG_RANK / RANKS_PER_HOST;
+            if !is_beside_the_hang {
+                groups[0].collective("all_reduce", 4096).finish(true);
+            }
+            let group = &groups[usize::from(!is_beside_the_hang)];
+            ranks
+                .push(((rank != HUNG_RANK).then(|| group.collective("all_reduce", 4096)), kernels));
+        }
+        std::thread::sleep(HANG_AFTER);
+        for _ in 0..ROUNDS {
+            succeed(Command::new(std::env::current_exe()?).arg(MEASURE_COMMAND).args(&hosts))?;
+        }
+    }
+    Ok(())
+}
+
+/// It runs in a process of its own, so that the peak of memory is its own.
+pub fn measure(paths: &[&str]) -> Result<()> {
+    let started = Instant::now();
+    let options = Options::new().hang_after(Some(HANG_AFTER));
+    let found = diagnose(&Sources::new(paths, &ReadOptions::new()), &options, &mut |_: Notice| {});
+    let elapsed = started.elapsed();
+    let diagnosis = found.runs.last().context("no run was found")?;
+    let culprits = Vec::from_iter(diagnosis.culprits.iter().map(|it| it.rank));
+    let is_right = diagnosis.verdict == Verdict::Hung && culprits == [Some(HUNG_RANK)];
+    ensure!(is_right, "{}", diagnosis.conclusion);
+    let status = std::fs::read_to_string("/proc/self/status")?;
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).context("no VmHWM")?;
+    println!("  {} ranks: {elapsed:.2?}, peak memory {}", diagnosis.processes.len(), peak.trim());
+    Ok(())
+}
