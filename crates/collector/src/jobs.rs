@@ -71,7 +71,8 @@ impl Plan {
             return;
         }
         let sources = Sources::new(self.paths, &ReadOptions::new()).live_only(true);
-        let mut runs = diagnose(&sources, &Options::new(), &mut |_: Notice| {}).runs;
+        let mut runs =
+            diagnose(&sources, &Options::new().on_one_thread(true), &mut |_: Notice| {}).runs;
         // The first release recorded no run, so nothing would tell the series of its rings apart.
         runs.retain(|run| run.run.is_some());
         runs.sort_by_key(|run| run.verdict.is_fault() || run.stalled_ns.is_some());

@@ -54,6 +54,32 @@ impl Ending {
     /// Reads the ending of a ringtap ring whose writer is in the state `writer`.
     #[doc(hidden)]
     pub fn read(file: &File, extension: &Extension, writer: WriterState) -> io::Result<Self> {
+        let ending = Self::read_without_count(file, extension, writer)?;
+        if writer == WriterState::Alive {
+            return Ok(ending);
+        }
+        let mut left_open = extension.read_control_word(file, offset_of!(Control, abandoned))?;
+        if let Some(section) = extension.section(Section::KERNELS) {
+            left_open =
+                left_open.saturating_add(kernels::first_release::count_in_flight(file, section)?);
+        }
+        let in_heap = dead_ring::read_from_heap(file, extension, |heap| {
+            Ok(heap.count_in_flight()?.saturating_add(heap.count_open_spans()?))
+        })?;
+        left_open = left_open.saturating_add(in_heap);
+        if let Some(section) = extension.section(Section::SPANS) {
+            left_open = left_open.saturating_add(spans::count_open(file, section)?);
+        }
+        Ok(Self { left_open, ..ending })
+    }
+
+    /// Does what [`read`](Self::read) does, but leaves `left_open` at 0, since counting copies the heap.
+    #[doc(hidden)]
+    pub fn read_without_count(
+        file: &File,
+        extension: &Extension,
+        writer: WriterState,
+    ) -> io::Result<Self> {
         let exception = read_exception(file, extension)?;
         let word = |offset| extension.read_control_word(file, offset);
         let seen_alive_at = decode_time(word(offset_of!(Control, seen_alive_at))?);
@@ -72,18 +98,6 @@ impl Ending {
         let exit_code = (exit_word & Control::HAS_EXIT_CODE != 0).then_some(exit_word as u8 as i32);
         // A process can still be killed after it has recorded its exit code.
         let exit_code = witnessed.map_or(exit_code, |status| status.code());
-        let mut left_open = word(offset_of!(Control, abandoned))?;
-        if let Some(section) = extension.section(Section::KERNELS) {
-            left_open =
-                left_open.saturating_add(kernels::first_release::count_in_flight(file, section)?);
-        }
-        let in_heap = dead_ring::read_from_heap(file, extension, |heap| {
-            Ok(heap.count_in_flight()?.saturating_add(heap.count_open_spans()?))
-        })?;
-        left_open = left_open.saturating_add(in_heap);
-        if let Some(section) = extension.section(Section::SPANS) {
-            left_open = left_open.saturating_add(spans::count_open(file, section)?);
-        }
         // A process that went on to exit with 0, as an interactive one does, survived the exception.
         let exception = exception.filter(|_| exit_code != Some(0));
         Ok(Self {
@@ -92,7 +106,7 @@ impl Ending {
             exception,
             seen_stopped_at,
             ended_at: decode_time(word(offset_of!(Control, ended_at))?),
-            left_open,
+            left_open: 0,
             signal: witnessed.and_then(|status| status.signal()),
             seen_alive_at,
             seen_gone_at: decode_time(word(offset_of!(Control, seen_gone_at))?),

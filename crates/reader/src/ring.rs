@@ -4,7 +4,7 @@ use std::fs::{File, FileType};
 use std::io;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use ringtap_core::Layout;
 use ringtap_core::atomic::AtomicU64;
@@ -38,6 +38,8 @@ pub struct Ring {
     /// Only a ringtap ring has this view of the mapping. Use it only within `memory.run`.
     pub(crate) shared: Option<SharedRing>,
     pub(crate) is_writable: bool,
+    /// It is `None` if each read makes a copy of its own.
+    pub(crate) heap_copy: Option<OnceLock<Mapping>>,
     pub(crate) membership: Option<crate::members::Membership>,
 }
 
@@ -81,6 +83,7 @@ impl Ring {
             memory: GuardedMapping::new(mapping),
             shared,
             is_writable: writable,
+            heap_copy: None,
             membership: None,
         })
     }
@@ -120,6 +123,21 @@ impl Ring {
         let Some(extension) = &self.format.extension else { return Ok(Ending::default()) };
         Ending::read(&self.file, extension, self.writer_state()?)
             .map_err(|error| self.error(Cause::from_read(error)))
+    }
+
+    /// Does what [`ending`](Self::ending) does, but leaves out `left_open`, which is slow to count.
+    #[doc(hidden)]
+    pub fn ending_without_count(&self) -> Result<Ending, Error> {
+        let Some(extension) = &self.format.extension else { return Ok(Ending::default()) };
+        Ending::read_without_count(&self.file, extension, self.writer_state()?)
+            .map_err(|error| self.error(Cause::from_read(error)))
+    }
+
+    /// Makes all later reads of a dead ring's heap share one copy. It suits a caller that reads several
+    /// things, and then closes the ring.
+    #[doc(hidden)]
+    pub fn sharing_one_copy(self) -> Self {
+        Self { heap_copy: Some(OnceLock::new()), ..self }
     }
 
     /// Returns when this copy was made, and the writer's state at that time.

@@ -8,6 +8,7 @@ use ringtap_core::extension::{BadExtension, Extension, Section};
 use ringtap_core::heap::{self, Heap};
 use ringtap_core::kernels::KernelTable;
 use ringtap_core::lanes::spans::SpanCursor;
+use ringtap_core::mapping::Mapping;
 use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
 use ringtap_model::spans::{Resource, SpanRecord};
 
@@ -220,7 +221,18 @@ impl Ring {
                 heap::reserved_len(&self.file, section).map_err(Cause::from_read)?
             }
         };
-        self.read_words(method, section.offset, len, read)
+        let Some(shared) = self.heap_copy.as_ref().filter(|_| method == ReadMethod::Copy) else {
+            return self.read_words(method, section.offset, len, read);
+        };
+        let copy = match shared.get() {
+            Some(copy) => copy,
+            None => {
+                let copy =
+                    Mapping::copy_of(&self.file, section.offset, len).map_err(Cause::from_read)?;
+                shared.get_or_init(|| copy)
+            }
+        };
+        self.memory.run(|_| read(copy.words()))
     }
 
     pub(crate) fn section(&self, kind: u32) -> Option<Section> {

@@ -1,9 +1,10 @@
 //! Reading what a ring's threads are doing and what they did last.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::collectives::Status;
 use ringtap_core::extension::{BadExtension, Extension};
@@ -53,22 +54,7 @@ impl Ring {
             WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
             _ => latest_end(&found).max(self.last_sign_of_life()?),
         };
-        let mut threads = BTreeMap::<u32, ThreadTimeline>::new();
-        for mut activity in found.activities {
-            let thread = threads.entry(activity.thread.id).or_default();
-            thread.thread = activity.thread.clone();
-            if activity.is_open {
-                activity.duration_ns = timeline.end_unix_ns.saturating_sub(activity.start_unix_ns);
-                thread.open.push(activity);
-            } else {
-                thread.finished.push(activity);
-            }
-        }
-        for thread in threads.values_mut() {
-            thread.open.sort_by_key(|activity| activity.start_unix_ns);
-            thread.finished.sort_by_key(Activity::end_unix_ns);
-        }
-        timeline.threads = threads.into_values().collect();
+        timeline.threads = by_thread(found.activities, timeline.end_unix_ns);
         Ok(Some(timeline))
     }
 
@@ -120,11 +106,33 @@ impl Ring {
     /// that is now gone was running. Returns 0 if there is none.
     fn last_sign_of_life(&self) -> Result<u64, Error> {
         let snapshot = self.snapshot_info()?.filter(|info| info.writer == WriterState::Alive);
-        let ending = self.ending()?;
+        let ending = self.ending_without_count()?;
         let times = [ending.ended_at, ending.seen_alive_at, snapshot.map(|info| info.taken_at)];
         let readings = self.values()?.into_iter().map(|reading| reading.unix_ns);
         Ok(times.into_iter().flatten().map(unix_ns).chain(readings).max().unwrap_or(0))
     }
+}
+
+/// Sorts activities into their threads. An open one lasts until `end_unix_ns`.
+fn by_thread(mut activities: Vec<Activity>, end_unix_ns: u64) -> Vec<ThreadTimeline> {
+    let time = |it: &Activity| if it.is_open { it.start_unix_ns } else { it.end_unix_ns() };
+    activities.sort_by_cached_key(|it| (it.thread.id, it.is_open, time(it)));
+    let mut threads = Vec::new();
+    while let Some(last) = activities.last() {
+        let mut thread = ThreadTimeline::default();
+        thread.thread = last.thread.clone();
+        thread.finished = match activities.partition_point(|it| it.thread.id < last.thread.id) {
+            0 => std::mem::take(&mut activities),
+            first => activities.split_off(first),
+        };
+        thread.open = thread.finished.split_off(thread.finished.partition_point(|it| !it.is_open));
+        for activity in &mut thread.open {
+            activity.duration_ns = end_unix_ns.saturating_sub(activity.start_unix_ns);
+        }
+        threads.push(thread);
+    }
+    threads.reverse();
+    threads
 }
 
 fn latest_end(found: &Activities) -> u64 {
@@ -146,7 +154,7 @@ fn add_collectives(
     }
     let names: HashMap<u64, Arc<str>> =
         heap.names()?.iter().map(|name| (name.block, name.text().into())).collect();
-    let mut added = Vec::new();
+    let mut added = Vec::with_capacity(collectives.stored.len());
     for stored in collectives.stored {
         let Some(name) = names.get(&stored.head.name()) else { continue };
         let mut activity = Activity::default();
@@ -168,19 +176,22 @@ fn add_collectives(
 /// Removes the execution that stands for each of the `collectives`, so that none shows twice.
 fn remove_executions_of(collectives: &[Activity], found: &mut Activities, timeline: &mut Timeline) {
     // The thread is not compared, because an execution that had no slot names the thread that ended it.
-    let key = |it: &Activity| (it.start_unix_ns, it.name.clone());
-    let mut unmatched = HashMap::<_, Vec<&Activity>>::new();
+    let mut unmatched = HashMap::<_, usize>::with_capacity(collectives.len());
     for collective in collectives {
-        unmatched.entry(key(collective)).or_default().push(collective);
+        *unmatched.entry((collective.start_unix_ns, collective.name.clone())).or_default() += 1;
     }
     // A coarse clock can give two executions the same start, so a collective removes only one.
-    found.activities.retain(|it| {
-        it.kind != ActivityKind::Execution
-            || unmatched.get_mut(&key(it)).and_then(Vec::pop).is_none()
-    });
+    let mut take = |it: &Activity| match unmatched.get_mut(&(it.start_unix_ns, it.name.clone())) {
+        Some(count @ 1..) => {
+            *count -= 1;
+            true
+        }
+        _ => false,
+    };
+    found.activities.retain(|it| it.kind != ActivityKind::Execution || !take(it));
     // An open collective that no lane shows was counted among the executions with no thread.
     let Some(counts) = &mut timeline.open_without_thread else { return };
-    for collective in unmatched.into_values().flatten().filter(|it| it.is_open) {
+    for collective in collectives.iter().filter(|it| it.is_open && take(it)) {
         if let Some(count) = counts.get_mut(&*collective.name) {
             *count = count.saturating_sub(1);
         }
@@ -190,6 +201,9 @@ fn remove_executions_of(collectives: &[Activity], found: &mut Activities, timeli
 
 /// Adds the spans that know their threads. A span that was also timed as an execution is left out.
 fn add_spans(found: &mut Activities, spans: &[SpanRecord]) {
+    if spans.is_empty() {
+        return;
+    }
     let executions = found.activities.iter().filter(|it| it.kind == ActivityKind::Execution);
     let executions: HashSet<_> =
         executions.map(|it| (it.thread.id, it.start_unix_ns, it.name.clone())).collect();

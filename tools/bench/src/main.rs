@@ -52,7 +52,9 @@ fn main() -> Result<()> {
     match wanted[..] {
         [dump::PEER_COMMAND, ring] => return dump::writeln_loop(ring),
         [end_to_end::CONSUMER_COMMAND, ring] => return end_to_end::consume(ring),
-        [diagnose::MEASURE_COMMAND, ref paths @ ..] => return diagnose::measure(paths),
+        [diagnose::MEASURE_COMMAND, label, ref paths @ ..] => {
+            return diagnose::measure(label, paths);
+        }
         [scopes::RACE_COMMAND] => return scopes::race(),
         [instructions::PUSH_COMMAND, queue, count] => {
             return instructions::push(queue, count.parse()?);

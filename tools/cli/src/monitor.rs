@@ -55,5 +55,5 @@ impl Drop for Monitor {
 
 /// The command that reads the rings for its own purpose reports those that can't be read.
 pub fn diagnose_quietly(sources: &Sources) -> Vec<Diagnosis> {
-    diagnose(sources, &Options::new(), &mut |_: Notice| {}).runs
+    diagnose(sources, &Options::new().on_one_thread(true), &mut |_: Notice| {}).runs
 }

@@ -1,8 +1,8 @@
 //! One process's collectives, in a form that is small enough to keep for thousands of ranks.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use ringtap_reader::{Activity, Group, Parties, Timeline};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -63,13 +63,14 @@ impl std::hash::Hash for Members {
 
 /// Keeps one copy of each list of members. Otherwise memory would grow with the square of the ranks.
 #[derive(Debug, Default)]
-pub(super) struct MemberLists(HashSet<Arc<[u32]>>);
+pub(super) struct MemberLists(Mutex<HashSet<Arc<[u32]>>>);
 
 impl MemberLists {
-    fn share(&mut self, members: &[u32]) -> Members {
-        Members(self.0.get(members).cloned().unwrap_or_else(|| {
+    fn share(&self, members: &[u32]) -> Members {
+        let mut lists = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        Members(lists.get(members).cloned().unwrap_or_else(|| {
             let list = Arc::<[u32]>::from(members);
-            self.0.insert(list.clone());
+            lists.insert(list.clone());
             list
         }))
     }
@@ -90,7 +91,7 @@ pub(super) struct Membership {
 
 impl Membership {
     /// Returns the process's part in each group of `timeline`.
-    pub fn all_in(timeline: &Timeline, lists: &mut MemberLists) -> Vec<Self> {
+    pub fn all_in(timeline: &Timeline, lists: &MemberLists) -> Vec<Self> {
         let mut generations = HashMap::<GroupKey, u32>::new();
         let mut places = HashMap::new();
         let mut memberships = Vec::new();

@@ -26,38 +26,54 @@ pub(super) struct Facts {
     pub read_at: u64,
 }
 
-impl Facts {
+/// A ring that has been opened and put on a clock, which must be done in order.
+pub(super) struct Unread {
+    ring: Ring,
+    name: String,
+    identity: Identity,
+    clock: u64,
+    shift_ns: i64,
+}
+
+impl Unread {
     /// Returns `None` for one of NIXL's rings, which says nothing of its process.
-    pub fn read(ring: &Ring, name: String, clocks: &mut Alignment) -> Result<Option<Self>, Error> {
+    pub fn of(ring: Ring, name: String, clocks: &mut Alignment) -> Result<Option<Self>, Error> {
         let Some(identity) = ring.identity().cloned() else { return Ok(None) };
+        let ring = ring.sharing_one_copy();
         let epoch = ring.timeline_epoch()?;
         let shift_ns = epoch.map_or(0, |epoch| clocks.shift_ns(epoch));
+        let clock = epoch.map_or(stable_hash(identity.host.as_bytes()) as u64, |it| it.domain);
+        Ok(Some(Self { ring, name, identity, clock, shift_ns }))
+    }
+
+    pub fn read(self) -> Result<Facts, Error> {
+        let Self { ring, name, identity, clock, shift_ns } = self;
         let mut writer = ring.writer_state()?;
         let mut timeline = ring.timeline()?;
-        let mut ending = ring.ending()?;
+        let mut ending = ring.ending_without_count()?;
         // A writer that has ended meanwhile may have finished what seemed to be open.
         if let after = ring.writer_state()?
             && after != writer
         {
             writer = after;
             timeline = ring.timeline()?;
-            ending = ring.ending()?;
+            ending = ring.ending_without_count()?;
         }
         if let Some(timeline) = &mut timeline {
             timeline.shift(shift_ns);
         }
-        Ok(Some(Self {
+        Ok(Facts {
             name,
             writer,
             ending,
             snapshot: ring.snapshot_info()?,
             is_stopped: ring.is_writer_stopped()?,
-            clock: epoch.map_or(stable_hash(identity.host.as_bytes()) as u64, |it| it.domain),
+            clock,
             identity,
             shift_ns,
             timeline,
             kernels: ring.kernels()?.unwrap_or_default().kernels,
             read_at: unix_ns(SystemTime::now()),
-        }))
+        })
     }
 }

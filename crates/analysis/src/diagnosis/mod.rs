@@ -23,6 +23,7 @@ mod lateness;
 mod mismatch;
 mod places;
 mod process;
+mod reading;
 mod report;
 mod reporting;
 mod runs;
@@ -35,10 +36,8 @@ mod words;
 
 use std::time::Duration;
 
-use ringtap_reader::{Alignment, Observer, Sources};
+use ringtap_reader::{Observer, Sources};
 
-use self::calls::MemberLists;
-use self::facts::Facts;
 use self::failure::Failures;
 use self::finding::{Case, Finding};
 use self::job::Job;
@@ -47,11 +46,14 @@ pub use self::report::{Diagnosis, ProcessReport, Verdict};
 use self::runs::{Attempt, Run};
 use crate::Error;
 
+const MOST_THREADS: usize = 8;
+
 /// How to diagnose.
 #[derive(Debug, Clone, Default)]
 #[must_use]
 pub struct Options {
     hang_after: Option<Duration>,
+    on_one_thread: bool,
 }
 
 impl Options {
@@ -64,6 +66,13 @@ impl Options {
     /// waits are usual in the job.
     pub fn hang_after(mut self, hang_after: Option<Duration>) -> Self {
         self.hang_after = hang_after;
+        self
+    }
+
+    /// Sets whether to read on the calling thread alone, which suits a caller that watches a running job. By
+    /// default, up to eight threads read.
+    pub fn on_one_thread(mut self, on_one_thread: bool) -> Self {
+        self.on_one_thread = on_one_thread;
         self
     }
 }
@@ -92,15 +101,10 @@ pub struct Selection {
 
 /// Reads the rings, and diagnoses each run that they belong to. It changes nothing.
 pub fn diagnose(sources: &Sources, options: &Options, observer: &mut dyn Observer) -> Diagnoses {
-    let mut alignment = Alignment::now();
-    let mut lists = MemberLists::default();
-    let read = sources.read_rings(observer, |ring, _| {
-        let facts = Facts::read(&ring, sources.label(ring.path()), &mut alignment)?;
-        Ok(facts.map(|facts| Process::of(facts, &mut lists)))
-    });
-    let mut errors = Vec::new();
-    let rings = read.filter_map(|outcome| outcome.map_err(|error| errors.push(error)).ok()?);
-    Diagnoses { runs: diagnose_rings(rings.collect(), options), errors }
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = if options.on_one_thread { 1 } else { cores.min(MOST_THREADS) };
+    let (rings, errors) = reading::read(sources, threads, observer);
+    Diagnoses { runs: diagnose_rings(rings, options), errors }
 }
 
 impl Diagnoses {

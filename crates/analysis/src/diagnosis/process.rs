@@ -111,7 +111,7 @@ pub(super) struct Process {
 }
 
 impl Process {
-    pub fn of(facts: Facts, lists: &mut MemberLists) -> Self {
+    pub fn of(facts: Facts, lists: &MemberLists) -> Self {
         let Facts { identity, ending, timeline, kernels, shift_ns, .. } = facts;
         let noted = |time: Option<SystemTime>| Some(unix_ns(time?).saturating_add_signed(shift_ns));
         let snapshot = facts.snapshot.filter(|_| facts.writer == WriterState::Unknown);

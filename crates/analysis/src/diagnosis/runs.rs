@@ -45,9 +45,9 @@ pub(super) fn group(rings: Vec<Process>) -> Vec<Run> {
 
 /// Keeps the newest copy of each ring, and merges the rings of each process.
 fn processes(mut rings: Vec<Process>) -> Vec<Process> {
-    rings.sort_by_key(|it| {
+    rings.sort_by_cached_key(|it| {
         let newness = std::cmp::Reverse((it.has_ended(), it.last_seen));
-        (it.started_at(), it.identity.ring_id, newness)
+        (it.started_at(), it.identity.ring_id, newness, it.rings.clone())
     });
     rings.dedup_by_key(|ring| ring.identity.ring_id);
     let mut processes: Vec<Process> = Vec::new();

@@ -154,7 +154,8 @@ impl Heap<'_> {
             activity.start_unix_ns = start_ns.wrapping_add(offset_ns);
             Some(activity)
         };
-        let mut activities = Vec::from_iter(records.iter().filter_map(decode));
+        let mut activities = Vec::with_capacity(records.len() + open.len());
+        activities.extend(records.iter().filter_map(decode));
         for execution in without_ended(open, &records) {
             if let Some(mut activity) = decode(&[execution.head.0, execution.start_ns, 0]) {
                 activity.is_open = true;

@@ -131,9 +131,9 @@ impl Simulation {
 
     /// Diagnoses the job `elapsed` after its latest record.
     fn runs(&self, elapsed: u64) -> Vec<Diagnosis> {
-        let mut lists = MemberLists::default();
+        let lists = MemberLists::default();
         let now = self.latest() + elapsed;
-        let rings = self.ranks.iter().map(|rank| Process::of(rank.facts(now), &mut lists));
+        let rings = self.ranks.iter().map(|rank| Process::of(rank.facts(now), &lists));
         diagnose_rings(rings.collect(), &Options::new())
     }
 
