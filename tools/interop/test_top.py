@@ -139,3 +139,30 @@ def test_it_ends_when_its_terminal_goes(ringtap, scratch):
         terminal.wait_for("no rings here yet")
     program = Path("/proc", (scratch / "pid").read_text().strip(), "exe")
     wait_until("top has ended", lambda: not program.exists())
+
+
+def test_of_two_ranks_the_late_one_is_the_straggler_and_not_the_one_that_waits(ringtap, scratch):
+    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    env = {"RINGTAP_DIR": str(scratch)}
+    with Process(workload, "slow-pair", env=env), top(ringtap, scratch) as terminal:
+        screen = terminal.wait_for(
+            r"(?s)\nSLOW\. Rank 1 keeps arriving .*STRAGGLER *\nrank1 +1 +alive [^\n]*x slower: load"
+        )
+        assert screen.count("slower") == 1
+        assert not re.search(r"^(backward|all_reduce) .*\dx ", screen, re.M)
+
+
+def test_the_trend_of_an_event_is_that_of_its_values(ringtap, scratch):
+    with Process(ringtap, "emit", scratch / "ring") as writer, top(ringtap, scratch) as terminal:
+        rows = 0
+
+        def grow():
+            """Emits one row each time, so only the values rise."""
+            nonlocal rows
+            rows += 1
+            writer.child.stdin.write(f"MEMORY,heap_bytes,{int(1.05 ** (rows % 500) * 1000)}\n".encode())
+            writer.child.stdin.flush()
+            bars = re.search(r"^heap_bytes .* ([▁-█]{10})$", terminal.screen(), re.M)
+            return bars and list(bars[1]) == sorted(bars[1]) and bars[1][0] <= "▄"
+
+        wait_until("the trend rises steadily", grow)

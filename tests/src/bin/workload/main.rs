@@ -5,6 +5,7 @@ mod churn;
 mod collectives;
 mod endings;
 mod family;
+mod faults;
 mod fork_handlers;
 mod global;
 mod groups;
@@ -45,6 +46,8 @@ fn main() {
         ["timeline-hung"] => timeline::hung(),
         ["collectives", how] => collectives::run(how),
         ["family", script] => family::follow(script),
+        ["faults", script] => faults::follow(script),
+        ["slow-pair"] => faults::slow_pair(),
         ["static", ending] => endings::in_a_static(ending),
         ["end", holder, ending] => endings::end(holder, ending),
         ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),

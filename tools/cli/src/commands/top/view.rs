@@ -41,7 +41,7 @@ const HELP: &str = "
                A kernel's come from its totals, so lost rows don't affect them
  PEERS         this P50, divided by the median P50 of that name in all rings
  RUN, FAIL     a kernel's executions that are running now, and that have failed
- TREND         a kernel's rate, or an event's mean value, at the last ten updates";
+ TREND         a kernel's rate, or an event's mean, at the last ten updates";
 
 #[derive(Clone, Copy, Debug)]
 pub enum Sort {
