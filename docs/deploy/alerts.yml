@@ -52,7 +52,7 @@ groups:
             1.5 * quantile by (kernel) (0.5, ring:ringtap_kernel_duration_seconds:mean5m)
           )
           unless on (hostname, ring) ringtap_kernel_duration_seconds_count{
-            kernel=~"(?i).*(all_?reduce|all_?gather|all_?to_?all|reduce_?scatter|barrier|broadcast).*|send|recv"
+            kernel=~"(?i)(.*[^a-z]|nccl)?(all_?reduce|all_?gather|all_?to_?all|reduce_?scatter|barrier).*|broadcast|send|recv"
           }
         for: 5m
         annotations:

@@ -173,12 +173,12 @@ fn past_the_cap_the_rest_are_summed_in_the_overflow() {
     for index in 0..10 {
         first.emit(Category::CUSTOM, Name::new(&format!("e{index}")).unwrap(), 10);
     }
-    let serve = Serve::start(scratch.dir(), &["--max-series=21"]);
+    let serve = Serve::start(scratch.dir(), &["--max-series=22"]);
     let page = serve.wait_for(
         r#"ringtap_event_values_total{ring="(other)",category="CUSTOM",event="(other)"}"#,
         70.0,
     );
-    assert_eq!(page.at("ringtap_series"), 21.0);
+    assert_eq!(page.at("ringtap_series"), 22.0);
     let late = Kernels::create(&Options::new().path(scratch.path("b"))).unwrap();
     late.kernel("k").record(Duration::ZERO, true);
     NixlRing::create(&scratch.path("c"), Layout::V4, 4).push([9]);
@@ -263,8 +263,8 @@ fn values_past_the_cap_are_counted_and_the_others_stay_current() {
     for index in 0..12 {
         kernels.record_value(&format!("v{index}"), 1.0);
     }
-    let serve = Serve::start(scratch.dir(), &["--max-series=21"]);
-    assert_eq!(serve.wait_for("ringtap_values_omitted", 3.0).at("ringtap_series"), 21.0);
+    let serve = Serve::start(scratch.dir(), &["--max-series=22"]);
+    assert_eq!(serve.wait_for("ringtap_values_omitted", 3.0).at("ringtap_series"), 22.0);
     kernels.record_value("v0", 2.0);
     serve.wait_for(r#"ringtap_value{ring="ring",name="v0"}"#, 2.0);
 }

@@ -108,7 +108,7 @@ def test_an_exception(start, size, faulty):
     with start("exception") as job:
         assert job.launcher.wait() == 1
         diagnosis = job.diagnose()
-        check(diagnosis, "failed", faulty, "after load_batch")
+        check(diagnosis, "failed", faulty, "in or just after load_batch")
         assert diagnosis["conclusion"].endswith(": ValueError: the batch is corrupt.")
         assert ranks(diagnosis["victims"]) == others(size, faulty)
 

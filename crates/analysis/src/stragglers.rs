@@ -64,8 +64,8 @@ pub fn find_stragglers_with(summaries: &[Summary], diagnoses: &[Diagnosis]) -> V
             keep_worst(&mut worst[*ring], &summaries[*ring].source, role_of(*ring), name, ratio);
         }
     }
-    for (straggler, summary) in worst.iter_mut().zip(summaries) {
-        diagnosed.correct(&summary.source, straggler);
+    for (ring, summary) in summaries.iter().enumerate().filter(|(ring, _)| is_current[*ring]) {
+        diagnosed.correct(&summary.source, &mut worst[ring]);
     }
     let mut stragglers: Vec<Straggler> = worst.into_iter().flatten().collect();
     stragglers.sort_by(|one, other| other.ratio.total_cmp(&one.ratio));

@@ -239,21 +239,37 @@ impl RingActivity {
 
 impl Overview {
     fn mark_stragglers(&mut self, diagnosed: &Diagnosed) {
-        let ratios = self.ratios_to_peers(diagnosed);
-        for (series, ratio) in self.series.iter_mut().zip(ratios) {
+        let is_compared = self.compared_rings();
+        let medians = self.series.iter().map(|series| {
+            let counts = is_compared[series.ring]
+                && !diagnosed.includes_waiting(&series.source, &series.name);
+            Some((
+                &*self.rings[series.ring].role,
+                &*series.name,
+                series.unit,
+                series.p50.filter(|_| counts)?,
+            ))
+        });
+        let peers = Peers::of(medians.clone().flatten());
+        let ratios =
+            medians.map(|it| it.and_then(|(role, name, _, p50)| peers.ratio(role, name, p50)));
+        for (index, ratio) in Vec::from_iter(ratios).into_iter().enumerate() {
+            let series = &mut self.series[index];
             let RingActivity { role, straggler, .. } = &mut self.rings[series.ring];
             series.versus_peers = ratio;
             if let Some(ratio) = ratio {
                 keep_worst(straggler, &series.source, role, &series.name, ratio);
             }
         }
-        for ring in &mut self.rings {
+        for (ring, _) in
+            self.rings.iter_mut().zip(is_compared).filter(|(_, is_compared)| *is_compared)
+        {
             diagnosed.correct(&ring.source, &mut ring.straggler);
         }
     }
 
     /// While any ring is live, those that have ended are nobody's peers.
-    fn ratios_to_peers(&self, diagnosed: &Diagnosed) -> Vec<Option<f64>> {
+    fn compared_rings(&self) -> Vec<bool> {
         let is_current = current_rings(self.rings.iter().map(|ring| Peer {
             source: &ring.source,
             role: &ring.role,
@@ -261,14 +277,9 @@ impl Overview {
             has_ended: ring.has_ended(),
         }));
         let have_all_ended = self.rings.iter().all(RingActivity::has_ended);
-        let medians = self.series.iter().map(|series| {
-            let ring = &self.rings[series.ring];
-            let is_compared = is_current[series.ring]
-                && (have_all_ended || !ring.has_ended())
-                && !diagnosed.includes_waiting(&series.source, &series.name);
-            Some((&*ring.role, &*series.name, series.unit, series.p50.filter(|_| is_compared)?))
-        });
-        let peers = Peers::of(medians.clone().flatten());
-        medians.map(|it| it.and_then(|(role, name, _, p50)| peers.ratio(role, name, p50))).collect()
+        let rings = self.rings.iter().zip(is_current);
+        rings
+            .map(|(ring, is_current)| is_current && (have_all_ended || !ring.has_ended()))
+            .collect()
     }
 }

@@ -76,32 +76,43 @@ impl Collective {
     }
 }
 
-/// Parts of names that only a collective has, in lower case and without separators.
-const PARTS_OF_WAITS: [&str; 7] =
-    ["allreduce", "allgather", "alltoall", "reducescatter", "barrier", "broadcast", "bcast"];
+/// Names that only a collective has, in lower case and without separators.
+const WAITS: [&str; 5] = ["allreduce", "allgather", "alltoall", "reducescatter", "barrier"];
+/// These can also begin the name of a computation, such as `broadcast_add`.
+const BROADCASTS: [&str; 2] = ["broadcast", "bcast"];
 /// Names that a collective has, but so can a computation.
 const AMBIGUOUS_WAITS: [&str; 7] =
     ["reduce", "gather", "scatter", "send", "recv", "isend", "irecv"];
 /// After one of these, even an ambiguous name is a collective's.
 const LIBRARIES: [&str; 4] = ["mpi", "nccl", "rccl", "gloo"];
 
-fn letters_of(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphabetic).map(|it| it.to_ascii_lowercase()).collect()
+/// Returns the words of a name such as `ncclAllReduce` or `all_reduce`, in lower case.
+fn words_of(name: &str) -> Vec<String> {
+    let words = name.as_bytes().chunk_by(|one, next| {
+        one.is_ascii_alphabetic()
+            && next.is_ascii_alphabetic()
+            && !(one.is_ascii_lowercase() && next.is_ascii_uppercase())
+    });
+    let words = words.filter(|word| word[0].is_ascii_alphabetic());
+    words.map(|word| String::from_utf8_lossy(word).to_ascii_lowercase()).collect()
 }
 
 /// Returns whether a kernel or a span is named after a collective, as `all_reduce`, `ncclAllReduce` and
 /// `MPI_Recv` are. The process that spends longest in such work is waiting for the others.
 pub fn is_named_as_wait(name: &str) -> bool {
-    let letters = letters_of(name);
-    let is_of_library = LIBRARIES.iter().any(|library| letters.starts_with(library));
-    PARTS_OF_WAITS.iter().any(|part| letters.contains(part))
-        || (is_of_library && AMBIGUOUS_WAITS.iter().any(|name| letters.ends_with(name)))
+    let words = words_of(name);
+    let mut phrases = (1..=3).flat_map(|len| words.windows(len)).map(<[String]>::concat);
+    let is_of_library = words.first().is_some_and(|first| LIBRARIES.contains(&&**first));
+    let mut any_name = WAITS.iter().chain(&BROADCASTS).chain(&AMBIGUOUS_WAITS);
+    phrases.any(|phrase| WAITS.contains(&&*phrase))
+        || words.last().is_some_and(|last| BROADCASTS.contains(&&**last))
+        || (is_of_library && any_name.any(|name| words.concat().contains(name)))
 }
 
 /// Does what [`is_named_as_wait`] does, for a process that is a rank. There, plain names such as `reduce`
 /// and `recv` count too.
 pub fn is_named_as_wait_in_rank(name: &str) -> bool {
-    is_named_as_wait(name) || AMBIGUOUS_WAITS.contains(&&*letters_of(name))
+    is_named_as_wait(name) || AMBIGUOUS_WAITS.iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
 #[cfg(test)]
@@ -116,7 +127,9 @@ mod tests {
             assert!(is_named_as_wait(name), "{name}");
         }
         assert!(!is_named_as_wait("reduce") && is_named_as_wait_in_rank("reduce"));
-        for name in ["matmul", "reduce_sum", "send_logs"] {
+        for name in
+            ["matmul", "reduce_sum", "send_logs", "small_reduce", "rgb_cast", "broadcast_add"]
+        {
             assert!(!is_named_as_wait_in_rank(name), "{name}");
         }
     }

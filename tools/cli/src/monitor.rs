@@ -10,8 +10,6 @@ use ringtap_reader::{Notice, Sources};
 
 /// The thread rests for at least this many times as long as a diagnosis took.
 const REST_FACTOR: u32 = 20;
-/// So that a hang is still named in time, the factor lengthens no rest beyond this.
-const LONGEST_REST: Duration = Duration::from_secs(2);
 
 /// Dropping it stops the thread.
 pub struct Monitor {
@@ -31,8 +29,7 @@ impl Monitor {
             loop {
                 let started = Instant::now();
                 take(sources().map_or(Vec::new(), |sources| diagnose_quietly(&sources)));
-                let cost = started.elapsed();
-                let rest = (cost * REST_FACTOR).min(LONGEST_REST).max(cost).max(interval);
+                let rest = (started.elapsed() * REST_FACTOR).max(interval);
                 if stop.recv_timeout(rest) != Err(RecvTimeoutError::Timeout) {
                     return;
                 }

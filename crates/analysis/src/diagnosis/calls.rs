@@ -171,6 +171,26 @@ impl Membership {
     }
 }
 
+/// Returns the calls that have ended, and that may have held their process up. A send or a receive did not, if
+/// a whole collective came and went meanwhile.
+pub(super) fn blocking(memberships: &[Membership]) -> impl Iterator<Item = &Call> {
+    let streams = || memberships.iter().flat_map(|membership| &membership.streams);
+    let of_all = streams().filter(|(parties, _)| *parties == Parties::All);
+    let has_peers = streams().any(|(parties, _)| *parties != Parties::All);
+    let finished =
+        of_all.flat_map(|(_, calls)| calls).filter(|it| has_peers && it.status == Status::Ok);
+    let mut times = Vec::from_iter(finished.map(|call| (call.start, call.end())));
+    times.sort_unstable();
+    let calls =
+        streams().flat_map(|(parties, calls)| calls.iter().map(move |call| (parties, call)));
+    calls.filter_map(move |(parties, call)| {
+        let next = times.get(times.partition_point(|(start, _)| *start <= call.start));
+        let is_standing =
+            *parties != Parties::All && next.is_some_and(|(_, end)| *end < call.end());
+        (call.status != Status::Open && !is_standing).then_some(call)
+    })
+}
+
 /// The periods in which a process was in at least one of some collectives.
 pub(super) struct Blocked {
     /// Each period's start and end, and the total length of those before it.

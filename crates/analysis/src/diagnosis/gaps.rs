@@ -71,8 +71,7 @@ fn obstacle(case: &Case) -> Option<[String; 2]> {
         if let Some(open) = stuck::first_of_its_kind(case, process) {
             let length = words::duration(process.last_seen.saturating_sub(open.start));
             let what = format!("{} has been in {} for {length}", job.name(index), open.name);
-            let why =
-                "no work of that name has ended yet, so the files can't tell whether that is long";
+            let why = "no work of that name has ended in it yet, so the files can't tell whether that is long";
             return Some([what, why.into()]);
         }
     }
@@ -81,13 +80,21 @@ fn obstacle(case: &Case) -> Option<[String; 2]> {
         return Some([what.into(), "so the files can't tell whether the job succeeded".into()]);
     }
     let is_silent = |it: &Process| it.life == Life::Running && it.silence() >= case.patience;
-    if job.by_rank.len() > 1
-        && job.groups.is_empty()
-        && job.by_rank.values().all(|&rank| is_silent(&job.processes[rank]))
-    {
-        let what =
-            "the ranks have gone quiet, and have recorded no collectives that would show a wait";
-        return Some([what.into(), HOW_TO_RECORD.into()]);
+    let mut ranks =
+        job.by_rank.values().map(|&rank| &job.processes[rank]).filter(|it| !it.has_succeeded());
+    let silence = ranks.clone().map(Process::silence).min().unwrap_or(0);
+    if job.by_rank.len() > 1 && silence > 0 && ranks.all(is_silent) {
+        let what = format!(
+            "no rank has recorded anything for {}, and none is seen to wait for another",
+            words::duration(silence)
+        );
+        let remedy = match job.groups.is_empty() {
+            true => HOW_TO_RECORD,
+            false => {
+                "they may all be stuck, or all be in work that is not timed, so time it with NVTX or ringtap"
+            }
+        };
+        return Some([what, remedy.into()]);
     }
     None
 }
@@ -99,7 +106,12 @@ fn all_is_well(case: &Case) -> String {
     let mut parts = Vec::new();
     if !running.is_empty() {
         let verb = words::agree(running.len(), "is", "are");
-        parts.push(format!("{} {verb} running, and nothing is hung or slow", job.names(&running)));
+        let silence = running.iter().map(|&it| job.processes[it].silence()).min().unwrap_or(0);
+        let state = match silence < case.patience {
+            true => "and nothing is hung or slow".into(),
+            false => format!("but nothing has been recorded for {}", words::duration(silence)),
+        };
+        parts.push(format!("{} {verb} running, {state}", job.names(&running)));
     }
     if !ended.is_empty() {
         parts.push(format!("{} ended without an error", job.names(&ended)));
@@ -111,10 +123,17 @@ fn all_is_well(case: &Case) -> String {
 pub(super) fn notes(case: &Case, failures: &Failures) -> Vec<String> {
     let job = &case.job;
     let mut notes = Vec::new();
+    let is_launched = job.processes.iter().any(|it| !it.identity.role.launchers.is_empty());
     if !job.missing_ranks.is_empty() {
+        let remedy = match is_launched {
+            true => {
+                "A rank has no ring until it has joined its process group or recorded something."
+            }
+            false => "Run each host's command under `ringtap run`.",
+        };
         notes.push(format!(
-            "There is no ring of {}, so a fault there would not show. Run each host's command under \
-             `ringtap run`, and pass each host's directory or snapshot.",
+            "There is no ring of {}, so a fault there would not show. {remedy} For a job on several \
+             hosts, pass each host's directory or archive.",
             words::ranks(&job.missing_ranks)
         ));
     }
@@ -122,7 +141,7 @@ pub(super) fn notes(case: &Case, failures: &Failures) -> Vec<String> {
         let fate = places::fate(&job.processes[process]);
         notes.push(words::sentence(&format!("{} {fate}, but the job went on", job.name(process))));
     }
-    if failures.all.iter().any(|failure| failure.latest.is_none()) {
+    if !is_launched && failures.all.iter().any(|failure| failure.latest.is_none()) {
         notes.push(
             "No witness noted when or how a process was killed, so a hang before that may not show. \
              `ringtap run` and `ringtap serve` are witnesses."

@@ -1,44 +1,37 @@
-//! Follows the chain of waits to the rank that has not arrived, or finds that it is a cycle.
+//! Finds a wait that has lasted too long, and says who is to blame for it.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::HashSet;
 
 use ringtap_reader::Parties;
 
 use super::calls::Status;
+use super::chain::Chain;
 use super::clocks::Moment;
 use super::failure::{Failures, Kind};
 use super::finding::{Case, Finding};
+use super::places::Place;
 use super::process::Life;
 use super::waits::{Meeting, Wait};
-use super::words::{self, MILLISECOND, SECOND};
+use super::words::{self, SECOND};
 use super::{Verdict, places};
 
 /// A shorter wait is never taken for a timeout, or for a link in a chain.
-const SHORTEST_STALL: u64 = SECOND;
-/// A witness can see a process alive this long after its peers have noticed its death.
-const WITNESS_LAG: u64 = 50 * MILLISECOND;
+pub(super) const SHORTEST_STALL: u64 = SECOND;
+/// A wait of this length is no hang, but it may be why somebody killed the job.
+const SUSPICIOUS_STALL: u64 = 2 * SECOND;
 /// How many collectives the explanation names.
 const MOST_DESCRIBED: usize = 3;
 
 impl Case<'_> {
-    /// Returns whether a collective gave up on a member, and did not fail because one had gone.
+    /// Returns whether a collective gave up on a member, and did not fail for another reason.
     fn has_timed_out(&self, wait: &Wait) -> bool {
-        if wait.call.status != Status::Failed || wait.length < SHORTEST_STALL {
-            return false;
-        }
         let exception = self.job.processes[wait.process].exception.as_deref().unwrap_or_default();
-        let headline = words::headline(exception).to_lowercase();
-        let end =
-            Moment { process: wait.process, time: wait.call.end().saturating_add(WITNESS_LAG) };
-        let has_outlived = |&process: &usize| {
-            let other = &self.job.processes[process];
-            let time = other.exception_at.unwrap_or(other.last_seen);
-            self.clocks.is_before(end, Moment { process, time })
-        };
-        let absent = &self.waits.meetings[wait.meeting].absent;
-        headline.contains("timed out")
-            || headline.contains("timeout")
-            || (!absent.is_empty() && headline.is_empty() && absent.iter().all(has_outlived))
+        // The indented lines are frames, and a file's name proves nothing.
+        let mut messages =
+            exception.lines().filter(|line| !line.starts_with("  ")).map(str::to_lowercase);
+        wait.call.status == Status::Failed
+            && wait.length >= SHORTEST_STALL
+            && messages.any(|message| message.contains("timed out") || message.contains("timeout"))
     }
 
     /// Returns whether the job was already hung at `moment`, and so before any process failed.
@@ -56,131 +49,84 @@ impl Case<'_> {
     }
 }
 
-pub(super) fn find(case: &Case, failures: &Failures) -> Option<Finding<'static>> {
-    let patience = case.patience;
-    let is_long = |wait: &&Wait| wait.length >= patience || case.has_timed_out(wait);
-    let long = Vec::from_iter(case.waits.all.iter().filter(is_long));
-    let hung_at = long.iter().map(|wait| Moment {
-        process: wait.process,
-        time: wait.since.saturating_add(patience.min(wait.length - wait.length / 10)),
-    });
-    let hung_at = hung_at.min_by_key(|&moment| case.clocks.estimate(moment))?;
-    if !case.precedes_failures(hung_at, failures) {
-        return None;
+/// The waits that lasted for some time before any process failed, and what they lead to.
+struct Stall {
+    chain: Chain,
+    length: u64,
+    /// When the first of them had lasted for that time.
+    reached_at: Moment,
+    has_timed_out: bool,
+}
+
+impl Stall {
+    fn of(case: &Case, failures: &Failures, limit: u64) -> Option<Self> {
+        let is_long = |wait: &&Wait| wait.length >= limit || case.has_timed_out(wait);
+        let long = Vec::from_iter(case.waits.all.iter().filter(is_long));
+        let reached = long.iter().map(|wait| Moment {
+            process: wait.process,
+            time: wait.since.saturating_add(limit.min(wait.length - wait.length / 10)),
+        });
+        let reached_at = reached.min_by_key(|&moment| case.clocks.estimate(moment))?;
+        let shortest = case.unusual_wait.max(SHORTEST_STALL).min(limit);
+        let is_link = |wait: &Wait| wait.length >= shortest || case.has_timed_out(wait);
+        case.precedes_failures(reached_at, failures).then(|| Self {
+            chain: Chain::of(case, &long, is_link),
+            length: long.iter().map(|wait| wait.length).max().unwrap_or(0),
+            reached_at,
+            has_timed_out: long.iter().any(|wait| case.has_timed_out(wait)),
+        })
     }
-    let chain = Chain::follow(case, &long, case.unusual_wait.max(SHORTEST_STALL).min(patience));
-    // A rank that kept the others waiting, and then raised by itself, has failed.
-    let first = failures.first(case);
-    if matches!(first[..], [only] if only.kind == Kind::Error && chain.ends.contains_key(&only.process))
+}
+
+/// Returns the processes that held the job up before it failed, though not for long enough to be a hang,
+/// and for how long they did.
+pub(super) fn awaited_before(case: &Case, failures: &Failures) -> Option<(Vec<usize>, u64)> {
+    let stall = Stall::of(case, failures, case.unusual_wait.max(SUSPICIOUS_STALL))?;
+    let ends = Vec::from_iter(stall.chain.ends.into_keys());
+    (!ends.is_empty()).then_some((ends, stall.length))
+}
+
+pub(super) fn find<'a>(case: &Case<'a>, failures: &Failures) -> Option<Finding<'a>> {
+    // In a job that was stopped as a whole, as by Ctrl-Z, some rank is always behind.
+    if case.job.processes.iter().all(|it| it.is_stopped || it.rank().is_none())
+        && case.job.by_rank.len() > 1
     {
         return None;
     }
-    let length = long.iter().map(|wait| wait.length).max()?;
+    let Stall { chain, length, reached_at, has_timed_out } =
+        Stall::of(case, failures, case.patience)?;
+    // A rank that kept the others waiting, and then raised by itself, has failed.
+    if let [only] = failures.first(case)[..]
+        && only.kind == Kind::Error
+        && chain.ends.contains_key(&only.process)
+    {
+        return None;
+    }
     let mut finding = chain.conclude(case, &words::duration(length));
     finding.duration = Some(length);
     let culprits = HashSet::<_>::from_iter(finding.culprits.iter().copied());
     let is_other = |process: &usize| !culprits.contains(process);
     finding.waiting = chain.waiting.iter().copied().filter(is_other).collect();
     finding.victims = failures.all.iter().map(|it| it.process).filter(is_other).collect();
-    if long.iter().any(|wait| case.has_timed_out(wait)) {
+    let unordered =
+        failures.all.iter().filter(|it| !case.clocks.is_before(reached_at, it.earliest));
+    let unordered =
+        Vec::from_iter(unordered.map(|it| it.process).filter(|it| !chain.waiting.contains(it)));
+    if has_timed_out {
         finding.explain("the wait timed out");
-    } else if !failures.all.is_empty() {
-        finding.explain("the hang came before any process ended");
+    }
+    if !unordered.is_empty() {
+        let who = case.job.names(&unordered);
+        finding
+            .explain(format!("the files don't show when {who} ended, so that may have come first"));
+    } else if !failures.all.is_empty() && !has_timed_out {
+        finding.explain("the job ended only after it had hung");
     }
     Some(finding)
 }
 
-/// Everything that the long waits lead to.
-#[derive(Default)]
-struct Chain {
-    /// The indexes of the meetings.
-    meetings: BTreeSet<usize>,
-    /// For each process that waits, the meetings that it waits in.
-    links: HashMap<usize, Vec<usize>>,
-    waiting: BTreeSet<usize>,
-    /// The processes that others wait for and that wait for nobody, each with the meeting that it
-    /// holds up most directly.
-    ends: std::collections::BTreeMap<usize, usize>,
-}
-
 impl Chain {
-    /// A wait that has lasted for `shortest` is a link, though it is not yet a hang by itself.
-    fn follow(case: &Case, long: &[&Wait], shortest: u64) -> Self {
-        let mut chain = Self::default();
-        let mut unvisited = Vec::from_iter(long.iter().map(|wait| wait.meeting));
-        let is_link = |wait: &&Wait| wait.length >= shortest || case.has_timed_out(wait);
-        let is_stopped = |process: usize| case.job.processes[process].is_stopped;
-        while let Some(index) = unvisited.pop() {
-            if !chain.meetings.insert(index) {
-                continue;
-            }
-            let meeting = &case.waits.meetings[index];
-            chain.waiting.extend(meeting.waits.iter().map(|&wait| case.waits.all[wait].process));
-            // A rank that was stopped within the collective holds it up too.
-            let stopped = meeting.present.iter().filter(|&&it| is_stopped(it));
-            for &process in
-                meeting.absent.iter().chain(stopped.filter(|_| meeting.absent.is_empty()))
-            {
-                let own = case.waits.of_process(process).filter(is_link).map(|wait| wait.meeting);
-                let own = Vec::from_iter(own.filter(|&own| own != index || is_from_any(meeting)));
-                if own.is_empty() || (is_stopped(process) && !chain.is_all_stopped(case, meeting)) {
-                    let size = |index: usize| {
-                        let meeting = &case.waits.meetings[index];
-                        (meeting.absent.len() + meeting.present.len(), index)
-                    };
-                    let direct = chain.ends.entry(process).or_insert(index);
-                    *direct = size(*direct).min(size(index)).1;
-                } else {
-                    unvisited.extend(&own);
-                    chain.links.insert(process, own);
-                }
-            }
-        }
-        chain
-    }
-
-    /// A job that was stopped as a whole may have been hung before that.
-    fn is_all_stopped(&self, case: &Case, meeting: &Meeting) -> bool {
-        let is_stopped =
-            |&wait: &usize| case.job.processes[case.waits.all[wait].process].is_stopped;
-        !meeting.absent.is_empty() && meeting.waits.iter().all(is_stopped)
-    }
-
-    /// Returns the processes that wait for each other. It removes whatever nothing waits for, and
-    /// whatever waits for nothing, until only cycles are left.
-    fn cycle(&self, case: &Case) -> Vec<usize> {
-        let processes = case.job.processes.len();
-        let nodes = processes + case.waits.meetings.len();
-        let mut edges = [vec![Vec::new(); nodes], vec![Vec::new(); nodes]];
-        let to_meetings = self.links.iter().flat_map(|(&process, meetings)| {
-            meetings.iter().map(move |meeting| (process, processes + meeting))
-        });
-        let to_processes = self.meetings.iter().flat_map(|&meeting| {
-            case.waits.meetings[meeting].absent.iter().map(move |&it| (processes + meeting, it))
-        });
-        for (from, to) in to_meetings.chain(to_processes) {
-            edges[0][from].push(to);
-            edges[1][to].push(from);
-        }
-        let mut counts = edges.each_ref().map(|edges| Vec::from_iter(edges.iter().map(Vec::len)));
-        let mut is_left = vec![true; nodes];
-        let is_loose = |&node: &usize| counts[0][node] == 0 || counts[1][node] == 0;
-        let mut loose = Vec::from_iter((0..nodes).filter(is_loose));
-        while let Some(node) = loose.pop() {
-            if !std::mem::take(&mut is_left[node]) {
-                continue;
-            }
-            for direction in [0, 1] {
-                for &other in &edges[direction][node] {
-                    counts[1 - direction][other] -= 1;
-                    loose.extend((counts[1 - direction][other] == 0).then_some(other));
-                }
-            }
-        }
-        (0..processes).filter(|&process| is_left[process]).collect()
-    }
-
-    fn conclude(&self, case: &Case, length: &str) -> Finding<'static> {
+    fn conclude<'a>(&self, case: &Case<'a>, length: &str) -> Finding<'a> {
         let meetings = || self.meetings.iter().map(|&index| &case.waits.meetings[index]);
         if !self.ends.is_empty() {
             return self.blame_ends(case, length);
@@ -206,7 +152,9 @@ impl Chain {
         let Some(meeting) = meeting else { return Finding::new(Verdict::Unknown, String::new()) };
         let inside = Vec::from_iter(meeting.waits.iter().map(|&it| case.waits.all[it].process));
         let (who, collective) = (case.job.names(&inside), describe(case, meeting));
-        let (who, has) = (words::capitalized(&who), words::agree(inside.len(), "has", "have"));
+        let is_running = inside.iter().any(|&it| case.job.processes[it].life == Life::Running);
+        let has = if is_running { words::agree(inside.len(), "has", "have") } else { "had" };
+        let who = words::capitalized(&who);
         let group = &case.job.groups[meeting.group];
         if meeting.has_unknown_member {
             let why = match group.is_ambiguous {
@@ -219,7 +167,7 @@ impl Chain {
             let conclusion =
                 format!("UNKNOWN. {who} {has} waited in {collective} for {length}, but {why}.");
             let mut finding = Finding::new(Verdict::Unknown, conclusion);
-            finding.explain("the job is hung, and these files can't tell on which rank");
+            finding.explain("that is a hang, and its cause lies outside these files");
             return finding;
         }
         let is_alone =
@@ -245,7 +193,7 @@ impl Chain {
         finding
     }
 
-    fn blame_ends(&self, case: &Case, length: &str) -> Finding<'static> {
+    fn blame_ends<'a>(&self, case: &Case<'a>, length: &str) -> Finding<'a> {
         let culprits = Vec::from_iter(self.ends.keys().copied());
         let meeting = &case.waits.meetings[self.ends[&culprits[0]]];
         let same = self.ends.iter().filter(|(_, index)| **index == self.ends[&culprits[0]]);
@@ -262,9 +210,13 @@ impl Chain {
                 format!("{verb} stopped in {collective}")
             }
             Parties::All => format!("never entered {collective}"),
-            _ => {
-                let waiter = case.job.name(case.waits.all[meeting.waits[0]].process);
-                format!("never answered {collective} on {waiter}")
+            parties => {
+                let wait = &case.waits.all[meeting.waits[0]];
+                let (waiter, number) = (case.job.name(wait.process), wait.call.sequence);
+                match parties {
+                    Parties::SendTo(_) => format!("never received message #{number} from {waiter}"),
+                    _ => format!("never sent message #{number} to {waiter}"),
+                }
             }
         };
         let mut finding = Finding::new(Verdict::Hung, format!("HUNG for {length}. {who} {what}."));
@@ -276,6 +228,9 @@ impl Chain {
             let verb = words::agree(others.len(), "holds", "hold");
             finding.explain(format!("{} {verb} up the job too", case.job.names(&others)));
         }
+        for &culprit in &culprits {
+            finding.places.extend(case.place_in_hang(culprit).map(|place| (culprit, place)));
+        }
         if let [culprit] = culprits[..] {
             describe_culprit(case, culprit, !meeting.absent.is_empty(), &mut finding);
         } else {
@@ -284,6 +239,12 @@ impl Chain {
             if !stopped.is_empty() {
                 let verb = words::agree(stopped.len(), "has", "have");
                 finding.explain(format!("{} {verb} been stopped", case.job.names(&stopped)));
+            }
+            let phrase = |culprit| finding.places.get(culprit).map(Place::phrase);
+            if let Some(place) = phrase(&culprits[0])
+                && culprits.iter().all(|culprit| phrase(culprit).as_ref() == Some(&place))
+            {
+                finding.explain(format!("each of them stalled {place}"));
             }
         }
         finding.culprits = culprits;
@@ -298,23 +259,32 @@ impl Chain {
             meeting.absent.iter().filter(|it| !self.ends.contains_key(it)).count()
         });
         let mut described = HashSet::<usize>::from_iter(finding.culprits.iter().copied());
-        let mut parts = Vec::new();
+        // The processes that wait, for each set of processes that are waited for.
+        let mut sets: Vec<(&[usize], Vec<usize>)> = Vec::new();
         for meeting in meetings {
+            let absent =
+                if meeting.absent.is_empty() { &finding.culprits } else { &meeting.absent };
+            let place = sets.iter().position(|(known, _)| known == absent).unwrap_or(sets.len());
             let waiters = meeting.waits.iter().map(|&wait| case.waits.all[wait].process);
-            let waiters = Vec::from_iter(waiters.filter(|it| !described.contains(it)));
-            if waiters.is_empty() || parts.len() == MOST_DESCRIBED {
-                continue;
+            let waiters = Vec::from_iter(
+                waiters.filter(|&it| place < MOST_DESCRIBED && described.insert(it)),
+            );
+            match sets.get_mut(place) {
+                Some((_, known)) => known.extend(waiters),
+                None if waiters.is_empty() => {}
+                None => sets.push((absent, waiters)),
             }
+        }
+        let mut parts = Vec::from_iter(sets.into_iter().map(|(absent, waiters)| {
             let is_running = waiters.iter().any(|&it| case.job.processes[it].life == Life::Running);
             let verb =
                 if is_running { words::agree(waiters.len(), "waits", "wait") } else { "waited" };
-            let whom = match meeting.absent.is_empty() || meeting.absent == finding.culprits {
-                true => words::agree(finding.culprits.len(), "it", "them").into(),
-                false => case.job.names(&meeting.absent),
+            let whom = match absent == finding.culprits {
+                true => words::agree(absent.len(), "it", "them").into(),
+                false => case.job.names(absent),
             };
-            parts.push(format!("{} {verb} for {whom}", case.job.names(&waiters)));
-            described.extend(waiters);
-        }
+            format!("{} {verb} for {whom}", case.job.names(&waiters))
+        }));
         let rest =
             Vec::from_iter(self.waiting.iter().copied().filter(|it| !described.contains(it)));
         if !rest.is_empty() {
@@ -336,7 +306,12 @@ fn describe(case: &Case, meeting: &Meeting) -> String {
     case.waits.describe(&case.waits.all[meeting.waits[0]], &case.job)
 }
 
-fn describe_culprit(case: &Case, culprit: usize, is_absent: bool, finding: &mut Finding) {
+fn describe_culprit<'a>(
+    case: &Case<'a>,
+    culprit: usize,
+    is_absent: bool,
+    finding: &mut Finding<'a>,
+) {
     let process = &case.job.processes[culprit];
     if process.is_stopped && is_absent {
         let verb = if process.life == Life::Running { "is" } else { "was" };
@@ -345,7 +320,8 @@ fn describe_culprit(case: &Case, culprit: usize, is_absent: bool, finding: &mut 
         finding.explain(format!("it {}", places::fate(process)));
     }
     if is_absent {
-        finding.explain(case.whereabouts(culprit));
+        let place = finding.places.get(&culprit).map(|place| place.sentence(process));
+        finding.explain(place.unwrap_or_else(|| case.whereabouts(culprit)));
     }
     if process.life == Life::Running && process.silence() < SHORTEST_STALL {
         finding.explain("it is still recording, so it may only be busy");

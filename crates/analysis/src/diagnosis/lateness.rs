@@ -132,7 +132,7 @@ fn rounds<'a>(own: Seat<'a>, other: Seat<'a>, is_same_clock: bool) -> Vec<Round<
 /// A member that is late because it waited in another group is not to blame.
 fn subtract_other_waits(job: &Job, own: Seat, other: Seat, rounds: &mut [Round]) {
     let blocked = [own, other].map(|seat| {
-        let everywhere = Blocked::by(job.processes[seat.process].calls());
+        let everywhere = Blocked::by(job.processes[seat.process].blocking_calls());
         (everywhere, Blocked::by(seat.calls(Parties::All).iter()))
     });
     let mut previous = None;

@@ -75,10 +75,16 @@ fn first_in<'a>(case: &Case, group: &'a Group<'a>) -> Option<Mismatch<'a>> {
             let call = seat.call(Parties::All, sequence)?;
             Some(Entry { process: seat.process, call, operation: seat.membership?.operation(call) })
         }));
-        let went_wrong = entries.iter().any(|Entry { process, call, .. }| match call.status {
-            Status::Open => call.duration >= SECOND || case.job.processes[*process].has_ended(),
-            status => status == Status::Failed,
-        });
+        // An open call may only be waiting for a member that is late.
+        let is_stuck = |it: &Entry| it.call.status == Status::Open && it.call.duration >= SECOND;
+        let has_failed = |Entry { process, call, .. }: &Entry| {
+            call.status == Status::Failed
+                || (call.status == Status::Open && case.job.processes[*process].has_ended())
+        };
+        let is_complete = entries.len() >= group.seats.len();
+        let mut open = entries.iter().filter(|it| it.call.status == Status::Open).peekable();
+        let went_wrong = entries.iter().any(has_failed)
+            || (is_complete && open.peek().is_some() && open.all(is_stuck));
         let must_be_equal = rule < Some(ALWAYS_EQUAL) && entries.iter().all(|it| it.call.bytes > 0);
         if has_other_operation || went_wrong || must_be_equal {
             return Some(Mismatch::of(case, group, entries, !has_other_operation));
@@ -142,7 +148,7 @@ fn conclude<'a>(case: &Case<'a>, mismatch: &Mismatch) -> Finding<'a> {
             let name = format!("{} #{sequence} of {label}", entry.operation);
             let thread = case.job.processes[entry.process].thread(entry.call.thread);
             let thread = thread.map(|state| &state.thread);
-            let place = Place { name, is_open: true, since: Some(entry.call.start), thread };
+            let place = Place::new(name, true, entry.call.start, thread);
             finding.places.insert(entry.process, place);
             finding.culprits.push(entry.process);
         }

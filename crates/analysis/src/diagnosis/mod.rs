@@ -11,7 +11,9 @@
 //! }
 //! ```
 
+mod blame;
 mod calls;
+mod chain;
 mod clocks;
 mod facts;
 mod failure;

@@ -9,11 +9,16 @@ use ringtap_reader::{
     Activity, ActivityKind, Histogram, Identity, KernelEntry, Thread, ThreadTimeline, WriterState,
 };
 
-use super::calls::{Blocked, Call, MemberLists, Membership, Status};
+use super::calls::{self, Blocked, Call, MemberLists, Membership, Status};
 use super::facts::Facts;
+use super::words::{MILLISECOND, SECOND};
 
 /// How many of each thread's newest activities are kept.
 pub(super) const KEPT_PER_THREAD: usize = 512;
+/// A witness renews its note that a process is stopped well within this time.
+const STOP_NOTE_AGE: u64 = 1500 * MILLISECOND;
+/// Work that ends within this time of its process's end or exception may have been cut short by that.
+const UNWINDING: u64 = 2 * SECOND;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Life {
@@ -50,6 +55,8 @@ impl Work {
 pub(super) struct Open {
     pub name: Arc<str>,
     pub start: u64,
+    /// From when, and until when, its thread is known to have recorded nothing.
+    pub idle: (u64, u64),
     /// How long work of this name has taken before, if any has ended.
     pub usual: Option<Usual>,
 }
@@ -65,6 +72,8 @@ pub(super) struct Usual {
 pub(super) struct ThreadState {
     pub thread: Thread,
     pub open: Option<Open>,
+    /// Long work that ended only as the process did, as when Ctrl-C raises an exception within it.
+    pub unwound: Option<Open>,
     /// Its newest finished work, marks and values, in the order of their ends.
     pub finished: Vec<Work>,
     /// When it last started or ended anything.
@@ -138,6 +147,7 @@ impl Process {
         let is_gone = matches!(life, Life::Exited | Life::Crashed);
         // A signal can still kill a process after it has recorded its exit.
         let gone_by = ended_at.filter(|_| ending.signal.is_none()).or(noted(ending.seen_gone_at));
+        let trouble_at = ending.exception_at.map(unix_ns).or(is_gone.then_some(last_seen));
         let memberships = Membership::all_in(&timeline, lists);
         let has_lost_calls = timeline.collectives_overwritten > 0;
         let totals = HashMap::from_iter(kernels.iter().map(|kernel| (&*kernel.id, kernel)));
@@ -155,7 +165,11 @@ impl Process {
             last_seen,
             gone_by: gone_by.filter(|_| is_gone).map(|time| time.max(last_seen)),
             has_timeline,
-            threads: timeline.threads.iter().map(|it| ThreadState::of(it, &totals)).collect(),
+            threads: timeline
+                .threads
+                .iter()
+                .map(|it| ThreadState::of(it, &totals, last_seen, trouble_at))
+                .collect(),
             open_without_thread: match timeline.open_without_thread {
                 Some(counts) => counts.into_keys().collect(),
                 None => in_flight.map(|kernel| kernel.id.clone()).collect(),
@@ -166,7 +180,8 @@ impl Process {
             has_missed_calls: timeline.collectives_missed > 0,
             has_lost_calls,
         };
-        let was_seen_stopped = noted(ending.seen_stopped_at) >= Some(process.active_at());
+        let still_stopped_from = process.active_at().max(last_seen.saturating_sub(STOP_NOTE_AGE));
+        let was_seen_stopped = noted(ending.seen_stopped_at) >= Some(still_stopped_from);
         process.is_stopped = facts.is_stopped.unwrap_or(was_seen_stopped);
         process
     }
@@ -250,6 +265,10 @@ impl Process {
         self.memberships.iter().flat_map(Membership::all_calls)
     }
 
+    pub fn blocking_calls(&self) -> impl Iterator<Item = &Call> {
+        calls::blocking(&self.memberships)
+    }
+
     pub fn thread(&self, id: u32) -> Option<&ThreadState> {
         self.threads.iter().find(|it| it.thread.id == id)
     }
@@ -260,28 +279,36 @@ impl Process {
 }
 
 impl ThreadState {
-    fn of(timeline: &ThreadTimeline, totals: &HashMap<&str, &KernelEntry>) -> Self {
+    /// `trouble_at` is when the process raised its exception, or else when it ended.
+    fn of(
+        timeline: &ThreadTimeline,
+        totals: &HashMap<&str, &KernelEntry>,
+        last_seen: u64,
+        trouble_at: Option<u64>,
+    ) -> Self {
         let is_work = |activity: &&Activity| activity.kind != ActivityKind::Collective;
-        let open = timeline.open.iter().rfind(is_work).map(|open| {
-            let mut earlier = Histogram::new();
-            match totals.get(&*open.name).filter(|_| open.kind == ActivityKind::Execution) {
-                Some(kernel) => earlier.merge(&kernel.metrics.latency),
-                None => {
-                    let same = timeline.finished.iter().filter(|it| it.name == open.name);
-                    same.for_each(|activity| earlier.record(activity.duration_ns));
-                }
-            }
-            let usual = (earlier.count() > 0)
-                .then(|| Usual { median: earlier.percentile(50.0), long: longest(&earlier, 1) });
-            Open { name: open.name.clone(), start: open.start_unix_ns, usual }
+        let last_start = timeline.open.last().map(|activity| activity.start_unix_ns);
+        let active_at =
+            timeline.finished.last().map(Activity::end_unix_ns).max(last_start).unwrap_or(0);
+        let open = timeline.open.iter().rfind(is_work);
+        let open = open.map(|open| Open::of(open, (active_at, last_seen), timeline, totals));
+
+        let unwinding_from = trouble_at.map_or(u64::MAX, |time| time.saturating_sub(UNWINDING));
+        let last =
+            timeline.finished.iter().rev().take_while(|it| it.end_unix_ns() >= unwinding_from);
+        let long = last.filter(is_work).filter(|it| it.duration_ns >= SECOND);
+        let unwound = long.max_by_key(|it| it.start_unix_ns).map(|work| {
+            let ends = timeline.finished.iter().map(Activity::end_unix_ns);
+            let idle_from =
+                ends.filter(|&end| end < unwinding_from).fold(work.start_unix_ns, u64::max);
+            Open::of(work, (idle_from, work.end_unix_ns()), timeline, totals)
         });
+
         let newest = timeline.finished.iter().rev().filter(is_work).take(KEPT_PER_THREAD);
         let mut finished = Vec::from_iter(newest.map(Work::of));
         finished.reverse();
         finished.shrink_to_fit();
-        let last_start = timeline.open.last().map(|activity| activity.start_unix_ns);
-        let active_at = timeline.finished.last().map(Activity::end_unix_ns).max(last_start);
-        Self { thread: timeline.thread.clone(), open, finished, active_at: active_at.unwrap_or(0) }
+        Self { thread: timeline.thread.clone(), open, unwound, finished, active_at }
     }
 
     fn merge(&mut self, mut other: Self) {
@@ -289,9 +316,39 @@ impl ThreadState {
         if start(&other) > start(self) {
             self.open = other.open;
         }
+        self.unwound = self.unwound.take().or(other.unwound);
         self.finished.append(&mut other.finished);
         self.finished.sort_by_key(Work::end);
         self.active_at = self.active_at.max(other.active_at);
+        if let Some(open) = &mut self.open {
+            open.idle.0 = self.active_at;
+        }
+    }
+}
+
+impl Open {
+    fn of(
+        work: &Activity,
+        idle: (u64, u64),
+        timeline: &ThreadTimeline,
+        totals: &HashMap<&str, &KernelEntry>,
+    ) -> Self {
+        let mut times = Histogram::new();
+        match totals.get(&*work.name).filter(|_| work.kind == ActivityKind::Execution) {
+            Some(kernel) => times.merge(&kernel.metrics.latency),
+            None => {
+                let same = timeline.finished.iter().filter(|it| it.name == work.name);
+                same.for_each(|activity| times.record(activity.duration_ns));
+            }
+        }
+        // Work that has ended is among the times itself.
+        let usual = (times.count() > u64::from(!work.is_open))
+            .then(|| Usual { median: times.percentile(50.0), long: longest(&times, 1) });
+        Self { name: work.name.clone(), start: work.start_unix_ns, idle, usual }
+    }
+
+    pub fn idle_for(&self) -> u64 {
+        self.idle.1.saturating_sub(self.idle.0)
     }
 }
 
@@ -308,7 +365,7 @@ fn longest(times: &Histogram, skipped: u64) -> u64 {
 /// With `totals`, it also looks at the collectives that the ring no longer lists.
 fn usual_wait(memberships: &[Membership], totals: Option<&HashMap<&str, &KernelEntry>>) -> u64 {
     let calls = || memberships.iter().flat_map(|it| it.all_calls().map(move |call| (it, call)));
-    let finished = calls().map(|(_, call)| call).filter(|call| call.status == Status::Ok);
+    let finished = calls::blocking(memberships).filter(|call| call.status == Status::Ok);
     let mut lengths = Vec::from_iter(Blocked::by(finished).lengths());
     lengths.sort_unstable();
     let listed = lengths.iter().rev().nth(1).copied().unwrap_or(0);

@@ -11,6 +11,8 @@ use super::{Diagnosis, ProcessReport, Verdict, words};
 
 const MOST_MISSING: usize = 4096;
 const MOST_AWAITED: usize = 64;
+/// A line of evidence has this many characters of an exception.
+const LONGEST_QUOTE: usize = 60;
 
 impl Diagnosis {
     /// Returns a diagnosis that is about no process.
@@ -179,6 +181,7 @@ impl<'a> Reporter<'a> {
                 Some(length) if failed.is_some() && !self.finding.places.contains_key(&index) => {
                     format!("{} failed after {length}", place.name)
                 }
+                _ if place.may_have_raised => place.phrase(),
                 Some(length) if place.is_open => format!("in {} for {length}", place.name),
                 Some(length) => format!("nothing recorded for {length} after {}", place.name),
                 None => place.phrase(),
@@ -187,7 +190,10 @@ impl<'a> Reporter<'a> {
         let waits = if process.life == Life::Running { "waits" } else { "waited" };
         evidence.extend(awaited.map(|awaited| format!("{waits} for {}", awaited.names)));
         match &process.exception {
-            Some(text) => evidence.push(format!("raised {}", words::headline(text))),
+            Some(text) => evidence.push(format!(
+                "raised {}",
+                words::shortened(&words::headline(text), LONGEST_QUOTE)
+            )),
             None if process.has_ended() || evidence.is_empty() => {
                 evidence.push(places::fate(process))
             }
@@ -215,7 +221,7 @@ fn names_with_waits(process: &Process) -> Vec<Arc<str>> {
     if process.memberships.is_empty() || work.is_empty() {
         return Vec::new();
     }
-    let blocked = Blocked::by(process.calls());
+    let blocked = Blocked::by(process.blocking_calls());
     let waiting = work.iter().filter(|it| blocked.between(it.start, it.end()) > it.duration / 4);
     BTreeSet::from_iter(waiting.map(|work| &work.name)).into_iter().cloned().collect()
 }

@@ -162,6 +162,9 @@ pub(super) fn world_size(processes: &[Process]) -> Option<u32> {
 pub(super) fn attempts(processes: Vec<Process>) -> Vec<Attempt> {
     let (mut ranks, others): (Vec<_>, Vec<_>) =
         processes.into_iter().partition(|it| it.rank().is_some());
+    if ranks.is_empty() {
+        return commands(others);
+    }
     ranks.sort_by_cached_key(|it| {
         let role = &it.identity.role;
         (role.job.clone(), role.world_size, role.attempt, it.started_at())
@@ -194,6 +197,28 @@ pub(super) fn attempts(processes: Vec<Process>) -> Vec<Attempt> {
         let place = starts.partition_point(|start| *start <= Some(time)).saturating_sub(1);
         attempts[place].processes.push(process);
     }
+    attempts
+}
+
+/// Returns the attempts of a run that has no ranks. A script can go on after one of its commands has failed, so
+/// a process that starts after a failure, and after all the earlier ones have ended, begins a new attempt.
+fn commands(mut processes: Vec<Process>) -> Vec<Attempt> {
+    processes.sort_by_key(Process::started_at);
+    let mut attempts = Vec::new();
+    let mut current = Attempt::default();
+    let (mut has_failed, mut end) = (false, 0);
+    for process in processes {
+        if has_failed && end < process.started_at() {
+            let next = Attempt { number: current.number.saturating_add(1), ..Attempt::default() };
+            attempts.push(std::mem::replace(&mut current, next));
+            has_failed = false;
+        }
+        has_failed |= process.has_ended() && !process.has_succeeded();
+        end = end.max(if process.has_ended() { process.last_seen } else { u64::MAX });
+        current.number = current.number.max(process.identity.role.attempt);
+        current.processes.push(process);
+    }
+    attempts.push(current);
     attempts
 }
 

@@ -67,7 +67,11 @@ pub(super) fn find<'a>(case: &Case<'a>) -> Option<Finding<'a>> {
     if let [_, others @ ..] = &finding.culprits[..]
         && !others.is_empty()
     {
-        let verb = words::agree(others.len(), "is", "are");
+        let verb = if has_ended {
+            words::agree(others.len(), "was", "were")
+        } else {
+            words::agree(others.len(), "is", "are")
+        };
         finding.explain(format!("{} {verb} slow too", job.names(others)));
     }
     let groups = HashMap::<_, _>::from_iter(found.iter().map(|it| (it.group.key, it.group)));
@@ -133,7 +137,7 @@ fn slow_work<'a>(job: &Job<'a>, late: &Late) -> Option<&'a str> {
 
 /// Returns the part of the time between two calls that went to each name, without collectives.
 fn shares_of_work<'a>(process: &'a Process, first: &Call, last: &Call) -> BTreeMap<&'a str, f64> {
-    let blocked = Blocked::by(process.calls());
+    let blocked = Blocked::by(process.blocking_calls());
     let mut shares = BTreeMap::new();
     for thread in &process.threads {
         let is_cut = thread.finished.len() >= KEPT_PER_THREAD;

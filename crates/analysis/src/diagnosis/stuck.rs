@@ -1,13 +1,15 @@
 //! Finds processes that hang with no recorded collective to show it: those that are stopped, and those
 //! that have been in one execution or span for far longer than usual.
 
+use std::collections::HashSet;
+
 use ringtap_model::collectives::is_named_as_wait_in_rank;
 
 use super::Verdict;
 use super::clocks::Moment;
 use super::failure::{Failures, Kind};
-use super::finding::DEFAULT_PATIENCE;
-use super::finding::{Case, Finding};
+use super::finding::{Case, DEFAULT_PATIENCE, Finding};
+use super::hang::SHORTEST_STALL;
 use super::places::Place;
 use super::process::{Life, Open, Process, ThreadState};
 use super::words;
@@ -35,7 +37,8 @@ impl Stuck<'_> {
 }
 
 impl<'a> Case<'a> {
-    fn stuck(&self, index: usize, patience: u64) -> Option<Stuck<'a>> {
+    fn stuck(&self, index: usize, was_interrupted: bool) -> Option<Stuck<'a>> {
+        let patience = self.patience;
         let process = &self.job.processes[index];
         // While a rank gets on with its collectives, a thread or a child that waits is no harm to it.
         let is_child = process.identity.role.child_of_rank.is_some();
@@ -47,17 +50,22 @@ impl<'a> Case<'a> {
         if process.has_succeeded() || process.last_seen.saturating_sub(busy_until) < patience {
             return None;
         }
-        let in_work = process.threads.iter().filter_map(|state| {
-            let open = state.open.as_ref()?;
+        let is_waiting = self.waits.of_process(index).any(|wait| wait.length >= SHORTEST_STALL);
+        let is_idle =
+            |state: &ThreadState| process.last_seen.saturating_sub(state.active_at) >= patience;
+        // While the main thread goes on, another is most likely a worker that waits for a task.
+        let is_main_busy = process.thread(process.identity.pid).is_some_and(|main| !is_idle(main));
+        let in_work = process.threads.iter().filter(|_| !is_waiting).filter_map(|state| {
+            let unwound = state.unwound.as_ref().filter(|_| was_interrupted);
+            let open = unwound.or(state.open.as_ref().filter(|_| !is_main_busy))?;
             let usual = open.usual?.long.saturating_mul(FAR_LONGER);
             let limit = self.hang_after.unwrap_or(usual.max(DEFAULT_PATIENCE));
-            let length = process.last_seen.saturating_sub(state.active_at);
-            (length >= limit).then(|| Stuck {
+            (open.idle_for() >= limit).then(|| Stuck {
                 process: index,
                 work: Some((state, open)),
-                since: state.active_at,
-                length,
-                hung_at: state.active_at + limit,
+                since: open.idle.0,
+                length: open.idle_for(),
+                hung_at: open.idle.0 + limit,
             })
         });
         let stopped = (process.is_stopped && process.silence() >= patience).then(|| Stuck {
@@ -73,8 +81,10 @@ impl<'a> Case<'a> {
 
 pub(super) fn find<'a>(case: &Case<'a>, failures: &Failures) -> Option<Finding<'a>> {
     let job = &case.job;
-    let patience = case.patience;
-    let stuck = (0..job.processes.len()).filter_map(|index| case.stuck(index, patience));
+    let interrupted = failures.all.iter().filter(|it| it.kind == Kind::Stopped);
+    let interrupted = HashSet::<_>::from_iter(interrupted.map(|it| it.process));
+    let stuck = (0..job.processes.len())
+        .filter_map(|index| case.stuck(index, interrupted.contains(&index)));
     let stuck = Vec::from_iter(stuck);
     let hung_at = stuck.iter().map(|it| Moment { process: it.process, time: it.hung_at });
     let hung_at = hung_at.min_by_key(|&moment| case.clocks.estimate(moment))?;
@@ -128,14 +138,16 @@ fn blame<'a>(case: &Case, stuck: &[&Stuck<'a>], longest: u64) -> Finding<'a> {
     let mut finding = Finding::new(Verdict::Hung, conclusion);
     for stuck in stuck {
         let Some((state, open)) = stuck.work else { continue };
-        let (name, thread) = (open.name.to_string(), Some(&state.thread));
-        finding
-            .places
-            .insert(stuck.process, Place { name, is_open: true, since: Some(open.start), thread });
+        finding.places.insert(stuck.process, Place::in_work(&state.thread, open));
     }
     if let [only] = culprits[..] {
         let place = finding.places.get(&only).map(|place| place.sentence(process));
         finding.explain(place.unwrap_or_else(|| case.whereabouts(only)));
+        if process.life == Life::Running && process.silence() < SHORTEST_STALL {
+            finding.explain(
+                "its other threads are still recording, so it may only be waiting for them",
+            );
+        }
     }
     finding.culprits = culprits;
     finding

@@ -1,12 +1,11 @@
 //! Which collectives each process is waiting in, and who has not arrived at them.
 
-use std::collections::HashMap;
-
+use foldhash::HashMap;
 use ringtap_reader::Parties;
 
 use super::calls::{Call, Membership, Status};
 use super::clocks::{Clocks, Moment};
-use super::job::{Job, Seat};
+use super::job::{Group, Job, Seat};
 use super::process::{KEPT_PER_THREAD, Life, Process};
 
 /// A collective that a process has not got past.
@@ -51,23 +50,31 @@ impl<'a> Waits<'a> {
             .map(|group| group.seats.values().map(Seat::last_sequence).min().unwrap_or(0));
         let all_entered = Vec::from_iter(all_entered);
         let mut waits = Self { all: Vec::new(), meetings: Vec::new(), of_processes: Vec::new() };
-        let mut places = HashMap::new();
+        let mut places = HashMap::default();
         for (index, process) in job.processes.iter().enumerate() {
             let first = waits.all.len();
             let progress = Progress::of(process);
             for (group, membership) in job.memberships(index) {
                 for (parties, calls) in &membership.streams {
-                    let entered =
-                        if *parties == Parties::All { all_entered[group] } else { u64::MAX };
-                    let Some(call) = progress.first_pending(calls, entered) else { continue };
-                    let owner = (*parties != Parties::All).then_some(index);
-                    let key = (group, *parties, call.sequence, owner);
+                    let is_of_all = *parties == Parties::All;
+                    let entered = match is_of_all {
+                        true => Some(all_entered[group]),
+                        false => answered(&job.groups[group], membership.seat, *parties),
+                    };
+                    let Some(call) = progress.first_pending(calls, is_of_all, entered) else {
+                        continue;
+                    };
+                    let key = match parties {
+                        Parties::All => (group, *parties, call.sequence, None),
+                        Parties::ReceiveFromAny => (group, *parties, 0, None),
+                        _ => (group, *parties, call.sequence, Some(index)),
+                    };
                     let meeting = *places.entry(key).or_insert(waits.meetings.len());
                     if meeting == waits.meetings.len() {
                         waits.meetings.push(Meeting::new(group, *parties, call.sequence));
                     }
                     waits.meetings[meeting].waits.push(waits.all.len());
-                    let (since, length) = progress.stall(call);
+                    let (since, length) = progress.stall(call, is_of_all);
                     let operation = Membership::operation(membership, call);
                     waits.all.push(Wait {
                         process: index,
@@ -101,8 +108,8 @@ impl<'a> Waits<'a> {
     }
 
     pub fn describe(&self, wait: &Wait, job: &Job) -> String {
-        let Meeting { group, parties, sequence, .. } = self.meetings[wait.meeting];
-        job.describe(group, parties, wait.operation, sequence)
+        let Meeting { group, parties, .. } = self.meetings[wait.meeting];
+        job.describe(group, parties, wait.operation, wait.call.sequence)
     }
 }
 
@@ -135,22 +142,15 @@ impl Meeting {
         let waiter = all[self.waits[0]].process;
         let own = job.memberships(waiter).find(|(group, _)| *group == self.group);
         let own_seat = own.map_or(0, |(_, membership)| membership.seat);
-        let count = |seat: &Seat, parties| seat.calls(parties).last().map_or(0, |it| it.sequence);
         let has_entered = |seat: &Seat| match self.parties {
             Parties::All => {
                 seat.last_sequence() >= self.sequence && !came_too_late(seat, Parties::All)
             }
-            Parties::ReceiveFrom(_) => {
-                let send = Parties::SendTo(own_seat);
-                count(seat, send) >= self.sequence && !came_too_late(seat, send)
+            Parties::ReceiveFromAny => self.waits.len() == 1 && seat.process == waiter,
+            parties => {
+                answered(group, own_seat, parties) >= Some(self.sequence)
+                    && !came_too_late(seat, counterpart(parties, own_seat))
             }
-            Parties::SendTo(_) => {
-                let receive = Parties::ReceiveFrom(own_seat);
-                let posted =
-                    count(seat, receive).saturating_add(count(seat, Parties::ReceiveFromAny));
-                posted >= self.sequence && !came_too_late(seat, receive)
-            }
-            _ => seat.process == waiter,
         };
         let (mut present, mut absent) = (Vec::new(), Vec::new());
         let peer = self.parties.peer();
@@ -166,56 +166,96 @@ impl Meeting {
     }
 }
 
+/// Returns the peer's half of a send or a receive by the member in `seat`.
+fn counterpart(parties: Parties, seat: u32) -> Parties {
+    match parties {
+        Parties::SendTo(_) => Parties::ReceiveFrom(seat),
+        _ => Parties::SendTo(seat),
+    }
+}
+
+/// Returns how many of the sends or receives of the member in `seat` its peer has matched, if that is known.
+fn answered(group: &Group, seat: u32, parties: Parties) -> Option<u64> {
+    let peer = group.seats.get(&parties.peer()?)?;
+    let count = |parties| peer.calls(parties).last().map_or(0, |call| call.sequence);
+    let from_any =
+        if matches!(parties, Parties::SendTo(_)) { count(Parties::ReceiveFromAny) } else { 0 };
+    Some(count(counterpart(parties, seat)).saturating_add(from_any))
+}
+
 /// When a process last got on with its collectives.
 struct Progress<'a> {
     process: &'a Process,
-    /// The start of the latest collective that has succeeded.
-    last_success: u64,
+    /// For each thread, the starts of its latest collective and of the latest that has succeeded.
+    latest: HashMap<u32, (u64, u64)>,
 }
 
 impl<'a> Progress<'a> {
     fn of(process: &'a Process) -> Self {
-        let succeeded = process.calls().filter(|call| call.status == Status::Ok);
-        Self { process, last_success: succeeded.map(|call| call.start).max().unwrap_or(0) }
+        let mut latest = HashMap::<u32, (u64, u64)>::default();
+        for call in process.calls() {
+            let (entered, succeeded) = latest.entry(call.thread).or_default();
+            *entered = call.start.max(*entered);
+            if call.status == Status::Ok {
+                *succeeded = call.start.max(*succeeded);
+            }
+        }
+        Self { process, latest }
     }
 
-    /// Returns the call that holds up a stream. Every known member has entered number `entered`.
-    fn first_pending<'c>(&self, calls: &'c [Call], entered: u64) -> Option<&'c Call> {
+    /// Returns the starts of the latest collective, and of the latest success, that show that `call` is no
+    /// obstacle. A receive may be posted ahead by any thread, but a side thread's heartbeat does not get the
+    /// main thread past a collective.
+    fn since(&self, call: &Call, is_of_all: bool) -> (u64, u64) {
+        let counts =
+            |thread: u32| !is_of_all || [call.thread, self.process.identity.pid].contains(&thread);
+        let threads = self.latest.iter().filter(|(thread, _)| counts(**thread));
+        threads.fold((0, 0), |one, (_, other)| (one.0.max(other.0), one.1.max(other.1)))
+    }
+
+    /// Returns the call that holds up a stream. All whose calls are known have entered number `entered`.
+    fn first_pending<'c>(
+        &self,
+        calls: &'c [Call],
+        is_of_all: bool,
+        entered: Option<u64>,
+    ) -> Option<&'c Call> {
         let succeeded = calls.iter().rposition(|call| call.status == Status::Ok);
+        let is_ahead = |call: &Call| entered.is_some_and(|entered| call.sequence > entered);
         let is_pending = |call: &&Call| match call.status {
             // A program can catch the error, and go on in another group.
-            Status::Failed => call.end() >= self.last_success,
-            Status::Unobserved if call.sequence <= entered => false,
-            _ => !self.process.has_succeeded(),
+            Status::Failed => call.end() >= self.since(call, is_of_all).1,
+            _ if self.process.has_succeeded() => false,
+            Status::Unobserved => is_ahead(call),
+            // An asynchronous send stays open until the program waits for it, however long ago it was received.
+            _ => is_of_all || is_ahead(call) || entered.is_none(),
         };
         let mut pending = calls[succeeded.map_or(0, |at| at + 1)..].iter().filter(is_pending);
         let first = pending.next()?;
-        if first.status == Status::Failed || first.sequence > entered {
+        if first.status == Status::Failed || is_ahead(first) {
             return Some(first);
         }
-        pending.find(|call| call.sequence > entered).or(Some(first))
+        pending.find(|call| is_ahead(call)).or(Some(first))
     }
 
     /// Returns the start and the length of the time in which a call held the process up.
-    fn stall(&self, call: &Call) -> (u64, u64) {
-        if call.status == Status::Failed {
-            return (call.start, call.duration);
-        }
+    fn stall(&self, call: &Call, is_of_all: bool) -> (u64, u64) {
+        let has_failed = call.status == Status::Failed;
+        let end = if has_failed { call.end() } else { self.process.last_seen };
+        let (last_entry, last_success) = self.since(call, is_of_all);
         let thread = self.process.thread(call.thread);
         let work = thread.map_or(&[][..], |thread| &thread.finished);
         let known_from = if work.len() >= KEPT_PER_THREAD { work[0].start } else { 0 };
-        let from = call.start.max(self.last_success).max(known_from);
         let open = thread.and_then(|thread| thread.open.as_ref()).map(|open| open.start);
-        let starts = self.process.calls().map(|call| call.start);
-        let starts = starts.chain(work.iter().map(|work| work.start)).chain(open);
-        let mut times = Vec::from_iter(starts.filter(|&start| start > from));
-        times.push(from);
+        let starts = work.iter().map(|work| work.start).chain(open).chain([last_entry]);
+        let from = call.start.max(last_success).max(known_from).min(end);
+        let mut times = Vec::from_iter(starts.filter(|start| (from..end).contains(start)));
+        times.extend([from, end]);
         times.sort_unstable();
-        times.push(self.process.last_seen);
-        let mut gaps = times.windows(2).map(|pair| (pair[0], pair[1].saturating_sub(pair[0])));
+        let mut gaps = times.windows(2).map(|pair| (pair[0], pair[1] - pair[0]));
         // A process that is told to stop may record some more before it ends.
         let gap = match self.process.life {
-            Life::Running => gaps.next_back(),
+            Life::Running if !has_failed => gaps.next_back(),
             _ => gaps.max_by_key(|(_, length)| *length),
         };
         gap.unwrap_or((from, 0))

@@ -103,14 +103,18 @@ pub(super) fn agree<'a>(count: usize, singular: &'a str, plural: &'a str) -> &'a
 pub(super) fn headline(exception: &str) -> String {
     let first = exception.lines().next().unwrap_or_default();
     // A panic's first line gives only its place, and its message is on the next.
-    let message = exception.lines().nth(1).filter(|_| first.ends_with(':'));
+    let message = exception.lines().nth(1).filter(|_| first.starts_with("thread '"));
     // Gloo starts a message with the long path of its source file.
     let is_path = |word: &&str| word.starts_with("[/") && word.ends_with(']');
     let line =
         Vec::from_iter(first.split(' ').filter(|word| !is_path(word)).chain(message)).join(" ");
-    match line.char_indices().nth(LONGEST_QUOTE) {
-        Some((end, _)) => format!("{}…", &line[..end]),
-        None => line,
+    shortened(&line, LONGEST_QUOTE)
+}
+
+pub(super) fn shortened(text: &str, characters: usize) -> String {
+    match text.char_indices().nth(characters) {
+        Some((end, _)) => format!("{}…", &text[..end]),
+        None => text.into(),
     }
 }
 

@@ -70,9 +70,12 @@ def _open_ring() -> None:
 
 
 def open_as_rank(rank: int, world_size: int) -> None:
-    """A program that starts its own workers gives them their ranks only through PyTorch."""
-    if world_size > 1 and "RANK" not in os.environ:
-        _open(rank, world_size)
+    """Creates the ring now, so that a rank that never reaches a collective still has one.
+
+    A program that starts its own workers gives them their ranks only through PyTorch.
+    """
+    if world_size > 1:
+        _open(rank, 0 if "RANK" in os.environ else world_size)
 
 
 def add_group(name: str, rank: int, size: int, members: Sequence[int]) -> int:

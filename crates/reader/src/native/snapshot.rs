@@ -75,7 +75,8 @@ pub(crate) fn snapshot(
     let process = ProcessStat::of_writer(&extension.identity).filter(|_| writer_alive);
     let seen_stopped_at = match process {
         Some(process) if process.is_stopped => unix_ns(info.taken_at),
-        _ => control.seen_stopped_at.load(Relaxed),
+        Some(_) => 0,
+        None => control.seen_stopped_at.load(Relaxed),
     };
     for (offset, value) in [
         (offset_of!(Control, seen_stopped_at), seen_stopped_at),

@@ -5,13 +5,13 @@ use ringtap_reader::Parties;
 use super::{MILLISECOND, SECOND, Simulation, ranks};
 use crate::diagnosis::{Diagnosis, Verdict};
 
-fn running(size: u32) -> Simulation {
+pub(super) fn running(size: u32) -> Simulation {
     let mut job = Simulation::new(size, size, 0, 1);
     job.steps(20, 2);
     job
 }
 
-fn blocked(size: u32, faulty: u32) -> Simulation {
+pub(super) fn blocked(size: u32, faulty: u32) -> Simulation {
     let mut job = running(size);
     job.rank(faulty).work("load_batch", None);
     job.steps(1, 2);
@@ -19,7 +19,7 @@ fn blocked(size: u32, faulty: u32) -> Simulation {
 }
 
 #[track_caller]
-fn check(diagnosis: &Diagnosis, verdict: Verdict, culprits: &[u32], words: &str) {
+pub(super) fn check(diagnosis: &Diagnosis, verdict: Verdict, culprits: &[u32], words: &str) {
     let text = format!("{} {}", diagnosis.conclusion, diagnosis.explanation);
     assert_eq!((diagnosis.verdict, &*ranks(&diagnosis.culprits)), (verdict, culprits), "{text}");
     assert!(text.contains(words), "{text}");
@@ -59,22 +59,10 @@ fn a_chain_of_receives_leads_to_its_end_or_round_a_cycle() {
     for rank in [0, 1, 2] {
         job.rank(rank).enter(&all, Parties::ReceiveFrom(rank + 1), ("recv", 8), None);
     }
-    let words = "Rank 3 never answered recv #1 from rank 3 on rank 2";
+    let words = "Rank 3 never sent message #1 to rank 2.";
     check(&job.diagnose(20 * SECOND), Verdict::Hung, &[3], words);
     job.rank(3).enter(&all, Parties::ReceiveFrom(1), ("recv", 8), None);
     check(&job.diagnose(20 * SECOND), Verdict::Mismatch, &[1, 2, 3], "waited for each other");
-}
-
-#[test]
-fn a_receive_that_was_posted_long_ago_is_no_hang_while_the_job_goes_on() {
-    let mut job = running(2);
-    job.rank(0).enter(&[0, 1], Parties::ReceiveFrom(1), ("recv", 8), None);
-    job.rank(0).is_blocked = false;
-    job.steps(400, 2);
-    check(&job.diagnose(SECOND), Verdict::Healthy, &[], "running");
-    let time = job.latest();
-    job.rank(0).kill(time, 9, 0);
-    check(&job.diagnose(SECOND), Verdict::Failed, &[0], "SIGKILL");
 }
 
 #[test]

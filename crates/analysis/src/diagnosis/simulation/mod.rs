@@ -1,6 +1,8 @@
 //! Simulated jobs, whose faults are known.
 
 mod cases;
+mod endings;
+mod overlaps;
 mod properties;
 
 use std::sync::Arc;
@@ -241,9 +243,10 @@ impl Rank {
         let mut timeline = Timeline::default();
         timeline.groups = self.groups.iter().cloned().map(Arc::new).collect();
         timeline.end_unix_ns = end;
-        let mut thread = ThreadTimeline::default();
+        let mut threads = std::collections::BTreeMap::<u32, ThreadTimeline>::new();
         for (activity, group) in &self.activities {
             let mut activity = activity.clone();
+            let thread = threads.entry(activity.thread.id).or_default();
             thread.thread = activity.thread.clone();
             if let Some(collective) = &mut activity.collective {
                 collective.group = timeline.groups[*group].clone();
@@ -253,7 +256,7 @@ impl Rank {
             }
             if activity.is_open { &mut thread.open } else { &mut thread.finished }.push(activity);
         }
-        timeline.threads.extend((!self.activities.is_empty()).then_some(thread));
+        timeline.threads = threads.into_values().collect();
         timeline.shift(self.skew as i64);
         Facts {
             name: format!("ring{}", self.identity.ring_id),

@@ -38,7 +38,11 @@ pub fn of_failure(watched: &Watched) -> Option<String> {
         Verdict::Unknown => !it.victims.is_empty() || !it.missing_ranks.is_empty(),
         _ => true,
     };
-    diagnoses.iter().rfind(explains).map(render)
+    let attempts = diagnoses.iter().flat_map(|run| run.earlier_attempts.iter().chain([run]));
+    let found = attempts.rev().find(explains)?;
+    // A job that recovered by restarting its ranks has failed for some other reason.
+    let is_latest = diagnoses.iter().any(|run| std::ptr::eq(run, found));
+    (is_latest || found.world_size.is_none()).then(|| render(found))
 }
 
 /// With no paths, `Sources` would read the default directory.
