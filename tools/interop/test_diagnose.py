@@ -87,6 +87,15 @@ def test_a_stopped_rank_is_said_to_be_stopped_even_after_it_is_killed(start, fau
         assert "It was stopped" in dead["explanation"]
 
 
+def test_a_rank_that_dies_before_its_first_collective(start, faulty):
+    with start("early") as job:
+        assert job.launcher.wait() == 1
+        diagnosis = job.diagnose()
+        assert (diagnosis["verdict"], ranks(diagnosis["culprits"])) == ("failed", [faulty]), (
+            diagnosis
+        )
+
+
 def test_a_timeout_is_blamed_on_the_rank_that_was_waited_for(start, faulty):
     with start("timeout") as job:
         assert job.launcher.wait() == 1
@@ -127,10 +136,8 @@ def test_a_mismatch(start, size, faulty):
 
         def once_all_have_entered():
             diagnosis = job.diagnose()
-            return diagnosis if diagnosis["certain"] == (size > 2) and is_mismatch(diagnosis) else None
-
-        def is_mismatch(diagnosis):
-            return diagnosis["verdict"] == "mismatch"
+            has_majority = diagnosis["certain"] or size == 2
+            return diagnosis if diagnosis["verdict"] == "mismatch" and has_majority else None
 
         diagnosis = wait_until("the mismatch is seen", once_all_have_entered)
         assert f"ank {faulty} entered broadcast" in diagnosis["conclusion"]

@@ -160,7 +160,9 @@ def test_the_trend_of_an_event_is_that_of_its_values(ringtap, scratch):
             """Emits one row each time, so only the values rise."""
             nonlocal rows
             rows += 1
-            writer.child.stdin.write(f"MEMORY,heap_bytes,{int(1.05 ** (rows % 500) * 1000)}\n".encode())
+            writer.child.stdin.write(
+                f"MEMORY,heap_bytes,{int(1.05 ** (rows % 500) * 1000)}\n".encode()
+            )
             writer.child.stdin.flush()
             bars = re.search(r"^heap_bytes .* ([▁-█]{10})$", terminal.screen(), re.M)
             return bars and list(bars[1]) == sorted(bars[1]) and bars[1][0] <= "▄"

@@ -28,6 +28,8 @@ if FAULT == "timeout":
         dist.new_group([first, first + 1], datetime.timedelta(seconds=5))
         for first in range(0, size, 2)
     ][rank // 2]
+if FAULT == "early" and rank == FAULTY:
+    os.kill(os.getpid(), signal.SIGKILL)
 layers = [torch.nn.Linear(256, 512), torch.nn.ReLU(), torch.nn.Linear(512, 256)]
 model = torch.nn.parallel.DistributedDataParallel(torch.nn.Sequential(*layers), bucket_cap_mb=0.4)
 optimizer = torch.optim.AdamW(model.parameters())

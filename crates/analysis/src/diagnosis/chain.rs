@@ -122,9 +122,9 @@ impl Chain {
     }
 }
 
-/// Returns whether a process began some other work after each of its open calls, and is still in it.
+/// Returns whether a process has gone on to something else after each of its open calls.
 fn has_gone_on(case: &Case, process: usize) -> bool {
-    case.waits.of_process(process).all(|wait| {
+    case.waits.of_process(process).filter(|wait| !wait.is_standing).all(|wait| {
         let thread = case.job.processes[process].thread(wait.call.thread);
         thread.and_then(|thread| thread.open.as_ref()).is_some_and(|open| {
             let is_wait =

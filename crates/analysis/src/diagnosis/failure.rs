@@ -74,9 +74,11 @@ impl Failure {
         let exact = first_failed.into_iter().chain(process.exception_at).min();
         let moment = |time| Moment { process: index, time };
         let is_in_collective = match kind {
-            Kind::Error => waits().any(|wait| wait.call.status != Status::Unobserved),
+            Kind::Error => {
+                case.waits.main(index).is_some_and(|it| it.call.status != Status::Unobserved)
+            }
             // NCCL's watchdog aborts a rank whose collective has gone wrong.
-            _ if process.signal == Some(SIGABRT) => waits().next().is_some(),
+            _ if process.signal == Some(SIGABRT) => case.waits.main(index).is_some(),
             // Ctrl-C fails the collective that it interrupts.
             Kind::Stopped if process.exception.is_some() => false,
             _ => first_failed.is_some(),

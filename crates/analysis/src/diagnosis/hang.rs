@@ -60,7 +60,8 @@ struct Stall {
 
 impl Stall {
     fn of(case: &Case, failures: &Failures, limit: u64) -> Option<Self> {
-        let is_long = |wait: &&Wait| wait.length >= limit || case.has_timed_out(wait);
+        let is_long =
+            |wait: &&Wait| (wait.length >= limit && !wait.is_standing) || case.has_timed_out(wait);
         let long = Vec::from_iter(case.waits.all.iter().filter(is_long));
         let reached = long.iter().map(|wait| Moment {
             process: wait.process,

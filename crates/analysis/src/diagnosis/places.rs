@@ -5,7 +5,7 @@ use ringtap_reader::Thread;
 use super::calls::Status;
 use super::finding::Case;
 use super::process::{Life, Open, Process};
-use super::words::{self, MILLISECOND};
+use super::words::{self, MILLISECOND, SECOND};
 use crate::signal_name;
 
 /// An exception is recorded within this time of leaving some work.
@@ -100,9 +100,13 @@ impl<'a> Case<'a> {
     }
 }
 
-/// The main thread's work comes first, and then the work that began last.
+/// The main thread's work comes first, and then the work that began last. A thread that has long been idle
+/// while the main thread went on says nothing of where the process is.
 fn place_in_work(process: &Process) -> Option<Place<'_>> {
-    let open = process.threads.iter().filter_map(|it| Some((&it.thread, it.open.as_ref()?)));
+    let main_active_at = process.thread(process.identity.pid).map_or(0, |main| main.active_at);
+    let recent =
+        process.threads.iter().filter(|it| it.active_at.saturating_add(SECOND) >= main_active_at);
+    let open = recent.filter_map(|it| Some((&it.thread, it.open.as_ref()?)));
     match open.max_by_key(|(thread, open)| (process.is_main(thread), open.start)) {
         Some((thread, open)) => Some(Place::in_work(thread, open)),
         None if process.open_without_thread.is_empty() => None,

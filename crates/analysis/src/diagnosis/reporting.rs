@@ -78,7 +78,7 @@ impl Diagnosis {
 
 fn stalled(case: &Case, finding: &Finding) -> Option<u64> {
     let is_running = |&process: &usize| case.job.processes[process].life == Life::Running;
-    let waits = case.waits.all.iter().filter(|wait| is_running(&wait.process));
+    let waits = case.waits.all.iter().filter(|wait| is_running(&wait.process) && !wait.is_standing);
     let longest = waits.map(|wait| wait.length).max().filter(|&it| it >= case.patience);
     let is_held_up = finding.culprits.iter().chain(&finding.waiting).any(is_running);
     longest.or(finding.duration.filter(|_| is_held_up && finding.verdict != Verdict::Slow))

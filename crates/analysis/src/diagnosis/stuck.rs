@@ -50,7 +50,10 @@ impl<'a> Case<'a> {
         if process.has_succeeded() || process.last_seen.saturating_sub(busy_until) < patience {
             return None;
         }
-        let is_waiting = self.waits.of_process(index).any(|wait| wait.length >= SHORTEST_STALL);
+        let is_waiting = self
+            .waits
+            .of_process(index)
+            .any(|wait| wait.length >= SHORTEST_STALL && !wait.is_standing);
         let is_idle =
             |state: &ThreadState| process.last_seen.saturating_sub(state.active_at) >= patience;
         // While the main thread goes on, another is most likely a worker that waits for a task.

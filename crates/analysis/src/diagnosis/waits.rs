@@ -18,6 +18,9 @@ pub(super) struct Wait<'a> {
     /// From when, and for how long, the process made no progress. An asynchronous call can be older.
     pub since: u64,
     pub length: u64,
+    /// Whether the process has finished other collectives since it made the call, as when a thread listens for
+    /// a message. It is then unlikely to be waiting for this one.
+    pub is_standing: bool,
 }
 
 /// One collective, as all the members see it.
@@ -83,6 +86,7 @@ impl<'a> Waits<'a> {
                         operation,
                         since,
                         length,
+                        is_standing: progress.since(call, is_of_all).1 > call.start && !is_of_all,
                     });
                 }
             }
@@ -100,11 +104,10 @@ impl<'a> Waits<'a> {
         self.of_processes[process].iter().map(|&wait| &self.all[wait])
     }
 
-    /// Returns the wait that best says where a process is. A receive can be posted long in advance, so
-    /// that is the newest, unless one has failed.
+    /// Returns the wait that best says where a process is. That is the newest, unless one has failed.
     pub fn main(&self, process: usize) -> Option<&Wait<'a>> {
         let failed = self.of_process(process).find(|wait| wait.call.status == Status::Failed);
-        failed.or(self.of_process(process).last())
+        failed.or(self.of_process(process).filter(|wait| !wait.is_standing).last())
     }
 
     pub fn describe(&self, wait: &Wait, job: &Job) -> String {

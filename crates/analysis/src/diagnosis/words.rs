@@ -91,6 +91,7 @@ pub(super) fn capitalized(text: &str) -> String {
 
 /// Gives `text` a capital, and a full stop unless it ends in one.
 pub(super) fn sentence(text: &str) -> String {
+    let text = text.trim_end();
     capitalized(text) + if text.ends_with(['.', '…']) { "" } else { "." }
 }
 

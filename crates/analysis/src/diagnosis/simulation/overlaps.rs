@@ -37,6 +37,17 @@ fn a_receive_that_was_posted_long_ago_is_no_hang_while_the_job_goes_on() {
 }
 
 #[test]
+fn such_a_receive_neither_makes_a_hang_nor_moves_its_blame() {
+    let mut job = running(2);
+    job.rank(1).post(&[0, 1], Parties::ReceiveFrom(0));
+    job.steps(5, 2);
+    check(&job.diagnose(20 * SECOND), Verdict::Unknown, &[], "No rank has recorded anything");
+    job.rank(1).is_blocked = true;
+    job.steps(1, 2);
+    check(&job.diagnose(20 * SECOND), Verdict::Hung, &[1], "It has nothing open");
+}
+
+#[test]
 fn such_a_receive_does_not_hide_a_slow_rank() {
     let mut job = running(2);
     job.rank(1).post(&[0, 1], Parties::ReceiveFrom(0));
@@ -99,5 +110,5 @@ fn an_idle_side_thread_is_no_hang_and_does_not_hide_a_death() {
     check(&job.diagnose(0), Verdict::Healthy, &[], "running");
     let time = job.latest();
     job.rank(0).kill(time, 9, 0);
-    check(&job.diagnose(0), Verdict::Failed, &[0], "SIGKILL");
+    check(&job.diagnose(0), Verdict::Failed, &[0], "last finished step");
 }
