@@ -38,10 +38,9 @@ def launch(
 
 
 def installed(requirement: str, python: Path | None = None) -> Path:
-    """The directory that holds this wheel, for this Python or another. It is installed if missing."""
-    site = TOOLS / (
-        requirement.replace("==", "-") + (f"-{python.resolve().name}" if python else "")
-    )
+    """The directory with this wheel, for this Python or another. It is installed if missing."""
+    suffix = f"-{python.resolve().name}" if python else ""
+    site = TOOLS / (requirement.replace("==", "-") + suffix)
     if not site.is_dir():
         # Renamed when complete, so that an interrupted download isn't taken for an installation.
         with tempfile.TemporaryDirectory(dir=TOOLS) as staging:

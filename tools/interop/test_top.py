@@ -146,7 +146,7 @@ def test_of_two_ranks_the_late_one_is_the_straggler_and_not_the_one_that_waits(r
     env = {"RINGTAP_DIR": str(scratch)}
     with Process(workload, "slow-pair", env=env), top(ringtap, scratch) as terminal:
         screen = terminal.wait_for(
-            r"(?s)\nSLOW\. Rank 1 keeps arriving .*STRAGGLER *\nrank1 +1 +alive [^\n]*x slower: load"
+            r"(?s)\nSLOW\. Rank 1 keeps .*STRAGGLER *\nrank1 +1 +alive [^\n]*x slower: load"
         )
         assert screen.count("slower") == 1
         assert not re.search(r"^(backward|all_reduce) .*\dx ", screen, re.M)

@@ -3,7 +3,7 @@
 //! The order of exits is no guide. A rank that raises takes a while to exit, and its peers notice that
 //! it has left before it does.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::calls::Status;
 use super::clocks::Moment;
@@ -179,7 +179,7 @@ impl Failures {
         let reporting = left
             .iter()
             .filter_map(|child| Some((case.job.parents[child.process]?, child.earliest)));
-        let reporting = std::collections::HashMap::<_, _>::from_iter(reporting.rev());
+        let reporting = HashMap::<_, _>::from_iter(reporting.rev());
         left.retain(|it| {
             let child = reporting.get(&it.process).filter(|_| it.kind == Kind::Error);
             child.is_none_or(|&child| is_before(it.latest, child))

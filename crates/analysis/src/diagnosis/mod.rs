@@ -33,6 +33,7 @@ mod runs;
 mod simulation;
 mod slow;
 mod stuck;
+mod threads;
 mod waits;
 mod words;
 

@@ -4,7 +4,8 @@ use ringtap_reader::Thread;
 
 use super::calls::Status;
 use super::finding::Case;
-use super::process::{Life, Open, Process};
+use super::process::{Life, Process};
+use super::threads::Open;
 use super::words::{self, MILLISECOND, SECOND};
 use crate::signal_name;
 

@@ -11,7 +11,8 @@ use super::failure::{Failures, Kind};
 use super::finding::{Case, DEFAULT_PATIENCE, Finding};
 use super::hang::SHORTEST_STALL;
 use super::places::Place;
-use super::process::{Life, Open, Process, ThreadState};
+use super::process::{Life, Process};
+use super::threads::{Open, ThreadState};
 use super::words;
 use crate::stragglers::is_waiting;
 

@@ -6,7 +6,11 @@ use ringtap_reader::Parties;
 use super::calls::{Call, Membership, Status};
 use super::clocks::{Clocks, Moment};
 use super::job::{Group, Job, Seat};
-use super::process::{KEPT_PER_THREAD, Life, Process};
+use super::process::{Life, Process};
+use super::threads::KEPT_PER_THREAD;
+
+/// A pipeline's stage posts up to this many sends and receives together, and then waits for them all.
+const LARGEST_EXCHANGE: usize = 8;
 
 /// A collective that a process has not got past.
 pub(super) struct Wait<'a> {
@@ -86,7 +90,7 @@ impl<'a> Waits<'a> {
                         operation,
                         since,
                         length,
-                        is_standing: progress.since(call, is_of_all).1 > call.start && !is_of_all,
+                        is_standing: !is_of_all && progress.has_left_behind(call),
                     });
                 }
             }
@@ -214,6 +218,14 @@ impl<'a> Progress<'a> {
             |thread: u32| !is_of_all || [call.thread, self.process.identity.pid].contains(&thread);
         let threads = self.latest.iter().filter(|(thread, _)| counts(**thread));
         threads.fold((0, 0), |one, (_, other)| (one.0.max(other.0), one.1.max(other.1)))
+    }
+
+    /// Returns whether the process has done more since a send or a receive than the rest of one exchange.
+    fn has_left_behind(&self, call: &Call) -> bool {
+        let is_later = |other: &&Call| other.status == Status::Ok && other.start > call.start;
+        let mut of_all = self.process.memberships.iter().flat_map(|it| it.calls(Parties::All));
+        of_all.any(|other| is_later(&other))
+            || self.process.calls().filter(is_later).nth(LARGEST_EXCHANGE).is_some()
     }
 
     /// Returns the call that holds up a stream. All whose calls are known have entered number `entered`.

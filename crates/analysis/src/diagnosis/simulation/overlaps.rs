@@ -71,6 +71,16 @@ fn a_rank_that_is_stuck_after_an_asynchronous_call_is_not_waiting() {
 }
 
 #[test]
+fn a_receive_is_still_waited_for_after_the_send_that_was_posted_with_it() {
+    let mut job = running(3);
+    job.rank(2).work("load_batch", None);
+    job.rank(1).post(&[0, 1, 2], Parties::ReceiveFrom(2));
+    let end = job.latest() + MILLISECOND;
+    job.rank(1).enter(&[0, 1, 2], Parties::SendTo(0), ("send", 8), Some(end));
+    check(&job.diagnose(20 * SECOND), Verdict::Hung, &[2], "Rank 1 waits for it.");
+}
+
+#[test]
 fn a_receive_whose_end_is_not_observed_is_a_link_in_the_chain() {
     let mut job = running(3);
     job.rank(2).work("load_batch", None);
