@@ -94,6 +94,8 @@ def test_the_metrics(ringtap, scratch):
         env={"RINGTAP_DIR": str(scratch)},
     )
     run(ringtap, "emit", scratch / "agent", stdin=b"TRANSFER,agent_tx_bytes,1\n")
+    with hung_workload(scratch / "killed"):
+        pass
     with (
         hung_workload(scratch / "trainer"),
         Collector() as collector,
@@ -101,7 +103,9 @@ def test_the_metrics(ringtap, scratch):
     ):
         wait_until(
             "every ring is read",
-            lambda: all(it in serve.page() for it in ("agent_tx", "matmul.time_ns", '"loss"')),
+            lambda: all(
+                it in serve.page() for it in ("agent_tx", "matmul.time_ns", '"loss"', "_culprit")
+            ),
         )
         lines = surfaces.metrics(serve.page())
     check("metrics.txt", lines)

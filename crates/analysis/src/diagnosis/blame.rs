@@ -29,8 +29,9 @@ impl Failures {
             }
             first => blame(case, first),
         };
-        if first.iter().all(|it| it.kind != Kind::Error) && finding.verdict == Verdict::Failed {
-            self.add_earlier_trouble(case, &mut finding);
+        if finding.verdict == Verdict::Failed {
+            let is_own = first.iter().any(|it| it.kind == Kind::Error && !it.may_be_victim);
+            self.add_earlier_trouble(case, is_own, &mut finding);
         }
         // A rank answers for its children.
         let parents = finding.culprits.iter().filter_map(|&it| {
@@ -49,14 +50,16 @@ impl Failures {
         Some(finding)
     }
 
-    /// Somebody may have killed the job because it seemed to hang, or because it was slow.
-    fn add_earlier_trouble(&self, case: &Case, finding: &mut Finding) {
-        if let Some((awaited, length)) = hang::awaited_before(case, self) {
+    /// Somebody may have killed the job, or a rank may have given up, because it seemed to hang or was slow. That
+    /// does not explain an error that `is_own` to the culprit.
+    fn add_earlier_trouble(&self, case: &Case, is_own: bool, finding: &mut Finding) {
+        let awaited = hang::awaited_before(case, self);
+        if let Some((awaited, length)) = awaited.filter(|it| !is_own || it.0 == finding.culprits) {
             let (length, who) = (words::duration(length), case.job.names(&awaited));
             finding.explain(format!("before that, the job had waited {length} for {who}, which may have been the start of a hang"));
             finding.is_certain &= awaited == finding.culprits;
             finding.culprits.splice(..0, awaited);
-        } else if let Some(slow) = slow::find(case) {
+        } else if !is_own && let Some(slow) = slow::find(case) {
             finding.explain(format!("before that, it was {}", slow.conclusion));
         }
     }

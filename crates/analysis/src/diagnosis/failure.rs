@@ -137,7 +137,7 @@ impl Failures {
                 && !parents.contains(&index)
                 && case.place(index).is_none_or(|place| !place.is_open);
             let has_survived = match job.parents[index] {
-                _ if process.rank().is_some() => false,
+                _ if process.rank().is_some() || !process.memberships.is_empty() => false,
                 _ if job.is_helper(index) && (failure.kind == Kind::Stopped || is_unexplained) => {
                     continue;
                 }

@@ -34,6 +34,26 @@ impl Case<'_> {
             && messages.any(|message| message.contains("timed out") || message.contains("timeout"))
     }
 
+    /// Returns whether a wait passes the blame on, though it may not be a hang by itself.
+    fn is_link(&self, wait: &Wait) -> bool {
+        let process = &self.job.processes[wait.process];
+        // A receive that has been posted early again and again may be a prefetch that is now waited for.
+        let is_listener = wait.is_standing && (wait.call.sequence <= 1 || process.is_stopped);
+        let shortest = self.unusual_wait.max(SHORTEST_STALL).min(self.patience);
+        !is_listener
+            && (wait.length >= shortest
+                || self.has_timed_out(wait)
+                || self.has_unknown_length(wait))
+    }
+
+    /// Nothing shows for how long a process waited before it was killed with no witness.
+    fn has_unknown_length(&self, wait: &Wait) -> bool {
+        let process = &self.job.processes[wait.process];
+        wait.call.status == Status::Open
+            && process.life == Life::Crashed
+            && process.gone_by.is_none()
+    }
+
     /// Returns whether the job was already hung at `moment`, and so before any process failed.
     pub fn precedes_failures(&self, moment: Moment, failures: &Failures) -> bool {
         let is_waiter_running = self.job.processes[moment.process].life == Life::Running;
@@ -68,13 +88,30 @@ impl Stall {
             time: wait.since.saturating_add(limit.min(wait.length - wait.length / 10)),
         });
         let reached_at = reached.min_by_key(|&moment| case.clocks.estimate(moment))?;
-        let shortest = case.unusual_wait.max(SHORTEST_STALL).min(limit);
-        let is_link = |wait: &Wait| wait.length >= shortest || case.has_timed_out(wait);
         case.precedes_failures(reached_at, failures).then(|| Self {
-            chain: Chain::of(case, &long, is_link),
+            chain: Chain::of(case, &long, |wait| case.is_link(wait)),
             length: long.iter().map(|wait| wait.length).max().unwrap_or(0),
             reached_at,
             has_timed_out: long.iter().any(|wait| case.has_timed_out(wait)),
+        })
+    }
+
+    /// Finds a hang from the other end: a killed process was waiting for ranks that have been silent ever since.
+    fn of_the_killed(case: &Case) -> Option<Self> {
+        let waits =
+            case.waits.all.iter().filter(|it| case.has_unknown_length(it) && !it.is_standing);
+        let waits = Vec::from_iter(waits);
+        let chain = Chain::of(case, &waits, |wait| case.is_link(wait));
+        let (&end, _) =
+            chain.ends.iter().min_by_key(|(end, _)| case.job.processes[**end].silence())?;
+        let process = &case.job.processes[end];
+        let reached_at = Moment { process: end, time: process.last_seen };
+        let length = process.silence();
+        (length >= case.patience && process.exception.is_none()).then_some(Self {
+            chain,
+            length,
+            reached_at,
+            has_timed_out: false,
         })
     }
 }
@@ -95,16 +132,28 @@ pub(super) fn find<'a>(case: &Case<'a>, failures: &Failures) -> Option<Finding<'
         return None;
     }
     let Stall { chain, length, reached_at, has_timed_out } =
-        Stall::of(case, failures, case.patience)?;
-    // A rank that kept the others waiting, and then raised by itself, has failed.
+        Stall::of(case, failures, case.patience).or_else(|| Stall::of_the_killed(case))?;
+    // A rank that kept the others waiting, and then raised by itself, has failed. An exit code alone may
+    // come from its handler for SIGTERM.
     if let [only] = failures.first(case)[..]
         && only.kind == Kind::Error
+        && case.job.processes[only.process].exception.is_some()
         && chain.ends.contains_key(&only.process)
     {
         return None;
     }
     let mut finding = chain.conclude(case, &words::duration(length));
     finding.duration = Some(length);
+    let is_doubtful = |&it: &usize| case.waits.of_process(it).all(|wait| wait.is_standing);
+    let mut doubtful = Vec::from_iter(chain.links.keys().copied().filter(is_doubtful));
+    if finding.verdict == Verdict::Hung && !doubtful.is_empty() {
+        doubtful.sort_unstable();
+        let who = case.job.names(&doubtful);
+        finding
+            .explain(format!("{who} posted a receive early, and may be stuck in something else"));
+        finding.is_certain = false;
+        finding.culprits.extend(doubtful);
+    }
     let culprits = HashSet::<_>::from_iter(finding.culprits.iter().copied());
     let is_other = |process: &usize| !culprits.contains(process);
     finding.waiting = chain.waiting.iter().copied().filter(is_other).collect();
@@ -112,7 +161,9 @@ pub(super) fn find<'a>(case: &Case<'a>, failures: &Failures) -> Option<Finding<'
     let unordered =
         failures.all.iter().filter(|it| !case.clocks.is_before(reached_at, it.earliest));
     let unordered =
-        Vec::from_iter(unordered.map(|it| it.process).filter(|it| !chain.waiting.contains(it)));
+        unordered.filter(|it| it.latest.is_none() || !chain.waiting.contains(&it.process));
+    let unordered = Vec::from_iter(unordered.filter(|it| !it.may_be_victim).map(|it| it.process));
+    finding.is_certain &= unordered.iter().all(|process| culprits.contains(process));
     if has_timed_out {
         finding.explain("the wait timed out");
     }
@@ -121,7 +172,7 @@ pub(super) fn find<'a>(case: &Case<'a>, failures: &Failures) -> Option<Finding<'
         finding
             .explain(format!("the files don't show when {who} ended, so that may have come first"));
     } else if !failures.all.is_empty() && !has_timed_out {
-        finding.explain("the job ended only after it had hung");
+        finding.explain("no process had ended before the hang");
     }
     Some(finding)
 }
@@ -317,7 +368,7 @@ fn describe_culprit<'a>(
     if process.is_stopped && is_absent {
         let verb = if process.life == Life::Running { "is" } else { "was" };
         finding.explain(format!("it {verb} stopped, as by SIGSTOP or a debugger"));
-    } else if process.has_succeeded() {
+    } else if process.exit_code.is_some() && process.exception.is_none() {
         finding.explain(format!("it {}", places::fate(process)));
     }
     if is_absent {

@@ -116,7 +116,8 @@ impl<'a> Job<'a> {
     /// Returns whether the process only helps another, as a DataLoader worker does.
     pub fn is_helper(&self, process: usize) -> bool {
         let role = &self.processes[process].identity.role;
-        role.child_of_rank.is_some() || (role.rank.is_none() && self.parents[process].is_some())
+        let is_member = role.rank.is_some() || !self.processes[process].memberships.is_empty();
+        role.child_of_rank.is_some() || (!is_member && self.parents[process].is_some())
     }
 
     /// Returns `rank 3`, `a child of rank 3 (pid 71)` or `process 71 (python)`.

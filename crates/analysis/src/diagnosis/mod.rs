@@ -11,6 +11,7 @@
 //! }
 //! ```
 
+mod attempts;
 mod blame;
 mod calls;
 mod chain;
@@ -41,12 +42,13 @@ use std::time::Duration;
 
 use ringtap_reader::{Observer, Sources};
 
+use self::attempts::Attempt;
 use self::failure::Failures;
 use self::finding::{Case, Finding};
 use self::job::Job;
 use self::process::Process;
 pub use self::report::{Diagnosis, ProcessReport, Verdict};
-use self::runs::{Attempt, Run};
+use self::runs::Run;
 use crate::Error;
 
 const MOST_THREADS: usize = 8;
@@ -145,7 +147,7 @@ impl Diagnoses {
 fn diagnose_rings(rings: Vec<Process>, options: &Options) -> Vec<Diagnosis> {
     let of_run = |Run { mut ids, processes }| {
         let run = Some(ids.remove(0)).filter(|id| !id.is_empty());
-        let mut attempts = Vec::from_iter(runs::attempts(processes).into_iter().map(|attempt| {
+        let mut attempts = Vec::from_iter(attempts::split(processes).into_iter().map(|attempt| {
             let diagnosis = diagnose_attempt(&attempt, options);
             Diagnosis {
                 run: run.clone(),

@@ -67,8 +67,9 @@ impl<'a> Case<'a> {
                 .map(|work| (work.end(), work.name.to_string(), Some(&state.thread)))
         });
         let calls = self.job.memberships(index).flat_map(|(group, membership)| {
-            let last =
-                membership.streams.iter().filter_map(|(to, calls)| Some((*to, calls.last()?)));
+            let last = membership.streams.iter().filter_map(|(parties, calls)| {
+                Some((*parties, calls.iter().rfind(|call| call.status != Status::Open)?))
+            });
             last.map(move |(parties, call)| (call, group, parties, membership.operation(call)))
         });
         let call = calls.max_by_key(|(call, ..)| call.end()).map(|(call, group, parties, name)| {

@@ -1,4 +1,4 @@
-//! Sorts rings into processes, processes into runs, and each run's processes into attempts.
+//! Sorts rings into processes, and processes into runs.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,24 +7,11 @@ use super::words::SECOND;
 
 /// How far two hosts' clocks may be apart, for their parts of one job to be seen to overlap.
 const CLOCK_SLACK: u64 = 60 * SECOND;
-/// A rank that starts this long after all the others have ended belongs to another launch.
-const LONGEST_GAP: u64 = 600 * SECOND;
-/// Two processes of one rank that start this close together may belong to either of two launches.
-const SIMULTANEOUS: u64 = 5 * SECOND;
 
 pub(super) struct Run {
     /// Its id, or those of its parts on different hosts.
     pub ids: Vec<String>,
     pub processes: Vec<Process>,
-}
-
-/// One start of a run's ranks.
-#[derive(Default)]
-pub(super) struct Attempt {
-    pub number: u32,
-    pub processes: Vec<Process>,
-    /// A rank that two processes had at once, so that it is not known which belong together.
-    pub repeated_rank: Option<u32>,
 }
 
 /// Returns the runs in the order of their latest rings' starts.
@@ -154,109 +141,4 @@ pub(super) fn world_size(processes: &[Process]) -> Option<u32> {
         let lists = HashSet::<_>::from_iter(groups.map(|it| &it.key.members));
         lists.into_iter().flat_map(|list| list.0.iter()).max().map(|last| last.saturating_add(1))
     })
-}
-
-/// Returns a run's attempts, oldest first. There is at least one.
-///
-/// The launcher's count is not enough. It can differ between hosts, and a script can launch twice.
-pub(super) fn attempts(processes: Vec<Process>) -> Vec<Attempt> {
-    let (mut ranks, others): (Vec<_>, Vec<_>) =
-        processes.into_iter().partition(|it| it.rank().is_some());
-    if ranks.is_empty() {
-        return commands(others);
-    }
-    ranks.sort_by_cached_key(|it| {
-        let role = &it.identity.role;
-        (role.job.clone(), role.world_size, role.attempt, it.started_at())
-    });
-    let mut attempts = Vec::new();
-    let mut current = Launch::default();
-    for process in ranks {
-        if !current.accepts(&process) {
-            let repeated_rank = process.rank().filter(|_| current.has_twin_of(&process));
-            current.attempt.repeated_rank = current.attempt.repeated_rank.or(repeated_rank);
-            attempts.push(std::mem::take(&mut current).attempt);
-            current.attempt.repeated_rank = repeated_rank;
-        }
-        current.add(process);
-    }
-    attempts.push(current.attempt);
-    let start = |attempt: &Attempt| attempt.processes.iter().map(Process::started_at).min();
-    attempts.sort_by_cached_key(start);
-    let starts = Vec::from_iter(attempts.iter().map(start));
-    let mut next = 0;
-    for attempt in &mut attempts {
-        let counted = attempt.processes.iter().map(|it| it.identity.role.attempt);
-        attempt.number = counted.fold(next, u32::max);
-        next = attempt.number.saturating_add(1);
-    }
-    for process in others {
-        // A launcher outlives its attempts, and belongs with the last of them.
-        let is_child = process.identity.role.child_of_rank.is_some();
-        let time = if is_child { process.started_at() } else { process.last_seen };
-        let place = starts.partition_point(|start| *start <= Some(time)).saturating_sub(1);
-        attempts[place].processes.push(process);
-    }
-    attempts
-}
-
-/// Returns the attempts of a run that has no ranks. A script can go on after one of its commands has failed, so
-/// a process that starts after a failure, and after all the earlier ones have ended, begins a new attempt.
-fn commands(mut processes: Vec<Process>) -> Vec<Attempt> {
-    processes.sort_by_key(Process::started_at);
-    let mut attempts = Vec::new();
-    let mut current = Attempt::default();
-    let (mut has_failed, mut end) = (false, 0);
-    for process in processes {
-        if has_failed && end < process.started_at() {
-            let next = Attempt { number: current.number.saturating_add(1), ..Attempt::default() };
-            attempts.push(std::mem::replace(&mut current, next));
-            has_failed = false;
-        }
-        has_failed |= process.has_ended() && !process.has_succeeded();
-        end = end.max(if process.has_ended() { process.last_seen } else { u64::MAX });
-        current.number = current.number.max(process.identity.role.attempt);
-        current.processes.push(process);
-    }
-    attempts.push(current);
-    attempts
-}
-
-/// The attempt that is being put together.
-#[derive(Default)]
-struct Launch {
-    attempt: Attempt,
-    by_rank: HashMap<Option<u32>, usize>,
-    /// Each host's count of restarts, and the latest time at which one of its ranks ran.
-    hosts: HashMap<String, (u32, u64)>,
-}
-
-impl Launch {
-    fn accepts(&self, process: &Process) -> bool {
-        let Some(first) = self.attempt.processes.first() else { return true };
-        let (role, known) = (&process.identity.role, &first.identity.role);
-        let fits_host = self.hosts.get(&process.identity.host).is_none_or(|&(attempt, last)| {
-            attempt == role.attempt && process.started_at() <= last.saturating_add(LONGEST_GAP)
-        });
-        let is_same_job = role.job == known.job && role.world_size == known.world_size;
-        is_same_job && fits_host && !self.by_rank.contains_key(&role.rank)
-    }
-
-    fn has_twin_of(&self, process: &Process) -> bool {
-        self.by_rank.get(&process.rank()).is_some_and(|&place| {
-            let other = &self.attempt.processes[place];
-            let (role, known) = (&process.identity.role, &other.identity.role);
-            (&role.job, role.world_size, role.attempt)
-                == (&known.job, known.world_size, known.attempt)
-                && process.started_at() < other.last_seen
-                && process.started_at().abs_diff(other.started_at()) < SIMULTANEOUS
-        })
-    }
-
-    fn add(&mut self, process: Process) {
-        let host = self.hosts.entry(process.identity.host.clone()).or_default();
-        *host = (process.identity.role.attempt, host.1.max(process.last_seen));
-        self.by_rank.insert(process.rank(), self.attempt.processes.len());
-        self.attempt.processes.push(process);
-    }
 }

@@ -130,3 +130,80 @@ fn a_command_that_a_script_went_on_after_is_an_earlier_attempt() {
     check(&diagnosis, Verdict::Healthy, &[], "ended without an error");
     check(&diagnosis.earlier_attempts[0], Verdict::Failed, &[], "flash_attn");
 }
+
+#[test]
+fn with_no_witness_a_waiter_that_is_killed_does_not_take_the_blame() {
+    let mut job = blocked(4, 3);
+    job.rank(2).kill_unwitnessed();
+    let diagnosis = job.diagnose(20 * SECOND);
+    check(&diagnosis, Verdict::Hung, &[3], "don't show when rank 2 ended");
+    assert!(!diagnosis.certain);
+}
+
+#[test]
+fn a_handler_that_exits_with_an_error_does_not_hide_the_hang() {
+    let mut job = blocked(2, 1);
+    let time = job.latest() + 20 * SECOND;
+    job.rank(1).exit(time, 1);
+    job.rank(0).kill(time + SECOND, 15, 0);
+    check(&job.diagnose(0), Verdict::Hung, &[1], "It exited with code 1.");
+}
+
+#[test]
+fn a_timeout_that_is_caught_leaves_the_absent_rank_a_suspect() {
+    let mut job = blocked(2, 1);
+    let time = job.latest() + 4 * SECOND;
+    job.rank(0).raise(time, "caught", SECOND);
+    job.rank(0).ending.exception = None;
+    let diagnosis = job.diagnose(9 * SECOND);
+    check(&diagnosis, Verdict::Failed, &[1, 0], "had waited 4.0 s for rank 1");
+    assert!(!diagnosis.certain);
+}
+
+/// Returns a job's later launch, of which the first `per_host` ranks have counted `restarts`.
+fn relaunched(per_host: u32, launch: u64, restarts: u32) -> Simulation {
+    let mut job = Simulation::new(4, per_host, 0, 1);
+    job.steps(3, 2);
+    job.finish();
+    for (rank, process) in (0..).zip(&mut job.ranks) {
+        process.identity.ring_id += 4 * launch;
+        process.skew = launch * 30 * SECOND;
+        process.identity.started_unix_ns += process.skew;
+        process.identity.role.attempt = if rank < per_host { restarts } else { 0 };
+    }
+    job
+}
+
+#[test]
+fn hosts_that_count_restarts_differently_still_have_the_same_attempts() {
+    let mut job = relaunched(2, 0, 0);
+    (1..3).for_each(|launch| job.ranks.append(&mut relaunched(2, launch, launch as u32).ranks));
+    let diagnosis = job.diagnose(0);
+    let attempts = diagnosis.earlier_attempts.iter().chain([&diagnosis]);
+    assert_eq!(
+        Vec::from_iter(attempts.map(|it| (it.attempt, it.processes.len()))),
+        [(0, 4), (1, 4), (2, 4)]
+    );
+}
+
+#[test]
+fn a_rank_that_had_no_ring_can_be_the_first_of_the_next_launch() {
+    let mut job = relaunched(4, 0, 0);
+    job.ranks.remove(2);
+    let mut next = relaunched(4, 1, 0);
+    next.rank(2).identity.started_unix_ns -= SECOND;
+    job.ranks.append(&mut next.ranks);
+    check(&job.diagnose(0), Verdict::Healthy, &[], "Ranks 0-3 ended");
+}
+
+#[test]
+fn a_member_without_a_rank_that_gets_sigterm_is_no_idle_worker() {
+    let mut job = running(2);
+    for process in &mut job.ranks {
+        (process.identity.role.rank, process.identity.role.world_size) = (None, None);
+        process.groups.iter_mut().for_each(|group| group.members.clear());
+    }
+    let time = job.latest();
+    job.rank(1).kill(time, 15, 0);
+    check(&job.diagnose(SECOND), Verdict::Failed, &[], "Process 101");
+}

@@ -44,7 +44,17 @@ fn such_a_receive_neither_makes_a_hang_nor_moves_its_blame() {
     check(&job.diagnose(20 * SECOND), Verdict::Unknown, &[], "No rank has recorded anything");
     job.rank(1).is_blocked = true;
     job.steps(1, 2);
-    check(&job.diagnose(20 * SECOND), Verdict::Hung, &[1], "It has nothing open");
+    check(&job.diagnose(20 * SECOND), Verdict::Hung, &[1], "last finished all_reduce");
+}
+
+#[test]
+fn a_listener_does_not_pass_the_blame_to_its_coordinator() {
+    let mut job = running(3);
+    job.rank(2).post(&[0, 1, 2], Parties::ReceiveFrom(0));
+    job.all_reduce(&[1, 2]);
+    job.rank(2).is_blocked = true;
+    job.all_reduce(&[1, 2]);
+    check(&job.diagnose(20 * SECOND), Verdict::Hung, &[2], "Rank 1 waits for it.");
 }
 
 #[test]
