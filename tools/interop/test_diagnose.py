@@ -31,12 +31,12 @@ def others(size, faulty):
     return [rank for rank in range(size) if rank != faulty]
 
 
-def check(diagnosis, verdict, faulty, where):
+def check(diagnosis, verdict, faulty, *places):
     """Returns the one culprit."""
     assert (diagnosis["verdict"], diagnosis["certain"]) == (verdict, True), diagnosis
     assert ranks(diagnosis["culprits"]) == [faulty], diagnosis
     (culprit,) = diagnosis["culprits"]
-    assert culprit["where"] == where and culprit["ring"] and culprit["since"], diagnosis
+    assert culprit["where"] in places and culprit["ring"] and culprit["since"], diagnosis
     assert f"Rank {faulty} " in diagnosis["conclusion"]
     return culprit
 
@@ -117,7 +117,9 @@ def test_an_exception(start, size, faulty):
     with start("exception") as job:
         assert job.launcher.wait() == 1
         diagnosis = job.diagnose()
-        check(diagnosis, "failed", faulty, "in or just after load_batch")
+        # The innermost range is named, and `decode` may have ended just before the exception.
+        places = [f"in or just after {name}" for name in ("load_batch", "decode")]
+        check(diagnosis, "failed", faulty, *places)
         assert diagnosis["conclusion"].endswith(": ValueError: the batch is corrupt.")
         assert ranks(diagnosis["victims"]) == others(size, faulty)
 
