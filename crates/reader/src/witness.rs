@@ -88,7 +88,8 @@ impl Witness {
         let writer = ring.writer_state()?;
         if writer == WriterState::Alive {
             note(ring, |control| _ = control.seen_alive_at.fetch_max(before, Relaxed))?;
-            if self.finds_process_stopped(before) {
+            // Only a timeline can later show that the stop mattered.
+            if ring.has_timeline() && self.finds_process_stopped(before) {
                 note(ring, |control| _ = control.seen_stopped_at.fetch_max(before, Relaxed))?;
             }
         }
