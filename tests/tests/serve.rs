@@ -173,12 +173,12 @@ fn past_the_cap_the_rest_are_summed_in_the_overflow() {
     for index in 0..10 {
         first.emit(Category::CUSTOM, Name::new(&format!("e{index}")).unwrap(), 10);
     }
-    let serve = Serve::start(scratch.dir(), &["--max-series=22"]);
+    let serve = Serve::start(scratch.dir(), &["--max-series=21"]);
     let page = serve.wait_for(
         r#"ringtap_event_values_total{ring="(other)",category="CUSTOM",event="(other)"}"#,
         70.0,
     );
-    assert_eq!(page.at("ringtap_series"), 22.0);
+    assert_eq!(page.at("ringtap_series"), 21.0);
     let late = Kernels::create(&Options::new().path(scratch.path("b"))).unwrap();
     late.kernel("k").record(Duration::ZERO, true);
     NixlRing::create(&scratch.path("c"), Layout::V4, 4).push([9]);
