@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -152,19 +153,24 @@ def test_of_two_ranks_the_late_one_is_the_straggler_and_not_the_one_that_waits(r
         assert not re.search(r"^(backward|all_reduce) .*\dx ", screen, re.M)
 
 
+GROWING = """
+import time
+while True:
+    print(f"MEMORY,heap_bytes,{int(4 ** (time.monotonic() % 20) * 1000)}", flush=True)
+    time.sleep(0.01)
+"""
+
+
 def test_the_trend_of_an_event_is_that_of_its_values(ringtap, scratch):
-    with Process(ringtap, "emit", scratch / "ring") as writer, top(ringtap, scratch) as terminal:
-        rows = 0
+    """The rate is steady, and the value doubles twice a second."""
+    pipeline = f'exec {shlex.join([str(ringtap), "emit", str(scratch / "ring")])} < <("$@")'
+    with (
+        Process("bash", "-c", pipeline, "bash", sys.executable, "-c", GROWING),
+        top(ringtap, scratch) as terminal,
+    ):
 
-        def grow():
-            """Emits one row each time, so only the values rise."""
-            nonlocal rows
-            rows += 1
-            writer.child.stdin.write(
-                f"MEMORY,heap_bytes,{int(1.05 ** (rows % 500) * 1000)}\n".encode()
-            )
-            writer.child.stdin.flush()
+        def rises_steadily():
             bars = re.search(r"^heap_bytes .* ([▁-█]{10})$", terminal.screen(), re.M)
-            return bars and list(bars[1]) == sorted(bars[1]) and bars[1][0] <= "▄"
+            return bars and list(bars[1]) == sorted(bars[1]) and bars[1][4] <= "▅"
 
-        wait_until("the trend rises steadily", grow)
+        wait_until("the trend rises steadily", rises_steadily)

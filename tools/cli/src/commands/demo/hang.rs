@@ -9,7 +9,7 @@ use std::sync::{Arc, Barrier};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use ringtap_analysis::diagnosis::{Options, diagnose};
+use ringtap_analysis::diagnosis::{Diagnosis, Options, Verdict, diagnose};
 use ringtap_reader::{Notice, ReadOptions, Sources};
 use ringtap_writer::Kernels;
 
@@ -53,10 +53,10 @@ pub fn run(directory: &Path, interrupt: &Interrupt) -> Result<()> {
             ensure!(worker.0.try_wait()?.is_none() || interrupt.is_requested(), "a rank has ended");
         }
         let runs = diagnose(&sources, &options, &mut |_: Notice| {}).runs;
-        let has_hung = |waiting: &[_]| waiting.len() == RANKS as usize - 1;
-        if let Some(diagnosis) =
-            runs.iter().find(|it| it.stalled_ns.is_some() && has_hung(&it.waiting))
-        {
+        // Until every rank has started and is waiting, the diagnosis is not complete.
+        let is_whole =
+            |it: &&Diagnosis| it.verdict == Verdict::Hung && it.waiting.len() == RANKS as usize - 1;
+        if let Some(diagnosis) = runs.iter().find(is_whole) {
             return show_diagnosis(diagnosis);
         }
         output::pause(Duration::from_millis(100))?;
