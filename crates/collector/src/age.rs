@@ -1,20 +1,17 @@
-//! How long a ring has been idle, for a server that was not there to see it.
+//! How long a ring had already been idle before the server began to read it.
 
 use std::time::{Duration, SystemTime};
 
 use ringtap_model::time::unix_ns;
-use ringtap_reader::{Activity, Error, Ring, WriterState};
+use ringtap_reader::{Error, Ring, ThreadTimeline, WriterState};
 
-/// Returns `None` if the file does not say. Rows have no timestamps, so that is so for a live ring that
-/// has only rows.
+/// Returns the time since the ring's writer last recorded anything, or `None` if the file does not say.
+/// Rows have no timestamps, so a live ring that has only rows returns `None`.
 pub fn of(ring: &Ring) -> Result<Option<Duration>, Error> {
     let Some(identity) = ring.identity() else { return Ok(None) };
     let timeline = ring.timeline()?;
     let threads = timeline.iter().flat_map(|timeline| &timeline.threads);
-    let times = threads.flat_map(|thread| {
-        let last_start = thread.open.last().map(|activity| activity.start_unix_ns);
-        thread.finished.last().map(Activity::end_unix_ns).max(last_start)
-    });
+    let times = threads.filter_map(ThreadTimeline::active_unix_ns);
     let status = ring.status()?;
     let has_totals = ring.kernels()?.is_some_and(|table| !table.kernels.is_empty());
     let last_active = match times.max() {

@@ -127,6 +127,15 @@ pub struct ThreadTimeline {
     pub finished: Vec<Activity>,
 }
 
+impl ThreadTimeline {
+    /// Returns when the thread last started or ended an activity, or `None` if it has no activity.
+    #[doc(hidden)]
+    pub fn active_unix_ns(&self) -> Option<u64> {
+        let last_start = self.open.last().map(|activity| activity.start_unix_ns);
+        self.finished.last().map(Activity::end_unix_ns).max(last_start)
+    }
+}
+
 /// A copy of what one ring's threads are doing, and what they did last.
 #[derive(Debug, Clone, PartialEq, Default)]
 #[non_exhaustive]

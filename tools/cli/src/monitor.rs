@@ -50,7 +50,7 @@ impl Drop for Monitor {
     }
 }
 
-/// The command that reads the rings for its own purpose reports those that can't be read.
+/// Diagnoses each run, and reports no unreadable ring. The calling command reports those itself.
 pub fn diagnose_quietly(sources: &Sources) -> Vec<Diagnosis> {
     diagnose(sources, &Options::new().on_one_thread(true), &mut |_: Notice| {}).runs
 }

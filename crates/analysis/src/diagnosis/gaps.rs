@@ -14,7 +14,7 @@ pub(super) fn conclude<'a>(case: &Case<'a>) -> Finding<'a> {
         Some([what, remedy]) => {
             let mut finding =
                 Finding::new(Verdict::Unknown, format!("UNKNOWN. {}", words::sentence(&what)));
-            finding.explanation.extend((!remedy.is_empty()).then(|| words::sentence(&remedy)));
+            finding.explain(remedy);
             finding
         }
         None => Finding::new(

@@ -15,9 +15,10 @@ use super::words;
 use crate::stragglers::Peers;
 use crate::{STRAGGLER_RATIO, Unit};
 
-/// Without collectives, a kernel must have run this often, and its extra time must be at least one part
-/// in this many of its process's life.
+/// Without collectives, a kernel counts only if it has run this many times.
 const FEWEST_EXECUTIONS: u64 = 10;
+/// Its extra time must also be at least its process's life, divided by this.
+const LEAST_SHARE_OF_LIFE: u64 = 10;
 
 struct Late<'a> {
     group: &'a Group<'a>,
@@ -172,7 +173,8 @@ fn by_kernel_times<'a>(job: &Job<'a>) -> Option<Finding<'a>> {
         let late_by = kernel.median.saturating_sub((kernel.median as f64 / ratio) as u64);
         let cost = late_by.saturating_mul(kernel.executions);
         let life = process.last_seen.saturating_sub(process.started_at());
-        let is_costly = kernel.executions >= FEWEST_EXECUTIONS && cost >= life / FEWEST_EXECUTIONS;
+        let is_costly =
+            kernel.executions >= FEWEST_EXECUTIONS && cost >= life / LEAST_SHARE_OF_LIFE;
         if ratio >= STRAGGLER_RATIO && is_costly && worst.get(&index).is_none_or(|it| it.1 < cost) {
             let (place, since) = (format!("in {}", kernel.id), process.started_at());
             let slowdown =

@@ -70,9 +70,7 @@ impl ThreadState {
         trouble_at: Option<u64>,
     ) -> Self {
         let is_work = |activity: &&Activity| activity.kind != ActivityKind::Collective;
-        let last_start = timeline.open.last().map(|activity| activity.start_unix_ns);
-        let active_at =
-            timeline.finished.last().map(Activity::end_unix_ns).max(last_start).unwrap_or(0);
+        let active_at = timeline.active_unix_ns().unwrap_or(0);
         let open = timeline.open.iter().rfind(is_work);
         let open = open.map(|open| Open::of(open, (active_at, last_seen), timeline, totals));
 

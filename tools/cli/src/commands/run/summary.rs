@@ -16,7 +16,7 @@ const MAX_KERNELS: usize = 10;
 const MAX_PROCESSES: usize = 8;
 const MAX_OPEN: usize = 4;
 
-/// `diagnosis` takes the place of the table of times.
+/// If there is a `diagnosis`, the summary ends with it, and otherwise with the table of times.
 pub fn render(
     report: &Report,
     watched: &Watched,
