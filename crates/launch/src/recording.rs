@@ -14,7 +14,12 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::hook_directory;
 
-const NVTX_VARIABLE: &str = "NVTX_INJECTION64_PATH";
+/// Each source whose runtime loads one tool, with its name and the variable that names the tool.
+const INJECTED: [(Source, &str, &str); 2] = [
+    (Source::Nvtx, "NVTX", "NVTX_INJECTION64_PATH"),
+    (Source::Cuda, "CUDA", "CUDA_INJECTION64_PATH"),
+];
+const LAYERS_VARIABLE: &str = "OPENCL_LAYERS";
 /// The most launchers that a ring names, counted from the innermost.
 const MAX_NESTED_LAUNCHERS: usize = 8;
 
@@ -31,13 +36,18 @@ pub enum Source {
     Optimizer,
     /// Python's uncaught exceptions.
     Exceptions,
+    /// OpenCL's kernels, transfers and allocations.
+    OpenCl,
+    /// CUDA's kernels, copies, graphs and allocations.
+    Cuda,
 }
 
 impl Source {
     /// Returns the word for it in `RINGTAP_HOOKS`, if the Python hooks can turn it on.
     fn python_hook(self) -> Option<&'static str> {
         match self {
-            Self::Nvtx => None,
+            Self::Nvtx | Self::OpenCl => None,
+            Self::Cuda => Some("cuda"),
             Self::Nixl => Some("nixl"),
             Self::Collectives => Some("collectives"),
             Self::Optimizer => Some("optimizer"),
@@ -86,8 +96,9 @@ impl Recording {
             recording.turn_on_nixl(&directory);
         }
         if let Err(problem) = recording.add_hooks(sources) {
-            let notice =
-                format!("NVTX, PyTorch and Python's exceptions won't be recorded: {problem}");
+            let notice = format!(
+                "NVTX, devices, PyTorch and Python's exceptions won't be recorded: {problem}"
+            );
             recording.notices.push(notice);
         }
         recording.rings = Some((directory, id));
@@ -129,11 +140,14 @@ impl Recording {
 
     fn add_hooks(&mut self, sources: &[Source]) -> Result<(), String> {
         let python_hooks = Vec::from_iter(sources.iter().filter_map(|it| it.python_hook()));
-        let holder = variable(NVTX_VARIABLE).map(PathBuf::from);
-        let is_ours = holder.as_ref().is_some_and(|path| path.ends_with(LIBRARY_NAME));
         // What an outer launcher has turned on must not stay on against this one's flags.
-        if is_ours && !sources.contains(&Source::Nvtx) {
-            self.set(NVTX_VARIABLE, "");
+        for (source, _, name) in INJECTED {
+            if !sources.contains(&source) && variable(name).is_some_and(is_our_library) {
+                self.set(name, "");
+            }
+        }
+        if !sources.contains(&Source::OpenCl) && opencl_layers().any(is_our_library) {
+            self.set_opencl_layers(None);
         }
         if variable("RINGTAP_HOOKS").is_some() && python_hooks.is_empty() {
             self.set("RINGTAP_HOOKS", "");
@@ -142,13 +156,18 @@ impl Recording {
             return Ok(());
         }
         let directory = hook_directory::install()?;
-        match holder.filter(|_| !is_ours) {
-            _ if !sources.contains(&Source::Nvtx) => {}
-            Some(other) => self.notices.push(format!(
-                "NVTX won't be recorded, because {NVTX_VARIABLE} already names {}",
-                printable_path(&other)
-            )),
-            None => self.set(NVTX_VARIABLE, directory.join(LIBRARY_NAME)),
+        let library = directory.join(LIBRARY_NAME);
+        for (_, runtime, name) in INJECTED.iter().filter(|it| sources.contains(&it.0)) {
+            match variable(name).filter(|holder| !is_our_library(holder)) {
+                Some(other) => self.notices.push(format!(
+                    "{runtime} won't be recorded, because {name} already names {}",
+                    printable_path(Path::new(&other))
+                )),
+                None => self.set(name, &library),
+            }
+        }
+        if sources.contains(&Source::OpenCl) {
+            self.set_opencl_layers(Some(library));
         }
         if !python_hooks.is_empty() {
             self.set("RINGTAP_HOOKS", python_hooks.join(","));
@@ -156,6 +175,21 @@ impl Recording {
         }
         Ok(())
     }
+
+    /// The user's own layers are kept. The first layer is the nearest to the driver.
+    fn set_opencl_layers(&mut self, ours: Option<PathBuf>) {
+        let layers = ours.into_iter().chain(opencl_layers().filter(|it| !is_our_library(it)));
+        // No part has a colon: the hooks' directory can't, and the others were split at the colons.
+        self.set(LAYERS_VARIABLE, env::join_paths(layers).unwrap_or_default());
+    }
+}
+
+fn is_our_library(path: impl AsRef<Path>) -> bool {
+    path.as_ref().ends_with(LIBRARY_NAME)
+}
+
+fn opencl_layers() -> impl Iterator<Item = PathBuf> {
+    Vec::from_iter(variable(LAYERS_VARIABLE).iter().flat_map(env::split_paths)).into_iter()
 }
 
 fn variable(name: &str) -> Option<OsString> {

@@ -16,7 +16,7 @@ use ringtap_model::text::printable_path;
 use crate::exit::ExitWith;
 use crate::output::{self, notice};
 
-/// The heading of the flags that turn a source off.
+/// The heading of the flags that turn a source on or off.
 const SOURCES: &str = "What to record";
 /// The statuses with which a shell reports a command that it can't run.
 const CANNOT_EXECUTE: u8 = 126;
@@ -24,8 +24,9 @@ const NOT_FOUND: u8 = 127;
 
 const DESCRIPTION: &str = "\
 The command and all its descendants are recorded with no change to their code: NVTX ranges, NIXL's \
-telemetry, PyTorch's collectives and optimizer steps, and Python's uncaught exceptions. The rings go \
-to the usual directory, so top, stats and serve can read them from another terminal.
+telemetry, PyTorch's collectives and optimizer steps, OpenCL's kernels, and Python's uncaught \
+exceptions. With --cuda, CUDA's kernels are recorded too. The rings go to the usual directory, so \
+top, stats and serve can read them from another terminal.
 
 The command keeps its standard input and output, its terminal and its signals. ringtap exits with the \
 command's status, or with 128 plus the signal that killed it. If recording can't be set up, ringtap \
@@ -38,7 +39,10 @@ const EXAMPLES: &str = "\
 # Record a training job
 ringtap run -- torchrun --nproc-per-node 8 train.py
 
-# Record only PyTorch, and print no summary
+# Also record each kernel that it runs on an NVIDIA GPU
+ringtap run --cuda -- torchrun --nproc-per-node 8 train.py
+
+# Leave out NVTX and NIXL, and print no summary
 ringtap run --no-nvtx --no-nixl --quiet -- python train.py
 
 # Print the variables that record a job which something else starts
@@ -60,6 +64,14 @@ pub struct Args {
     #[arg(long, value_name = "FORMAT", conflicts_with = "command", hide_possible_values = true)]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "shell")]
     print_env: Option<variables::Format>,
+
+    /// Also record CUDA's kernels, copies, graphs and allocations. This slows each launch a little
+    #[arg(long, help_heading = SOURCES)]
+    cuda: bool,
+
+    /// Don't record OpenCL's kernels, transfers and allocations
+    #[arg(long, help_heading = SOURCES)]
+    no_opencl: bool,
 
     /// Don't record NVTX ranges and marks
     #[arg(long, help_heading = SOURCES)]
@@ -90,6 +102,8 @@ impl Args {
             (Source::Collectives, self.no_collectives),
             (Source::Optimizer, self.no_optimizer),
             (Source::Exceptions, self.no_exceptions),
+            (Source::OpenCl, self.no_opencl),
+            (Source::Cuda, !self.cuda),
         ];
         flags.into_iter().filter(|(_, is_off)| !is_off).map(|(source, _)| source).collect()
     }
