@@ -92,9 +92,9 @@ must_catch $lane_spans $'fence(Release);\n        step!(ClaimedSpanEntry)' 'step
 must_catch $lane_spans 'store(end, Release)' 'store(end, Relaxed)' writer_models with_room_loses_nothing
 must_catch crates/core/src/lanes/log.rs 'fence(Acquire);' 'let _ = (fence, Acquire);' writer_models the_timeline_laps
 
-# The table of collectives. The release that frees a slot is weakened first, because a change to `core`
+# The tables of slots. The release that frees a slot is weakened first, because a change to `core`
 # would make the writer build again.
-must_catch crates/writer/src/kernels/collective_table.rs 'store(0, Release)' 'store(0, Relaxed)' writer_models a_collectives_slot
-collectives=crates/core/src/collectives.rs
-must_catch $collectives 'fence(Release);' '/* no release fence */' slot_models is_reused
-must_catch $collectives 'status as u64, Release' 'status as u64, Relaxed' slot_models its_duration
+must_catch crates/writer/src/kernels/slot_table.rs 'store(0, Release)' 'store(0, Relaxed)' writer_models a_collectives_slot
+slots=crates/core/src/slots.rs
+must_catch $slots 'fence(Release);' '/* no release fence */' slot_models is_reused
+must_catch $slots 'status as u64, Release' 'status as u64, Relaxed' slot_models its_duration

@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
 
-use ringtap_core::collectives::{GroupWord as RankGroupWord, SLOT_WORDS, group_words};
+use ringtap_core::collectives::{GroupWord as RankGroupWord, group_words};
+use ringtap_core::slots::SLOT_WORDS;
 use ringtap_core::extension::Section;
 use ringtap_core::heap::names::{NameKind, NameWord};
 use ringtap_core::heap::{BLOCK_WORDS, Heap, HeapWord};

@@ -5,7 +5,7 @@ use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ringtap_core::collectives::{GroupWord, MAX_GROUPS, MAX_SLOTS, SlotWord};
+use ringtap_core::collectives::{GroupWord, MAX_GROUPS, SlotWord};
 use ringtap_core::dead_ring;
 use ringtap_core::extension::{Section, read_at};
 use ringtap_core::heap::names::{NameKind, NameWord};
@@ -14,6 +14,7 @@ use ringtap_core::kernels::EntryWord;
 use ringtap_core::kernels::share::{SHARE_WORDS, ShareWord};
 use ringtap_core::lanes::LaneWord;
 use ringtap_core::mapping::{Region, WORD};
+use ringtap_core::slots::MAX_SLOTS;
 use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
 use ringtap_tests::{Scratch, open, used_bytes};
 use ringtap_writer::{Category, Kernels, Options, RingBuilder, name};

@@ -5,11 +5,9 @@
 //! a group      8 words       GroupWord
 //!              the name      padded to whole words
 //!              the members   32 bits each
-//! the table    8 words       the number of slots
-//!              each slot     8 words: SlotWord
 //! ```
 //!
-//! One thread at a time writes a slot, from the start of its collective to the end.
+//! Each collective is in a [slot](crate::slots) of the table of collectives.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,12 +15,13 @@ use std::sync::Arc;
 use ringtap_model::collectives::{Collective, Group, Parties};
 use ringtap_model::text;
 
-use crate::atomic::Ordering::{Acquire, Relaxed, Release};
-use crate::atomic::{AtomicU64, acquire, fence};
+use crate::atomic::AtomicU64;
+use crate::atomic::Ordering::Relaxed;
 use crate::extension::BadExtension;
 use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, damaged, follow, load_all};
 use crate::lanes::timeline::Head;
 use crate::mapping::{WORD, store_bytes};
+use crate::slots::{self, Table, Words};
 
 /// The most groups in a ring.
 pub const MAX_GROUPS: usize = 4096;
@@ -30,13 +29,6 @@ pub const MAX_GROUPS: usize = 4096;
 pub const MAX_GROUP_NAME_LEN: usize = 256;
 /// The most members that a group can list.
 pub const MAX_MEMBERS: usize = 1 << 20;
-/// The most slots in the table.
-pub const MAX_SLOTS: u64 = 1 << 20;
-/// The words in a slot.
-pub const SLOT_WORDS: usize = BLOCK_WORDS;
-
-const READ_ATTEMPTS: usize = 8;
-const STATUS_BITS: u32 = 8;
 
 /// A word at the start of a group's block.
 #[derive(Debug, Clone, Copy)]
@@ -122,63 +114,30 @@ pub struct Entered {
 
 /// A view of a slot.
 #[derive(Debug, Clone, Copy)]
-pub struct Slot<'a>(pub &'a [AtomicU64; SLOT_WORDS]);
+pub struct Slot<'a>(pub &'a Words);
 
 impl Slot<'_> {
-    fn word(&self, word: SlotWord) -> &AtomicU64 {
-        &self.0[word as usize]
-    }
-
     /// Replaces the slot's collective with an open one.
     pub fn open(&self, entered: &Entered) {
-        self.word(SlotWord::State).store(0, Relaxed);
-        // Release: pairs with the acquire fence in `copy`. A reader that has copied any of the stores
-        // below sees that the state has changed.
-        fence(Release);
-        self.word(SlotWord::Head).store(entered.head.0, Relaxed);
-        self.word(SlotWord::Group).store(entered.group, Relaxed);
-        self.word(SlotWord::Sequence).store(entered.sequence, Relaxed);
-        self.word(SlotWord::Parties).store(encode_parties(entered.parties), Relaxed);
-        self.word(SlotWord::Bytes).store(entered.bytes, Relaxed);
-        self.word(SlotWord::StartNs).store(entered.start_ns, Relaxed);
-        self.set_status(entered.number, Status::Open);
+        let Entered { number, head, group, sequence, parties, bytes, start_ns } = *entered;
+        let record = [head.0, group, sequence, encode_parties(parties), bytes, start_ns];
+        slots::fill(self.0, number, Status::Open as u8, &record);
     }
 
     /// Ends the collective with this number, which [`open`](Self::open) put in the slot.
     pub fn close(&self, number: u64, duration_ns: u64, status: Status) {
-        self.word(SlotWord::DurationNs).store(duration_ns, Relaxed);
-        self.set_status(number, status);
-    }
-
-    fn set_status(&self, number: u64, status: Status) {
-        // Release: pairs with the first acquire in `copy`, and shows the other words.
-        self.word(SlotWord::State).store(number << STATUS_BITS | status as u64, Release);
-    }
-
-    /// Copies the slot. The copy is zeroes if the slot kept changing.
-    fn copy(&self) -> [u64; SLOT_WORDS] {
-        for _ in 0..READ_ATTEMPTS {
-            // Acquire: pairs with the release in `set_status`.
-            let state = acquire(self.word(SlotWord::State));
-            let mut words = load_all(self.0);
-            // A state of 0 comes back with each reuse, so a load between two zeroes proves nothing.
-            words[SlotWord::State as usize] = state;
-            // Acquire: pairs with the release fence in `open`.
-            fence(Acquire);
-            if self.word(SlotWord::State).load(Relaxed) == state {
-                return words;
-            }
-        }
-        [0; SLOT_WORDS]
+        self.0[SlotWord::DurationNs as usize].store(duration_ns, Relaxed);
+        slots::set_status(&self.0[SlotWord::State as usize], number, status as u8);
     }
 
     /// Returns the slot's collective, its status and its duration, or `None` if it has none.
     pub fn read(&self) -> Option<(Entered, Status, u64)> {
         use Status::*;
-        let [state, head, group, sequence, parties, bytes, start_ns, duration_ns] = self.copy();
-        let mut statuses = [Open, Succeeded, Failed, Unobserved].into_iter();
-        let status = statuses.find(|&status| status as u8 == state as u8)?;
-        let number = state >> STATUS_BITS;
+        let [state, head, group, sequence, parties, bytes, start_ns, duration_ns] =
+            slots::copy(self.0);
+        let (number, status) = slots::split(state);
+        let status =
+            [Open, Succeeded, Failed, Unobserved].into_iter().find(|&it| it as u8 == status)?;
         let parties = decode_parties(parties)?;
         let entered =
             Entered { number, head: Head(head), group, sequence, parties, bytes, start_ns };
@@ -249,7 +208,7 @@ pub struct Collectives {
 impl<'a> Heap<'a> {
     /// Copies the groups and the collectives.
     pub fn collectives(&self) -> Result<Collectives, BadExtension> {
-        let (_, slots) = self.collective_slots()?;
+        let slots = self.collective_table()?.slots;
         let mut found = Vec::from_iter(slots.iter().filter_map(|words| Slot(words).read()));
         found.sort_by_key(|(entered, ..)| entered.number);
         let entered = found.last().map_or(0, |(entered, ..)| entered.number + 1);
@@ -284,25 +243,12 @@ impl<'a> Heap<'a> {
 
     /// Returns whether any collective is open, without copying the groups.
     pub fn has_open_collective(&self) -> Result<bool, BadExtension> {
-        let (_, slots) = self.collective_slots()?;
-        // Relaxed: nothing else is read from the slot.
-        let status = |words| Slot(words).word(SlotWord::State).load(Relaxed) as u8;
-        Ok(slots.iter().any(|words| status(words) == Status::Open as u8))
+        let slots = self.collective_table()?.slots;
+        Ok(slots.iter().any(|words| slots::status(words) == Status::Open as u8))
     }
 
-    /// Returns the table's block and its slots. Without a table, the block is 0.
-    fn collective_slots(&self) -> Result<(u64, &'a [[AtomicU64; SLOT_WORDS]]), BadExtension> {
-        let block = follow(&self[HeapWord::Collectives]);
-        if block == 0 {
-            return Ok((0, &[]));
-        }
-        let [slots] = self.checked(block, "the collectives")?;
-        let slots = slots.load(Relaxed);
-        if slots > MAX_SLOTS {
-            return Err(damaged(format!("has a table of {slots} collectives")));
-        }
-        let words = self.checked_words(block + 1, slots * SLOT_WORDS as u64, "the collectives")?;
-        Ok((block, words.as_chunks().0))
+    fn collective_table(&self) -> Result<Table<'a>, BadExtension> {
+        Table::at(self, HeapWord::Collectives, "collectives")
     }
 
     /// Returns each group's block and a copy of its words, oldest first.
@@ -337,14 +283,7 @@ impl<'a> Heap<'a> {
 
     /// Copies the collectives and then the groups, for a snapshot.
     pub(crate) fn copy_collectives_into(&self, image: &mut Image) -> Result<(), BadExtension> {
-        let (table, slots) = self.collective_slots()?;
-        if table != 0 {
-            image.put_block(table, &[slots.len() as u64]);
-        }
-        for (words, block) in slots.iter().zip(table + 1..) {
-            image.put_block(block, &Slot(words).copy());
-        }
-        image.put(HeapWord::Collectives as usize, &[table]);
+        self.collective_table()?.copy_into(image);
         let groups = self.copy_groups()?;
         for (block, words) in &groups {
             image.put_block(*block, words);

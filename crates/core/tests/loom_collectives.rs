@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use ringtap_core::atomic::AtomicU64;
-use ringtap_core::collectives::{Entered, SLOT_WORDS, Slot, Status};
+use ringtap_core::collectives::{Entered, Slot, Status};
 use ringtap_core::lanes::timeline::Head;
+use ringtap_core::slots::Words;
 use ringtap_model::collectives::Parties;
 
 fn entered(number: u64) -> Entered {
@@ -28,7 +28,7 @@ fn race(prepare: fn(Slot), write: fn(Slot)) {
     let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(1);
     builder.check(move || {
-        let words: Arc<[AtomicU64; SLOT_WORDS]> = Arc::default();
+        let words: Arc<Words> = Arc::default();
         prepare(Slot(&words));
         let reader = loom::thread::spawn({
             let words = words.clone();

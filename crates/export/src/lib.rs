@@ -19,11 +19,13 @@ pub mod otlp;
 pub mod prometheus;
 pub mod rows;
 mod span_fields;
+mod symbols;
 mod timeline;
 mod traces;
 
 pub use cancel::Cancellation;
 pub use error::Error;
 pub use http::Endpoint;
+pub use symbols::display_name;
 pub use timeline::TimelineExport;
 pub use traces::{Export, ExportTraces, Format};

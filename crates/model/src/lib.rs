@@ -5,6 +5,7 @@
 
 mod category;
 pub mod collectives;
+pub mod devices;
 mod event;
 pub mod histogram;
 pub mod identity;

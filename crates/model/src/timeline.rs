@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::collectives::{Collective, Group};
+use crate::devices::Device;
 
 /// A thread of a ring's writer.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -164,6 +165,12 @@ pub struct Timeline {
     pub collectives_overwritten: u64,
     /// The collectives that found no room, and so show only as executions.
     pub collectives_missed: u64,
+    /// The devices that the process has used, oldest first, with their executions.
+    pub devices: Vec<Device>,
+    /// The ended executions on devices that newer ones have replaced.
+    pub launches_overwritten: u64,
+    /// The executions on devices that found no room, and so count only in the totals.
+    pub launches_missed: u64,
 }
 
 impl Timeline {
@@ -173,6 +180,9 @@ impl Timeline {
             for activity in thread.open.iter_mut().chain(&mut thread.finished) {
                 activity.start_unix_ns = activity.start_unix_ns.saturating_add_signed(ns);
             }
+        }
+        for device in &mut self.devices {
+            device.shift(ns);
         }
         // A timeline whose end is not known keeps its 0.
         if self.end_unix_ns > 0 {

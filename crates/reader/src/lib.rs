@@ -86,6 +86,9 @@ pub use ringtap_core::kernels::KernelTable;
 pub use ringtap_core::liveness::WriterState;
 pub use ringtap_core::spans::StoredSpans;
 pub use ringtap_model::collectives::{Collective, Group, Parties};
+pub use ringtap_model::devices::{
+    Device, DeviceExecution, DeviceKernel, Direction, LaunchState, Operation,
+};
 pub use ringtap_model::identity::Identity;
 pub use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals};
 pub use ringtap_model::spans::SpanRecord;

@@ -1,15 +1,16 @@
 //! Reading what a ring's threads are doing and what they did last.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use ringtap_core::clock::{Epoch, boot_ns};
 use ringtap_core::collectives::Status;
+use ringtap_core::devices::Executions;
 use ringtap_core::extension::{BadExtension, Extension};
 use ringtap_core::heap::{Heap, HeapWord};
 use ringtap_core::lanes::timeline::Activities;
+use ringtap_model::devices::{Device, DeviceExecution};
 use ringtap_model::spans::{SpanRecord, SpanStatus};
 use ringtap_model::time::unix_ns;
 use ringtap_model::timeline::{
@@ -42,6 +43,7 @@ impl Ring {
             timeline.open_without_thread = heap.open_without_thread().ok().map(BTreeMap::from_iter);
             let mut found = heap.activities()?;
             add_collectives(heap, &mut found, &mut timeline)?;
+            add_devices(heap, &found, &mut timeline)?;
             Ok((timeline, found, heap.epoch()))
         })?;
         let Some((mut timeline, mut found, epoch)) = read else { return Ok(None) };
@@ -52,8 +54,11 @@ impl Ring {
         timeline.overwritten = found.overwritten;
         timeline.end_unix_ns = match writer {
             WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
-            _ => latest_end(&found).max(self.last_sign_of_life()?),
+            _ => latest_end(&found, &timeline.devices).max(self.last_sign_of_life()?),
         };
+        for device in &mut timeline.devices {
+            device.run_until(timeline.end_unix_ns);
+        }
         timeline.threads = by_thread(found.activities, timeline.end_unix_ns);
         Ok(Some(timeline))
     }
@@ -81,6 +86,25 @@ impl Ring {
         Ok(open)
     }
 
+    /// Returns the devices that the writer has used, with their totals and their open executions. It is
+    /// quicker than a [`timeline`](Self::timeline), which also has the ended executions and the threads'
+    /// names.
+    pub fn devices(&self) -> Result<Vec<Device>, Error> {
+        let writer = self.writer_state()?;
+        let read = |heap: Heap| Ok((heap.devices(Executions::Open)?.devices, heap.epoch()));
+        let Some((mut devices, epoch)) = self.with_kernel_heap(writer, read)? else {
+            return Ok(Vec::new());
+        };
+        if devices.iter().any(|device| !device.executions.is_empty()) {
+            let end_unix_ns = match writer {
+                WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
+                _ => self.last_known_alive(writer)?,
+            };
+            devices.iter_mut().for_each(|device| device.run_until(end_unix_ns));
+        }
+        Ok(devices)
+    }
+
     /// Returns the latest reading of each named value, in the order of the values' first use.
     pub fn values(&self) -> Result<Vec<Reading>, Error> {
         Ok(self.with_kernel_heap(self.writer_state()?, |heap| heap.readings())?.unwrap_or_default())
@@ -97,7 +121,7 @@ impl Ring {
         let latest = self.with_kernel_heap(writer, |heap| {
             let mut found = heap.activities()?;
             add_collectives(heap, &mut found, &mut Timeline::default())?;
-            Ok(latest_end(&found))
+            Ok(latest_end(&found, &heap.devices(Executions::All)?.devices))
         })?;
         Ok(latest.unwrap_or(0).max(self.last_sign_of_life()?))
     }
@@ -135,8 +159,24 @@ fn by_thread(mut activities: Vec<Activity>, end_unix_ns: u64) -> Vec<ThreadTimel
     threads
 }
 
-fn latest_end(found: &Activities) -> u64 {
-    found.activities.iter().map(Activity::end_unix_ns).max().unwrap_or(0)
+fn latest_end(found: &Activities, devices: &[Device]) -> u64 {
+    let on_devices = devices.iter().flat_map(|it| &it.executions).map(DeviceExecution::end_unix_ns);
+    found.activities.iter().map(Activity::end_unix_ns).chain(on_devices).max().unwrap_or(0)
+}
+
+fn add_devices(
+    heap: Heap,
+    found: &Activities,
+    timeline: &mut Timeline,
+) -> Result<(), BadExtension> {
+    let copy = heap.devices(Executions::All)?;
+    timeline.devices = copy.devices;
+    timeline.launches_overwritten = copy.overwritten;
+    timeline.launches_missed = heap[HeapWord::MissedLaunches].load(Relaxed);
+    for execution in timeline.devices.iter_mut().flat_map(|device| &mut device.executions) {
+        execution.thread = found.thread(execution.thread.id);
+    }
+    Ok(())
 }
 
 /// Adds the collectives, each in place of the execution that stands for it.
@@ -152,8 +192,7 @@ fn add_collectives(
     if collectives.stored.is_empty() {
         return Ok(());
     }
-    let names: HashMap<u64, Arc<str>> =
-        heap.names()?.iter().map(|name| (name.block, name.text().into())).collect();
+    let names = heap.texts_of_names()?;
     let mut added = Vec::with_capacity(collectives.stored.len());
     for stored in collectives.stored {
         let Some(name) = names.get(&stored.head.name()) else { continue };

@@ -108,6 +108,15 @@ pub mod collective {
     pub use crate::kernels::{Collective, Group};
 }
 
+/// The types that record what runs on a device, such as a GPU: see [`Kernels::device`].
+pub mod device {
+    pub use ringtap_model::devices::Direction;
+
+    #[doc(hidden)]
+    pub use crate::kernels::Work;
+    pub use crate::kernels::{Device, Launch, now_ns};
+}
+
 /// The types that a [`Tracer`]'s methods take and return.
 pub mod trace {
     pub use ringtap_model::spans::{

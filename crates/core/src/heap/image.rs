@@ -27,6 +27,7 @@ impl Image {
         // The names come last, so that they cover everything that refers to them.
         let _ = image.copy_lanes(heap);
         let _ = heap.copy_collectives_into(&mut image);
+        let _ = heap.copy_devices_into(&mut image);
         let _ = image.copy_names(heap);
         let len = image.0.len() as u64 * WORD;
         image.put(HeapWord::Reserved as usize, &[len]);

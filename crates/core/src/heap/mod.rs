@@ -1,5 +1,5 @@
-//! The heap section, from which the writer hands out *blocks* for names, kernel totals, lanes and
-//! collectives.
+//! The heap section, from which the writer hands out *blocks* for names, kernel totals, lanes,
+//! collectives and devices.
 //!
 //! ```text
 //! header, 64 words        HeapWord
@@ -59,6 +59,10 @@ pub enum HeapWord {
     Collectives = 6,
     /// A link to the newest group.
     NewestGroup = 7,
+    /// A link to the table of launches.
+    Launches = 8,
+    /// A link to the newest device.
+    NewestDevice = 9,
     /// The bytes that all kernels hold.
     InUse = 16,
     /// The most bytes that all kernels have held at once.
@@ -73,9 +77,11 @@ pub enum HeapWord {
     IsOutOfRoomForNames = 35,
     /// The number of collectives that got no slot.
     MissedCollectives = 36,
+    /// The number of executions on devices that got no slot.
+    MissedLaunches = 37,
 }
 
-static_assertions::const_assert!((HeapWord::MissedCollectives as usize) < HEADER_WORDS);
+static_assertions::const_assert!((HeapWord::MissedLaunches as usize) < HEADER_WORDS);
 static_assertions::const_assert!(BLOCK == 64 && MAX_LEN / BLOCK <= 1 << 28);
 
 /// Returns the bytes that a new section starts with. The rest is zeroes.

@@ -6,7 +6,9 @@
 //! the rest    the name's bytes, padded to whole blocks
 //! ```
 
+use std::collections::HashMap;
 use std::ops::Index;
+use std::sync::Arc;
 
 use ringtap_model::text;
 use ringtap_model::timeline::Reading;
@@ -154,6 +156,11 @@ impl<'a> Heap<'a> {
         }
         names.reverse();
         Ok(names)
+    }
+
+    /// Returns the text of every name, by its block.
+    pub fn texts_of_names(&self) -> Result<HashMap<u64, Arc<str>>, BadExtension> {
+        Ok(self.names()?.iter().map(|name| (name.block, name.text().into())).collect())
     }
 
     /// Returns the latest reading of each value, in the order of first use.

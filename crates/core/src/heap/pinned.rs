@@ -3,11 +3,13 @@
 //! Files that are already written depend on each of them, so a change must break the build.
 
 use ringtap_model::collectives::Parties;
+use ringtap_model::devices::Direction;
 use ringtap_model::histogram::{BUCKETS, SUB_BUCKET_BITS};
 use static_assertions::const_assert_eq;
 
 use super::names::{self, NameKind, NameWord};
 use crate::collectives::{self, GroupWord as RankGroupWord, SlotWord, Status};
+use crate::devices::{self, DeviceWord, TallyWord};
 use crate::ending::EXCEPTION_SECTION_LEN;
 use crate::extension::{Extension, Section};
 use crate::heap::{self, HeapWord};
@@ -16,6 +18,8 @@ use crate::kernels::totals::{self, GroupWord};
 use crate::kernels::{self, Entry, EntryWord};
 use crate::lanes::timeline::{self, Head, RecordKind};
 use crate::lanes::{self, LaneWord, open, rows};
+use crate::launches::LaunchWord;
+use crate::slots;
 use crate::spans::record::{self, Tag};
 use crate::spans::{self, SpanHeaderWord, SpanKind, SpanStatus};
 
@@ -49,17 +53,17 @@ const_assert_eq!(heap::first_block(64), 16);
 const_assert_eq!(heap::first_block(65), 17);
 pin_variants!(HeapWord {
     Reserved = 0, MaxLanes = 1, EpochDomain = 2, EpochOffsetNs = 3, NewestName = 4, Lanes = 5,
-    Collectives = 6, NewestGroup = 7, InUse = 16, Peak = 17,
+    Collectives = 6, NewestGroup = 7, Launches = 8, NewestDevice = 9, InUse = 16, Peak = 17,
     ThreadsWithoutLane = 32, PartialLanes = 33, MissedRecords = 34, IsOutOfRoomForNames = 35,
-    MissedCollectives = 36,
+    MissedCollectives = 36, MissedLaunches = 37,
 });
 
 // Collectives.
 const_assert_eq!(collectives::MAX_GROUPS, 4096);
 const_assert_eq!(collectives::MAX_GROUP_NAME_LEN, 256);
 const_assert_eq!(collectives::MAX_MEMBERS, 1 << 20);
-const_assert_eq!(collectives::MAX_SLOTS, 1 << 20);
-const_assert_eq!(collectives::SLOT_WORDS, 8);
+const_assert_eq!(slots::MAX_SLOTS, 1 << 20);
+const_assert_eq!(slots::SLOT_WORDS, 8);
 const_assert_eq!(collectives::group_words(9, 3), 12);
 const_assert_eq!(collectives::encode_parties(Parties::All), 0);
 const_assert_eq!(collectives::encode_parties(Parties::SendTo(7)), 0x1_0000_0007);
@@ -191,3 +195,23 @@ const_assert_eq!(SpanStatus::Cancelled as u8, 3);
 const_assert_eq!(SpanStatus::PartialFailure as u8, 4);
 const_assert_eq!(SpanStatus::Unfinished as u8, 5);
 const_assert_eq!(SpanStatus::Open as u8, 6);
+
+// Devices and launches.
+const_assert_eq!(devices::MAX_DEVICES, 256);
+const_assert_eq!(devices::DEVICE_WORDS, 16);
+const_assert_eq!(devices::REPORTS_STARTS, 1);
+const_assert_eq!(Direction::HostToDevice as u8, 0);
+const_assert_eq!(Direction::DeviceToHost as u8, 1);
+const_assert_eq!(Direction::DeviceToDevice as u8, 2);
+const_assert_eq!(Direction::PeerToPeer as u8, 3);
+const_assert_eq!(Direction::HostToHost as u8, 4);
+pin_variants!(DeviceWord {
+    Previous = 0, NameLen = 1, Flags = 2, NewestTally = 3, BusySinceNs = 4, BusyUntilNs = 5,
+    BusyNs = 6, Dropped = 7,
+});
+pin_variants!(TallyWord {
+    Previous = 0, Name = 1, Executions = 2, Failed = 3, TotalNs = 4, Bytes = 5, Unobserved = 6,
+});
+pin_variants!(LaunchWord {
+    State = 0, Head = 1, Device = 2, Work = 3, Bytes = 4, LaunchedNs = 5, StartNs = 6, DurationNs = 7,
+});

@@ -82,7 +82,8 @@ impl<'a> Heap<'a> {
             .collect()
     }
 
-    /// Counts the executions that the lanes show as open, by the block of their kernel's name.
+    /// Counts the executions that the lanes and the table of launches show as open, by the block of their
+    /// kernel's name.
     ///
     /// Call it before reading the totals. An execution that ends meanwhile may then count as both
     /// open and ended, but it is never missed.
@@ -92,6 +93,9 @@ impl<'a> Heap<'a> {
             for execution in lane.open_executions()? {
                 *counts.entry(execution.head.name()).or_default() += 1;
             }
+        }
+        for name in self.open_launches()? {
+            *counts.entry(name).or_default() += 1;
         }
         Ok(counts)
     }

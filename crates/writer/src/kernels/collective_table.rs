@@ -1,30 +1,24 @@
 //! Gives groups their blocks in the heap, and collectives their slots.
-//!
-//! Slots are used in turn, so the table holds the newest collectives. A slot is passed over for as long
-//! as its collective is open.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use ringtap_core::atomic::AtomicU64;
-use ringtap_core::atomic::Ordering::{Acquire, Relaxed, Release};
-use ringtap_core::collectives::{
-    self, Entered, GroupWord, MAX_GROUPS, MAX_MEMBERS, SLOT_WORDS, Slot, Status,
-};
-use ringtap_core::heap::{BLOCK, BLOCK_WORDS, HeapWord};
+use ringtap_core::atomic::Ordering::{Relaxed, Release};
+use ringtap_core::collectives::{self, Entered, GroupWord, MAX_GROUPS, MAX_MEMBERS, Slot, Status};
+use ringtap_core::heap::{BLOCK_WORDS, HeapWord};
 use ringtap_core::mapping::WORD;
 use ringtap_model::collectives::Group;
 
+use super::slot_table::{SlotTable, Ticket};
 use crate::lanes::Lanes;
 
 const SLOTS: usize = if cfg!(ringtap_loom) { 2 } else { 2048 };
-/// Half of the slots stay for finished collectives, which also keeps the search for a slot short.
-const MAX_OPEN: u64 = SLOTS as u64 / 2;
 
 #[derive(Debug)]
 pub(super) struct CollectiveTable {
     lanes: Arc<Lanes>,
     /// It is made with the first group.
-    slots: OnceLock<Slots>,
+    slots: OnceLock<SlotTable>,
     groups: Mutex<Groups>,
 }
 
@@ -38,24 +32,6 @@ struct Groups {
     /// It stays set even if room appears. A later group of the same name would otherwise get the
     /// generation that the other ranks gave to the group that was left out.
     is_full: bool,
-}
-
-/// The counts here guard no other data.
-#[derive(Debug)]
-struct Slots {
-    first_block: u64,
-    /// 1 for each slot whose collective is open. It is private, because the file can be changed.
-    is_taken: Box<[AtomicU64]>,
-    open: AtomicU64,
-    next_index: AtomicU64,
-    next_number: AtomicU64,
-}
-
-/// The slot of an open collective.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct Ticket {
-    index: usize,
-    number: u64,
 }
 
 impl CollectiveTable {
@@ -80,7 +56,7 @@ impl CollectiveTable {
 
     fn store_group(&self, groups: &mut Groups, mut group: Group) -> Option<u64> {
         if self.slots.get().is_none() {
-            self.slots.set(self.make_slots()?).ok()?;
+            self.slots.set(SlotTable::new(&self.lanes, HeapWord::Collectives, SLOTS)?).ok()?;
         }
         if groups.listed + group.members.len() > MAX_MEMBERS {
             group.members.clear();
@@ -104,50 +80,21 @@ impl CollectiveTable {
         Some((block, self.lanes.heap().words().get(block as usize * BLOCK_WORDS..)?.get(..len)?))
     }
 
-    fn make_slots(&self) -> Option<Slots> {
-        let block = self.lanes.take_for_name((1 + SLOTS as u64) * BLOCK, false)?;
-        let [count] = self.lanes.heap().block(block)?;
-        count.store(SLOTS as u64, Relaxed);
-        // Release: pairs with the acquire in `heap::follow`, and shows the number of slots.
-        self.lanes.heap()[HeapWord::Collectives].store(block, Release);
-        Some(Slots {
-            first_block: block + 1,
-            is_taken: (0..SLOTS).map(|_| AtomicU64::new(0)).collect(),
-            open: AtomicU64::new(0),
-            next_index: AtomicU64::new(0),
-            next_number: AtomicU64::new(0),
-        })
-    }
-
     /// Shows a collective as open, and gives it its number. Returns `None` if too many are open.
     pub(super) fn open(&self, mut entered: Entered) -> Option<Ticket> {
         let slots = self.slots.get()?;
-        let admit = |open: u64| (open < MAX_OPEN).then_some(open + 1);
-        slots.open.fetch_update(Relaxed, Relaxed, admit).ok()?;
-        let index = loop {
-            let index = slots.next_index.fetch_add(1, Relaxed) as usize % SLOTS;
-            // Acquire: pairs with the release in `close`, so this thread's stores come after that one's.
-            if slots.is_taken[index].swap(1, Acquire) == 0 {
-                break index;
-            }
-        };
-        entered.number = slots.next_number.fetch_add(1, Relaxed);
-        self.slot(slots, index)?.open(&entered);
-        Some(Ticket { index, number: entered.number })
+        let ticket = slots.take()?;
+        entered.number = ticket.number;
+        Slot(slots.words(&self.lanes, ticket)?).open(&entered);
+        Some(ticket)
     }
 
     pub(super) fn close(&self, ticket: Ticket, duration_ns: u64, status: Status) {
         let Some(slots) = self.slots.get() else { return };
-        if let Some(slot) = self.slot(slots, ticket.index) {
-            slot.close(ticket.number, duration_ns, status);
+        if let Some(words) = slots.words(&self.lanes, ticket) {
+            Slot(words).close(ticket.number, duration_ns, status);
         }
-        // Release: pairs with the acquire in `open`.
-        slots.is_taken[ticket.index].store(0, Release);
-        slots.open.fetch_sub(1, Relaxed);
-    }
-
-    fn slot(&self, slots: &Slots, index: usize) -> Option<Slot<'_>> {
-        self.lanes.heap().block::<SLOT_WORDS>(slots.first_block + index as u64).map(Slot)
+        slots.free(ticket);
     }
 
     /// Notes that the process has entered this collective of the group at `block`.
@@ -197,7 +144,7 @@ mod loom_models {
             record(&table, group, 3);
             other.join().unwrap();
             let found = table.lanes.heap().collectives().unwrap();
-            let numbered = table.slots.get().unwrap().next_number.load(Relaxed);
+            let numbered = table.slots.get().unwrap().numbered();
             assert_eq!(found.stored.len() as u64 + found.overwritten, numbered);
             for stored in found.stored {
                 let words = [stored.collective.bytes, stored.start_ns, stored.duration_ns];

@@ -10,7 +10,7 @@ use ringtap_core::heap::HeapWord;
 use ringtap_core::lanes::timeline::{Head, RecordKind};
 use ringtap_model::collectives::{self, Parties};
 
-use super::collective_table::Ticket;
+use super::slot_table::Ticket;
 use super::{Execution, Kernels, Shared};
 use crate::clock;
 use crate::lanes::thread;

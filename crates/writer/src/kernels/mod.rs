@@ -4,6 +4,7 @@
 mod by_id;
 mod collective_table;
 mod collectives;
+mod devices;
 mod handle;
 #[cfg(all(test, ringtap_loom))]
 mod loom_models;
@@ -12,12 +13,14 @@ mod pairing;
 mod registry;
 mod rows;
 mod shares;
+mod slot_table;
 mod state;
 mod totals;
 
 use std::sync::Arc;
 
 pub use collectives::{Collective, Group};
+pub use devices::{Device, Launch, Work, now_ns};
 pub use handle::{Execution, Kernel};
 use ringtap_core::heap::HeapWord;
 use ringtap_core::heap::names::{Name, NameKind};
@@ -25,6 +28,7 @@ use ringtap_core::kernels::KernelTable;
 use ringtap_core::lanes::timeline::{Head, RecordKind};
 
 use self::collective_table::CollectiveTable;
+use self::devices::DeviceTable;
 use self::registry::Registry;
 pub(crate) use self::state::KernelState;
 use crate::process::Generation;
@@ -96,6 +100,7 @@ pub struct Kernels(Option<Arc<Shared>>);
 struct Shared {
     registry: Registry,
     collectives: CollectiveTable,
+    devices: DeviceTable,
     generation: Generation,
 }
 
@@ -109,7 +114,9 @@ impl Kernels {
         clock::prepare();
         let registry = Registry::new(writer.clone(), lanes.clone(), options.kernel_rows);
         let collectives = CollectiveTable::new(lanes.clone());
-        Self(Some(Arc::new(Shared { registry, collectives, generation: Generation::current() })))
+        let devices = DeviceTable::default();
+        let generation = Generation::current();
+        Self(Some(Arc::new(Shared { registry, collectives, devices, generation })))
     }
 
     /// Creates a ring as [`Options::from_env`] describes it.
