@@ -29,6 +29,7 @@ pub static FILES: &[(&str, &[u8])] = &[
     python_file!("_ringtap_hooks/nixl.py"),
     python_file!("_ringtap_hooks/optimizer.py"),
     python_file!("_ringtap_hooks/pins.py"),
+    python_file!("_ringtap_hooks/profiler.py"),
     python_file!("_ringtap_hooks/pytorch.py"),
     python_file!("sitecustomize.py"),
 ];

@@ -12,8 +12,8 @@ use ringtap_writer::collective::{Collective, Group};
 use ringtap_writer::global;
 use ringtap_writer::kernel::Execution;
 
-use crate::guarded;
 use crate::ring::{open_as, ring};
+use crate::{cuda, guarded};
 
 /// # Safety
 ///
@@ -130,5 +130,12 @@ pub unsafe extern "C" fn ringtap_hook_exception(description: *const u8, len: usi
 /// Records the code that the process is about to pass to `_exit`.
 #[cfg_attr(ringtap_library, unsafe(no_mangle))]
 pub extern "C" fn ringtap_hook_exit(code: i32) {
+    cuda::before_exit();
     guarded(|| ringtap_writer::mark_exit(code));
+}
+
+/// Stops recording CUDA, because `torch.profiler` is about to start.
+#[cfg_attr(ringtap_library, unsafe(no_mangle))]
+pub extern "C" fn ringtap_hook_release_cupti() {
+    guarded(cuda::step_aside);
 }

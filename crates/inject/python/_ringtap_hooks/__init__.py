@@ -22,6 +22,10 @@ def start() -> None:
         endings.watch_exceptions()
     if "collectives" in sources or "optimizer" in sources:
         imports.after("torch", lambda _: _hook_pytorch(sources))
+    if "cuda" in sources:
+        from . import profiler
+
+        imports.after("torch.autograd.profiler", profiler.step_aside_for)
     if "nixl" in sources:
         from . import nixl
 

@@ -35,6 +35,7 @@ lose_sight = _function("lose_sight", None, c_void_p, c_uint64)
 start = _function("start", c_void_p, c_char_p, c_size_t)
 finish = _function("finish", None, c_void_p, c_bool)
 exit = _function("exit", None, c_int)
+release_cupti = _function("release_cupti", None)
 
 
 class _Thread(threading.local):
