@@ -6,6 +6,7 @@
 #[cfg(not(ringtap_library))]
 pub mod files;
 pub mod nvtx;
+pub mod opencl;
 pub mod python;
 mod ring;
 mod table;
