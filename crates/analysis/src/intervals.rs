@@ -6,7 +6,7 @@ use ringtap_reader::{
     Delivery, Error, Followed, Follower, KernelTable, Notice, Observer, Sink, Sources,
 };
 
-use crate::Summary;
+use crate::{DeviceSummary, Summary};
 
 /// A [`Sink`] that sums up each ring's rows until they are [taken](Self::take).
 #[derive(Debug)]
@@ -22,6 +22,7 @@ pub struct Intervals<O> {
 struct Interval {
     summary: Summary,
     kernels_before: KernelTable,
+    devices_before: Vec<DeviceSummary>,
     /// A ring that has been closed is kept until its last interval has been taken.
     closed: Option<Box<Followed>>,
 }
@@ -61,6 +62,9 @@ impl<O: Observer> Intervals<O> {
                     if self.reads_open_executions {
                         summary.read_open_executions(ring)?;
                     }
+                    summary.read_devices(ring)?;
+                    let recent = since(&summary.devices, &interval.devices_before);
+                    interval.devices_before = std::mem::replace(&mut summary.devices, recent);
                     summary.read_values(ring)
                 });
                 if let Err(error) = read {
@@ -74,12 +78,25 @@ impl<O: Observer> Intervals<O> {
     }
 }
 
+/// Returns what the devices have done since they were as `before`.
+fn since(devices: &[DeviceSummary], before: &[DeviceSummary]) -> Vec<DeviceSummary> {
+    // Devices keep their order, and a new one comes last.
+    let unused = DeviceSummary::default();
+    let pairs = devices.iter().zip(before.iter().chain(std::iter::repeat(&unused)));
+    pairs.map(|(device, earlier)| device.since(earlier)).collect()
+}
+
 impl<O: Observer> Sink for Intervals<O> {
     type Error = Error;
 
     fn opened(&mut self, ring: &Followed) -> Result<(), Error> {
         let summary = Summary::of_ring(self.sources.label(ring.ring().path()), ring.ring());
-        let interval = Interval { summary, kernels_before: KernelTable::default(), closed: None };
+        let interval = Interval {
+            summary,
+            kernels_before: KernelTable::default(),
+            devices_before: Vec::new(),
+            closed: None,
+        };
         self.rings.insert(ring.id(), interval);
         Ok(())
     }

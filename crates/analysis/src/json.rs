@@ -2,13 +2,15 @@
 //!
 //! A sum can pass 64 bits, which `serde_json::Value` can't hold, so these serialize directly.
 
+use ringtap_export::display_name;
 use ringtap_model::Role;
+use ringtap_model::devices::{DeviceExecution, DeviceKernel};
 use ringtap_model::kernels::{Figure, KernelEntry, KernelMetrics};
 use ringtap_model::text::non_finite_name;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
-use crate::{Change, EventSummary, LatestValue, Loss, OpenExecution, Side};
+use crate::{Change, DeviceSummary, EventSummary, LatestValue, Loss, OpenExecution, Side};
 
 /// Serializes a kernel's id, the stem of its rows' names, and its figures, as one object.
 #[derive(Debug, Clone, Copy)]
@@ -92,6 +94,59 @@ impl Serialize for OpenExecution {
         map.serialize_entry("duration_ns", &activity.duration_ns)?;
         map.serialize_entry("at_least", &self.at_least)?;
         add_rank(&mut map, &self.role)?;
+        map.serialize_entry("display_name", &display_name(&activity.name))?;
+        map.end()
+    }
+}
+
+impl Serialize for DeviceSummary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("ring", &self.ring)?;
+        map.serialize_entry("device", &self.name)?;
+        map.serialize_entry("busy_share", &self.busy_share())?;
+        map.serialize_entry("busy_ns", &self.busy_ns)?;
+        map.serialize_entry("window_ns", &self.window_ns)?;
+        map.serialize_entry("executions", &self.executions())?;
+        map.serialize_entry("failed", &self.failed())?;
+        map.serialize_entry("in_flight", &self.in_flight)?;
+        map.serialize_entry("unobserved", &self.unobserved())?;
+        map.serialize_entry("dropped_records", &self.dropped_records)?;
+        map.serialize_entry("bytes_in_use", &self.bytes_in_use)?;
+        map.serialize_entry("peak_bytes", &self.peak_bytes)?;
+        add_rank(&mut map, &self.role)?;
+        map.serialize_entry("kernels", &Vec::from_iter(self.kernels.iter().map(DeviceKernelJson)))?;
+        map.serialize_entry("running", &Vec::from_iter(self.running.iter().map(RunningJson)))?;
+        map.end()
+    }
+}
+
+struct RunningJson<'a>(&'a DeviceExecution);
+
+impl Serialize for RunningJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("kernel_id", &*self.0.name)?;
+        map.serialize_entry("display_name", &display_name(&self.0.name))?;
+        map.serialize_entry("stream", &self.0.stream)?;
+        map.serialize_entry("duration_ns", &self.0.duration_ns)?;
+        map.end()
+    }
+}
+
+struct DeviceKernelJson<'a>(&'a DeviceKernel);
+
+impl Serialize for DeviceKernelJson<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let kernel = self.0;
+        let mut map = serializer.serialize_map(None)?;
+        map.serialize_entry("kernel_id", &*kernel.name)?;
+        map.serialize_entry("display_name", &display_name(&kernel.name))?;
+        map.serialize_entry("executions", &kernel.executions)?;
+        map.serialize_entry("failed", &kernel.failed)?;
+        map.serialize_entry("unobserved", &kernel.unobserved)?;
+        map.serialize_entry("total_ns", &kernel.total_ns)?;
+        map.serialize_entry("bytes", &kernel.bytes)?;
         map.end()
     }
 }
@@ -102,6 +157,7 @@ impl Serialize for KernelJson<'_> {
         map.serialize_entry("kernel_id", &self.0.id)?;
         map.serialize_entry("row_name", &self.0.row_name)?;
         add_figures(&mut map, &self.0.metrics)?;
+        map.serialize_entry("display_name", &display_name(&self.0.id))?;
         map.end()
     }
 }
@@ -162,6 +218,7 @@ impl Serialize for Change<'_> {
         } else {
             map.serialize_entry("type", "kernel")?;
             map.serialize_entry("kernel_id", &self.name)?;
+            map.serialize_entry("display_name", &display_name(&self.name))?;
         }
         map.serialize_entry("verdict", self.verdict().name())?;
         map.serialize_entry("mean_ratio", &self.ratio())?;

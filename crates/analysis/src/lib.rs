@@ -4,7 +4,7 @@
 //! | --- | --- | --- |
 //! | which rank hung, died or is slow | [`diagnosis::diagnose`] | `ringtap diagnose` |
 //! | the state of a ring and of its writer | [`RingInfo`] | `ringtap info` |
-//! | the figures of each event and kernel | [`summarize`] | `ringtap stats` |
+//! | the figures of each event, kernel and device | [`summarize`] | `ringtap stats` |
 //! | the same for each interval, live | [`Intervals`] | `ringtap stats --every` |
 //! | what got slower between two runs | [`compare`] | `ringtap stats --compare` |
 //! | which rank lags behind its peers | [`find_stragglers`], [`RollingWindow`] | `ringtap top` |
@@ -27,8 +27,11 @@
 //! ```
 
 mod compare;
+mod device_window;
+mod devices;
 pub mod diagnosis;
 mod error;
+mod host_ranges;
 mod info;
 mod intervals;
 mod json;
@@ -46,7 +49,10 @@ mod unit;
 mod window;
 
 pub use compare::{Change, Side, Verdict, compare};
+pub use device_window::DeviceActivity;
+pub use devices::DeviceSummary;
 pub use error::Error;
+pub use host_ranges::HostRanges;
 pub use info::{DirectoryEvictions, RingInfo};
 pub use intervals::Intervals;
 pub use json::{KernelJson, MetricsJson, RankJson};

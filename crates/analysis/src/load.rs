@@ -48,6 +48,7 @@ fn of_ring(
     summary.set_kernels(ring.kernels()?.unwrap_or_default());
     summary.read_open_executions(ring)?;
     summary.read_values(ring)?;
+    summary.read_devices(ring)?;
     let notices = ring.visit_stored(rows, observer, |events| {
         summary.add_rows(events);
         Ok::<_, ringtap_reader::Error>(())

@@ -2,11 +2,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use ringtap_export::{demangled, display_name};
 use ringtap_model::Role;
 use ringtap_model::collectives::{is_named_as_wait, is_named_as_wait_in_rank};
 use serde::Serialize;
 
 use crate::diagnosis::{Diagnosis, ProcessReport};
+use crate::summary::Series;
 use crate::{Summary, Unit};
 
 /// A ring is a straggler if a median time of its own is at least this many times its peers'.
@@ -30,6 +32,8 @@ pub struct Straggler {
     pub rank: Option<u32>,
     /// The rank that started the ring's process, if it is a rank's child.
     pub child_of_rank: Option<u32>,
+    /// The kernel's demangled name if its id is a mangled C++ name, and otherwise the same as `name`.
+    pub display_name: String,
 }
 
 /// Returns the stragglers among `summaries`, the slowest first.
@@ -38,6 +42,8 @@ pub struct Straggler {
 /// a collective. The children of ranks are compared only with each other, and a ring that a restart has
 /// replaced is not compared at all. Waiting that is within a kernel of another name counts as that
 /// kernel's time, which [`find_stragglers_with`] avoids.
+///
+/// A kernel that has run on a device is not compared, because it may spend its time waiting for other ranks.
 pub fn find_stragglers(summaries: &[Summary]) -> Vec<Straggler> {
     find_stragglers_with(summaries, &[])
 }
@@ -49,19 +55,20 @@ pub fn find_stragglers_with(summaries: &[Summary], diagnoses: &[Diagnosis]) -> V
     let is_current = current_rings(summaries.iter().map(Summary::as_peer));
     let mut medians = Vec::new();
     for (ring, summary) in summaries.iter().enumerate().filter(|(ring, _)| is_current[*ring]) {
-        for series in summary.series(|_| true).filter(|series| series.values.count() > 0) {
+        let on_host = summary.series(|_| true).filter(|series| !series.is_on_device);
+        for series in on_host.filter(|series| series.values.count() > 0) {
             let p50 = series.values.percentile(50.0) as f64;
-            medians.push((ring, series.name, series.unit, p50));
+            medians.push((ring, series, p50));
         }
     }
     let role_of = |ring: usize| &*summaries[ring].role;
-    let peers = Peers::of(
-        medians.iter().map(|(ring, name, unit, p50)| (role_of(*ring), &**name, *unit, *p50)),
-    );
+    let peers =
+        Peers::of(medians.iter().map(|(ring, it, p50)| (role_of(*ring), &*it.name, it.unit, *p50)));
     let mut worst = vec![None; summaries.len()];
-    for (ring, name, _, p50) in &medians {
+    for (ring, Series { name, kernel_id, .. }, p50) in &medians {
         if let Some(ratio) = peers.ratio(role_of(*ring), name, *p50) {
-            keep_worst(&mut worst[*ring], &summaries[*ring].source, role_of(*ring), name, ratio);
+            let source = &summaries[*ring].source;
+            keep_worst(&mut worst[*ring], source, role_of(*ring), name, *kernel_id, ratio);
         }
     }
     for (ring, summary) in summaries.iter().enumerate().filter(|(ring, _)| is_current[*ring]) {
@@ -119,12 +126,14 @@ impl<'a> Diagnosed<'a> {
             return;
         };
         let place = process.place.as_deref().unwrap_or_default();
+        let name = place.strip_prefix("in ").unwrap_or(place);
         *straggler = process.slowdown.filter(|_| process.ring == source).map(|ratio| Straggler {
             source: source.into(),
-            name: place.strip_prefix("in ").unwrap_or(place).into(),
+            name: name.into(),
             ratio,
             rank: process.rank,
             child_of_rank: None,
+            display_name: display_name(name).into(),
         });
     }
 }
@@ -174,6 +183,7 @@ pub(crate) fn keep_worst(
     source: &str,
     role: &Role,
     name: &str,
+    kernel_id: Option<&str>,
     ratio: f64,
 ) {
     if ratio >= worst.as_ref().map_or(STRAGGLER_RATIO, |worst| worst.ratio) {
@@ -184,6 +194,7 @@ pub(crate) fn keep_worst(
             ratio,
             rank,
             child_of_rank,
+            display_name: kernel_id.and_then(demangled).unwrap_or_else(|| name.into()),
         });
     }
 }

@@ -8,7 +8,7 @@ use ringtap_model::{Category, Event, Histogram, Name, name};
 use ringtap_reader::{Error, EventMap, KernelTable, Ring, Role, Status, WriterState};
 
 use crate::stragglers::Peer;
-use crate::{LatestValue, Loss, OpenExecution, Unit};
+use crate::{DeviceSummary, LatestValue, Loss, OpenExecution, Unit};
 
 /// Past this many distinct events in one source, the rest are summed as `(other)`.
 const MAX_EVENT_KEYS: usize = 1 << 16;
@@ -35,6 +35,10 @@ impl EventSummary {
 /// A kernel or an event, in the form that the two share.
 pub(crate) struct Series<'a> {
     pub(crate) name: String,
+    /// It is `None` for an event.
+    pub(crate) kernel_id: Option<&'a str>,
+    /// Whether it is a kernel that has run on a device, so that its time is not the host's.
+    pub(crate) is_on_device: bool,
     pub(crate) category: Option<Category>,
     pub(crate) unit: Unit,
     pub(crate) values: &'a Histogram,
@@ -59,10 +63,14 @@ pub struct Summary {
     pub open_executions: Vec<OpenExecution>,
     /// Each value's latest reading. A merged summary keeps every ring's own reading.
     pub values: Vec<LatestValue>,
+    /// The devices that the process has used. A merged summary keeps every ring's own devices.
+    pub devices: Vec<DeviceSummary>,
     /// The place of the ring's process in its job. It is empty for a recording, for one of NIXL's
     /// rings, and for a merged summary.
     pub role: Arc<Role>,
     pub(crate) started_unix_ns: u64,
+    /// The ids of the kernels that have ever run on a device.
+    device_kernels: HashSet<Arc<str>>,
     events: EventMap<EventSummary>,
 }
 
@@ -118,6 +126,14 @@ impl Summary {
         Ok(())
     }
 
+    /// Call it after [`set_kernels`](Self::set_kernels), because the totals count the devices' memory.
+    pub(crate) fn read_devices(&mut self, ring: &Ring) -> Result<(), Error> {
+        self.devices = DeviceSummary::read(ring, &self.source, &self.kernels)?;
+        let kernels = self.devices.iter().flat_map(|device| &device.kernels);
+        self.device_kernels = kernels.map(|kernel| kernel.name.clone()).collect();
+        Ok(())
+    }
+
     /// Call it after [`set_kernels`](Self::set_kernels), because it reads nothing unless the totals
     /// have an execution in flight.
     pub(crate) fn read_open_executions(&mut self, ring: &Ring) -> Result<(), Error> {
@@ -161,6 +177,8 @@ impl Summary {
         }
         self.open_executions.extend(other.open_executions);
         self.values.extend(other.values);
+        self.devices.extend(other.devices);
+        self.device_kernels.extend(other.device_kernels);
     }
 
     /// Returns its kernels, and then the events that `keep` accepts and that repeat no kernel.
@@ -170,6 +188,8 @@ impl Summary {
     ) -> impl Iterator<Item = Series<'_>> {
         let kernels = self.kernels.iter().map(|kernel| Series {
             name: kernel.row_name.clone(),
+            kernel_id: Some(&kernel.id),
+            is_on_device: self.device_kernels.contains(&*kernel.id),
             category: None,
             unit: Unit::Nanoseconds,
             values: &kernel.metrics.latency,
@@ -179,6 +199,8 @@ impl Summary {
         let events = self.events().filter(move |event| keep(event) && !is_kernel_row(event));
         kernels.chain(events.map(|event| Series {
             name: event.name.to_text().into(),
+            kernel_id: None,
+            is_on_device: false,
             category: Some(event.category),
             unit: event.unit(),
             values: &event.values,

@@ -3,10 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use ringtap_export::display_name;
 use ringtap_model::time::unix_ns;
-use ringtap_reader::{Alignment, Error, Identity, Observer, Ring, Sources, Timeline, WriterState};
+use ringtap_reader::{
+    Alignment, Device, Error, Identity, Observer, Ring, Sources, Timeline, WriterState,
+};
 
-use crate::{TimelineLine, lanes};
+use crate::{HostRanges, TimelineLine, lanes};
 
 /// Why a ring has no timeline. Use `Display` to get the message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -36,18 +39,23 @@ pub struct RingTimeline {
     pub writer: WriterState,
     /// The timeline, or the reason why there is none.
     pub timeline: Result<Timeline, NoTimeline>,
-    /// The finished activities that the file has, and that were left out for not being among the last.
+    /// The finished activities and executions on devices that the file has, and that were left out for
+    /// not being among the last.
     pub omitted: u64,
     /// The signal that killed the writer, if a [witness](ringtap_reader::Witness) could learn it.
     pub signal: Option<i32>,
     /// When a witness first saw that the writer was gone, on the timeline's clock. No open activity
     /// lasted past that time.
     pub seen_gone_unix_ns: Option<u64>,
+    /// The ranges that launched the executions on devices, including ranges that were left out.
+    pub host_ranges: HostRanges,
 }
 
 /// Yields each ring's timeline. It changes nothing.
 ///
 /// With `last`, each thread keeps only that many of its finished activities, and all its open ones.
+/// So does each stream of each device.
+///
 /// The rings of one host are put on one clock, as in [`read_traces`](crate::read_traces). After an
 /// error, the iterator goes on with the next path.
 pub fn read_timelines(
@@ -61,11 +69,15 @@ pub fn read_timelines(
         let ending = ring.ending()?;
         let shift_ns = ring.timeline_epoch()?.map_or(0, |epoch| alignment.shift_ns(epoch));
         let mut timeline = read_shifted(&ring, shift_ns)?;
+        let host_ranges = timeline.as_ref().map(HostRanges::of).unwrap_or_default();
         let mut omitted = 0;
         for thread in timeline.iter_mut().flat_map(|timeline| &mut timeline.threads) {
             let excess = thread.finished.len().saturating_sub(last.unwrap_or(usize::MAX));
             thread.finished.drain(..excess);
             omitted += excess as u64;
+        }
+        if let (Ok(timeline), Some(last)) = (&mut timeline, last) {
+            omitted += timeline.devices.iter_mut().map(|it| keep_last(it, last)).sum::<u64>();
         }
         Ok(RingTimeline {
             path: ring.path().into(),
@@ -78,8 +90,29 @@ pub fn read_timelines(
             seen_gone_unix_ns: ending
                 .seen_gone_at
                 .map(|time| unix_ns(time).saturating_add_signed(shift_ns)),
+            host_ranges,
         })
     })
+}
+
+/// Keeps each stream's open executions, and the `last` that ended on it. Returns how many were removed.
+fn keep_last(device: &mut Device, last: usize) -> u64 {
+    let mut ends = BTreeMap::<u32, Vec<_>>::new();
+    for (index, execution) in device.executions.iter().enumerate() {
+        if !execution.state.is_open() {
+            ends.entry(execution.stream).or_default().push((execution.end_unix_ns(), index));
+        }
+    }
+    let mut is_kept = vec![true; device.executions.len()];
+    for stream in ends.values_mut() {
+        stream.sort_unstable();
+        for &(_, index) in stream.iter().rev().skip(last) {
+            is_kept[index] = false;
+        }
+    }
+    let mut decisions = is_kept.iter();
+    device.executions.retain(|_| decisions.next() == Some(&true));
+    (is_kept.len() - device.executions.len()) as u64
 }
 
 fn read_shifted(ring: &Ring, shift_ns: i64) -> Result<Result<Timeline, NoTimeline>, Error> {
@@ -116,7 +149,7 @@ impl RingTimeline {
                 "{count} thread(s) got no lane, so their executions, marks and values are not shown; \
                  `ringtap info` says how to make room"
             ));
-        } else if timeline.threads.is_empty() {
+        } else if timeline.threads.is_empty() && timeline.devices.is_empty() {
             notes.push(
                 "its timeline is empty: no thread has timed a scope, or recorded a span, a mark or \
                  a value there"
@@ -148,6 +181,22 @@ impl RingTimeline {
                  recorded only as executions"
             ));
         }
+        if let count @ 1.. = timeline.launches_overwritten {
+            notes.push(format!(
+                "{count} older execution(s) on devices were overwritten; the totals still count them"
+            ));
+        }
+        if let count @ 1.. = timeline.launches_missed {
+            notes.push(format!(
+                "{count} launch(es) on devices found no room, and so count only in the totals"
+            ));
+        }
+        for Device { name, dropped, .. } in timeline.devices.iter().filter(|it| it.dropped > 0) {
+            notes.push(format!(
+                "the profiler of {name} dropped {dropped} record(s), so some of its executions are \
+                 missing or unobserved"
+            ));
+        }
         notes
     }
 
@@ -164,7 +213,8 @@ impl RingTimeline {
     }
 
     /// Returns the lines that `ringtap timeline --json` prints. The first describes the ring. Then
-    /// come its groups, and then each thread's finished activities, followed by its open ones.
+    /// come its groups, and then each thread's finished activities, followed by its open ones. Last
+    /// comes each device, followed by its executions in the order of their launches.
     pub fn lines(&self) -> impl Iterator<Item = TimelineLine<'_>> {
         TimelineLine::all_of(self)
     }
@@ -172,7 +222,8 @@ impl RingTimeline {
 
 fn describe_open_without_thread(counts: &BTreeMap<String, u64>) -> String {
     const MAX_NAMED: usize = 10;
-    let named = counts.iter().take(MAX_NAMED).map(|(id, count)| format!("{count} of {id}"));
+    let named =
+        counts.iter().take(MAX_NAMED).map(|(id, count)| format!("{count} of {}", display_name(id)));
     let mut list = Vec::from_iter(named).join(", ");
     if let more @ 1.. = counts.len().saturating_sub(MAX_NAMED) {
         list += &format!(", and some of {more} more kernel(s)");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use ringtap_model::{Category, Histogram, Role};
 use ringtap_reader::Status;
 
+use crate::device_window::{DeviceActivity, DeviceHistory};
 use crate::diagnosis::Diagnosis;
 use crate::stragglers::{Diagnosed, Peer, Peers, current_rings, keep_worst};
 use crate::{EventSummary, LatestValue, Loss, Straggler, Summary, Unit};
@@ -31,10 +32,13 @@ struct RingHistory {
     /// The key is the name and the category. A kernel has no category.
     series: BTreeMap<(String, Option<Category>), SeriesHistory>,
     values: Vec<LatestValue>,
+    devices: Vec<DeviceHistory>,
 }
 
 #[derive(Debug)]
 struct SeriesHistory {
+    kernel_id: Option<Arc<str>>,
+    is_on_device: bool,
     unit: Unit,
     /// Each interval's values and their rate, oldest first.
     recent: VecDeque<(Histogram, f64)>,
@@ -52,6 +56,8 @@ pub struct Overview {
     pub series: Vec<SeriesActivity>,
     /// The latest reading of each ring's values.
     pub values: Vec<LatestValue>,
+    /// Each ring's devices.
+    pub devices: Vec<DeviceActivity>,
 }
 
 /// One ring in an [`Overview`].
@@ -83,6 +89,10 @@ pub struct SeriesActivity {
     pub source: String,
     /// The stem of the kernel's rows' names, or the event's name.
     pub name: String,
+    /// The kernel's id. It is `None` for an event.
+    pub kernel_id: Option<Arc<str>>,
+    /// Whether it is a kernel that has run on a device. Such a kernel is not compared with its peers.
+    pub is_on_device: bool,
     /// The unit of its percentiles.
     pub unit: Unit,
     /// Its executions or events a second in each interval, oldest first.
@@ -151,6 +161,7 @@ impl RollingWindow {
         for (index, ring) in self.rings.values().enumerate() {
             overview.rings.push(ring.activity.clone());
             overview.values.extend_from_slice(&ring.values);
+            overview.devices.extend(ring.devices.iter().map(|device| device.activity(index)));
             for ((name, _), series) in &ring.series {
                 overview.series.push(series.activity(index, &ring.activity.source, name));
             }
@@ -169,6 +180,10 @@ impl RingHistory {
         self.activity.rate = summary.rows() as f64 * per_second;
         self.activity.loss.merge(&summary.loss);
         self.values.clone_from(&summary.values);
+        self.devices.resize_with(summary.devices.len(), DeviceHistory::default);
+        for (history, device) in self.devices.iter_mut().zip(&summary.devices) {
+            history.update(device, per_second > 0.0);
+        }
         // Every series gets an empty interval, which those in the summary then replace.
         for history in self.series.values_mut() {
             let excess = history.recent.len().saturating_sub(RollingWindow::INTERVALS - 1);
@@ -177,12 +192,15 @@ impl RingHistory {
         }
         for series in summary.series(keep) {
             let new = || SeriesHistory {
+                kernel_id: series.kernel_id.map(Arc::from),
+                is_on_device: false,
                 unit: series.unit,
                 recent: VecDeque::new(),
                 in_flight: None,
                 failed: 0,
             };
             let history = self.series.entry((series.name, series.category)).or_insert_with(new);
+            history.is_on_device |= series.is_on_device;
             let rate = series.values.count() as f64 * per_second;
             history.recent.pop_back();
             history.recent.push_back((series.values.clone(), rate));
@@ -202,6 +220,7 @@ impl RingHistory {
     /// A ring that has ended keeps its last percentiles.
     fn zero_rates(&mut self) {
         self.activity.rate = 0.0;
+        self.devices.iter_mut().for_each(DeviceHistory::end);
         for (_, rate) in self.series.values_mut().flat_map(|history| &mut history.recent) {
             *rate = 0.0;
         }
@@ -219,6 +238,8 @@ impl SeriesHistory {
             ring,
             source: source.into(),
             name: name.into(),
+            kernel_id: self.kernel_id.clone(),
+            is_on_device: self.is_on_device,
             unit: self.unit,
             rates: self.recent.iter().map(|(_, rate)| *rate).collect(),
             means: self.recent.iter().map(|(it, _)| (it.count() > 0).then(|| it.mean())).collect(),
@@ -242,6 +263,7 @@ impl Overview {
         let is_compared = self.compared_rings();
         let medians = self.series.iter().map(|series| {
             let counts = is_compared[series.ring]
+                && !series.is_on_device
                 && !diagnosed.includes_waiting(&series.source, &series.name);
             Some((
                 &*self.rings[series.ring].role,
@@ -258,7 +280,8 @@ impl Overview {
             let RingActivity { role, straggler, .. } = &mut self.rings[series.ring];
             series.versus_peers = ratio;
             if let Some(ratio) = ratio {
-                keep_worst(straggler, &series.source, role, &series.name, ratio);
+                let kernel_id = series.kernel_id.as_deref();
+                keep_worst(straggler, &series.source, role, &series.name, kernel_id, ratio);
             }
         }
         for (ring, _) in

@@ -26,6 +26,6 @@ mod traces;
 pub use cancel::Cancellation;
 pub use error::Error;
 pub use http::Endpoint;
-pub use symbols::display_name;
+pub use symbols::{demangled, display_name};
 pub use timeline::TimelineExport;
 pub use traces::{Export, ExportTraces, Format};

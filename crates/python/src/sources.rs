@@ -8,8 +8,8 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use ringtap_analysis::diagnosis::{Options, Selection, diagnose};
 use ringtap_analysis::{
-    DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson, OpenExecution,
-    RankJson, RingInfo, Summary,
+    DeviceSummary, DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson,
+    OpenExecution, RankJson, RingInfo, Summary,
 };
 use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, WriterState};
 use serde::Serialize;
@@ -177,6 +177,7 @@ struct SummaryJson<'a> {
     all_kernels: MetricsJson<'a>,
     open_executions: &'a [OpenExecution],
     values: &'a [LatestValue],
+    devices: &'a [DeviceSummary],
     #[serde(flatten)]
     rank: RankJson<'a>,
 }
@@ -192,6 +193,7 @@ impl<'a> SummaryJson<'a> {
             all_kernels: MetricsJson(&summary.all_kernels),
             open_executions: &summary.open_executions,
             values: &summary.values,
+            devices: &summary.devices,
             rank: RankJson(&summary.role),
         }
     }

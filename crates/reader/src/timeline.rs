@@ -90,19 +90,37 @@ impl Ring {
     /// quicker than a [`timeline`](Self::timeline), which also has the ended executions and the threads'
     /// names.
     pub fn devices(&self) -> Result<Vec<Device>, Error> {
+        Ok(self.devices_with_end()?.map(|(devices, _)| devices).unwrap_or_default())
+    }
+
+    /// Returns the [`devices`](Self::devices), and the Unix time up to which they are measured. That is
+    /// now or, if the writer is gone, the last time that it is known to have been running. Returns `None`
+    /// if there is no device.
+    #[doc(hidden)]
+    pub fn devices_with_end(&self) -> Result<Option<(Vec<Device>, u64)>, Error> {
+        if !self.has_devices()? {
+            return Ok(None);
+        }
         let writer = self.writer_state()?;
         let read = |heap: Heap| Ok((heap.devices(Executions::Open)?.devices, heap.epoch()));
         let Some((mut devices, epoch)) = self.with_kernel_heap(writer, read)? else {
-            return Ok(Vec::new());
+            return Ok(None);
         };
-        if devices.iter().any(|device| !device.executions.is_empty()) {
-            let end_unix_ns = match writer {
-                WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
-                _ => self.last_known_alive(writer)?,
-            };
-            devices.iter_mut().for_each(|device| device.run_until(end_unix_ns));
+        let end_unix_ns = match writer {
+            WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
+            _ => self.last_known_alive(writer)?,
+        };
+        devices.iter_mut().for_each(|device| device.run_until(end_unix_ns));
+        Ok(Some((devices, end_unix_ns)))
+    }
+
+    /// Reads one word of the mapping, so that a dead ring's heap is not copied only to find no device.
+    fn has_devices(&self) -> Result<bool, Error> {
+        if !self.has_timeline() {
+            return Ok(false);
         }
-        Ok(devices)
+        let newest = self.with_mapped_heap(|heap| Ok(heap[HeapWord::NewestDevice].load(Relaxed)));
+        Ok(newest.map_err(|cause| self.error(cause))?.is_some_and(|block| block != 0))
     }
 
     /// Returns the latest reading of each named value, in the order of the values' first use.

@@ -15,15 +15,20 @@ from ._native import Sources, Trace
 from ._results import (
     Activity,
     Change,
+    DeviceExecution,
+    DeviceKernel,
+    DeviceSummary,
     EventSummary,
     KernelTotals,
     LatestValue,
     OpenExecution,
     RingStatus,
     RunFigures,
+    RunningKernel,
     Straggler,
     Summary,
     Timeline,
+    TimelineDevice,
     TimelineGroup,
 )
 
@@ -106,6 +111,7 @@ def read_timeline(
     """Returns what each ring's threads are doing and did last, as `ringtap timeline` does.
 
     With `last`, each thread has only that many of its finished activities, and all its open ones.
+    So has each stream of each device.
     """
     found = Sources(paths, expect_version, layout).timelines_json(last)
     return [_to_timeline(ring, lines) for ring, *lines in json.loads(found)]
@@ -148,7 +154,14 @@ def _to_summary(fields: dict[str, Any]) -> Summary:
     fields["all_kernels"] = KernelMetrics(**fields["all_kernels"])
     fields["open_executions"] = [OpenExecution(**it) for it in fields["open_executions"]]
     fields["values"] = [LatestValue(**_with_float_value(it)) for it in fields["values"]]
+    fields["devices"] = [_to_device_summary(it) for it in fields["devices"]]
     return Summary(**fields)
+
+
+def _to_device_summary(fields: dict[str, Any]) -> DeviceSummary:
+    fields["kernels"] = [DeviceKernel(**it) for it in fields["kernels"]]
+    fields["running"] = [RunningKernel(**it) for it in fields["running"]]
+    return DeviceSummary(**fields)
 
 
 def _to_timeline(ring: dict[str, Any], lines: list[dict[str, Any]]) -> Timeline:
@@ -158,6 +171,12 @@ def _to_timeline(ring: dict[str, Any], lines: list[dict[str, Any]]) -> Timeline:
         if line["type"] == "group":
             del line["type"]
             timeline.groups.append(TimelineGroup(**line))
+        elif line["type"] == "device":
+            del line["type"]
+            timeline.devices.append(TimelineDevice(**line, executions=[]))
+        elif line["type"] == "device_execution":
+            del line["type"]
+            timeline.devices[-1].executions.append(DeviceExecution(**line))
         else:
             timeline.activities.append(Activity(**_with_float_value(line)))
     return timeline

@@ -1,7 +1,10 @@
 """What the functions that read files return. Fields are named as in the command's JSON.
 
 Where a figure has its ring's `rank` and `child_of_rank`, those are left out of comparisons, so the
-figure equals one that was constructed without them.
+figure equals one that was constructed without them. So is a `display_name` that has a default.
+
+A `display_name` is the demangled name of a kernel whose id is a mangled C++ name. For anything
+else, it repeats the id or the name beside it.
 """
 
 from dataclasses import dataclass, field
@@ -68,6 +71,7 @@ class KernelTotals(KernelMetrics):
     row_name: str
     rank: int | None = field(default=None, compare=False)
     child_of_rank: int | None = field(default=None, compare=False)
+    display_name: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,7 @@ class OpenExecution:
     at_least: bool
     rank: int | None = field(default=None, compare=False)
     child_of_rank: int | None = field(default=None, compare=False)
+    display_name: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -114,6 +119,61 @@ class LatestValue:
     name: str
     value: float
     recorded_at_unix_ns: int
+    rank: int | None = field(default=None, compare=False)
+    child_of_rank: int | None = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class DeviceKernel:
+    """What one device has done under one kernel's id."""
+
+    kernel_id: str
+    display_name: str
+    executions: int
+    failed: int
+    #: The launches whose ends were not seen. The other figures leave them out.
+    unobserved: int
+    total_ns: int
+    #: The bytes of the copies or fills that succeeded.
+    bytes: int
+
+
+@dataclass(frozen=True)
+class RunningKernel:
+    """An execution that a device is known to be running."""
+
+    kernel_id: str
+    display_name: str
+    stream: int
+    duration_ns: int
+
+
+@dataclass(frozen=True)
+class DeviceSummary:
+    """One device, as one process has used it."""
+
+    ring: str
+    #: Its name in the process, such as cuda:0.
+    device: str
+    #: `busy_ns` divided by `window_ns`, or None if nothing is known to have run yet.
+    busy_share: float | None
+    #: For how long it ran at least one of the process's executions.
+    busy_ns: int
+    #: The time from its first execution up to which its busy time is known.
+    window_ns: int
+    executions: int
+    failed: int
+    in_flight: int
+    unobserved: int
+    #: The records that its runtime's profiler has dropped.
+    dropped_records: int
+    #: This field and the next are None if no allocation was recorded.
+    bytes_in_use: int | None
+    peak_bytes: int | None
+    #: The one with the most time comes first.
+    kernels: list[DeviceKernel]
+    #: The one that has run for longest comes first.
+    running: list[RunningKernel]
     rank: int | None = field(default=None, compare=False)
     child_of_rank: int | None = field(default=None, compare=False)
 
@@ -139,6 +199,8 @@ class Summary:
     values: list[LatestValue] = field(default_factory=list)
     rank: int | None = field(default=None, compare=False)
     child_of_rank: int | None = field(default=None, compare=False)
+    #: A merged summary keeps every ring's own devices.
+    devices: list[DeviceSummary] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -168,6 +230,8 @@ class Change:
     kernel_id: str | None = None
     category: str | None = None
     event_name: str | None = None
+    #: It is None for an event.
+    display_name: str | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)
@@ -181,6 +245,7 @@ class Straggler:
     ratio: float
     rank: int | None = field(default=None, compare=False)
     child_of_rank: int | None = field(default=None, compare=False)
+    display_name: str = field(default="", compare=False)
 
 
 @dataclass(frozen=True)
@@ -211,6 +276,53 @@ class Activity:
     bytes: int | None = None
     #: One of open, ok, failed and unobserved.
     status: str | None = None
+    display_name: str = field(default="", compare=False)
+
+
+@dataclass(frozen=True)
+class DeviceExecution:
+    """One kernel, copy or fill on a device."""
+
+    source: str
+    device: str
+    stream: int
+    #: The kernel's id.
+    name: str
+    display_name: str
+    #: One of kernel, copy and fill.
+    operation: str
+    #: A copy's direction, such as host_to_device.
+    direction: str | None
+    #: The size of a copy or a fill.
+    bytes: int | None
+    #: One of launched, running, ok, failed and unobserved.
+    status: str
+    #: The thread that launched it. This field and the next two are None if its launch was not seen.
+    thread_id: int | None
+    thread_name: str | None
+    launched_unix_ns: int | None
+    #: The innermost execution or span that the thread was in then, if the timeline has one.
+    host_range: str | None
+    #: This field and the next are None if they were not seen.
+    start_unix_ns: int | None
+    duration_ns: int | None
+    open: bool
+    #: Whether it was running, and may have run for longer than `duration_ns`.
+    at_least: bool
+    failed: bool
+
+
+@dataclass(frozen=True)
+class TimelineDevice:
+    """A device that a ring's process has used."""
+
+    source: str
+    device: str
+    #: If this is false, an execution whose status is launched may already be running.
+    reports_starts: bool
+    dropped_records: int
+    #: Its open executions and its newest ended ones, in the order of their launches.
+    executions: list[DeviceExecution]
 
 
 @dataclass(frozen=True)
@@ -272,3 +384,6 @@ class Timeline:
     collectives_missed: int | None = None
     #: The oldest comes first.
     groups: list[TimelineGroup] = field(default_factory=list)
+    launches_overwritten: int | None = None
+    launches_missed: int | None = None
+    devices: list[TimelineDevice] = field(default_factory=list)

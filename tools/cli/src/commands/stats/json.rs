@@ -19,7 +19,8 @@ struct Line<'a, T> {
     interval_ns: Option<u128>,
 }
 
-/// Figures of the whole source, with its rank. An open execution and a value have their own ring's.
+/// Figures of the whole source, with its rank. A device, an open execution and a value have their own
+/// ring's.
 #[derive(Serialize)]
 struct OfSource<'a, T> {
     #[serde(flatten)]
@@ -49,6 +50,9 @@ pub fn print(report: &Report) -> Result<()> {
     }
     if !report.kernels.is_empty() {
         print_with_rank(report, "all_kernels", MetricsJson(&report.summary.all_kernels))?;
+    }
+    for device in &report.devices {
+        print_line(report, "device", device)?;
     }
     for open in &report.open_executions {
         print_line(report, "open_execution", open)?;

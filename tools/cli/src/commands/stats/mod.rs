@@ -12,7 +12,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
 use ringtap_analysis::{
-    EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit, summarize,
+    DeviceSummary, EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit, summarize,
 };
 use ringtap_reader::{Histogram, KernelEntry, Rows};
 
@@ -49,7 +49,7 @@ pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Print one line of JSON for each event name, kernel, open execution and value
+    /// Print one line of JSON for each event name, kernel, device, open execution and value
     #[arg(long)]
     json: bool,
 
@@ -120,6 +120,7 @@ struct Report<'a> {
     summary: &'a Summary,
     events: Vec<&'a EventSummary>,
     kernels: Vec<&'a KernelEntry>,
+    devices: Vec<&'a DeviceSummary>,
     open_executions: Vec<&'a OpenExecution>,
     values: Vec<&'a LatestValue>,
     is_merged: bool,
@@ -267,9 +268,19 @@ impl<'a> Printer<'a> {
         open_executions.sort_by_key(|open| Reverse(open.activity.duration_ns));
         let mut values = Vec::from_iter(&summary.values);
         values.sort_by_key(|value| (&value.reading.name, value.role.rank_order(), &value.ring));
+        let mut devices = Vec::from_iter(&summary.devices);
+        devices.sort_by_key(|device| (device.role.rank_order(), &device.ring));
         let is_merged = self.args.merge;
-        let report =
-            Report { summary, events, kernels, open_executions, values, is_merged, interval };
+        let report = Report {
+            summary,
+            events,
+            kernels,
+            devices,
+            open_executions,
+            values,
+            is_merged,
+            interval,
+        };
         if self.args.json {
             json::print(&report)
         } else {

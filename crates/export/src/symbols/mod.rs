@@ -11,3 +11,11 @@ pub fn display_name(id: &str) -> Cow<'_, str> {
     let symbol = id.starts_with("_Z").then(|| Symbol::new(id).ok()).flatten();
     symbol.and_then(|it| it.demangle_with_options(&options).ok()).map_or(id.into(), Cow::Owned)
 }
+
+/// Returns the [`display_name`] of a mangled C++ name, or `None` for any other id.
+pub fn demangled(id: &str) -> Option<String> {
+    match display_name(id) {
+        Cow::Owned(name) => Some(name),
+        Cow::Borrowed(_) => None,
+    }
+}

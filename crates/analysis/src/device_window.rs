@@ -1,0 +1,77 @@
+//! The last few intervals of each device, for a dashboard.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+use ringtap_reader::{DeviceExecution, DeviceKernel};
+
+use crate::devices::{combine, rank_kernels};
+use crate::{DeviceSummary, RollingWindow};
+
+/// One device of one ring in an [`Overview`](crate::Overview).
+#[derive(Debug, Clone, Default)]
+#[non_exhaustive]
+pub struct DeviceActivity {
+    /// The index of its ring in [`Overview::rings`](crate::Overview::rings).
+    pub ring: usize,
+    /// Its name in the process, such as `cuda:0`.
+    pub name: String,
+    /// The share of the last interval in which it was busy, from 0 to 1. It is `None` until a whole
+    /// interval has been seen, while a launch may be running unseen, and after its ring has ended.
+    pub busy_share: Option<f64>,
+    /// Its launches that have not ended.
+    pub in_flight: u64,
+    /// The bytes of its memory that the process holds, or `None` if no allocation was recorded.
+    pub bytes_in_use: Option<u64>,
+    /// All its launches whose ends were not seen.
+    pub unobserved: u64,
+    /// All the records that its runtime's profiler has dropped.
+    pub dropped_records: u64,
+    /// Its kernels' totals over the window, with the most time first.
+    pub kernels: Vec<DeviceKernel>,
+    /// The execution that has been running for longest, if any is known to be.
+    pub longest_running: Option<DeviceExecution>,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct DeviceHistory {
+    /// It has no ring and no kernels.
+    latest: DeviceActivity,
+    /// Each interval's kernels, oldest first.
+    recent: VecDeque<Vec<DeviceKernel>>,
+}
+
+impl DeviceHistory {
+    /// Unless `is_interval`, the summary covers all that happened before the ring was found.
+    pub(crate) fn update(&mut self, device: &DeviceSummary, is_interval: bool) {
+        let latest = &mut self.latest;
+        latest.name.clone_from(&device.name);
+        latest.busy_share = device.busy_share().filter(|_| is_interval);
+        latest.in_flight = device.in_flight;
+        latest.longest_running = device.running.first().cloned();
+        latest.bytes_in_use = device.bytes_in_use;
+        latest.unobserved = latest.unobserved.saturating_add(device.unobserved());
+        latest.dropped_records = latest.dropped_records.saturating_add(device.dropped_records);
+        if self.recent.len() == RollingWindow::INTERVALS {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(device.kernels.clone());
+    }
+
+    /// A device whose ring has ended keeps its last kernels.
+    pub(crate) fn end(&mut self) {
+        self.latest.busy_share = None;
+    }
+
+    pub(crate) fn activity(&self, ring: usize) -> DeviceActivity {
+        let mut sums = HashMap::<&str, DeviceKernel>::default();
+        for kernel in self.recent.iter().flatten() {
+            sums.entry(&kernel.name)
+                .and_modify(|sum| combine(sum, kernel, u64::saturating_add))
+                .or_insert_with(|| kernel.clone());
+        }
+        let mut kernels = Vec::from_iter(sums.into_values());
+        rank_kernels(&mut kernels);
+        DeviceActivity { ring, kernels, ..self.latest.clone() }
+    }
+}
