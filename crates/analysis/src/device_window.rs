@@ -2,10 +2,8 @@
 
 use std::collections::VecDeque;
 
-use foldhash::HashMap;
 use ringtap_reader::{DeviceExecution, DeviceKernel};
 
-use crate::devices::{combine, rank_kernels};
 use crate::{DeviceSummary, RollingWindow};
 
 /// One device of one ring in an [`Overview`](crate::Overview).
@@ -64,14 +62,7 @@ impl DeviceHistory {
     }
 
     pub(crate) fn activity(&self, ring: usize) -> DeviceActivity {
-        let mut sums = HashMap::<&str, DeviceKernel>::default();
-        for kernel in self.recent.iter().flatten() {
-            sums.entry(&kernel.name)
-                .and_modify(|sum| combine(sum, kernel, u64::saturating_add))
-                .or_insert_with(|| kernel.clone());
-        }
-        let mut kernels = Vec::from_iter(sums.into_values());
-        rank_kernels(&mut kernels);
+        let kernels = DeviceSummary::sum_kernels(self.recent.iter().flatten());
         DeviceActivity { ring, kernels, ..self.latest.clone() }
     }
 }

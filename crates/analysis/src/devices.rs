@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use ringtap_reader::{
-    Device, DeviceExecution, DeviceKernel, Error, KernelEntry, LaunchState, Ring, Role,
+    Device, DeviceExecution, DeviceKernel, Error, KernelEntry, LaunchState, Ring, Role, WriterState,
 };
 
 /// One device, as one process has used it. It serializes as `ringtap stats --json` prints it.
@@ -41,6 +41,8 @@ pub struct DeviceSummary {
     pub kernels: Vec<DeviceKernel>,
     /// The executions that are known to be running, the longest first.
     pub running: Vec<DeviceExecution>,
+    /// Whether those may have run for longer, because the writer is gone or the file is a copy.
+    pub at_least: bool,
 }
 
 impl DeviceSummary {
@@ -49,6 +51,7 @@ impl DeviceSummary {
     pub fn read(ring: &Ring, source: &str, kernels: &[KernelEntry]) -> Result<Vec<Self>, Error> {
         let Some((devices, end_unix_ns)) = ring.devices_with_end()? else { return Ok(Vec::new()) };
         let role = Arc::new(ring.identity().map(|it| it.role.clone()).unwrap_or_default());
+        let at_least = ring.writer_state()? != WriterState::Alive;
         let summarize = |device: Device| {
             let memory_id = Device::memory_id(&device.name);
             let memory = kernels.iter().find(|kernel| kernel.id == memory_id);
@@ -68,6 +71,7 @@ impl DeviceSummary {
                 peak_bytes: memory.map(|kernel| kernel.metrics.peak_bytes),
                 kernels: device.kernels,
                 running: device.executions,
+                at_least,
             };
             summary.running.retain(|execution| execution.state == LaunchState::Running);
             summary.running.sort_by_key(|execution| Reverse(execution.duration_ns));
@@ -98,9 +102,19 @@ impl DeviceSummary {
         self.sum(|kernel| kernel.unobserved)
     }
 
-    /// Returns the sum of the durations of the executions that have ended. Overlaps count for each.
-    pub fn total_ns(&self) -> u64 {
-        self.sum(|kernel| kernel.total_ns)
+    /// Returns the sums of the `kernels` that have the same id, with the most time first.
+    pub fn sum_kernels<'a>(
+        kernels: impl IntoIterator<Item = &'a DeviceKernel>,
+    ) -> Vec<DeviceKernel> {
+        let mut sums = HashMap::<&str, DeviceKernel>::default();
+        for kernel in kernels {
+            sums.entry(&kernel.name)
+                .and_modify(|sum| combine(sum, kernel, u64::saturating_add))
+                .or_insert_with(|| kernel.clone());
+        }
+        let mut kernels = Vec::from_iter(sums.into_values());
+        rank_kernels(&mut kernels);
+        kernels
     }
 
     fn sum(&self, figure: impl Fn(&DeviceKernel) -> u64) -> u64 {
@@ -132,7 +146,7 @@ fn known_until(device: &Device, end_unix_ns: u64) -> u64 {
 }
 
 /// Replaces each of `kernel`'s totals by its combination with `other`'s.
-pub(crate) fn combine(kernel: &mut DeviceKernel, other: &DeviceKernel, by: fn(u64, u64) -> u64) {
+fn combine(kernel: &mut DeviceKernel, other: &DeviceKernel, by: fn(u64, u64) -> u64) {
     kernel.executions = by(kernel.executions, other.executions);
     kernel.failed = by(kernel.failed, other.failed);
     kernel.total_ns = by(kernel.total_ns, other.total_ns);
@@ -141,7 +155,7 @@ pub(crate) fn combine(kernel: &mut DeviceKernel, other: &DeviceKernel, by: fn(u6
 }
 
 /// Leaves out the kernels that did nothing, and puts the one with the most time first.
-pub(crate) fn rank_kernels(kernels: &mut Vec<DeviceKernel>) {
+fn rank_kernels(kernels: &mut Vec<DeviceKernel>) {
     kernels.retain(|kernel| kernel.executions > 0 || kernel.unobserved > 0);
     kernels.sort_by_key(|kernel| (Reverse(kernel.total_ns), kernel.name.clone()));
 }

@@ -116,12 +116,14 @@ impl Serialize for DeviceSummary {
         map.serialize_entry("peak_bytes", &self.peak_bytes)?;
         add_rank(&mut map, &self.role)?;
         map.serialize_entry("kernels", &Vec::from_iter(self.kernels.iter().map(DeviceKernelJson)))?;
-        map.serialize_entry("running", &Vec::from_iter(self.running.iter().map(RunningJson)))?;
+        let running = self.running.iter().map(|it| RunningJson(it, self.at_least));
+        map.serialize_entry("running", &Vec::from_iter(running))?;
         map.end()
     }
 }
 
-struct RunningJson<'a>(&'a DeviceExecution);
+/// An execution, and whether it may have run for longer.
+struct RunningJson<'a>(&'a DeviceExecution, bool);
 
 impl Serialize for RunningJson<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -130,6 +132,7 @@ impl Serialize for RunningJson<'_> {
         map.serialize_entry("display_name", &display_name(&self.0.name))?;
         map.serialize_entry("stream", &self.0.stream)?;
         map.serialize_entry("duration_ns", &self.0.duration_ns)?;
+        map.serialize_entry("at_least", &self.1)?;
         map.end()
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use ringtap_export::display_name;
+use ringtap_export::short_name;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{
     Alignment, Device, Error, Identity, Observer, Ring, Sources, Timeline, WriterState,
@@ -223,7 +223,7 @@ impl RingTimeline {
 fn describe_open_without_thread(counts: &BTreeMap<String, u64>) -> String {
     const MAX_NAMED: usize = 10;
     let named =
-        counts.iter().take(MAX_NAMED).map(|(id, count)| format!("{count} of {}", display_name(id)));
+        counts.iter().take(MAX_NAMED).map(|(id, count)| format!("{count} of {}", short_name(id)));
     let mut list = Vec::from_iter(named).join(", ");
     if let more @ 1.. = counts.len().saturating_sub(MAX_NAMED) {
         list += &format!(", and some of {more} more kernel(s)");

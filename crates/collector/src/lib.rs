@@ -9,6 +9,7 @@
 mod age;
 mod cleaner;
 mod config;
+mod devices;
 mod forwarder;
 mod http;
 mod info;

@@ -49,6 +49,15 @@ metrics! {
 
     VALUE: Gauge "ringtap_value" "The latest reading of the value with this name.";
 
+    DEVICE_BUSY: Counter "ringtap_device_busy_seconds_total" "Time in which the device ran at least one of the process's executions.";
+    DEVICE_WINDOW: Counter "ringtap_device_window_seconds_total" "Time since the device's first execution for which it is known whether the device was busy.";
+    DEVICE_IN_FLIGHT: Gauge "ringtap_device_in_flight" "Launches on the device that have not ended.";
+    DEVICE_FAILURES: Counter "ringtap_device_failures_total" "Executions on the device that failed.";
+    DEVICE_UNOBSERVED: Counter "ringtap_device_unobserved_total" "Launches on the device whose ends were not seen.";
+    DEVICE_DROPPED: Counter "ringtap_device_dropped_records_total" "Records that the device's profiler dropped.";
+    DEVICE_KERNEL_EXECUTIONS: Counter "ringtap_device_kernel_executions_total" "Executions of the kernel on the device that have ended, including those that failed.";
+    DEVICE_KERNEL_TIME: Counter "ringtap_device_kernel_seconds_total" "The sum of the durations of the kernel's executions on the device.";
+
     EVENTS: Counter "ringtap_events_total" "Events of this category and name.";
     EVENT_VALUES: Counter "ringtap_event_values_total" "The sum of the values of the events with this category and name.";
     EVENT_LAST: Gauge "ringtap_event_last_value" "The value of the latest event with this category and name.";

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use ringtap_analysis::DeviceSummary;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::text;
 use ringtap_model::time::unix_ns;
@@ -12,6 +13,7 @@ use ringtap_reader::{
     Batch, Cause, Error, Evictions, Followed, Follower, LifetimeTotals, Notice, WriterState,
 };
 
+use crate::devices::DeviceTotals;
 use crate::jobs::{Jobs, Plan};
 use crate::lanes::LaneCounters;
 use crate::log::Log;
@@ -63,6 +65,7 @@ struct OpenRing {
     /// For each kernel entry in the file, the counts that have already been added to the series.
     kernels_counted: Vec<LifetimeTotals>,
     lanes_counted: LaneCounters,
+    devices_counted: DeviceTotals,
     /// How many of the ring's values there was no room for.
     omitted_values: usize,
     has_reported_error: bool,
@@ -154,6 +157,7 @@ impl Registry {
             name,
             kernels_counted: Vec::new(),
             lanes_counted: LaneCounters::default(),
+            devices_counted: DeviceTotals::default(),
             omitted_values: 0,
             has_reported_error: false,
             may_rest: matches!(ring.writer_state(), Ok(WriterState::Unknown)),
@@ -312,13 +316,14 @@ impl Registry {
         }
     }
 
-    /// Reads what doesn't arrive as events: the ring's status, values, lanes and kernel totals.
+    /// Reads what doesn't arrive as events: the ring's status, values, lanes, devices and kernel totals.
     fn refresh(&mut self, followed: &Followed) {
         let Some(open) = self.open.get_mut(&followed.id()) else { return };
         let ring = followed.ring();
         let kernels = open.or_report(ring.kernels(), &self.log).unwrap_or_default().kernels;
         let usage = open.or_report(ring.lane_usage(), &self.log);
         let readings = open.or_report(ring.values(), &self.log);
+        let devices = open.or_report(DeviceSummary::read(ring, "", &kernels), &self.log);
         let is_first = !std::mem::replace(&mut open.has_been_refreshed, true);
         let is_age_unknown = is_first && !open.has_had_new_events;
         let age = is_age_unknown.then(|| open.or_report(age::of(ring), &self.log)).flatten();
@@ -343,6 +348,9 @@ impl Registry {
         }
         let mut has_grown = false;
         let leave = self.limits.max_series / KEPT_FROM_KERNELS;
+        if let Some(series) = &mut series {
+            series.add_devices(&devices, &mut open.devices_counted, &mut self.budget, leave);
+        }
         for (kernel, counted) in kernels.iter().zip(&mut open.kernels_counted) {
             let own = series
                 .as_mut()

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
+use ringtap_analysis::DeviceSummary;
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
 use ringtap_model::time::unix_ns;
 use ringtap_reader::EventMap;
 use ringtap_reader::{Category, Event, Gap, Identity, Reading, Role, Status, WriterState, name};
 
+use crate::devices::DeviceTotals;
 use crate::info::{self, Info};
 use crate::kernels::{self, KernelTotals};
 use crate::lanes::{self, LaneTotals};
@@ -43,6 +45,7 @@ pub struct RingSeries {
     agent: Option<Box<AgentTotals>>,
     destinations: EventMap<Destination>,
     kernels: BTreeMap<Arc<str>, KernelTotals>,
+    devices: DeviceTotals,
     lanes: Option<LaneTotals>,
     has_room_for_oldest_open: bool,
     values: Values,
@@ -98,6 +101,7 @@ impl RingSeries {
             agent: None,
             destinations: EventMap::default(),
             kernels: BTreeMap::new(),
+            devices: DeviceTotals::default(),
             lanes: None,
             has_room_for_oldest_open: false,
             values: Values::default(),
@@ -251,6 +255,22 @@ impl RingSeries {
         self.kernels.get_mut(id)
     }
 
+    /// Adds what one ring's devices have done since they were `counted`. A device or a kernel that finds no
+    /// room is left out. A new kernel must `leave` that many series in the budget.
+    pub fn add_devices(
+        &mut self,
+        devices: &[DeviceSummary],
+        counted: &mut DeviceTotals,
+        budget: &mut usize,
+        leave: usize,
+    ) {
+        let mut totals = std::mem::take(&mut self.devices);
+        totals.add(devices, counted, |count, is_kernel| {
+            (!is_kernel || budget.saturating_sub(leave) >= count) && self.reserve(count, budget)
+        });
+        self.devices = totals;
+    }
+
     /// Returns the lanes' totals, or `None` if they are new and there is no room for them.
     pub fn lanes(&mut self, budget: &mut usize) -> Option<&mut LaneTotals> {
         if self.lanes.is_none() && self.reserve(lanes::SERIES, budget) {
@@ -284,6 +304,7 @@ impl RingSeries {
         for kernel in self.kernels.values_mut() {
             kernel.clear_gauges();
         }
+        self.devices.clear_gauges();
         if let Some(lanes) = &mut self.lanes {
             lanes.clear_gauges();
         }
@@ -319,6 +340,7 @@ impl RingSeries {
         if let Some(lanes) = &self.lanes {
             lanes.report(snapshot, &self.origin);
         }
+        self.devices.report(snapshot, &self.origin);
         self.values.report(snapshot, &self.origin);
     }
 

@@ -1,4 +1,5 @@
-//! Converts timelines to Chrome's trace JSON, with a process for each ring and a track for each thread.
+//! Converts timelines to Chrome's trace JSON, with a process for each ring and a track for each thread
+//! and for each stream of a device.
 //!
 //! Perfetto drops a slice that partly overlaps another slice on its track, so such slices go on extra
 //! tracks. Processes and tracks are numbered here, because two containers can have the same ids.
@@ -9,18 +10,28 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::path::Path;
+use std::sync::Arc;
 
+use ringtap_model::devices::DeviceExecution;
 use ringtap_model::text::non_finite_name;
 use ringtap_model::timeline::{Activity, ActivityKind, Thread, ThreadTimeline, Timeline};
 use serde_json::{Value, json};
 
-use crate::{Error, file};
+use crate::streams::{self, Launched, StreamTrack};
+use crate::{Error, display_name, file};
 
 /// The timelines of any number of rings, ready to be written as a file that Perfetto opens.
 #[derive(Debug, Clone, Default)]
 #[must_use = "nothing is exported until it is written"]
 pub struct TimelineExport {
-    processes: Vec<(String, Timeline)>,
+    processes: Vec<Process>,
+}
+
+#[derive(Debug, Clone)]
+struct Process {
+    name: String,
+    threads: Vec<ThreadTimeline>,
+    streams: Vec<StreamTrack>,
 }
 
 impl TimelineExport {
@@ -31,14 +42,29 @@ impl TimelineExport {
 
     /// Adds one ring's timeline, as a process with this name.
     pub fn add(&mut self, process_name: impl Into<String>, timeline: Timeline) {
-        self.processes.push((process_name.into(), timeline));
+        self.add_with_host_ranges(process_name, timeline, |_| None);
+    }
+
+    /// Does what [`add`](Self::add) does. `host_range` names the range that launched each execution on a
+    /// device.
+    pub fn add_with_host_ranges(
+        &mut self,
+        process_name: impl Into<String>,
+        timeline: Timeline,
+        host_range: impl Fn(&DeviceExecution) -> Option<Arc<str>>,
+    ) {
+        let Timeline { threads, devices, .. } = timeline;
+        let streams = devices.into_iter().flat_map(|it| streams::tracks(it, &host_range)).collect();
+        self.processes.push(Process { name: process_name.into(), threads, streams });
     }
 
     /// Returns one document that holds all the timelines.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let threads = self.processes.iter().flat_map(|(_, timeline)| &timeline.threads);
+        let threads = self.processes.iter().flat_map(|process| &process.threads);
         let starts = threads.flat_map(activities).map(|activity| activity.start_unix_ns);
-        let origin = starts.min().unwrap_or(0);
+        let streams = self.processes.iter().flat_map(|process| &process.streams);
+        let on_devices = streams.flat_map(|track| &track.launches).map(Launched::time_ns);
+        let origin = starts.chain(on_devices).min().unwrap_or(0);
         // Each event becomes text at once, because a tree of them all would take far more memory.
         let mut events = String::new();
         let mut add = |event: Value| {
@@ -46,19 +72,28 @@ impl TimelineExport {
             events += &event.to_string();
         };
         let mut tid = self.processes.len();
-        for ((name, timeline), pid) in self.processes.iter().zip(1..) {
+        for (Process { name, threads, streams }, pid) in self.processes.iter().zip(1..) {
             add(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": name}}));
-            for thread in &timeline.threads {
-                for (track, number) in assign_tracks(thread).into_iter().zip(1..) {
-                    tid += 1;
-                    let name = track_name(&thread.thread, number);
-                    add(
-                        json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}),
-                    );
-                    for activity in track {
-                        add(convert(activity, pid, tid, origin));
-                    }
+            let mut add_track = |name: &str, events: &mut dyn Iterator<Item = (u64, Value)>| {
+                tid += 1;
+                add(
+                    json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}),
+                );
+                for (unix_ns, mut event) in events {
+                    event["pid"] = pid.into();
+                    event["tid"] = tid.into();
+                    event["ts"] = micros(unix_ns - origin).into();
+                    add(event);
                 }
+            };
+            for thread in threads {
+                for (track, number) in assign_tracks(thread).into_iter().zip(1..) {
+                    let name = numbered(thread_name(&thread.thread), number);
+                    add_track(&name, &mut track.iter().map(|it| (it.start_unix_ns, convert(it))));
+                }
+            }
+            for StreamTrack { name, launches } in streams {
+                add_track(name, &mut launches.iter().map(|it| (it.time_ns(), it.event())));
             }
         }
         let rest = format!(r#""displayTimeUnit":"ns","otherData":{{"origin_unix_ns":"{origin}"}}"#);
@@ -77,10 +112,13 @@ fn activities(thread: &ThreadTimeline) -> impl Iterator<Item = &Activity> {
     thread.open.iter().chain(thread.finished.iter().rev())
 }
 
-fn track_name(thread: &Thread, number: usize) -> String {
+pub(crate) fn thread_name(thread: &Thread) -> String {
     let Thread { id, name, .. } = thread;
-    let name =
-        if name.is_empty() { format!("thread {id}") } else { format!("{name} (thread {id})") };
+    if name.is_empty() { format!("thread {id}") } else { format!("{name} (thread {id})") }
+}
+
+/// Returns the name of a thread's or a stream's track with this number, counting from 1.
+pub(crate) fn numbered(name: String, number: usize) -> String {
     if number == 1 { name } else { format!("{name} ({number})") }
 }
 
@@ -119,8 +157,9 @@ fn assign_tracks(thread: &ThreadTimeline) -> Vec<Vec<&Activity>> {
     tracks
 }
 
-fn convert(activity: &Activity, pid: usize, tid: usize, origin: u64) -> Value {
-    let name = &*activity.name;
+/// Returns an activity's event, without the time and the track.
+fn convert(activity: &Activity) -> Value {
+    let name = display_name(&activity.name);
     let mut event = match (activity.kind, activity.value) {
         (ActivityKind::Mark, _) => json!({"ph": "i", "s": "t", "name": name}),
         (_, Some(value)) => match non_finite_name(value) {
@@ -137,9 +176,6 @@ fn convert(activity: &Activity, pid: usize, tid: usize, origin: u64) -> Value {
         }
     };
     event["cat"] = activity.kind.name().into();
-    event["pid"] = pid.into();
-    event["tid"] = tid.into();
-    event["ts"] = micros(activity.start_unix_ns - origin).into();
     event
 }
 
@@ -161,7 +197,7 @@ fn slice_arguments(activity: &Activity) -> Value {
 
 /// Returns microseconds that give `ns` back, even to a viewer that rounds down. All open slices end
 /// together, so an error of one nanosecond would make them overlap.
-fn micros(ns: u64) -> f64 {
+pub(crate) fn micros(ns: u64) -> f64 {
     let micros = ns as f64 / 1000.0;
     if micros * 1000.0 < ns as f64 { micros.next_up() } else { micros }
 }

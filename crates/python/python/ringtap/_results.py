@@ -146,6 +146,8 @@ class RunningKernel:
     display_name: str
     stream: int
     duration_ns: int
+    #: Whether it may have run for longer, because the writer is gone or the file is a copy.
+    at_least: bool
 
 
 @dataclass(frozen=True)

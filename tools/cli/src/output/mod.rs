@@ -3,6 +3,7 @@
 pub(crate) mod cell;
 mod console;
 mod decimal;
+pub(crate) mod devices;
 mod rows;
 pub(crate) mod shell;
 pub(crate) mod table;

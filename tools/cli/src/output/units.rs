@@ -3,7 +3,8 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_analysis::{Loss, Unit};
-use ringtap_reader::{Role, Thread};
+use ringtap_export::{demangled, short_name};
+use ringtap_reader::{Activity, Role, Thread};
 
 /// Formats `1234567` as `1,234,567`.
 pub fn count(count: impl Into<u128>) -> String {
@@ -90,6 +91,25 @@ pub fn reading(value: f64) -> String {
 pub fn running_time(ns: u64, at_least: bool) -> String {
     let time = Unit::Nanoseconds.short(ns as f64);
     if at_least { format!("at least {time}") } else { time }
+}
+
+/// Formats a share of 0 to 1 as a percentage, in at most five columns.
+pub fn share(share: Option<f64>) -> String {
+    match share.map(|share| 100.0 * share) {
+        None => "-".into(),
+        Some(99.95..) => "100%".into(),
+        Some(percent) => format!("{percent:.1}%"),
+    }
+}
+
+/// Returns a kernel's name for a table: its demangled id if that is mangled, or else its `row_name`.
+pub fn kernel(id: &str, row_name: &str) -> String {
+    if demangled(id).is_some() { short_name(id).into() } else { row_name.into() }
+}
+
+/// Names an activity. A mangled name is demangled, and a collective has its number and its group.
+pub fn activity(activity: &Activity) -> String {
+    short_name(&activity.describe()).into()
 }
 
 /// Formats a Unix time in UTC, to the microsecond.

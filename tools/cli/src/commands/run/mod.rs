@@ -1,5 +1,6 @@
 //! `ringtap run`.
 
+mod devices;
 mod diagnosis;
 mod summary;
 mod variables;

@@ -5,10 +5,12 @@ use std::process::ExitStatus;
 use std::time::Duration;
 
 use ringtap_analysis::{Unit, signal_name};
+use ringtap_export::short_name;
 use ringtap_launch::{KernelTime, Process, Report, Watched};
 use ringtap_model::text::{printable, printable_path};
 use ringtap_reader::{Identity, WriterState};
 
+use super::devices::Devices;
 use crate::output::table::{self, Column};
 use crate::output::units::{self, Show, count, counted};
 
@@ -16,7 +18,7 @@ const MAX_KERNELS: usize = 10;
 const MAX_PROCESSES: usize = 8;
 const MAX_OPEN: usize = 4;
 
-/// If there is a `diagnosis`, the summary ends with it, and otherwise with the table of times.
+/// If there is a `diagnosis`, the summary ends with it, and otherwise with the tables of times.
 pub fn render(
     report: &Report,
     watched: &Watched,
@@ -59,7 +61,10 @@ pub fn render(
     for error in report.errors.iter().take(MAX_PROCESSES) {
         line(format!("  {error}"));
     }
-    text + &diagnosis.unwrap_or_else(|| time_table(&report.kernels))
+    text + &diagnosis.unwrap_or_else(|| {
+        let devices = Devices::of(watched);
+        time_table(&devices.on_host(&report.kernels)) + &devices.render()
+    })
 }
 
 fn outcome(code: Option<i32>, signal: Option<i32>) -> String {
@@ -95,7 +100,8 @@ fn describe(process: &Process, has_job_succeeded: bool) -> Vec<String> {
     for activity in open.iter().rev().take(MAX_OPEN) {
         let thread = units::thread(&activity.thread);
         let duration = units::running_time(activity.duration_ns, true);
-        lines.push(format!("    thread {thread} was in {} for {duration}", activity.describe()));
+        let name = units::activity(activity);
+        lines.push(format!("    thread {thread} was in {name} for {duration}"));
     }
     if let more @ 1.. = open.len().saturating_sub(MAX_OPEN) as u64 {
         lines.push(format!(
@@ -106,7 +112,7 @@ fn describe(process: &Process, has_job_succeeded: bool) -> Vec<String> {
     lines
 }
 
-fn time_table(kernels: &[KernelTime]) -> String {
+fn time_table(kernels: &[&KernelTime]) -> String {
     let shown = &kernels[..kernels.len().min(MAX_KERNELS)];
     let columns = [
         Column::number("TOTAL"),
@@ -130,7 +136,7 @@ fn time_table(kernels: &[KernelTime]) -> String {
             } else {
                 "-".into()
             },
-            id.clone(),
+            short_name(id).into(),
         ]
     });
     let table = table::render(columns, rows);

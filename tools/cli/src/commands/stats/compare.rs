@@ -1,6 +1,7 @@
 //! A comparison of two runs, as a table.
 
 use ringtap_analysis::{Change, Summary};
+use ringtap_export::short_name;
 use ringtap_reader::Histogram;
 
 use crate::output::table::{self, Column};
@@ -21,7 +22,7 @@ pub fn render(before: &Summary, after: &Summary, changes: &[Change]) -> String {
             sides.map(|side| side.map_or("-".into(), |side| show(side.values))).join(" → ")
         };
         [
-            change.name.clone(),
+            short_name(&change.name).into(),
             change.verdict().name().into(),
             change.ratio().map_or("-".into(), |ratio| format!("{:+.0}%", 100.0 * (ratio - 1.0))),
             both(&|values| change.unit.short(values.mean())),

@@ -25,7 +25,7 @@ fn open_executions(report: &Report) -> String {
     ];
     let rows = report.open_executions.iter().take(MAX_OPEN_EXECUTIONS).map(|open| {
         [
-            open.activity.describe(),
+            units::activity(&open.activity),
             open.ring.clone(),
             units::thread(&open.activity.thread),
             units::running_time(open.activity.duration_ns, open.at_least),

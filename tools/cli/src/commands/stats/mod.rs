@@ -1,6 +1,7 @@
 //! `ringtap stats`.
 
 mod compare;
+mod devices;
 mod json;
 mod latest;
 mod text;
@@ -28,8 +29,8 @@ use crate::sources::{Expectations, Paths};
 const DESCRIPTION: &str = "\
 The statistics are the count, sum, minimum, mean, percentiles and maximum. For events, they cover \
 the unread rows. For kernels, which are named, timed pieces of work, they come from totals that \
-are exact even if rows were lost. stats also shows how long each open execution has run, and the \
-latest reading of each value.
+are exact even if rows were lost. stats also shows how long each open execution has run, the \
+latest reading of each value, and each device's busy share and top kernels.
 
 A PATH may also be a CSV or JSON Lines recording of tail's output. Only --every consumes rows.";
 

@@ -1,10 +1,11 @@
 //! A report as tables.
 
 use ringtap_analysis::Unit;
+use ringtap_export::demangled;
 use ringtap_model::text::printable;
 use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
 
-use super::{Report, latest};
+use super::{Report, devices, latest};
 use crate::output::table::{self, Column};
 use crate::output::units::{self, Show, count, counted};
 
@@ -32,7 +33,7 @@ pub fn render(report: &Report) -> String {
         }),
     );
     let kernels = kernel_tables(&report.kernels, &report.summary.all_kernels);
-    heading(report) + &events + &kernels + &latest::render(report)
+    heading(report) + &events + &kernels + &devices::render(report) + &latest::render(report)
 }
 
 fn heading(report: &Report) -> String {
@@ -84,8 +85,9 @@ fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
 /// Returns the table of executions, the table of memory and messages, and notes about the kernels.
 /// A part that would be empty is left out.
 pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
+    let names = Vec::from_iter(kernels.iter().map(|it| units::kernel(&it.id, &it.row_name)));
     let mut rows: Vec<_> =
-        kernels.iter().map(|kernel| (&*kernel.row_name, &kernel.metrics)).collect();
+        names.iter().zip(kernels).map(|(name, kernel)| (&**name, &kernel.metrics)).collect();
     if kernels.len() > 1 {
         rows.push(("(all)", all));
     }
@@ -151,15 +153,13 @@ fn memory_and_messages(rows: &[(&str, &KernelMetrics)]) -> String {
 
 fn notes(kernels: &[&KernelEntry]) -> String {
     let notes = kernels.iter().flat_map(|KernelEntry { id, row_name, metrics, .. }| {
+        let name = units::kernel(id, row_name);
         [
-            (id != row_name).then(|| format!("{row_name} is {id}")),
+            (id != row_name && demangled(id).is_none()).then(|| format!("{name} is {id}")),
             (metrics.anomalies > 0)
-                .then(|| format!("{row_name}: anomalies: {}", count(metrics.anomalies))),
+                .then(|| format!("{name}: anomalies: {}", count(metrics.anomalies))),
             (metrics.resets > 0).then(|| {
-                format!(
-                    "{row_name}: resets: {}; the totals start at the last reset",
-                    metrics.resets
-                )
+                format!("{name}: resets: {}; the totals start at the last reset", metrics.resets)
             }),
         ]
     });

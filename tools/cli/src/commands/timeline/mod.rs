@@ -1,6 +1,7 @@
 //! `ringtap timeline`.
 
 mod groups;
+mod streams;
 mod text;
 
 use std::path::PathBuf;
@@ -21,7 +22,8 @@ const DESCRIPTION: &str = "\
 For each thread, timeline shows its newest executions, spans, collectives, marks and values, and \
 then those that are still open. An execution is one run of a kernel, which is any named, timed \
 piece of work. A collective is an operation of a group of ranks, such as an all-reduce. A mark is \
-a named instant, and a value is a named number such as a loss.
+a named instant, and a value is a named number such as a loss. For each stream of each device, \
+such as a GPU, it shows the kernels, copies and fills, and what launched them.
 
 It works on a live ring, after a crash, and on a copy. It never changes a ring.";
 
@@ -41,12 +43,12 @@ pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Show only each thread's newest N finished activities. Open ones are always shown. By default
+    /// Show only each thread's and each stream's newest N finished activities. Open ones are always shown. By default
     /// the text has 10, and --json and --format have all
     #[arg(long, value_name = "N")]
     last: Option<usize>,
 
-    /// Print one line of JSON for each ring, each group of ranks and each activity
+    /// Print one line of JSON for each ring, group of ranks, activity, device and execution on a device
     #[arg(long, conflicts_with = "format")]
     json: bool,
 
@@ -118,7 +120,8 @@ fn export(args: &Args) -> Result<Failures> {
     for ring in rings {
         let name = ring.process_name();
         if let Ok(timeline) = ring.timeline {
-            export.add(name, timeline);
+            let range = |it: &_| ring.host_ranges.find(it).map(|range| range.name.clone());
+            export.add_with_host_ranges(name, timeline, range);
             is_empty = false;
         }
     }

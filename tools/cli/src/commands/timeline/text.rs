@@ -1,10 +1,10 @@
-//! One ring's timeline, as a table for each thread.
+//! One ring's timeline, as a table for each thread and for each stream of a device.
 
 use ringtap_analysis::{RingTimeline, Unit, signal_name};
 use ringtap_model::text::printable;
 use ringtap_reader::{Activity, ActivityKind, ThreadTimeline, WriterState};
 
-use super::groups;
+use super::{groups, streams};
 use crate::output::table::{self, Column};
 use crate::output::units::{self, Show, counted};
 
@@ -16,7 +16,9 @@ pub fn render(ring: &RingTimeline) -> String {
     }
     let threads = ring.timeline.iter().flat_map(|timeline| &timeline.threads);
     let (busy, idle): (Vec<_>, Vec<_>) = threads.partition(|thread| !thread.open.is_empty());
-    if ring.writer == WriterState::Crashed && !busy.is_empty() {
+    let devices = ring.timeline.iter().flat_map(|timeline| &timeline.devices);
+    let has_open_launch = devices.flat_map(|it| &it.executions).any(|it| it.state.is_open());
+    if ring.writer == WriterState::Crashed && (!busy.is_empty() || has_open_launch) {
         text += &format!("note: {}\n", time_of_death(ring));
     }
     if ring.omitted > 0 {
@@ -46,7 +48,7 @@ pub fn render(ring: &RingTimeline) -> String {
             if is_live { ("thread has", "threads have") } else { ("thread had", "threads had") };
         text += &format!("\n{} nothing open\n", counted(blank.len() as u64, singular, plural));
     }
-    text
+    text + &streams::render(ring)
 }
 
 fn heading(ring: &RingTimeline) -> String {
@@ -97,7 +99,7 @@ fn thread_heading(thread: &ThreadTimeline, is_live: bool) -> String {
 
 fn describe(activity: &Activity) -> String {
     let generation = activity.collective.as_ref().map(|it| groups::generation(&it.group));
-    activity.describe() + &generation.unwrap_or_default()
+    units::activity(activity) + &generation.unwrap_or_default()
 }
 
 fn cells(activity: &Activity, is_live: bool) -> [String; 6] {

@@ -1,6 +1,7 @@
 //! `ringtap top`: the terminal, the keys and the clock.
 
 mod banner;
+mod devices;
 mod ranks;
 mod view;
 
@@ -32,8 +33,8 @@ const MOST_OFTEN_DIAGNOSED: Duration = Duration::from_millis(500);
 const LEAST_OFTEN_DIAGNOSED: Duration = Duration::from_secs(2);
 
 const DESCRIPTION: &str = "\
-The dashboard shows the rate and the percentiles of each kernel and event, and the latest reading \
-of each value. It starts with the conclusion of `ringtap diagnose`, and marks stragglers, which are \
+The dashboard shows the rate and the percentiles of each kernel and event, the latest reading \
+of each value, and how busy each device is. It starts with the conclusion of `ringtap diagnose`, and marks stragglers, which are \
 rings that do the same work more slowly than the others. Press ? for the keys and the columns, and q to quit.
 
 Like tail, top consumes the rows that it reads, including those that a filter hides. To leave the \

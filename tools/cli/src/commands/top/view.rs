@@ -11,19 +11,20 @@ use ratatui::widgets::{Paragraph, Row, Table};
 use ringtap_analysis::{
     LatestValue, Overview, RingActivity, RollingWindow, STRAGGLER_RATIO, SeriesActivity, Unit,
 };
+use ringtap_export::display_name;
 use ringtap_model::text::printable;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{Role, WriterState};
 
 use super::banner::Banner;
+use super::devices;
 use super::ranks::{self, RankColumn};
 use crate::output::units::{self, Show};
 
 const TREND_WIDTH: usize = RollingWindow::INTERVALS;
 const KEYS: &str = "q quit  s sort  / filter  p pause  ↑↓ scroll  ? help";
 /// It must fit in the 21 lines that a terminal of 80 by 24 leaves for it.
-const HELP: &str = "
- q, Ctrl-C     quit
+const HELP: &str = " q, Ctrl-C     quit
  s             change the sort order: straggling, name, rate, p50 or p99
  /             filter the lines by ring, name or rank (rank 3); Esc clears it
  p, Space      pause: hold the picture still, while the rings are still read
@@ -35,6 +36,7 @@ const HELP: &str = "
  FILL          how much of the ring, or of its fullest lane, holds unread rows
  LOST          rows that were dropped or missed; ? if a NIXL ring has no count
  STRAGGLER     a rank that keeps arriving late, or work that takes 1.5x as long
+ BUSY          the share of the last interval in which a device ran some work
  LATEST, AGE   a value's latest reading, and the time since it was recorded
  /S            executions or events per second
  P50, P99      the median and the 99th percentile, over the last ten updates.
@@ -130,6 +132,7 @@ impl View {
         let [rings, series] =
             Layout::vertical([Length(ring_lines), Fill(1)]).spacing(1).areas(body);
         self.draw_rings(frame, rings);
+        let series = self.draw_devices(frame, series);
         let series = self.draw_values(frame, series);
         self.draw_series(frame, series);
     }
@@ -168,7 +171,7 @@ impl View {
             let straggler = ring
                 .straggler
                 .as_ref()
-                .map(|slow| format!("◀ {:.1}x slower: {}", slow.ratio, slow.name));
+                .map(|slow| format!("◀ {:.1}x slower: {}", slow.ratio, slow.display_name));
             let cells = [
                 left(&ring.source),
                 left(ring.status.map_or("gone", |status| status.writer.name())),
@@ -192,6 +195,15 @@ impl View {
         ];
         let widths = rank.widths([Fill(4), Length(7), Length(5), Length(7), Length(7), Fill(5)]);
         frame.render_widget(Table::new(rows, widths).header(heading(rank.header(header))), area);
+    }
+
+    fn draw_devices(&self, frame: &mut Frame, area: Rect) -> Rect {
+        let rings = &self.overview.rings;
+        let wanted = self.overview.devices.iter().filter(|device| {
+            let ring = &rings[device.ring];
+            self.matches(&device.name) || self.matches_ring(&ring.source, &ring.role)
+        });
+        devices::draw(frame, area, wanted.collect(), rings)
     }
 
     /// Draws the table of values in at most half of `area`, and returns the rest of it. Readings
@@ -236,8 +248,11 @@ impl View {
         let mut series: Vec<_> = self.overview.series.iter().collect();
         let rings = &self.overview.rings;
         let role_of = |row: &SeriesActivity| &*rings[row.ring].role;
-        series
-            .retain(|row| self.matches(&row.name) || self.matches_ring(&row.source, role_of(row)));
+        series.retain(|row| {
+            self.matches(&row.name)
+                || self.matches_ring(&row.source, role_of(row))
+                || row.kernel_id.as_ref().is_some_and(|id| self.matches(&display_name(id)))
+        });
         series.sort_by(|one, other| {
             let [ours, theirs] =
                 [one, other].map(|row| (&row.name, role_of(row).rank_order(), &row.source));
@@ -253,7 +268,7 @@ impl View {
                 right(row.in_flight.map_or(String::new(), |_| Unit::Number.short(count as f64)))
             };
             let cells = [
-                left(&row.name),
+                left(&units::kernel(row.kernel_id.as_deref().unwrap_or_default(), &row.name)),
                 left(&row.source),
                 right(Unit::Number.short(row.rates.last().copied().unwrap_or(0.0))),
                 shown(row.p50),
@@ -301,15 +316,15 @@ fn is_in_trouble(ring: &RingActivity) -> bool {
     has_crashed || ring.straggler.is_some() || ring.loss.is_seen()
 }
 
-fn heading(cells: Vec<Line<'static>>) -> Row<'static> {
+pub fn heading(cells: Vec<Line<'static>>) -> Row<'static> {
     Row::new(cells).style(Style::new().reversed())
 }
 
-fn left(text: &str) -> Line<'static> {
+pub fn left(text: &str) -> Line<'static> {
     Line::raw(printable(text).into_owned())
 }
 
-fn right(text: impl Into<String>) -> Line<'static> {
+pub fn right(text: impl Into<String>) -> Line<'static> {
     Line::raw(text.into()).right_aligned()
 }
 
