@@ -1,6 +1,7 @@
 //! `ringtap stats`.
 
 mod compare;
+mod devices;
 mod json;
 mod latest;
 mod text;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
 use ringtap_analysis::{
-    EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit, summarize,
+    DeviceSummary, EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit, summarize,
 };
 use ringtap_reader::{Histogram, KernelEntry, Rows};
 
@@ -28,8 +29,8 @@ use crate::sources::{Expectations, Paths};
 const DESCRIPTION: &str = "\
 The statistics are the count, sum, minimum, mean, percentiles and maximum. For events, they cover \
 the unread rows. For kernels, which are named, timed pieces of work, they come from totals that \
-are exact even if rows were lost. stats also shows how long each open execution has run, and the \
-latest reading of each value.
+are exact even if rows were lost. stats also shows how long each open execution has run, the \
+latest reading of each value, and each device's busy share and top kernels.
 
 A PATH may also be a CSV or JSON Lines recording of tail's output. Only --every consumes rows.";
 
@@ -49,7 +50,7 @@ pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Print one line of JSON for each event name, kernel, open execution and value
+    /// Print one line of JSON for each event name, kernel, device, open execution and value
     #[arg(long)]
     json: bool,
 
@@ -120,6 +121,7 @@ struct Report<'a> {
     summary: &'a Summary,
     events: Vec<&'a EventSummary>,
     kernels: Vec<&'a KernelEntry>,
+    devices: Vec<&'a DeviceSummary>,
     open_executions: Vec<&'a OpenExecution>,
     values: Vec<&'a LatestValue>,
     is_merged: bool,
@@ -267,9 +269,19 @@ impl<'a> Printer<'a> {
         open_executions.sort_by_key(|open| Reverse(open.activity.duration_ns));
         let mut values = Vec::from_iter(&summary.values);
         values.sort_by_key(|value| (&value.reading.name, value.role.rank_order(), &value.ring));
+        let mut devices = Vec::from_iter(&summary.devices);
+        devices.sort_by_key(|device| (device.role.rank_order(), &device.ring));
         let is_merged = self.args.merge;
-        let report =
-            Report { summary, events, kernels, open_executions, values, is_merged, interval };
+        let report = Report {
+            summary,
+            events,
+            kernels,
+            devices,
+            open_executions,
+            values,
+            is_merged,
+            interval,
+        };
         if self.args.json {
             json::print(&report)
         } else {
