@@ -42,7 +42,7 @@ impl Failures {
         finding.culprits = culprits.filter(|it| listed.insert(*it)).collect();
         finding.victims = self.all.iter().map(|it| it.process).collect();
         finding.victims.retain(|it| !listed.contains(it));
-        let is_waiting = |&it: &usize| !listed.contains(&it) && case.waits.main(it).is_some();
+        let is_waiting = |&it: &usize| !listed.contains(&it) && case.is_in_collective(it);
         finding.waiting = (0..case.job.processes.len()).filter(is_waiting).collect();
         if finding.verdict == Verdict::Failed {
             describe_the_rest(case, &mut finding);

@@ -76,9 +76,10 @@ impl Failure {
         let is_in_collective = match kind {
             Kind::Error => {
                 case.waits.main(index).is_some_and(|it| it.call.status != Status::Unobserved)
+                    || case.waits_on_device(index)
             }
             // NCCL's watchdog aborts a rank whose collective has gone wrong.
-            _ if process.signal == Some(SIGABRT) => case.waits.main(index).is_some(),
+            _ if process.signal == Some(SIGABRT) => case.is_in_collective(index),
             // Ctrl-C fails the collective that it interrupts.
             Kind::Stopped if process.exception.is_some() => false,
             _ => first_failed.is_some(),

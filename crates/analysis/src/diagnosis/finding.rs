@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use super::Verdict;
 use super::clocks::Clocks;
+use super::device_stall::DeviceStall;
 use super::job::Job;
 use super::places::Place;
 use super::waits::Waits;
@@ -17,6 +18,8 @@ pub(super) struct Case<'a> {
     pub job: Job<'a>,
     pub clocks: Clocks,
     pub waits: Waits<'a>,
+    /// For each process, what holds its devices up.
+    pub device_stalls: Vec<Option<DeviceStall<'a>>>,
     /// The user's choice of how long a wait must last to be a hang.
     pub hang_after: Option<u64>,
     /// How long a wait must last to be out of the ordinary in this job.
@@ -32,7 +35,10 @@ impl<'a> Case<'a> {
         let usual_wait = job.processes.iter().map(|it| it.usual_wait).max().unwrap_or(0);
         let unusual_wait = usual_wait.saturating_add(usual_wait / 2);
         let patience = hang_after.unwrap_or(unusual_wait.max(DEFAULT_PATIENCE));
-        Self { job, clocks, waits, hang_after, unusual_wait, patience }
+        let processes = job.processes.iter().enumerate();
+        let device_stalls =
+            processes.map(|(at, it)| DeviceStall::of(at, it, patience, hang_after)).collect();
+        Self { job, clocks, waits, device_stalls, hang_after, unusual_wait, patience }
     }
 }
 
@@ -41,6 +47,8 @@ pub(super) struct Finding<'a> {
     pub verdict: Verdict,
     /// Whether the files single out the culprits. Otherwise each of them is only a candidate.
     pub is_certain: bool,
+    /// Whether it rests on the devices, so that the collectives don't say who waits for whom.
+    pub is_on_device: bool,
     /// For how long the job has been hung or slow.
     pub duration: Option<u64>,
     pub conclusion: String,
@@ -72,6 +80,7 @@ impl Finding<'_> {
         Self {
             verdict,
             is_certain: verdict != Verdict::Unknown,
+            is_on_device: false,
             duration: None,
             conclusion,
             explanation: Vec::new(),

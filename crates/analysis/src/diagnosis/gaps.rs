@@ -2,10 +2,11 @@
 
 use super::Verdict;
 use super::calls::Status;
+use super::device_stall::is_persistent;
 use super::failure::Failures;
 use super::finding::{Case, Finding};
 use super::process::{Life, Process};
-use super::{places, stuck, words};
+use super::{device_words, places, stuck, words};
 
 const HOW_TO_RECORD: &str = "record the job with `ringtap run`";
 
@@ -68,6 +69,21 @@ fn obstacle(case: &Case) -> Option<[String; 2]> {
     }
     for index in principals(case, |_| true) {
         let process = &job.processes[index];
+        let fronts = process.devices.busy.iter().flat_map(|device| &device.fronts);
+        let mut persistent = fronts.filter(|it| is_persistent(process, it, case.patience));
+        if let Some(front) = persistent.next()
+            && process.life == Life::Running
+            && process.silence() >= case.patience
+        {
+            let (length, name) =
+                (words::duration(process.silence()), device_words::name(&front.launch));
+            let what = format!(
+                "{} has recorded nothing for {length}, and has {name} open on a device",
+                job.name(index)
+            );
+            let why = "the process went on for long after it launched that kernel, so the kernel may be persistent and the process idle";
+            return Some([what, why.into()]);
+        }
         if let Some(open) = stuck::first_of_its_kind(case, process) {
             let length = words::duration(process.last_seen.saturating_sub(open.start));
             let what = format!("{} has been in {} for {length}", job.name(index), open.name);

@@ -16,6 +16,11 @@ mod blame;
 mod calls;
 mod chain;
 mod clocks;
+mod device_hang;
+mod device_kernels;
+mod device_stall;
+mod device_words;
+mod devices;
 mod facts;
 mod failure;
 mod finding;
@@ -47,7 +52,7 @@ use self::failure::Failures;
 use self::finding::{Case, Finding};
 use self::job::Job;
 use self::process::Process;
-pub use self::report::{Diagnosis, ProcessReport, Verdict};
+pub use self::report::{DeviceKernelReport, Diagnosis, ProcessReport, Verdict};
 use self::runs::Run;
 use crate::Error;
 
@@ -167,14 +172,16 @@ fn diagnose_attempt(attempt: &Attempt, options: &Options) -> Diagnosis {
     let case = Case::of(Job::of(&attempt.processes), hang_after);
     let failures = Failures::of(&case);
     // A mismatch leads to a hang, and a hang to failures. Each check steps back if a failure came first.
-    let finding = attempt
+    let on_host = || hang::find(&case, &failures).or_else(|| stuck::find(&case, &failures));
+    let mut finding = attempt
         .repeated_rank
         .map(gaps::of_repeated_rank)
         .or_else(|| mismatch::find(&case, &failures))
-        .or_else(|| hang::find(&case, &failures))
-        .or_else(|| stuck::find(&case, &failures))
+        .or_else(|| device_hang::find(&case, &failures, on_host()))
         .or_else(|| failures.finding(&case))
         .or_else(|| slow::find(&case))
         .unwrap_or_else(|| gaps::conclude(&case));
-    Diagnosis { notes: gaps::notes(&case, &failures), ..Diagnosis::of(&case, &finding) }
+    device_words::explain(&case, &mut finding);
+    let notes = [gaps::notes(&case, &failures), device_words::notes(&case, &finding)].concat();
+    Diagnosis { notes, ..Diagnosis::of(&case, &finding) }
 }

@@ -1,5 +1,6 @@
 //! Where a process is, or was when it ended, and the words for that.
 
+use ringtap_export::display_name;
 use ringtap_reader::Thread;
 
 use super::calls::Status;
@@ -96,6 +97,9 @@ impl<'a> Case<'a> {
         let process = &self.job.processes[index];
         match self.place(index) {
             Some(place) => place.sentence(process),
+            None if process.devices.is_any_used => {
+                "its threads have recorded no work on the host".into()
+            }
             None if process.has_timeline => "it has recorded nothing since it started".into(),
             None => "its ring has no timeline to say where it is".into(),
         }
@@ -113,7 +117,8 @@ fn place_in_work(process: &Process) -> Option<Place<'_>> {
         Some((thread, open)) => Some(Place::in_work(thread, open)),
         None if process.open_without_thread.is_empty() => None,
         None => {
-            let name = words::list(process.open_without_thread.iter().cloned());
+            let name =
+                words::list(process.open_without_thread.iter().map(|id| display_name(id).into()));
             Some(Place { since: None, ..Place::new(name, true, 0, None) })
         }
     }

@@ -8,6 +8,7 @@ use ringtap_model::time::unix_ns;
 use ringtap_reader::{Identity, KernelEntry, Thread, WriterState};
 
 use super::calls::{self, Blocked, Call, MemberLists, Membership, Status};
+use super::devices::Devices;
 use super::facts::Facts;
 use super::threads::{ThreadState, longest};
 use super::words::MILLISECOND;
@@ -55,6 +56,7 @@ pub(super) struct Process {
     pub threads: Vec<ThreadState>,
     /// The kernels that have executions open with no known thread or start.
     pub open_without_thread: Vec<String>,
+    pub devices: Devices,
     pub memberships: Vec<Membership>,
     /// Whether some of its collectives found no room in the ring.
     pub has_missed_calls: bool,
@@ -98,6 +100,18 @@ impl Process {
         let has_lost_calls = timeline.collectives_overwritten > 0;
         let totals = HashMap::from_iter(kernels.iter().map(|kernel| (&*kernel.id, kernel)));
         let in_flight = kernels.iter().filter(|kernel| kernel.metrics.in_flight > 0);
+        let devices = Devices::of(&timeline, &totals, is_gone);
+        let on_devices = timeline.devices.iter().flat_map(|device| {
+            let ended = device.kernels.iter().map(|kernel| &kernel.name);
+            ended.chain(device.executions.iter().map(|execution| &execution.name))
+        });
+        let on_devices = foldhash::HashSet::from_iter(on_devices.map(|name| &**name));
+        let mut open_without_thread: Vec<String> = match &timeline.open_without_thread {
+            Some(counts) => counts.keys().cloned().collect(),
+            None => in_flight.map(|kernel| kernel.id.clone()).collect(),
+        };
+        // A launch that found no room is counted there, though no thread is in it.
+        open_without_thread.retain(|id| !on_devices.contains(&**id));
         let mut process = Self {
             rings: vec![facts.name],
             identity,
@@ -116,12 +130,14 @@ impl Process {
                 .iter()
                 .map(|it| ThreadState::of(it, &totals, last_seen, trouble_at))
                 .collect(),
-            open_without_thread: match timeline.open_without_thread {
-                Some(counts) => counts.into_keys().collect(),
-                None => in_flight.map(|kernel| kernel.id.clone()).collect(),
-            },
+            open_without_thread,
+            devices,
             usual_wait: usual_wait(&memberships, has_lost_calls.then_some(&totals)),
-            kernel_times: if memberships.is_empty() { kernel_times(&kernels) } else { Vec::new() },
+            kernel_times: if memberships.is_empty() {
+                kernel_times(&kernels, &on_devices)
+            } else {
+                Vec::new()
+            },
             memberships,
             has_missed_calls: timeline.collectives_missed > 0,
             has_lost_calls,
@@ -168,6 +184,7 @@ impl Process {
             self.rings.len()
         };
         self.rings.splice(place..place, later.rings);
+        self.devices.merge(later.devices);
         self.memberships.append(&mut later.memberships);
         self.open_without_thread.append(&mut later.open_without_thread);
         self.kernel_times.append(&mut later.kernel_times);
@@ -199,7 +216,13 @@ impl Process {
 
     /// Returns when it last recorded anything, or else when it created its ring.
     pub fn active_at(&self) -> u64 {
-        self.threads.iter().map(|it| it.active_at).max().unwrap_or(self.started_at())
+        let on_devices = Some(self.devices.active_at()).filter(|&time| time > 0);
+        self.threads
+            .iter()
+            .map(|it| it.active_at)
+            .chain(on_devices)
+            .max()
+            .unwrap_or(self.started_at())
     }
 
     /// Returns for how long it is known to have run without recording anything.
@@ -244,8 +267,10 @@ fn usual_wait(memberships: &[Membership], totals: Option<&HashMap<&str, &KernelE
     of_totals.fold(listed, u64::max)
 }
 
-fn kernel_times(kernels: &[KernelEntry]) -> Vec<KernelTime> {
-    let timed = kernels.iter().filter(|kernel| kernel.metrics.latency.count() > 0);
+/// A kernel on a device is left out, because it may spend its time waiting for other ranks.
+fn kernel_times(kernels: &[KernelEntry], on_devices: &foldhash::HashSet<&str>) -> Vec<KernelTime> {
+    let on_host = kernels.iter().filter(|kernel| !on_devices.contains(&*kernel.id));
+    let timed = on_host.filter(|kernel| kernel.metrics.latency.count() > 0);
     Vec::from_iter(timed.map(|KernelEntry { id, metrics, .. }| KernelTime {
         id: id.clone(),
         median: metrics.latency.percentile(50.0),

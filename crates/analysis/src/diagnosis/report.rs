@@ -145,10 +145,50 @@ pub struct ProcessReport {
     pub slowdown: Option<f64>,
     /// Its state and its place, in words.
     pub evidence: String,
+    /// Up to 32 kernels on its devices: those that are running, then the candidates, and then those that
+    /// wait. It is empty for a process that succeeded.
+    pub device_kernels: Vec<DeviceKernelReport>,
+    /// How many of its launches on devices are not known to have ended.
+    pub open_launches: u64,
+    /// How many of its launches found no room in its ring.
+    pub launches_missed: u64,
+    /// How many records its devices' profiler has dropped.
+    pub dropped_records: u64,
     /// The names of its work that includes waiting in collectives.
     #[serde(skip)]
     pub(crate) names_with_waits: Vec<Arc<str>>,
     /// Whether its job records collectives, which show better than kernels do who is slow.
     #[serde(skip)]
     pub(crate) has_collectives: bool,
+}
+
+/// A kernel, a copy or a fill that a process has launched on a device, and whose end has not been seen.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct DeviceKernelReport {
+    /// It is `running` if it was seen to begin, and `waiting` if it is known not to have. A `candidate` may
+    /// be running, but its runtime can't say.
+    pub state: &'static str,
+    /// The kernel's id, as the runtime gave it.
+    pub name: String,
+    /// The id, demangled.
+    pub display_name: String,
+    /// The device's name, such as `cuda:0`.
+    pub device: String,
+    /// How many launches of the kernel this stands for. The fields below are those of the oldest.
+    pub launches: u64,
+    /// The number of its stream.
+    pub stream: u32,
+    /// The id of the thread that launched it.
+    pub thread_id: Option<u32>,
+    /// The innermost execution or span that the thread was in, of those that the ring still has.
+    pub host_range: Option<String>,
+    /// Whether the range is known. If it is, and there is no `host_range`, the thread was in none.
+    pub host_range_known: bool,
+    /// When it was launched, in nanoseconds of Unix time on its host's clock.
+    pub launched_unix_ns: u64,
+    /// When a running kernel began.
+    pub start_unix_ns: Option<u64>,
+    /// For at least how long a running kernel has run.
+    pub duration_ns: Option<u64>,
 }

@@ -7,7 +7,7 @@ use super::calls::{Blocked, Status};
 use super::finding::{Case, Finding, Slowdown};
 use super::places::{self, Place};
 use super::process::{Life, Process};
-use super::{Diagnosis, ProcessReport, Verdict, words};
+use super::{Diagnosis, ProcessReport, Verdict, device_kernels, device_words, words};
 
 const MOST_MISSING: usize = 4096;
 const MOST_AWAITED: usize = 64;
@@ -79,7 +79,10 @@ impl Diagnosis {
 fn stalled(case: &Case, finding: &Finding) -> Option<u64> {
     let is_running = |&process: &usize| case.job.processes[process].life == Life::Running;
     let waits = case.waits.all.iter().filter(|wait| is_running(&wait.process) && !wait.is_standing);
-    let longest = waits.map(|wait| wait.length).max().filter(|&it| it >= case.patience);
+    let on_host = waits.map(|wait| wait.length).filter(|&it| it >= case.patience);
+    let stalls = case.device_stalls.iter().flatten().filter(|stall| is_running(&stall.process));
+    let on_device = stalls.filter(|it| case.waits_on_device(it.process) && it.is_overdue());
+    let longest = on_host.chain(on_device.map(|stall| stall.length)).max();
     let is_held_up = finding.culprits.iter().chain(&finding.waiting).any(is_running);
     longest.or(finding.duration.filter(|_| is_held_up && finding.verdict != Verdict::Slow))
 }
@@ -129,6 +132,13 @@ impl<'a> Reporter<'a> {
         let awaited = match (self.finding.verdict, part) {
             (Verdict::Slow, Some("waiting")) => Some(&self.culprits),
             (Verdict::Slow | Verdict::Healthy, _) => None,
+            (_, Some("culprit")) if self.finding.is_on_device => None,
+            (Verdict::Hung, Some("waiting" | "victim"))
+                if self.case.is_in_collective(index)
+                    && (self.finding.is_on_device || wait.is_none()) =>
+            {
+                Some(&self.culprits)
+            }
             (Verdict::Hung, Some("waiting" | "victim"))
                 if wait.is_some_and(|it| self.absent[it.meeting].names.is_empty()) =>
             {
@@ -137,6 +147,7 @@ impl<'a> Reporter<'a> {
             _ => wait.map(|wait| &self.absent[wait.meeting]),
         };
         let awaited = awaited.filter(|awaited| !awaited.names.is_empty());
+        let on_devices = self.case.device_kernels(index, self.finding.verdict == Verdict::Hung);
         let mut report = ProcessReport {
             rank: process.rank(),
             child_of_rank: process.identity.role.child_of_rank,
@@ -159,6 +170,10 @@ impl<'a> Reporter<'a> {
             late_by_ns: None,
             slowdown: None,
             evidence: String::new(),
+            device_kernels: device_kernels::reports(&on_devices, process.last_seen),
+            open_launches: process.devices.open,
+            launches_missed: process.devices.missed,
+            dropped_records: process.devices.dropped,
             names_with_waits: names_with_waits(process),
             has_collectives: !self.case.job.groups.is_empty(),
         };
@@ -183,10 +198,12 @@ impl<'a> Reporter<'a> {
                 }
                 _ if place.may_have_raised => place.phrase(),
                 Some(length) if place.is_open => format!("in {} for {length}", place.name),
+                Some(_) if Some(process.devices.active_at()) > since => place.phrase(),
                 Some(length) => format!("nothing recorded for {length} after {}", place.name),
                 None => place.phrase(),
             });
         }
+        evidence.extend(device_words::evidence(process, &on_devices));
         let waits = if process.life == Life::Running { "waits" } else { "waited" };
         evidence.extend(awaited.map(|awaited| format!("{waits} for {}", awaited.names)));
         match &process.exception {

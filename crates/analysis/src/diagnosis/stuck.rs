@@ -17,7 +17,7 @@ use super::words;
 use crate::stragglers::is_waiting;
 
 /// Work is stuck once it has taken this many times as long as it has ever taken twice.
-const FAR_LONGER: u64 = 3;
+pub(super) const FAR_LONGER: u64 = 3;
 
 struct Stuck<'a> {
     process: usize,
@@ -59,17 +59,23 @@ impl<'a> Case<'a> {
             |state: &ThreadState| process.last_seen.saturating_sub(state.active_at) >= patience;
         // While the main thread goes on, another is most likely a worker that waits for a task.
         let is_main_busy = process.thread(process.identity.pid).is_some_and(|main| !is_idle(main));
-        let in_work = process.threads.iter().filter(|_| !is_waiting).filter_map(|state| {
+        // A thread may be waiting for a kernel that has not yet taken too long.
+        let is_device_busy =
+            self.device_stalls[index].is_some_and(|it| it.is_firm() && it.device_length < it.limit);
+        let threads = process.threads.iter().filter(|_| !is_waiting && !is_device_busy);
+        let in_work = threads.filter_map(|state| {
             let unwound = state.unwound.as_ref().filter(|_| was_interrupted);
             let open = unwound.or(state.open.as_ref().filter(|_| !is_main_busy))?;
             let usual = open.usual?.long.saturating_mul(FAR_LONGER);
             let limit = self.hang_after.unwrap_or(usual.max(DEFAULT_PATIENCE));
-            (open.idle_for() >= limit).then(|| Stuck {
+            let since = open.idle.0.max(process.devices.active_at());
+            let length = open.idle.1.saturating_sub(since);
+            (length >= limit).then(|| Stuck {
                 process: index,
                 work: Some((state, open)),
-                since: open.idle.0,
-                length: open.idle_for(),
-                hung_at: open.idle.0 + limit,
+                since,
+                length,
+                hung_at: since + limit,
             })
         });
         let stopped = (process.is_stopped && process.silence() >= patience).then(|| Stuck {

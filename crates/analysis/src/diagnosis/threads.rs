@@ -49,6 +49,12 @@ pub(super) struct Usual {
     pub long: u64,
 }
 
+impl Usual {
+    pub fn of(times: &Histogram) -> Self {
+        Self { median: times.percentile(50.0), long: longest(times, 1) }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub(super) struct ThreadState {
     pub thread: Thread,
@@ -123,13 +129,8 @@ impl Open {
             }
         }
         // Work that has ended is among the times itself.
-        let usual = (times.count() > u64::from(!work.is_open))
-            .then(|| Usual { median: times.percentile(50.0), long: longest(&times, 1) });
+        let usual = (times.count() > u64::from(!work.is_open)).then(|| Usual::of(&times));
         Self { name: work.name.clone(), start: work.start_unix_ns, idle, usual }
-    }
-
-    pub fn idle_for(&self) -> u64 {
-        self.idle.1.saturating_sub(self.idle.0)
     }
 }
 

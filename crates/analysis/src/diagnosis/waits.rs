@@ -263,7 +263,9 @@ impl<'a> Progress<'a> {
         let known_from = if work.len() >= KEPT_PER_THREAD { work[0].start } else { 0 };
         let open = thread.and_then(|thread| thread.open.as_ref()).map(|open| open.start);
         let starts = work.iter().map(|work| work.start).chain(open).chain([last_entry]);
-        let from = call.start.max(last_success).max(known_from).min(end);
+        // A collective on a device has its turn only when the kernels before it have ended.
+        let on_device = self.process.devices.progress_of(call.thread);
+        let from = call.start.max(last_success).max(known_from).max(on_device).min(end);
         let mut times = Vec::from_iter(starts.filter(|start| (from..end).contains(start)));
         times.extend([from, end]);
         times.sort_unstable();

@@ -13,7 +13,7 @@ from ._analysis import (
     summarize_traces,
 )
 from ._collectives import Collective, Group, group
-from ._diagnosis import Diagnosis, ProcessReport, diagnose, diagnose_all
+from ._diagnosis import DeviceKernelReport, Diagnosis, ProcessReport, diagnose, diagnose_all
 from ._global import global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
@@ -52,6 +52,7 @@ __all__ = [
     "Columns",
     "DeviceExecution",
     "DeviceKernel",
+    "DeviceKernelReport",
     "DeviceSummary",
     "Diagnosis",
     "Error",

@@ -2,12 +2,32 @@
 
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from ._native import Sources
 
 _Path = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class DeviceKernelReport:
+    """A kernel, a copy or a fill on a device, whose end has not been seen."""
+
+    #: One of running, candidate and waiting.
+    state: str
+    name: str
+    display_name: str
+    device: str
+    #: How many launches of the kernel this stands for. The fields below are those of the oldest.
+    launches: int
+    stream: int
+    thread_id: int | None
+    host_range: str | None
+    host_range_known: bool
+    launched_unix_ns: int
+    start_unix_ns: int | None
+    duration_ns: int | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +58,10 @@ class ProcessReport:
     late_by_ns: int | None
     slowdown: float | None
     evidence: str
+    device_kernels: list[DeviceKernelReport] = field(default_factory=list)
+    open_launches: int = 0
+    launches_missed: int = 0
+    dropped_records: int = 0
 
 
 @dataclass(frozen=True)
@@ -99,6 +123,11 @@ def diagnose_all(
 
 def _to_diagnosis(fields: dict[str, Any]) -> Diagnosis:
     for key in ("culprits", "waiting", "victims", "processes"):
-        fields[key] = [ProcessReport(**process) for process in fields[key]]
+        fields[key] = [_to_process(process) for process in fields[key]]
     fields["earlier_attempts"] = [_to_diagnosis(it) for it in fields["earlier_attempts"]]
     return Diagnosis(**fields)
+
+
+def _to_process(fields: dict[str, Any]) -> ProcessReport:
+    fields["device_kernels"] = [DeviceKernelReport(**kernel) for kernel in fields["device_kernels"]]
+    return ProcessReport(**fields)

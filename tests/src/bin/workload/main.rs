@@ -3,6 +3,7 @@
 
 mod churn;
 mod collectives;
+mod device_faults;
 mod endings;
 mod family;
 mod faults;
@@ -47,6 +48,7 @@ fn main() {
         ["collectives", how] => collectives::run(how),
         ["family", script] => family::follow(script),
         ["faults", script] => faults::follow(script),
+        ["device-faults", script] => device_faults::follow(script),
         ["slow-pair"] => faults::slow_pair(),
         ["static", ending] => endings::in_a_static(ending),
         ["end", holder, ending] => endings::end(holder, ending),
