@@ -7,6 +7,7 @@ pub mod cuda;
 #[cfg(not(ringtap_library))]
 pub mod files;
 pub mod nvtx;
+pub mod opencl;
 pub mod python;
 mod ring;
 mod table;

@@ -13,7 +13,7 @@ from ._analysis import (
     summarize_traces,
 )
 from ._collectives import Collective, Group, group
-from ._diagnosis import Diagnosis, ProcessReport, diagnose, diagnose_all
+from ._diagnosis import DeviceKernelReport, Diagnosis, ProcessReport, diagnose, diagnose_all
 from ._global import global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
@@ -22,15 +22,20 @@ from ._reading import Coded, Columns, Row, read_columns, tail
 from ._results import (
     Activity,
     Change,
+    DeviceExecution,
+    DeviceKernel,
+    DeviceSummary,
     EventSummary,
     KernelTotals,
     LatestValue,
     OpenExecution,
     RingStatus,
     RunFigures,
+    RunningKernel,
     Straggler,
     Summary,
     Timeline,
+    TimelineDevice,
     TimelineGroup,
 )
 from ._scope import SpanScope, current_span
@@ -45,6 +50,10 @@ __all__ = [
     "Coded",
     "Collective",
     "Columns",
+    "DeviceExecution",
+    "DeviceKernel",
+    "DeviceKernelReport",
+    "DeviceSummary",
     "Diagnosis",
     "Error",
     "EventSummary",
@@ -60,11 +69,13 @@ __all__ = [
     "RingStatus",
     "Row",
     "RunFigures",
+    "RunningKernel",
     "Span",
     "SpanScope",
     "Straggler",
     "Summary",
     "Timeline",
+    "TimelineDevice",
     "TimelineGroup",
     "Timer",
     "Trace",
