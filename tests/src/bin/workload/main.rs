@@ -13,6 +13,7 @@ mod host;
 mod hot;
 mod kernels;
 mod lane_steps;
+mod launches;
 mod open_guards;
 mod prepared;
 mod protocol;
@@ -66,6 +67,10 @@ fn main() {
         ["groups-hung", ending] => groups::hung(ending),
         ["groups-fork"] => groups::fork(),
         ["groups-without-room"] => groups::without_room(),
+        ["launches-busy", tally] => launches::busy(tally.as_ref()),
+        ["launches-hung"] => launches::hung(),
+        ["launches-fork"] => launches::fork(),
+        ["launches-without-room", when] => launches::without_room(when == "early"),
         ["hot"] => hot::run(),
         ["open-guards", count] => open_guards::hold(count.parse().unwrap()),
         ["prepared", ring] => prepared::record_everything(ring),

@@ -77,7 +77,7 @@ impl Launch {
     /// Ends an execution that ran between two times on the [device's clock](super::Device::align_clock).
     ///
     /// The duration is kept exactly. If the clocks are so far out that the execution would start before
-    /// its launch or end after this call, it is moved.
+    /// its launch or end after this call, it is moved. If it can't fit there, it starts at its launch.
     pub fn finish_between(self, start_ns: u64, end_ns: u64, success: bool) {
         let Some(open) = &self.0 else { return };
         let on_host = open.on_host(start_ns).min(clock::now_ns());
@@ -102,6 +102,9 @@ impl Launch {
         let now_ns = clock::now_ns();
         self.finish_on_host(now_ns, now_ns, false);
     }
+
+    /// Ends the record of an execution whose times and outcome will not be known. Dropping it does the same.
+    pub fn finish_unobserved(self) {}
 
     /// Returns when it was launched, on the [host's clock](super::now_ns). It is 0 if nothing is being
     /// recorded.

@@ -107,7 +107,10 @@ impl Private {
 
     fn tally<'a>(&mut self, lanes: &'a Lanes, device: DeviceBlock, name: u64) -> Option<Tally<'a>> {
         let block = self.tallies.entry(name).or_insert_with(|| {
-            let block = lanes.take_for_name(BLOCK, false)?;
+            let Some(block) = lanes.take_for_name(BLOCK, false) else {
+                lanes.heap()[HeapWord::IsOutOfRoomForNames].store(1, Relaxed);
+                return None;
+            };
             let tally = Tally(lanes.heap().block(block)?);
             tally.add(TallyWord::Previous, self.newest_tally);
             tally.add(TallyWord::Name, name);
