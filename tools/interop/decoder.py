@@ -10,13 +10,13 @@ These print JSON Lines:
     decoder.py --lanes RING       the accounts of each lane's rows
     decoder.py --kernels RING     each kernel's totals, and then those of all kernels
     decoder.py --spans RING       each span, and then a summary of what was lost
-    decoder.py --timeline RING    each thread's activities, and then a summary with the rank groups
+    decoder.py --timeline RING    each thread's activities, and a summary with groups and devices
     decoder.py --values RING      each value's latest reading
     decoder.py --process RING     the writer's role, how it ended, and what a witness noted
 
 It shares no code with ringtap. For the slots it knows only NIXL 1.1.0's table, and goes by
-write_pos and read_pos alone, as NIXL's readers do. For the rest it knows only docs/format.md and
-docs/format-lanes.md.
+write_pos and read_pos alone, as NIXL's readers do. For the rest it knows only docs/format.md,
+docs/format-lanes.md and docs/format-devices.md.
 """
 
 import csv

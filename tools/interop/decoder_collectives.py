@@ -4,12 +4,13 @@ import struct
 from collections import Counter
 from dataclasses import dataclass
 
-from decoder_file import Section, require, text
+from decoder_file import require, text
 from decoder_heap import BLOCK, Heap
-from decoder_lanes import ATTEMPTS, Head
+from decoder_lanes import Head
+from decoder_slots import copy_table, count_overwritten
 
 COLLECTIVES, NEWEST_GROUP, MISSED_COLLECTIVES = 48, 56, 288
-MAX_GROUPS, MAX_NAME_LENGTH, MAX_LISTED, MAX_SLOTS = 4096, 256, 2**20, 2**20
+MAX_GROUPS, MAX_NAME_LENGTH, MAX_LISTED = 4096, 256, 2**20
 STATUSES = {1: "open", 2: "ok", 3: "failed", 4: "unobserved"}
 PARTIES = ["all", "send", "receive", "receive_any"]
 
@@ -66,33 +67,13 @@ def read_groups(heap: Heap) -> dict[int, Group]:
     return groups
 
 
-def copy_slot(slot: Section) -> tuple[int, ...]:
-    """Returns the slot's eight words, which are zeroes if it kept changing."""
-    for _ in range(ATTEMPTS):
-        state = slot.number(0)
-        rest = slot.words(8, 7)
-        if slot.number(0) == state:
-            return (state, *rest)
-    return (0,) * 8
-
-
-def copy_table(heap: Heap) -> list[tuple[int, ...]]:
-    """Returns the words of the slots that hold a collective, in the order of their numbers."""
-    table = heap.header.number(COLLECTIVES)
-    if table == 0:
-        return []
-    count = heap.block(table, BLOCK).number(0)
-    require(count <= MAX_SLOTS, "the table of collectives is too long")
-    slots = heap.block(table + 1, count * BLOCK)
-    copies = (copy_slot(slots.part(index * BLOCK, BLOCK)) for index in range(count))
-    known = (it for it in copies if it[0] & 0xFF in STATUSES and it[4] >> 32 < len(PARTIES))
-    return sorted(known, key=lambda it: it[0] >> 8)
-
-
 def read_collectives(heap: Heap) -> tuple[list[Group], list[Slot], int]:
     """Returns the groups, the collectives, and the number of overwritten collectives."""
-    copies = copy_table(heap)
-    overwritten = max((copies[-1][0] >> 8) + 1 - len(copies), 0) if copies else 0
+    copies = [
+        it
+        for it in copy_table(heap, COLLECTIVES)
+        if it[0] & 0xFF in STATUSES and it[4] >> 32 < len(PARTIES)
+    ]
     groups = read_groups(heap)
     slots = []
     for state, head, link, sequence, parties, size, start_ns, duration_ns in copies:
@@ -104,4 +85,4 @@ def read_collectives(heap: Heap) -> tuple[list[Group], list[Slot], int]:
             slots.append(
                 Slot(Head.of(head), start_ns, 0 if status == "open" else duration_ns, found)
             )
-    return list(groups.values()), slots, overwritten
+    return list(groups.values()), slots, count_overwritten(copies)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 
 from decoder_collectives import MISSED_COLLECTIVES, Collective, Slot, read_collectives
+from decoder_devices import MISSED_LAUNCHES, read_devices
 from decoder_file import MASK, Section, text_before_nul
 from decoder_heap import MISSED_RECORDS, VALUE, Heap
 from decoder_lanes import EXECUTION, FAILURE, MARK, NAME_HALF, READING, Head, lanes
@@ -161,6 +162,7 @@ def last_known_alive(heap: Heap | None, control: Section) -> int:
         activities = activities_in(heap, copy_records(heap)[0], shown)
         times += map(end_of, with_collectives(heap, activities, read_collectives(heap)[1]))
         times += [at for _, _, at in latest_readings(heap)]
+        times += [it.end() for device in read_devices(heap)[0] for it in device.executions]
     return max(times)
 
 
@@ -193,6 +195,9 @@ def read_timeline(
             "open": [asdict(it) for it in still_open],
             "finished": [asdict(it) for it in finished],
         }
+    devices, launches_overwritten = read_devices(heap)
+    for device in devices:
+        device.run_until(end)
     yield {
         "type": "summary",
         "end": end,
@@ -201,4 +206,7 @@ def read_timeline(
         "groups": [asdict(group) for group in groups],
         "collectives_overwritten": collectives_overwritten,
         "collectives_missed": heap.header.number(MISSED_COLLECTIVES),
+        "devices": [asdict(device) for device in devices],
+        "launches_overwritten": launches_overwritten,
+        "launches_missed": heap.header.number(MISSED_LAUNCHES),
     }

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from decoder_devices import open_launches
 from decoder_file import MASK, Section, require, text, text_before_nul
 from decoder_heap import KERNEL, Heap
 from decoder_lanes import lanes
@@ -142,6 +143,7 @@ def add_share(heap: Heap, share: Section, total: Sum) -> None:
 def kernels_in_heap(heap: Heap) -> Iterator[tuple[str, Sum]]:
     """Gives each kernel's id and totals, in the order of first use."""
     in_slots = Counter(head.name for lane in lanes(heap) for head, _ in lane.open_executions())
+    in_slots.update(head.name for head in open_launches(heap))
     visited = set()
 
     def visit(block: int, length: int) -> Section:

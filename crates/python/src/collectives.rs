@@ -45,7 +45,7 @@ impl Group {
         size: u32,
         members: Vec<u32>,
     ) -> PyResult<Self> {
-        let group = handle.get().add_group(handle.py(), |kernels| match &*members {
+        let group = handle.get().keep(handle.py(), |kernels| match &*members {
             [] => kernels.group_of_size(&name, rank, size),
             _ => kernels.group(&name, rank, &members),
         })?;

@@ -4,13 +4,13 @@
 //! runs. So they are never waited for, and never held across a fork. They are spin locks only because
 //! releasing one is a plain store.
 
+use std::any::Any;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyString};
-use ringtap_writer::collective::Group;
 use ringtap_writer::kernel::Figure;
 use ringtap_writer::{
     Category, Error, Event, KernelProvider, Kernels, MpscWriter, Name, Options, Outcome,
@@ -30,8 +30,8 @@ struct Ring {
     writers: Writers,
     id: RingId,
     origin: Origin,
-    /// A group keeps its ring open, so Python's objects refer to these only weakly.
-    groups: Vec<Arc<Group>>,
+    /// A group or a device keeps its ring open, so Python's objects refer to these only weakly.
+    kept: Vec<Arc<dyn Any + Send + Sync>>,
 }
 
 #[derive(Clone)]
@@ -46,7 +46,7 @@ enum Origin {
 
 impl Ring {
     fn new(writers: Writers, origin: Origin) -> Self {
-        Self { writers, id: RingId::new(), origin, groups: Vec::new() }
+        Self { writers, id: RingId::new(), origin, kept: Vec::new() }
     }
 
     fn disabled() -> Self {
@@ -83,17 +83,17 @@ impl Handle {
         Ok(work(&self.ring(py, |_| true)?.writers))
     }
 
-    /// Keeps the group that `add` returns, for as long as the handle has this ring.
-    pub(crate) fn add_group(
+    /// Keeps the group or the device that `add` returns, for as long as the handle has this ring.
+    pub(crate) fn keep<T: Any + Send + Sync>(
         &self,
         py: Python,
-        add: impl FnOnce(&Kernels) -> Group,
-    ) -> PyResult<Weak<Group>> {
+        add: impl FnOnce(&Kernels) -> T,
+    ) -> PyResult<Weak<T>> {
         let mut ring = self.ring(py, |_| false)?;
-        let group = Arc::new(add(&ring.writers.kernels));
-        let weak = Arc::downgrade(&group);
-        ring.groups.retain(|group| Arc::weak_count(group) > 0);
-        ring.groups.push(group);
+        let added = Arc::new(add(&ring.writers.kernels));
+        let weak = Arc::downgrade(&added);
+        ring.kept.retain(|it| Arc::weak_count(it) > 0);
+        ring.kept.push(added);
         Ok(weak)
     }
 

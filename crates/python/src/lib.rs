@@ -5,6 +5,7 @@ mod arguments;
 mod blocks;
 mod collectives;
 mod columns;
+mod devices;
 mod frame;
 mod handle;
 mod interpreter;
@@ -77,6 +78,8 @@ mod _native {
     use super::collectives::{Collective, Group};
     #[pymodule_export]
     use super::columns::read_columns;
+    #[pymodule_export]
+    use super::devices::{Device, Launch};
     #[pymodule_export]
     use super::handle::Handle;
     #[pymodule_export]

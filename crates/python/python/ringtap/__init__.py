@@ -13,8 +13,10 @@ from ._analysis import (
     summarize_traces,
 )
 from ._collectives import Collective, Group, group
+from ._cuda_timer import CudaTimer
+from ._devices import Device, Launch
 from ._diagnosis import Diagnosis, ProcessReport, diagnose, diagnose_all
-from ._global import global_tracer, mark, record_value, span, time
+from ._global import cuda_timed, device, global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
 from ._native import Error, Export, Timer, Trace
@@ -45,6 +47,8 @@ __all__ = [
     "Coded",
     "Collective",
     "Columns",
+    "CudaTimer",
+    "Device",
     "Diagnosis",
     "Error",
     "EventSummary",
@@ -54,6 +58,7 @@ __all__ = [
     "KernelTotals",
     "Kernels",
     "LatestValue",
+    "Launch",
     "OpenExecution",
     "Performance",
     "ProcessReport",
@@ -74,7 +79,9 @@ __all__ = [
     "__version__",
     "analyze_trace",
     "compare",
+    "cuda_timed",
     "current_span",
+    "device",
     "diagnose",
     "diagnose_all",
     "find_stragglers",

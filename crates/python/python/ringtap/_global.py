@@ -3,6 +3,8 @@
 from typing import Any, SupportsFloat
 
 from ._compile import is_tracing, stand_in, traced_as
+from ._cuda_timer import CudaTimer, inert_cuda_timer
+from ._devices import Device, add_device, inert_device
 from ._native import Timer, new_timer
 from ._scope import SpanScope, inert_scope
 from ._span import Attributes
@@ -33,6 +35,18 @@ def global_tracer() -> Tracer:
 def time(kernel_id: str) -> Timer:
     """Times a `with` block, or as a decorator each call, in the process-wide ring."""
     return new_timer(_TRACER, kernel_id)
+
+
+@traced_as(inert_cuda_timer)
+def cuda_timed(kernel_id: str, stream: Any = None) -> CudaTimer:
+    """Does what `Kernels.cuda_timed` does, in the process-wide ring."""
+    return CudaTimer(_TRACER, kernel_id, stream)
+
+
+@traced_as(inert_device)
+def device(name: str) -> Device:
+    """Does what `Kernels.device` does, in the process-wide ring."""
+    return add_device(_TRACER, name)
 
 
 @traced_as(inert_scope)

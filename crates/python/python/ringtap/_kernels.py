@@ -1,10 +1,12 @@
 """Exact totals for each kernel, which is any named, timed piece of work, on a CPU or a device."""
 
 from dataclasses import dataclass
-from typing import SupportsFloat
+from typing import Any, SupportsFloat
 
 from ._collectives import Group, Members, add_group, inert_group
 from ._compile import is_tracing, stand_in, traced_as
+from ._cuda_timer import CudaTimer, inert_cuda_timer
+from ._devices import Device, add_device, inert_device
 from ._native import Timer, new_timer
 from ._timer import InertTimer
 from ._writer import Writer
@@ -55,6 +57,22 @@ class Kernels(Writer):
         """
         return new_timer(self, kernel_id)
 
+    @traced_as(inert_cuda_timer)
+    def cuda_timed(self, kernel_id: str, stream: Any = None) -> CudaTimer:
+        """Times the GPU work that a `with` block or a decorated function queues through PyTorch.
+
+            with kernels.cuda_timed("forward"):
+                loss = model(batch)
+
+        It records a CUDA event at each end of the block, on `stream` or else on the current stream,
+        and never waits for the GPU. The block is a launch on the device `cuda:N`. It reaches the
+        totals about 10 ms after the GPU has passed its end, or at the latest when Python exits.
+
+        A block on a stream that is capturing a graph records nothing. If PyTorch has not started
+        CUDA, this warns once and does what `time` does.
+        """
+        return CudaTimer(self, kernel_id, stream)
+
     def mark(self, name: str) -> None:
         """Records a named instant in the calling thread's timeline. Compiled code records none."""
         if not is_tracing():
@@ -76,6 +94,11 @@ class Kernels(Writer):
         `members` are the members' ranks in the job. If those are not known, pass their number.
         """
         return add_group(self, name, rank, members)
+
+    @traced_as(inert_device)
+    def device(self, name: str) -> Device:
+        """Returns a handle to the device with this name, and adds the device if it is new."""
+        return add_device(self, name)
 
     def record_execution(self, kernel_id: str, duration_ns: float, success: bool = True) -> None:
         """Records an execution that has already ended, such as one that a GPU timer measured."""
