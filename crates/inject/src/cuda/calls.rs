@@ -79,10 +79,8 @@ calls! {
     DestroyGraph => cuGraphExecDestroy = 516;
     BeginCapture => cuStreamBeginCapture = 495, cuStreamBeginCapture_ptsz = 496,
         cuStreamBeginCapture_v2 = 539, cuStreamBeginCapture_v2_ptsz = 540,
-        cuStreamBeginCaptureToGraph = 720, cuStreamBeginCaptureToGraph_ptsz = 721,
-        cuStreamBeginCaptureToCig = 783, cuStreamBeginCaptureToCig_ptsz = 814;
-    EndCapture => cuStreamEndCapture = 497, cuStreamEndCapture_ptsz = 498,
-        cuStreamEndCaptureToCig = 815, cuStreamEndCaptureToCig_ptsz = 816, cuStreamDestroy_v2 = 326;
+        cuStreamBeginCaptureToGraph = 720, cuStreamBeginCaptureToGraph_ptsz = 721;
+    EndCapture => cuStreamEndCapture = 497, cuStreamEndCapture_ptsz = 498, cuStreamDestroy_v2 = 326;
     Call::Transfer(ToDevice) => cuMemcpyHtoD_v2 = 276, cuMemcpyHtoD_v2_ptds = 397;
     Call::Transfer(ToHost) => cuMemcpyDtoH_v2 = 278, cuMemcpyDtoH_v2_ptds = 398;
     Call::Transfer(Fill(1)) => cuMemsetD8_v2 = 249, cuMemsetD8_v2_ptds = 411;
