@@ -133,6 +133,15 @@ def run(*command: object, stdin: bytes = b"", env: dict[str, str] | None = None)
         return process.finish(stdin)
 
 
+def hung_device(ring: Path) -> Process:
+    """Starts a writer that gives the device `npu:0` every kind of work, and hangs in `spin`."""
+    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    env = {"RINGTAP_DIR": str(ring.parent), "RINGTAP_NAME": ring.name}
+    process = Process(workload, "streams", "hang", env=env)
+    wait_until("the workload hangs", process.stdout)
+    return process
+
+
 def hung_workload(ring: Path) -> Process:
     """Starts a writer that records executions, spans, marks and values, and then hangs.
 

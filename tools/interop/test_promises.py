@@ -13,7 +13,7 @@ import pytest
 import surfaces
 from collector import Collector
 from servers import Serve
-from support import ROOT, build, hung_workload, run, wait_until
+from support import ROOT, build, hung_device, hung_workload, run, wait_until
 
 OPEN_TYPE = re.compile(r"(.*#\[non_exhaustive\]pub (enum|struct) [^{]*)\{ (.*)\}")
 MEMBER = {
@@ -98,13 +98,14 @@ def test_the_metrics(ringtap, scratch):
         pass
     with (
         hung_workload(scratch / "trainer"),
+        hung_device(scratch / "device"),
         Collector() as collector,
         Serve(ringtap, scratch, "--otlp-endpoint", collector.url) as serve,
     ):
         wait_until(
             "every ring is read",
             lambda: all(
-                it in serve.page() for it in ("agent_tx", "matmul.time_ns", '"loss"', "_culprit")
+                it in serve.page() for it in ("agent_tx", "matmul.time_ns", '"loss"', "_culprit", "npu")
             ),
         )
         lines = surfaces.metrics(serve.page())

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import Process, build, hung_workload, run, wait_until
+from support import Process, build, hung_device, hung_workload, run, wait_until
 from terminal import Terminal
 
 
@@ -115,6 +115,17 @@ def test_values_show_their_latest_readings_and_outlast_their_writer(ringtap, scr
         assert re.search(table, terminal.wait_for("ring +crashed"))
         terminal.press("/", "n", "o", "Enter")
         terminal.wait_for(r"AGE *\nnorm .*\n *\nKERNEL")
+
+
+def test_a_device_that_hangs_is_busy_and_names_its_kernel(ringtap, scratch):
+    with hung_device(scratch / "ring") as writer, top(ringtap, scratch) as terminal:
+        row = r"TOP KERNELS *\nnpu:0 +ring +{} +2 +1\+ +1.00MiB [\d.]+m?s in spin"
+        assert "blas::gemm" in terminal.wait_for(row.format("100%"))
+        terminal.press("/", *"<float", "Enter")
+        assert "npu:0" not in terminal.wait_for(r"TREND *\nblas::gemm.*\n *\n")
+        terminal.press("Escape")
+        writer.child.kill()
+        terminal.wait_for(row.format("-"))
 
 
 def test_no_color(ringtap, scratch, ranks):

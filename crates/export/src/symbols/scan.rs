@@ -5,7 +5,7 @@
 //! demangler reads a nested list at most twice, so the scanner can add up the worst cost.
 
 /// The most types that the demangler may have to read, which takes it some milliseconds.
-const MAX_COST: u32 = 1 << 16;
+const MAX_COST: u32 = 1 << 14;
 /// The most pointers and qualifiers on one type.
 const MAX_MODIFIERS: usize = 8;
 

@@ -21,6 +21,7 @@ mod space;
 mod spans;
 #[cfg(target_arch = "x86_64")]
 mod stepping;
+mod streams;
 mod system;
 mod timeline;
 
@@ -44,6 +45,7 @@ fn main() {
         ["spans-root", name] => spans::root(name),
         ["spans-fork"] => spans::fork(),
         ["timeline-hung"] => timeline::hung(),
+        ["streams", ending] => streams::run(ending),
         ["collectives", how] => collectives::run(how),
         ["family", script] => family::follow(script),
         ["faults", script] => faults::follow(script),

@@ -1,7 +1,7 @@
 //! A report as tables.
 
 use ringtap_analysis::Unit;
-use ringtap_export::demangled;
+use ringtap_export::short_name;
 use ringtap_model::text::printable;
 use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
 
@@ -155,7 +155,7 @@ fn notes(kernels: &[&KernelEntry]) -> String {
     let notes = kernels.iter().flat_map(|KernelEntry { id, row_name, metrics, .. }| {
         let name = units::kernel(id, row_name);
         [
-            (id != row_name && demangled(id).is_none()).then(|| format!("{name} is {id}")),
+            (id != row_name).then(|| format!("{row_name} is {}", short_name(id))),
             (metrics.anomalies > 0)
                 .then(|| format!("{name}: anomalies: {}", count(metrics.anomalies))),
             (metrics.resets > 0).then(|| {
