@@ -50,7 +50,10 @@ impl Devices {
                 counted(more, "more device", "more devices")
             );
         }
-        text += &kernel_table(&self.kernels, MAX_KERNELS);
+        let kernels = kernel_table(&self.kernels, MAX_KERNELS);
+        if !kernels.is_empty() {
+            text += &format!("\n{kernels}");
+        }
         let ended = self.kernels.iter().filter(|kernel| kernel.executions > 0).count();
         if let more @ 1.. = ended.saturating_sub(MAX_KERNELS) as u64 {
             text += &format!(
@@ -58,7 +61,7 @@ impl Devices {
                 counted(more, "more kernel", "more kernels")
             );
         }
-        text.lines().map(|line| format!("  {line}\n")).collect()
+        text.lines().map(|line| format!("  {line}").trim_end().to_owned() + "\n").collect()
     }
 }
 

@@ -63,7 +63,8 @@ pub fn render(
     }
     text + &diagnosis.unwrap_or_else(|| {
         let devices = Devices::of(watched);
-        time_table(&devices.on_host(&report.kernels)) + &devices.render()
+        let tables = [time_table(&devices.on_host(&report.kernels)), devices.render()];
+        Vec::from_iter(tables.into_iter().filter(|table| !table.is_empty())).join("\n")
     })
 }
 
