@@ -109,7 +109,7 @@ def test_comparing_runs_and_finding_the_straggler(ringtap, job):
     worst = changes[0]
     assert (worst.kernel_id, worst.verdict, worst.mean_ratio) == ("matmul", "slower", 3.0)
     printed = lines(ringtap, "stats", "--json", "--compare", job / "rank1", job / "rank2")
-    absent = {"kernel_id": None, "category": None, "event_name": None}
+    absent = {"kernel_id": None, "display_name": None, "category": None, "event_name": None}
     assert [dataclasses.asdict(it) for it in changes] == [absent | it for it in printed]
 
 

@@ -82,7 +82,7 @@ def test_a_killed_program_shows_what_each_thread_was_doing(ringtap, scratch):
     found["activities"][1]["value"] = "NaN"
     absent = dict.fromkeys(["group", "group_generation", "sequence", "peer", "bytes", "status"])
     assert found.pop("activities") == [absent | it for it in printed]
-    assert found.pop("groups") == [] and found | {"type": "ring"} == ring
+    assert found.pop("groups") == found.pop("devices") == [] and found | {"type": "ring"} == ring
     assert package.read_timeline(scratch, last=1)[0].omitted == 2
 
     (summary,) = package.summarize(scratch)

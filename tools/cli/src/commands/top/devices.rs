@@ -61,8 +61,10 @@ pub fn draw(
 /// Each figure comes before its name, because a long name is cut at the screen's edge.
 fn top_kernels(device: &DeviceActivity) -> String {
     let all_ns = total_ns(&device.kernels);
-    let long =
-        device.longest_running.iter().filter(|it| it.duration_ns >= LONG_NS || all_ns == 0.0);
+    // What a device was running when its writer died matters however briefly it ran.
+    let is_any_worth_naming = all_ns == 0.0 || device.busy_share.is_none();
+    let running = device.longest_running.iter();
+    let long = running.filter(|it| it.duration_ns >= LONG_NS || is_any_worth_naming);
     let long = long.map(|execution| {
         let time = Unit::Nanoseconds.short(execution.duration_ns as f64);
         format!("{time} in {}", short_name(&execution.name))
