@@ -119,13 +119,13 @@ def test_values_show_their_latest_readings_and_outlast_their_writer(ringtap, scr
 
 def test_a_device_that_hangs_is_busy_and_names_its_kernel(ringtap, scratch):
     with hung_device(scratch / "ring") as writer, top(ringtap, scratch) as terminal:
-        row = r"TOP KERNELS *\nnpu:0 +ring +{} +2 +1\+ +1.00MiB [\d.]+m?s in spin"
-        assert "blas::gemm" in terminal.wait_for(row.format("100%"))
+        row = r"TOP KERNELS *\nnpu:0 +ring +{} +2 +1\+ +1.00MiB {} in spin"
+        assert "blas::gemm" in terminal.wait_for(row.format("100%", r"[\d.]+s"))
         terminal.press("/", *"<float", "Enter")
         assert "npu:0" not in terminal.wait_for(r"TREND *\nblas::gemm.*\n *\n")
         terminal.press("Escape")
         writer.child.kill()
-        terminal.wait_for(row.format("-"))
+        terminal.wait_for(row.format("-", "was"))
 
 
 def test_no_color(ringtap, scratch, ranks):

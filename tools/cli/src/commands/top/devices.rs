@@ -6,6 +6,7 @@ use ratatui::layout::{Layout, Rect};
 use ratatui::widgets::{Row, Table};
 use ringtap_analysis::{DeviceActivity, RingActivity, Unit};
 use ringtap_export::short_name;
+use ringtap_reader::WriterState;
 
 use super::ranks::RankColumn;
 use super::view::{heading, left, right};
@@ -39,7 +40,7 @@ pub fn draw(
             right(Unit::Number.short(device.in_flight as f64)),
             right(Unit::Number.short(device.unobserved as f64) + more_lost),
             right(device.bytes_in_use.map_or("-".into(), |it| Unit::Bytes.short(it as f64))),
-            left(&top_kernels(device)),
+            left(&top_kernels(device, ring)),
         ];
         Row::new(rank.cells(&ring.role, cells))
     });
@@ -59,15 +60,17 @@ pub fn draw(
 }
 
 /// Each figure comes before its name, because a long name is cut at the screen's edge.
-fn top_kernels(device: &DeviceActivity) -> String {
+fn top_kernels(device: &DeviceActivity, ring: &RingActivity) -> String {
     let all_ns = total_ns(&device.kernels);
-    // What a device was running when its writer died matters however briefly it ran.
-    let is_any_worth_naming = all_ns == 0.0 || device.busy_share.is_none();
-    let running = device.longest_running.iter();
-    let long = running.filter(|it| it.duration_ns >= LONG_NS || is_any_worth_naming);
-    let long = long.map(|execution| {
+    let is_live = ring.status.is_some_and(|status| status.writer == WriterState::Alive);
+    let long = device.longest_running.iter().filter_map(|execution| {
+        let name = short_name(&execution.name);
+        // The file may not show for how long it ran before the writer died.
+        if !is_live {
+            return Some(format!("was in {name}"));
+        }
         let time = Unit::Nanoseconds.short(execution.duration_ns as f64);
-        format!("{time} in {}", short_name(&execution.name))
+        (execution.duration_ns >= LONG_NS || all_ns == 0.0).then(|| format!("{time} in {name}"))
     });
     let top = device.kernels.iter().filter(|it| it.total_ns > 0).take(TOP_KERNELS).map(|kernel| {
         format!("{:.0}% {}", 100.0 * kernel.total_ns as f64 / all_ns, short_name(&kernel.name))
