@@ -1,5 +1,7 @@
 //! Processes whose kernels on a device go wrong in ways that a diagnosis must name.
 
+use std::collections::HashMap;
+
 use ringtap_writer::Kernels;
 
 use crate::say_and_wait;
@@ -20,6 +22,8 @@ pub fn follow(script: &str) {
     let place = number("RANK").zip(number("WORLD_SIZE"));
     let world = place.map(|(rank, size)| kernels.group("world", rank, &Vec::from_iter(0..size)));
     let device = kernels.device(if script.starts_with("opencl") { "opencl:0" } else { "cuda:0" });
+    let names = script.split_whitespace().filter_map(|step| step.strip_prefix("enter="));
+    let timers = HashMap::<_, _>::from_iter(names.map(|name| (name, kernels.kernel(name))));
     let mut stream = 0;
     let mut launches = Vec::new();
     let mut ranges = Vec::new();
@@ -38,7 +42,7 @@ pub fn follow(script: &str) {
                 let (name, count) = name.split_once('*').unwrap_or((name, "1"));
                 launches.extend((0..count.parse().unwrap()).map(|_| device.launch(stream, name)));
             }
-            ("enter", name) => ranges.push(kernels.kernel(name).start()),
+            ("enter", name) => ranges.push(timers[name].start()),
             ("leave", _) => ranges.pop().unwrap().finish(true),
             ("marks", count) => (0..count.parse().unwrap()).for_each(|_| kernels.mark("tick")),
             ("all_reduce", _) => {

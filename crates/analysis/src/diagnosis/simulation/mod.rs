@@ -1,6 +1,7 @@
 //! Simulated jobs, whose faults are known.
 
 mod cases;
+mod devices;
 mod endings;
 mod overlaps;
 mod properties;
@@ -9,8 +10,8 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use ringtap_reader::{
-    Activity, ActivityKind, Collective, Ending, Group, Identity, Parties, Thread, ThreadTimeline,
-    Timeline, WriterState,
+    Activity, ActivityKind, Collective, Device, Ending, Group, Identity, Parties, Thread,
+    ThreadTimeline, Timeline, WriterState,
 };
 
 use super::calls::MemberLists;
@@ -34,6 +35,7 @@ struct Rank {
     groups: Vec<Group>,
     /// Each activity, with the index of its group if it is a collective.
     activities: Vec<(Activity, usize)>,
+    devices: Vec<Device>,
     writer: WriterState,
     ending: Ending,
     last_seen: Option<u64>,
@@ -68,6 +70,7 @@ impl Simulation {
                 is_stopped: false,
                 groups: Vec::new(),
                 activities: Vec::new(),
+                devices: Vec::new(),
                 writer: WriterState::Alive,
                 ending: Ending::default(),
                 last_seen: None,
@@ -257,6 +260,8 @@ impl Rank {
             if activity.is_open { &mut thread.open } else { &mut thread.finished }.push(activity);
         }
         timeline.threads = threads.into_values().collect();
+        timeline.devices = self.devices.clone();
+        timeline.devices.iter_mut().for_each(|device| device.run_until(end));
         timeline.shift(self.skew as i64);
         Facts {
             name: format!("ring{}", self.identity.ring_id),
@@ -268,7 +273,7 @@ impl Rank {
             clock: ringtap_model::text::stable_hash(self.identity.host.as_bytes()) as u64,
             shift_ns: 0,
             timeline: Some(timeline),
-            kernels: Vec::new(),
+            kernels: self.device_totals(),
             read_at: now + self.skew,
         }
     }

@@ -1,0 +1,221 @@
+//! `ringtap diagnose` on real processes that launch kernels on devices.
+
+use std::path::Path;
+
+use ringtap_tests::{ODD_NAME, Running, Scratch, pick, ringtap, run, wait_until, workload};
+use ringtap_writer::{Kernels, Options};
+use serde_json::{Value, json};
+
+const QUICKLY: &str = "--hang-after=200ms";
+/// It is `blas::gemm<float>`.
+const GEMM: &str = "_ZN4blas4gemmIfEEvPT_";
+const NCCL: &str = "_Z22ncclDevKernel_SendRecv24ncclDevKernelArgsStorageILm4096EE";
+
+fn start(ring: &Path, script: &str, variables: &[(&str, &str)]) -> Running {
+    let mut command = workload("device-faults", ring);
+    let process = Running::start(command.arg(script).envs(variables.to_vec()));
+    process.wait_for_stdout("waiting\n");
+    process
+}
+
+fn job<const N: usize>(scratch: &Scratch, scripts: [&str; N]) -> [Running; N] {
+    std::array::from_fn(|rank| {
+        let [number, size] = [rank, N].map(|number| number.to_string());
+        let variables = [("RANK", &*number), ("WORLD_SIZE", &size), ("RINGTAP_RUN", "run7")];
+        start(&scratch.path(format!("rank{rank}")), scripts[rank], &variables)
+    })
+}
+
+#[track_caller]
+fn diagnose(path: &Path, flags: &[&str]) -> Value {
+    let text = run(ringtap().args(["diagnose", "--json"]).arg(path).args(flags)).success();
+    serde_json::from_str(&text).unwrap()
+}
+
+/// Every process has already taken its last step, so each of them has stalled when this returns.
+#[track_caller]
+fn once_stalled(path: &Path) -> Value {
+    let started = std::time::Instant::now();
+    wait_until("the limit has passed", || started.elapsed().as_millis() > 250);
+    diagnose(path, &[QUICKLY])
+}
+
+#[track_caller]
+fn assert_says(diagnosis: &Value, verdict: &str, words: &str) {
+    let text =
+        format!("{} {} {}", diagnosis["conclusion"], diagnosis["explanation"], diagnosis["notes"]);
+    assert!(diagnosis["verdict"] == verdict && text.contains(words), "{diagnosis:#}");
+}
+
+fn kernels(process: &Value) -> Value {
+    let keys = ["state", "display_name", "launches", "stream", "host_range"];
+    process["device_kernels"].as_array().unwrap().iter().map(|it| pick(it, &keys)).collect()
+}
+
+fn ranks(processes: &Value) -> Value {
+    processes.as_array().unwrap().iter().map(|process| process["rank"].clone()).collect()
+}
+
+#[test]
+fn a_running_kernel_and_its_range_are_named_in_a_hang_a_snapshot_and_after_a_kill() {
+    let (scratch, copies) = (Scratch::new(), Scratch::new());
+    let script = format!("opencl enter=step enter=forward running={GEMM} leave launch=add*3 leave");
+    let process = start(&scratch.path("ring"), &script, &[]);
+    let expected = json!([
+        ["running", "blas::gemm<float>", 1, 0, "forward"],
+        ["waiting", "add", 3, 0, "step"]
+    ]);
+    let hung = once_stalled(scratch.dir());
+    assert_says(&hung, "hung", "is stuck on opencl:0 in blas::gemm<float>.");
+    assert_says(&hung, "hung", "(stream 0, launched in forward). 3 launches have not begun.");
+    assert!(hung["certain"] == true && hung["stalled_ns"].is_u64(), "{hung:#}");
+    assert_eq!(kernels(&hung["culprits"][0]), expected);
+    let running = &hung["culprits"][0]["device_kernels"][0];
+    assert_eq!(
+        pick(running, &["name", "device", "thread_id"]),
+        json!([GEMM, "opencl:0", process.id()])
+    );
+    assert!(running["duration_ns"].as_u64() >= Some(200_000_000));
+    assert_eq!(diagnose(scratch.dir(), &["--hang-after=1h"])["verdict"], "healthy");
+
+    run(ringtap().arg("snapshot").arg(scratch.dir()).arg(copies.path("job.tar.gz"))).success();
+    process.kill();
+    let copied = diagnose(&copies.path("job.tar.gz"), &[QUICKLY]);
+    assert_eq!(
+        (&copied["verdict"], kernels(&copied["culprits"][0])),
+        (&json!("hung"), expected.clone())
+    );
+    let dead = diagnose(scratch.dir(), &[]);
+    assert_says(
+        &dead,
+        "failed",
+        "On opencl:0, it was running blas::gemm<float> (stream 0, launched in forward)",
+    );
+    assert_eq!(kernels(&dead["culprits"][0]), expected);
+}
+
+#[test]
+fn the_candidates_are_each_streams_oldest_launch_in_a_hang_and_every_open_launch_after_a_kill() {
+    let scratch = Scratch::new();
+    let script =
+        "ran=done enter=forward launch=first launch=add*200 leave stream=2 launch=other launch=add";
+    let process = start(&scratch.path("ring"), script, &[]);
+    let hung = once_stalled(scratch.dir());
+    assert_says(&hung, "hung", "is stuck on cuda:0, most likely in first.");
+    assert_says(&hung, "hung", "other (stream 2, launched outside any range)");
+    let [first, other] =
+        [json!(["candidate", "first", 1, 0, "forward"]), json!(["candidate", "other", 1, 2, null])];
+    assert_eq!(kernels(&hung["culprits"][0]), json!([first, other]));
+
+    process.kill();
+    let dead = diagnose(scratch.dir(), &[]);
+    assert_says(&dead, "failed", "It had 203 launches on cuda:0 with no recorded end");
+    assert_says(&dead, "failed", "any of them may have been running, or none");
+    assert_eq!(
+        kernels(&dead["culprits"][0]),
+        json!([first, ["candidate", "add", 201, 0, "forward"], other])
+    );
+    assert_eq!(dead["culprits"][0]["open_launches"], 203);
+}
+
+#[test]
+fn launches_that_wait_while_nothing_runs_are_not_said_to_run() {
+    let scratch = Scratch::new();
+    let _process = start(&scratch.path("ring"), "opencl ran=done launch=gated*2", &[]);
+    let diagnosis = once_stalled(scratch.dir());
+    assert_says(
+        &diagnosis,
+        "hung",
+        "Nothing is seen running on opencl:0, where it has 2 launches waiting",
+    );
+    assert_eq!(kernels(&diagnosis["culprits"][0]), json!([["waiting", "gated", 2, 0, null]]));
+}
+
+#[test]
+fn an_exit_with_open_launches_is_no_failure() {
+    let scratch = Scratch::new();
+    let mut process = start(&scratch.path("ring"), "running=spin launch=add", &[]);
+    assert_eq!(once_stalled(scratch.dir())["verdict"], "hung");
+    process.close_input();
+    process.finish().success();
+    let diagnosis = diagnose(scratch.dir(), &[QUICKLY]);
+    assert_says(&diagnosis, "healthy", "ended without an error");
+    assert_eq!(
+        pick(&diagnosis["processes"][0], &["device_kernels", "open_launches"]),
+        json!([[], 2])
+    );
+}
+
+#[test]
+fn ranks_in_a_collectives_kernel_wait_for_the_one_that_is_in_a_computation_or_has_died() {
+    let scratch = Scratch::new();
+    let step = format!("all_reduce stream=9 launch={NCCL} stream=0 launch=add");
+    let culprit = format!("enter=backward launch={GEMM} leave {step} all_reduce");
+    let [_first, culprit, _last] = job(&scratch, [&step, &culprit, &step]);
+    let hung = once_stalled(scratch.dir());
+    assert_says(&hung, "hung", "Rank 1 is stuck on cuda:0, most likely in blas::gemm<float>.");
+    assert_says(&hung, "hung", "Ranks 0 and 2 wait in ncclDevKernel_SendRecv.");
+    let parts = |it: &Value| json!([it["certain"], ranks(&it["culprits"]), ranks(&it["waiting"])]);
+    assert_eq!(parts(&hung), json!([true, [1], [0, 2]]));
+
+    culprit.kill();
+    let dead = diagnose(scratch.dir(), &[QUICKLY]);
+    assert_says(&dead, "failed", "blas::gemm<float> (launched in backward)");
+    assert_eq!(parts(&dead), json!([true, [1], [0, 2]]));
+}
+
+#[test]
+fn lost_records_are_mentioned_and_leave_only_a_running_kernel_certain() {
+    for (script, is_certain, words) in [
+        ("launch=first dropped=7", false, "dropped 7 of its records"),
+        ("launch=first*9000", false, "found no room"),
+        ("opencl running=first launch=add*9000", true, "found no room"),
+    ] {
+        let scratch = Scratch::new();
+        let _process = start(&scratch.path("ring"), script, &[]);
+        let diagnosis = once_stalled(scratch.dir());
+        assert_says(&diagnosis, "hung", words);
+        assert_eq!(
+            (&diagnosis["certain"], &diagnosis["culprits"][0]["where"]),
+            (&json!(is_certain), &Value::Null)
+        );
+    }
+}
+
+#[test]
+fn a_range_that_was_overwritten_is_unknown() {
+    let scratch = Scratch::new();
+    let script = "opencl enter=forward running=spin leave marks=100000";
+    start(&scratch.path("ring"), script, &[]).kill();
+    let diagnosis = diagnose(scratch.dir(), &[]);
+    assert_says(&diagnosis, "failed", "spin (stream 0, launched in an unknown range)");
+    assert_eq!(diagnosis["culprits"][0]["device_kernels"][0]["host_range_known"], false);
+}
+
+#[test]
+fn a_kernels_name_stays_text_and_only_the_json_has_all_of_a_long_one() {
+    let scratch = Scratch::new();
+    let kernels = Kernels::create(&Options::new().directory(scratch.dir())).unwrap();
+    let name = format!("{ODD_NAME}{}", "x".repeat(500));
+    let mut launch = kernels.device(ODD_NAME).launch(0, &name);
+    launch.running();
+    assert_eq!(
+        once_stalled(scratch.dir())["culprits"][0]["device_kernels"][0]["display_name"],
+        name
+    );
+    let text = run(ringtap().args(["diagnose", QUICKLY]).arg(scratch.dir())).success();
+    assert!(text.starts_with("HUNG for ") && text.contains("xxx…"), "{text}");
+    assert!(!text.contains('\u{1b}') && !text.contains(&"x".repeat(100)), "{text}");
+}
+
+#[test]
+fn run_names_the_kernel_that_its_job_crashed_in() {
+    let scratch = Scratch::new();
+    let job = workload("device-faults", &scratch.path("unused"));
+    let mut command = ringtap();
+    command.env("RINGTAP_DIR", scratch.dir()).current_dir(scratch.dir()).args(["run", "--"]);
+    command.arg(job.get_program()).args(job.get_args());
+    let finished = run(command.arg("opencl enter=step running=crash abort"));
+    let words = "ringtap: On opencl:0, it was running crash (stream 0, launched in step)";
+    assert!(finished.stderr.contains(words), "{finished:?}");
+}
