@@ -7,7 +7,7 @@ use super::clocks::Moment;
 use super::failure::{Failure, Failures, Kind};
 use super::finding::{Case, Finding};
 use super::process::{Life, Process};
-use super::{Verdict, hang, places, slow, words};
+use super::{Verdict, device_hang, hang, places, slow, words};
 
 impl Failures {
     pub fn finding(&self, case: &Case) -> Option<Finding<'static>> {
@@ -32,6 +32,7 @@ impl Failures {
         if finding.verdict == Verdict::Failed {
             let is_own = first.iter().any(|it| it.kind == Kind::Error && !it.may_be_victim);
             self.add_earlier_trouble(case, is_own, &mut finding);
+            device_hang::add_to_failure(case, &mut finding);
         }
         // A rank answers for its children.
         let parents = finding.culprits.iter().filter_map(|&it| {

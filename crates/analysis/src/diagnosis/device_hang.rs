@@ -3,7 +3,7 @@
 //! A host runs ahead of its device. So which collectives a rank has entered, and which range it is blocked
 //! in, can both point at a rank that is only waiting.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use super::clocks::Moment;
 use super::device_stall::{DeviceStall, Obstacle};
@@ -15,17 +15,19 @@ use super::{Verdict, device_words, places, words};
 
 /// SIGILL, SIGBUS, SIGFPE and SIGSEGV.
 const FAULTS: [i32; 4] = [4, 7, 8, 11];
+/// A runtime can hold back the ends of kernels while a later kernel runs. CUDA's hook fetches them within this time.
+const LATEST_END: u64 = 5 * words::SECOND;
 
 impl<'a> Case<'a> {
-    /// Returns how long a stall must last to hold anything up. The ends of kernels are reported sooner.
-    pub fn shortest_stall(&self) -> u64 {
-        SHORTEST_STALL.min(self.patience)
+    /// Returns whether a stall has lasted so long that the launches that look open really are.
+    pub fn is_settled(&self, stall: &DeviceStall) -> bool {
+        stall.device_length >= LATEST_END.min(self.patience)
     }
 
     /// Returns the process's stall, if its device has been held up for some time by this `obstacle`.
     pub fn stalled_by(&self, process: usize, obstacle: Obstacle) -> Option<&DeviceStall<'a>> {
         let stall = self.device_stalls[process].as_ref();
-        stall.filter(|it| it.obstacle == obstacle && it.device_length >= self.shortest_stall())
+        stall.filter(|it| it.obstacle == obstacle && self.is_settled(it))
     }
 
     pub fn waits_on_device(&self, process: usize) -> bool {
@@ -39,7 +41,8 @@ impl<'a> Case<'a> {
     fn waits_on_host(&self, process: usize) -> bool {
         let mut waits = self.waits.of_process(process);
         !self.job.processes[process].is_stopped
-            && waits.any(|wait| !wait.is_standing && wait.length >= self.shortest_stall())
+            && waits
+                .any(|wait| !wait.is_standing && wait.length >= SHORTEST_STALL.min(self.patience))
     }
 
     fn all_stalled_by(&self, obstacle: Obstacle) -> Vec<&DeviceStall<'a>> {
@@ -164,6 +167,7 @@ fn add_stalls<'a>(
         finding.explain(device_words::waiting(case, &unmentioned));
     }
     finding.waiting = waiters.into_iter().collect();
+    finding.victims.retain(|it| !culprits.contains(it));
     finding
 }
 
@@ -172,10 +176,12 @@ fn blame_kernels<'a>(case: &Case, stalls: &[&DeviceStall], length: u64) -> Findi
     let what = words::sentence(&device_words::stuck(case, stalls));
     let mut finding =
         Finding::new(Verdict::Hung, format!("HUNG for {}. {what}", words::duration(length)));
-    finding.culprits = stalls.iter().map(|stall| stall.process).collect();
+    finding.culprits = rarest_kernel_first(stalls);
     if let [stall] = stalls {
-        if stall.front.is_some_and(|front| front.usual.is_none()) {
-            finding.explain("that kernel has never ended in this process, so it may only be long");
+        if let Some(front) = stall.front.filter(|front| front.usual.is_none()) {
+            let name = device_words::name(&front.launch);
+            finding
+                .explain(format!("the process has never finished {name}, so it may only be long"));
         }
         if job.processes[stall.process].threads.iter().any(|thread| thread.open.is_some()) {
             finding.explain(case.whereabouts(stall.process));
@@ -208,6 +214,45 @@ fn blame_kernels<'a>(case: &Case, stalls: &[&DeviceStall], length: u64) -> Findi
         is_seen || !job.processes[stall.process].devices.has_losses()
     });
     finding
+}
+
+/// Many ranks in one kernel are more likely to be waiting in it than one rank is in another.
+fn rarest_kernel_first(stalls: &[&DeviceStall]) -> Vec<usize> {
+    let kernel = |stall: &DeviceStall| stall.front.map(|front| front.launch.id.clone());
+    let mut counts = HashMap::<_, usize>::new();
+    for stall in stalls {
+        *counts.entry(kernel(stall)).or_default() += 1;
+    }
+    let mut stalls = stalls.to_vec();
+    stalls.sort_by_cached_key(|stall| counts[&kernel(stall)]);
+    stalls.iter().map(|stall| stall.process).collect()
+}
+
+/// Adds the processes that are still stuck in a kernel to a job's failure.
+pub(super) fn add_to_failure(case: &Case, finding: &mut Finding) {
+    let processes = case.job.processes;
+    let culprits = HashSet::<_>::from_iter(finding.culprits.iter().copied());
+    let mut stuck = case.all_stalled_by(Obstacle::Kernel);
+    stuck.retain(|it| {
+        it.is_overdue()
+            && processes[it.process].life == Life::Running
+            && !culprits.contains(&it.process)
+    });
+    if stuck.is_empty() {
+        return;
+    }
+    finding.explain(device_words::stuck(case, &stuck));
+    // With no witness, nothing shows for how long a process had waited when it was killed.
+    let may_have_waited = |&it: &usize| {
+        let is_waiting =
+            case.device_stalls[it].is_some_and(|it| it.obstacle == Obstacle::Collective);
+        is_waiting && processes[it].life == Life::Crashed && processes[it].gone_by.is_none()
+    };
+    if culprits.iter().all(may_have_waited) {
+        finding.explain("the files don't show which came first");
+        finding.is_certain = false;
+        finding.culprits.extend(stuck.iter().map(|it| it.process));
+    }
 }
 
 /// Returns the ranks that the collectives' kernels are most likely waiting for.

@@ -32,7 +32,7 @@ impl<'a> Case<'a> {
         }
         let stall = self.device_stalls[index].as_ref();
         // A stall can have ended just before a crash, so afterwards it only says where a hang was.
-        let is_settled = stall.is_some_and(|it| it.device_length >= self.shortest_stall())
+        let is_settled = stall.is_some_and(|it| self.is_settled(it))
             && (process.life == Life::Running || is_in_hang);
         let mut found = Vec::from_iter(process.devices.busy.iter().map(|device| {
             let (running, next) = device.fronts.iter().partition(|it| it.started_at.is_some());

@@ -97,18 +97,21 @@ pub(super) fn waiting(case: &Case, stalls: &[&DeviceStall]) -> String {
     format!("{who} {verb} in {}", kernel.as_deref().unwrap_or("the kernels of collectives"))
 }
 
-/// Begins the explanation of a hang or a failure with what its first culprit has on its devices.
+/// Adds what the first culprit of a hang or a failure has on its devices.
 pub(super) fn explain(case: &Case, finding: &mut Finding) {
     if !matches!(finding.verdict, Verdict::Hung | Verdict::Failed) {
         return;
     }
     let is_in_hang = finding.verdict == Verdict::Hung;
+    let is_alone = finding.culprits.len() == 1;
+    // Of several processes that have failed, nearly all have some launches open.
+    let is_telling = |it: &DeviceKernels| is_alone || is_in_hang || !it.running.is_empty();
     let mut culprits = finding.culprits.iter().map(|&it| (it, case.device_kernels(it, is_in_hang)));
-    let Some((culprit, devices)) = culprits.find(|(_, devices)| !devices.is_empty()) else {
+    let Some((culprit, devices)) = culprits.find(|(_, devices)| devices.iter().any(is_telling))
+    else {
         return;
     };
     let process = &case.job.processes[culprit];
-    let is_alone = finding.culprits.len() == 1;
     let who = if is_alone { "it".into() } else { case.job.name(culprit) };
     let described = devices.iter().take(MOST_DEVICES);
     let mut sentences = Vec::from_iter(described.flat_map(|it| describe(&who, process, it)));
@@ -152,7 +155,7 @@ fn describe(who: &str, process: &Process, kernels: &DeviceKernels) -> Vec<String
             let (count, list) = (launches(tally.launches), list_tally(tally));
             sentences.push(format!("{who} {has} {count} on {on} with no recorded end: {list}"));
             sentences.push(match tally.launches {
-                1 => format!("ends are reported late, so that launch {may_be} running, or nothing"),
+                1 => format!("ends are reported late, so that launch {may_be} running, or not"),
                 _ => format!("ends are reported late, so any of them {may_be} running, or none"),
             });
         }

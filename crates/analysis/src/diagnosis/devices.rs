@@ -1,8 +1,8 @@
 //! What one process has open on its devices, in a form that is small enough to keep for thousands of ranks.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt, HashSet};
 use ringtap_export::display_name;
 use ringtap_model::collectives::is_named_as_wait;
 use ringtap_reader::{ActivityKind, Device, DeviceExecution, KernelEntry, LaunchState, Timeline};
@@ -14,6 +14,8 @@ use crate::HostRanges;
 pub(super) const KEPT_PER_DEVICE: usize = 32;
 const COLLECTIVE_KERNELS: [&str; 4] =
     ["ncclDevKernel", "ncclKernel", "rcclGenericKernel", "mscclKernel"];
+
+type Totals<'a> = std::collections::HashMap<&'a str, &'a KernelEntry>;
 
 /// The range on the host that a launch was made in.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -99,7 +101,7 @@ pub(super) struct Devices {
 }
 
 impl Devices {
-    pub fn of(timeline: &Timeline, totals: &HashMap<&str, &KernelEntry>, has_ended: bool) -> Self {
+    pub fn of(timeline: &Timeline, totals: &Totals, has_ended: bool) -> Self {
         let mut devices = Self { missed: timeline.launches_missed, ..Self::default() };
         for device in &timeline.devices {
             devices.add_activity(device);
@@ -181,7 +183,7 @@ impl Devices {
 
 struct Reader<'a> {
     timeline: &'a Timeline,
-    totals: &'a HashMap<&'a str, &'a KernelEntry>,
+    totals: &'a Totals<'a>,
     ranges: HostRanges,
     last_success_launched_at: Option<u64>,
 }
@@ -231,7 +233,7 @@ impl Reader<'_> {
         }
         // What was seen running has nothing left ahead of it in its stream.
         let running = fronts.iter().filter(|it| it.state == LaunchState::Running);
-        let running = foldhash::HashSet::from_iter(running.map(|it| it.stream));
+        let running = HashSet::from_iter(running.map(|it| it.stream));
         fronts.retain(|it| it.state == LaunchState::Running || !running.contains(&it.stream));
         fronts.truncate(KEPT_PER_DEVICE);
         (fronts.len() + waiting.len() + unsure.len() > 0).then(|| DeviceState {

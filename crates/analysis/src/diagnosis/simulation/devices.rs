@@ -334,3 +334,33 @@ fn an_unobserved_launch_is_a_candidate_only_after_a_failure() {
     job.rank(0).raise(time, "RuntimeError: an illegal memory access", 0);
     assert_eq!(kernels(&job.diagnose(LONG).culprits[0]), [("candidate", "gemm", 1)]);
 }
+
+#[test]
+fn a_rank_that_is_still_stuck_is_a_suspect_if_nobody_saw_when_a_waiting_rank_was_killed() {
+    let mut job = job_with_a_hung_kernel([0; 4], false);
+    job.rank(3).kill_unwitnessed();
+    let diagnosis = job.diagnose(LONG);
+    assert_blames(&diagnosis, Verdict::Failed, &[3, 2], false);
+    assert_says(&diagnosis, Verdict::Failed, "Rank 2 is stuck on gpu:0, most likely in gemm");
+}
+
+#[test]
+fn the_rank_in_a_kernel_of_its_own_is_the_first_suspect() {
+    let mut job = warm_job();
+    for (rank, kernel) in job.ranks.iter_mut().zip(["exchange", "exchange", "gemm", "exchange"]) {
+        rank.launch(COMPUTE, kernel);
+    }
+    let diagnosis = job.diagnose(LONG);
+    assert_blames(&diagnosis, Verdict::Hung, &[2, 0, 1, 3], false);
+    assert_says(&diagnosis, Verdict::Hung, "is a candidate: gemm");
+}
+
+#[test]
+fn only_a_long_stall_narrows_the_candidates_to_the_oldest_launch() {
+    let job = alone(|rank| {
+        rank.launch(0, "first");
+        rank.launch(0, "second");
+    });
+    assert_eq!(job.diagnose(3 * SECOND).processes[0].device_kernels.len(), 2);
+    assert_eq!(kernels(&job.diagnose(6 * SECOND).processes[0]), [("candidate", "first", 1)]);
+}
