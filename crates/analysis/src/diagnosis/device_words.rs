@@ -39,7 +39,7 @@ fn list_fronts(fronts: &[&Front]) -> String {
     let describe = |Front { launch, .. }: &&Front| {
         format!("{} (stream {}, {})", name(launch), launch.stream, origin(launch))
     };
-    list(fronts.iter().map(|front| describe(front)), fronts.len())
+    list(fronts.iter().map(describe), fronts.len())
 }
 
 fn list_tally(tally: &Tally) -> String {
