@@ -16,7 +16,10 @@ const HOOKS: &str = concat!(env!("CARGO_TARGET_TMPDIR"), "/hooks");
 fn launcher(scratch: &Scratch) -> Command {
     let mut command = ringtap();
     command.arg("run").env("RINGTAP_DIR", scratch.dir()).env("RINGTAP_HOOK_DIR", HOOKS);
-    command.env_remove("NVTX_INJECTION64_PATH");
+    for name in ["NVTX_INJECTION64_PATH", "CUDA_INJECTION64_PATH", "OPENCL_LAYERS", "RINGTAP_HOOKS"]
+    {
+        command.env_remove(name);
+    }
     command
 }
 
@@ -101,6 +104,51 @@ fn nixls_ring_is_turned_on_unless_the_user_has_chosen() {
         );
     }
     assert_eq!(run(launcher(&scratch).arg("--no-nixl").args(script)).success(), ",\n");
+}
+
+#[test]
+fn the_opencl_layer_goes_below_the_users_own() {
+    let scratch = Scratch::new();
+    let ours = format!("{HOOKS}/libringtap_inject.so");
+    let outer = "/a.so:/outer/libringtap_inject.so:/b.so";
+    for (flags, before, expected) in [
+        (&[][..], "", ours.clone()),
+        (&[], "/a.so:/b.so", format!("{ours}:/a.so:/b.so")),
+        (&[], outer, format!("{ours}:/a.so:/b.so")),
+        (&["--no-opencl"], "", String::new()),
+        (&["--no-opencl"], "/a.so", "/a.so".into()),
+        (&["--no-opencl"], outer, "/a.so:/b.so".into()),
+    ] {
+        let mut command = launcher(&scratch);
+        command.args(flags).args(["sh", "-c", "echo $OPENCL_LAYERS"]).env("OPENCL_LAYERS", before);
+        assert_eq!(run(&mut command).success(), expected + "\n", "{flags:?} with {before}");
+    }
+}
+
+#[test]
+fn cuda_is_recorded_only_on_request_and_never_displaces_another_tool() {
+    let scratch = Scratch::new();
+    let start = |flags: &[&str], before: &str| {
+        let mut command = launcher(&scratch);
+        command.args(flags).args(["sh", "-c", "echo $CUDA_INJECTION64_PATH; echo $RINGTAP_HOOKS"]);
+        run(command.env("CUDA_INJECTION64_PATH", before))
+    };
+    let ours = format!("{HOOKS}/libringtap_inject.so");
+    for (flags, before, expected) in [
+        (&[][..], "", ""),
+        (&[], "/outer/libringtap_inject.so", ""),
+        (&[], "/other.so", "/other.so"),
+        (&["--cuda"], "", &ours),
+        (&["--cuda"], "/outer/libringtap_inject.so", &ours),
+    ] {
+        let printed = start(flags, before).success();
+        let (library, hooks) = printed.split_once('\n').unwrap();
+        assert_eq!((library, hooks.contains("cuda")), (expected, !flags.is_empty()), "{before}");
+    }
+    let held = start(&["--cuda"], "/other.so");
+    assert!(held.stdout.starts_with("/other.so\n"), "{}", held.stdout);
+    let notice = "CUDA won't be recorded, because CUDA_INJECTION64_PATH already names /other.so";
+    assert!(held.stderr.contains(notice), "{}", held.stderr);
 }
 
 #[test]

@@ -125,6 +125,7 @@ def test_the_printed_variables_record_a_job_with_no_launcher(ringtap, scratch):
     assert found == {
         "RINGTAP_DIR": str(rings),
         "NVTX_INJECTION64_PATH": f"{HOOKS}/libringtap_inject.so",
+        "OPENCL_LAYERS": f"{HOOKS}/libringtap_inject.so",
         "RINGTAP_HOOKS": "collectives,optimizer,exceptions",
         "PYTHONPATH": f"{HOOKS}/python",
     }

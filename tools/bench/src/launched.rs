@@ -1,4 +1,4 @@
-//! What `ringtap run` costs a program: an NVTX range, PyTorch's work, and Python's start.
+//! What `ringtap run` costs a program: an NVTX range, an OpenCL launch, PyTorch's work, and Python's start.
 
 use std::cell::Cell;
 use std::path::{Path, PathBuf};
@@ -65,6 +65,35 @@ pub fn nvtx() -> Result<()> {
         .ratio("push and pop, step number", FLOOR, None)
         .ratio("start and end", FLOOR, None);
     ensure!(executions(&scratch, "model:matmul")? == 202 * 20_000, "ranges are missing");
+    Ok(())
+}
+
+pub fn opencl() -> Result<()> {
+    const ROUNDS: usize = 101;
+    /// `COUNT` in the program.
+    const LAUNCHES: usize = 1000;
+    const EVENTS: &str = "bare, with its own profiling events";
+    let scratch = Scratch::new()?;
+    let program = root().join("tools/bench/target/opencl");
+    let mut compiler = Command::new("cc");
+    compiler.arg("-O2").arg(root().join("tools/bench/languages/opencl.c"));
+    succeed(compiler.args(["-lOpenCL", "-o"]).arg(&program))?;
+    let layered = Sampler::start(&mut recorded(&program)?, &scratch)?;
+    let bare = Sampler::start(Command::new(&program).env_remove("OPENCL_LAYERS"), &scratch)?;
+    for (what, title) in
+        [("queued", "with one wait for them all"), ("waited", "with a wait for each")]
+    {
+        Race::new(format!("launches of an empty OpenCL kernel, {title}"))
+            .enter("recorded", || layered.sample(what))
+            .enter(EVENTS, || bare.sample(&format!("{what} with events")))
+            .enter("bare", || bare.sample(what))
+            .run(ROUNDS)
+            .extra_time("recorded", "bare")
+            .ratio("recorded", "bare", None)
+            .ratio("recorded", EVENTS, None);
+    }
+    let expected = 2 * (ROUNDS + 1) * LAUNCHES;
+    ensure!(executions(&scratch, "empty")? == expected as u64, "launches are missing");
     Ok(())
 }
 

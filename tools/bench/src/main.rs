@@ -41,6 +41,7 @@ const GROUPS: &[Group] = &[
     ("c", languages::c),
     ("python", languages::python),
     ("nvtx", launched::nvtx),
+    ("opencl", launched::opencl),
     ("python-start", launched::python_start),
     ("pytorch", launched::pytorch),
 ];
