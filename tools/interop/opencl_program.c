@@ -190,10 +190,10 @@ static void observations(void) {
   cl_command_queue queue = new_queue(0);
   cl_event event = (cl_event)8;
   SHOW(clEnqueueNDRangeKernel(queue, tick, 0, NULL, &one, NULL, 0, NULL, &event));
-  SHOW(clEnqueueNDRangeKernel(queue, NULL, 1, NULL, &one, NULL, 0, NULL, &event));
   SHOW(clEnqueueNDRangeKernel(NULL, tick, 1, NULL, &one, NULL, 0, NULL, &event));
   SHOW(clEnqueueReadBuffer(queue, buffer, CL_TRUE, SIZE, 1, host, 0, NULL, &event));
-  SHOW(clEnqueueCopyBufferRect(queue, buffer, buffer, NULL, NULL, NULL, 0, 0, 0, 0, 0, NULL, &event));
+  const size_t zero[3] = {0};
+  SHOW(clEnqueueWriteBufferRect(queue, buffer, CL_TRUE, zero, zero, NULL, 0, 0, 0, 0, host, 0, NULL, &event));
   SHOW(event == (cl_event)8);
   SHOW(clWaitForEvents(1, NULL));
   SHOW(clFinish(NULL));

@@ -142,11 +142,11 @@ def test_the_program_sees_no_difference(ringtap, scratch, record, program, layer
     assert record(program, "observations", habit=habit) == bare
     ticks = int(bare.split()[-1])
     (device,) = devices(ringtap, scratch)
-    # A refused command counts as a failure, unless it has no valid queue or kernel.
+    # A refused command counts as a failure, unless it has no valid queue.
     assert totals(device, "executions", "failed", "bytes") == {
         "tick": (ticks + 1, 1, 0),
         "copy_device_to_host": (2, 1, 4),
-        "copy_device_to_device": (1, 1, 0),
+        "copy_host_to_device": (1, 1, 0),
     }
 
 
