@@ -23,7 +23,8 @@ def rows(ringtap, ring):
 
 
 def test_the_c_example_is_clean_under_valgrind(ringtap, prefix, scratch, tmp_path):
-    examples = [(FFI / "examples" / name).read_text() for name in ("scope.c", "example.c")]
+    names = ("scope.c", "example.c", "devices.c")
+    examples = [(FFI / "examples" / name).read_text() for name in names]
     assert documented("docs/c.md", "c") == examples
     example = compile_c(prefix, FFI / "examples/example.c", tmp_path / "example")
     assert run(*VALGRIND, example, env={"RINGTAP_DIR": str(scratch)}) == "mean: 21000 ns\n"

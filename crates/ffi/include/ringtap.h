@@ -10,12 +10,12 @@
 //   function unwinds.
 // Text. Strings must end in NUL, and should be UTF-8. Other bytes are kept as escape sequences. A
 //   null string is treated as "".
-// Threads. Any number of threads may share a ringtap_writer, a ringtap_kernel or a ringtap_group.
-//   Only one thread at a time may use a ringtap_spsc, a ringtap_span, a ringtap_execution or a
-//   ringtap_collective, but that thread may hand it to another. No thread may be using a handle
-//   while it is being closed.
-// Lifetimes. A kernel handle, a span, a group or a collective keeps its ring open, even after the
-//   writer is closed.
+// Threads. Any number of threads may share a ringtap_writer, a ringtap_kernel, a ringtap_group or a
+//   ringtap_device. Only one thread at a time may use a ringtap_spsc, a ringtap_span, a
+//   ringtap_execution, a ringtap_collective or a ringtap_launch, but that thread may hand it to
+//   another. No thread may be using a handle while it is being closed.
+// Lifetimes. A kernel handle, a span, a group, a collective, a device or a launch keeps its ring
+//   open, even after the writer is closed.
 // Fork. In a child process, inherited handles discard everything. The child may open its own rings.
 //   ringtap_global and RINGTAP_SCOPE open one for it.
 // Set-up. A thread's first record in a ring may make system calls, but it never waits.
@@ -27,7 +27,7 @@
 //   and ringtap_record_value only with a valid UTF-8 name that this process has already used in the
 //   same way, in the same ring. It must not be the first to use the process-wide ring, and must not
 //   call ringtap_record_execution_start or ringtap_record_execution_end. Nor may it open or close a
-//   handle, use spans or collectives, or read or reset totals.
+//   handle, use spans, collectives or devices, or read or reset totals.
 // dlopen. If this library was loaded by dlopen, the C library may allocate thread-local storage at a
 //   thread's first call. Call ringtap_prepare_thread on a thread before a handler records on it.
 // Stack. No function needs more than 16 KiB of stack.
@@ -42,6 +42,17 @@
 
 // For ringtap_group_receive: whichever member sends.
 #define RINGTAP_ANY_PEER 4294967295
+
+// The directions of a copy, for ringtap_device_copy.
+#define RINGTAP_HOST_TO_DEVICE 0
+
+#define RINGTAP_DEVICE_TO_HOST 1
+
+#define RINGTAP_DEVICE_TO_DEVICE 2
+
+#define RINGTAP_PEER_TO_PEER 3
+
+#define RINGTAP_HOST_TO_HOST 4
 
 // The version in the header of every ring that ringtap writes.
 #define RINGTAP_TELEMETRY_VERSION 2
@@ -122,12 +133,18 @@ typedef enum ringtap_status {
 // A collective that this process has entered. Finish it exactly once, on any thread.
 typedef struct ringtap_collective ringtap_collective;
 
+// A device that runs work asynchronously, such as a GPU, from ringtap_device_open.
+typedef struct ringtap_device ringtap_device;
+
 // A group of ranks, such as an MPI communicator, from ringtap_group_open.
 typedef struct ringtap_group ringtap_group;
 
 // A handle to one kernel, from ringtap_kernel_open. Recording through it takes no lock and does
 // not allocate.
 typedef struct ringtap_kernel ringtap_kernel;
+
+// An execution that has been launched on a device. Finish or refuse it exactly once, on any thread.
+typedef struct ringtap_launch ringtap_launch;
 
 // An open span.
 typedef struct ringtap_span ringtap_span;
@@ -289,6 +306,70 @@ void ringtap_collective_finish(struct ringtap_collective *collective, bool succe
 // Ends the record of a collective whose call has returned, and whose completion the caller can't
 // observe. It frees the handle. Readers show the collective as `unobserved`.
 void ringtap_collective_finish_unobserved(struct ringtap_collective *collective);
+
+// Returns a handle to the device with this name, such as "npu:0", and adds the device to the ring
+// if it is new. Free the handle with ringtap_device_close. Returns null if `writer` is null.
+struct ringtap_device *ringtap_device_open(const struct ringtap_writer *writer, ringtap_text name);
+
+// Frees a device's handle. The device stays in the ring, and its launches can still be finished.
+void ringtap_device_close(struct ringtap_device *device);
+
+// Records that the calling thread launches a kernel on the stream with this number. Call it just
+// before you queue the kernel, and finish the result when you learn that the kernel has ended.
+struct ringtap_launch *ringtap_device_launch(const struct ringtap_device *device,
+                                             uint32_t stream,
+                                             ringtap_text kernel_id);
+
+// Records the launch of a copy, as a kernel that is named after its direction, such as
+// "copy_host_to_device". If `direction` is unknown, it returns null and sets the last error.
+struct ringtap_launch *ringtap_device_copy(const struct ringtap_device *device,
+                                           uint32_t stream,
+                                           uint32_t direction,
+                                           uint64_t bytes);
+
+// Records the launch of a fill, such as a memset, as the kernel "fill_memory".
+struct ringtap_launch *ringtap_device_fill(const struct ringtap_device *device,
+                                           uint32_t stream,
+                                           uint64_t bytes);
+
+// Records an allocation of the device's memory, in the totals of the kernel "NAME memory".
+void ringtap_device_record_allocation(const struct ringtap_device *device, uint64_t bytes);
+
+// Records that some of the device's memory was freed.
+void ringtap_device_record_deallocation(const struct ringtap_device *device, uint64_t bytes);
+
+// Says that the device's clock now reads `device_now_ns`. The times that this handle's launches
+// are given from then on are on that clock. Until then they are on CLOCK_BOOTTIME. Two clocks
+// drift apart, so call it again now and then.
+void ringtap_device_align_clock(const struct ringtap_device *device, uint64_t device_now_ns);
+
+// Says that you call ringtap_launch_running for every execution that begins to run. Readers then
+// know that the other open launches are only waiting for their turn.
+void ringtap_device_report_starts(const struct ringtap_device *device);
+
+// Records that the execution has just begun to run.
+void ringtap_launch_running(struct ringtap_launch *launch);
+
+// Records that the execution has been running since a time on the device's clock.
+void ringtap_launch_running_since(struct ringtap_launch *launch, uint64_t start_ns);
+
+// Ends the execution now, and frees its handle. Its duration is the time since it was seen
+// running, or else since its launch.
+void ringtap_launch_finish(struct ringtap_launch *launch, bool success);
+
+// Ends an execution that ran between two times on the device's clock, and frees its handle.
+void ringtap_launch_finish_between(struct ringtap_launch *launch,
+                                   uint64_t start_ns,
+                                   uint64_t end_ns,
+                                   bool success);
+
+// Ends the record of an execution whose times and outcome will not be known, and frees its handle.
+// Readers show it as `unobserved`, and the kernel's totals leave it out.
+void ringtap_launch_finish_unobserved(struct ringtap_launch *launch);
+
+// Ends an execution that failed without running, as when the runtime refuses its launch. It frees
+// the handle.
+void ringtap_launch_refuse(struct ringtap_launch *launch);
 
 // Copies `text` into `name`. Returns RINGTAP_ERROR_INVALID if `text` is not a valid event name. A
 // name that is too long is an error, and is never truncated.

@@ -2,7 +2,7 @@
 // threads apply here too.
 //
 // Only opening a ring and creating an event's name can throw. A default-constructed Writer,
-// SpscWriter, Kernel or Group is disabled.
+// SpscWriter, Kernel, Group, Device or Launch is disabled.
 #ifndef RINGTAP_HPP
 #define RINGTAP_HPP
 
@@ -175,6 +175,47 @@ class Group {
   std::unique_ptr<ringtap_group, detail::Closer<ringtap_group_close>> handle_;
 };
 
+// An execution that has been launched on a Device. Move it to wherever you learn of its end.
+// Destroying it before then ends the execution as unobserved.
+class [[nodiscard]] Launch {
+ public:
+  Launch() = default;
+  explicit Launch(ringtap_launch* handle) noexcept : handle_(handle) {}
+  void running() noexcept { ringtap_launch_running(handle_.get()); }
+  void running_since(uint64_t start_ns) noexcept { ringtap_launch_running_since(handle_.get(), start_ns); }
+  void finish(bool success) noexcept { ringtap_launch_finish(handle_.release(), success); }
+  void finish_between(uint64_t start_ns, uint64_t end_ns, bool success) noexcept {
+    ringtap_launch_finish_between(handle_.release(), start_ns, end_ns, success);
+  }
+  void finish_unobserved() noexcept { handle_.reset(); }
+  void refuse() noexcept { ringtap_launch_refuse(handle_.release()); }
+
+ private:
+  std::unique_ptr<ringtap_launch, detail::Closer<ringtap_launch_finish_unobserved>> handle_;
+};
+
+// A device that runs work asynchronously, such as a GPU, from Writer::device.
+class Device {
+ public:
+  Device() = default;
+  explicit Device(ringtap_device* handle) noexcept : handle_(handle) {}
+  const ringtap_device* get() const noexcept { return handle_.get(); }
+  Launch launch(uint32_t stream, const char* kernel_id) const noexcept {
+    return Launch(ringtap_device_launch(get(), stream, kernel_id));
+  }
+  Launch copy(uint32_t stream, uint32_t direction, uint64_t bytes) const noexcept {
+    return Launch(ringtap_device_copy(get(), stream, direction, bytes));
+  }
+  Launch fill(uint32_t stream, uint64_t bytes) const noexcept { return Launch(ringtap_device_fill(get(), stream, bytes)); }
+  void record_allocation(uint64_t bytes) const noexcept { ringtap_device_record_allocation(get(), bytes); }
+  void record_deallocation(uint64_t bytes) const noexcept { ringtap_device_record_deallocation(get(), bytes); }
+  void align_clock(uint64_t device_now_ns) const noexcept { ringtap_device_align_clock(get(), device_now_ns); }
+  void report_starts() const noexcept { ringtap_device_report_starts(get()); }
+
+ private:
+  std::unique_ptr<ringtap_device, detail::Closer<ringtap_device_close>> handle_;
+};
+
 namespace detail {
 // The methods that Writer and GlobalWriter have in common. Self::get returns the handle.
 template <class Self>
@@ -205,6 +246,7 @@ class WriterMethods {
   Group group_of_size(const char* name, uint32_t rank, uint32_t size) const noexcept {
     return Group(ringtap_group_open(writer(), name, rank, size, nullptr));
   }
+  Device device(const char* name) const noexcept { return Device(ringtap_device_open(writer(), name)); }
   bool prepare_thread() const noexcept { return ringtap_prepare_thread(writer()); }
   void set_thread_name(const char* name) const noexcept { ringtap_set_thread_name(writer(), name); }
 

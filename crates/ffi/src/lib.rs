@@ -7,6 +7,7 @@
 
 pub mod boundary;
 pub mod collectives;
+pub mod devices;
 pub mod events;
 pub mod global;
 pub mod kernels;
