@@ -9,7 +9,7 @@ export CARGO_PROFILE_RELEASE_LTO=off CARGO_PROFILE_RELEASE_CODEGEN_UNITS=16 CARG
 loom_test() { RUSTFLAGS="--cfg ringtap_loom" cargo test --locked --release "$@"; }
 ring_models() { loom_test -p ringtap-reader --test loom "$@"; }
 span_models() { loom_test -p ringtap-core --test loom "$@"; }
-slot_models() { loom_test -p ringtap-core --test loom_collectives "$@"; }
+slot_models() { loom_test -p ringtap-core --test loom_slots "$@"; }
 writer_models() { loom_test -p ringtap-writer --lib "$@"; }
 ring_models
 span_models

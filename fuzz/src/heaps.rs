@@ -7,7 +7,7 @@ use std::sync::{Barrier, LazyLock};
 use std::time::Duration;
 
 use ringtap_core::collectives::{GroupWord as RankGroupWord, group_words};
-use ringtap_core::slots::SLOT_WORDS;
+use ringtap_core::devices::{DEVICE_WORDS, DeviceWord, Executions, TallyWord};
 use ringtap_core::extension::Section;
 use ringtap_core::heap::names::{NameKind, NameWord};
 use ringtap_core::heap::{BLOCK_WORDS, Heap, HeapWord};
@@ -16,9 +16,10 @@ use ringtap_core::kernels::totals::{GroupWord, TOTALS_WORDS};
 use ringtap_core::kernels::{EntryWord, GROUP_BUCKETS, Share, Totals};
 use ringtap_core::lanes::{self, LaneWord};
 use ringtap_core::mapping::{Region, WORD};
+use ringtap_core::slots::SLOT_WORDS;
 use ringtap_core::{dead_ring, sparse::PAGE};
 use ringtap_reader::{ReadOptions, Ring};
-use ringtap_writer::collective::Collective;
+use ringtap_writer::device::Direction;
 use ringtap_writer::{
     Category, Event, KernelProvider, Kernels, Mode, Options, RingBuilder, Writers, name,
 };
@@ -30,6 +31,8 @@ const THREADS: usize = 3;
 const MAX_LANES: u32 = 2;
 /// The collectives in a template that has any. They are in the first slots of the table.
 const COLLECTIVES: usize = 5;
+/// The launches in a template that has any. They too are in the first slots of their table.
+const LAUNCHES: usize = 5;
 
 /// A ring as a crash leaves it, cut after the last page that its heap uses.
 pub struct Template {
@@ -40,20 +43,21 @@ pub struct Template {
     pub parts: Vec<Range<usize>>,
 }
 
-/// With only rows, with kernels too, with spans too, and with kernels and collectives.
-pub static TEMPLATES: LazyLock<[Template; 5]> = LazyLock::new(|| {
+/// With only rows, with kernels too, with spans too, and with kernels and collectives or devices.
+pub static TEMPLATES: LazyLock<[Template; 6]> = LazyLock::new(|| {
     let builder = RingBuilder::new();
     [
-        Template::write(builder, Mode::Drop, false),
-        Template::write(builder.kernels(true), Mode::Drop, false),
-        Template::write(builder.kernels(true), Mode::Overwrite, false),
-        Template::write(builder.spans(true), Mode::Overwrite, false),
-        Template::write(builder.kernels(true), Mode::Overwrite, true),
+        Template::write(builder, Mode::Drop, |_| {}),
+        Template::write(builder.kernels(true), Mode::Drop, |_| {}),
+        Template::write(builder.kernels(true), Mode::Overwrite, |_| {}),
+        Template::write(builder.spans(true), Mode::Overwrite, |_| {}),
+        Template::write(builder.kernels(true), Mode::Overwrite, record_collectives),
+        Template::write(builder.kernels(true), Mode::Overwrite, record_launches),
     ]
 });
 
 impl Template {
-    fn write(builder: RingBuilder, mode: Mode, has_collectives: bool) -> Self {
+    fn write(builder: RingBuilder, mode: Mode, record_more: fn(&Kernels)) -> Self {
         let directory = tempfile::tempdir_in("/dev/shm").unwrap();
         let path = directory.path().join("ring");
         let options = Options::new().path(&path).capacity(8).mode(mode).max_kernels(2);
@@ -68,7 +72,7 @@ impl Template {
         // These threads take over the lanes, and retire one kernel's stale shares.
         record_on_threads(&ring, false);
         ring.kernels.reset_metrics("copy");
-        let _open = has_collectives.then(|| record_collectives(&ring.kernels));
+        record_more(&ring.kernels);
         // This name gets the last block, so no unused part of a log lies after the last data.
         ring.kernels.record_value("last", 1.0);
 
@@ -165,14 +169,25 @@ fn record(ring: &Writers, number: u64, is_busy: bool) {
     std::mem::forget(open);
 }
 
-/// Records collectives of every status and kind, in two groups of one name. Returns the open one.
-fn record_collectives(kernels: &Kernels) -> Collective {
+/// Records collectives of every status and kind, in two groups of one name.
+fn record_collectives(kernels: &Kernels) {
     kernels.group("world", 1, &[0, 1, 2]).collective("matmul", 8).finish(true);
     let group = kernels.group_of_size("world", 0, 2);
     group.send(1, 16).finish(false);
     group.receive(Some(1), 32).finish_unobserved();
     group.receive(None, 64).finish(true);
-    group.collective("matmul", 128)
+    std::mem::forget(group.collective("matmul", 128));
+}
+
+/// Records launches of every state and operation, on two devices.
+fn record_launches(kernels: &Kernels) {
+    kernels.device("npu:0").launch(0, "matmul").finish(true);
+    let device = kernels.device("npu:1");
+    device.copy(1, Direction::HostToHost, 16).finish(false);
+    device.fill(1, 32).finish_unobserved();
+    let mut running = device.launch(0, "matmul");
+    running.running();
+    std::mem::forget((running, device.launch(0, "matmul")));
 }
 
 fn find_parts(heap: Heap) -> Vec<Range<usize>> {
@@ -180,7 +195,7 @@ fn find_parts(heap: Heap) -> Vec<Range<usize>> {
     let mut add = |start: u64, len: u64| parts.push(start as usize..(start + len) as usize);
     let start_of = |block: u64| block * BLOCK_WORDS as u64;
     // The links and the counts at the start of the header, the whole header, and the lane table.
-    add(0, 8);
+    add(0, HeapWord::NewestDevice as u64 + 1);
     add(0, 64);
     add(64, MAX_LANES.into());
     for lane in heap.lanes().unwrap() {
@@ -258,6 +273,26 @@ fn find_parts(heap: Heap) -> Vec<Range<usize>> {
         add(start, RankGroupWord::LastSequence as u64 + 1);
         add(start, len as u64);
         block = load(RankGroupWord::Previous);
+    }
+    if let table @ 1.. = heap[HeapWord::Launches].load(Relaxed) {
+        let devices = heap.devices(Executions::All).unwrap().devices;
+        assert_eq!(devices.iter().flat_map(|it| &it.executions).count(), LAUNCHES);
+        add(start_of(table), 1);
+        for slot in 1..=LAUNCHES as u64 + 1 {
+            add(start_of(table + slot), SLOT_WORDS as u64);
+        }
+    }
+    let load =
+        |block: u64, word: usize| heap.words()[start_of(block) as usize + word].load(Relaxed);
+    let mut device = heap[HeapWord::NewestDevice].load(Relaxed);
+    while device != 0 {
+        add(start_of(device), DEVICE_WORDS as u64);
+        let mut tally = load(device, DeviceWord::NewestTally as usize);
+        while tally != 0 {
+            add(start_of(tally), BLOCK_WORDS as u64);
+            tally = load(tally, TallyWord::Previous as usize);
+        }
+        device = load(device, DeviceWord::Previous as usize);
     }
     parts.retain(|part| !part.is_empty());
     parts

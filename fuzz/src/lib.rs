@@ -98,6 +98,7 @@ fn read_sections(ring: &Ring) {
     unless_refused(ring.spans());
     unless_refused(ring.timeline());
     unless_refused(ring.open_executions());
+    unless_refused(ring.devices());
     unless_refused(ring.values());
     unless_refused(ring.lane_usage());
     unless_refused(ring.ending());

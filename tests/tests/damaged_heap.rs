@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use ringtap_core::collectives::{GroupWord, MAX_GROUPS, SlotWord};
 use ringtap_core::dead_ring;
+use ringtap_core::devices::{DeviceWord, MAX_DEVICES, TallyWord};
 use ringtap_core::extension::{Section, read_at};
 use ringtap_core::heap::names::{NameKind, NameWord};
 use ringtap_core::heap::{BLOCK, HeapWord, Image, MAX_LANES};
-use ringtap_core::kernels::EntryWord;
 use ringtap_core::kernels::share::{SHARE_WORDS, ShareWord};
+use ringtap_core::kernels::{EntryWord, MAX_KERNELS};
 use ringtap_core::lanes::LaneWord;
+use ringtap_core::launches::LaunchWord;
 use ringtap_core::mapping::{Region, WORD};
 use ringtap_core::slots::MAX_SLOTS;
 use ringtap_reader::{Access, Error, ReadOptions, Reader, Ring};
@@ -42,6 +44,15 @@ impl Sample {
             kernels.group("older", 0, &[0, 1]);
             let group = kernels.group("newer", 1, &[2, 4, 6]);
             (0..3).for_each(|_| group.collective("all_reduce", 8).finish(true));
+        })
+    }
+
+    /// It also has two devices, and three fills on the newer one in the table's first slots.
+    fn with_devices() -> Self {
+        Self::after(|kernels| {
+            kernels.device("older");
+            let device = kernels.device("newer");
+            (1..=3).for_each(|bytes| device.fill(0, bytes).finish(true));
         })
     }
 
@@ -333,4 +344,100 @@ fn the_longest_table_in_a_hole_is_read_as_empty() {
     let before = used_bytes(&sample.path);
     assert_eq!(sample.ring().timeline().unwrap().unwrap().collectives_overwritten, 0);
     assert_eq!(used_bytes(&sample.path), before);
+}
+
+#[test]
+fn launches_and_devices_that_do_not_fit_are_refused() {
+    for (slots, reason) in [(MAX_SLOTS, "no room for the launches"), (MAX_SLOTS + 1, "a table of")]
+    {
+        let sample = Sample::with_devices();
+        sample.set(sample.get(0, HeapWord::Launches as usize), 0, slots);
+        assert_refused(sample.ring().timeline(), reason);
+        assert_refused(sample.ring().devices(), reason);
+        // The table has the launches that are in flight.
+        assert_refused(sample.ring().kernels(), reason);
+        assert_eq!(sample.ring().status().unwrap().unread, 2);
+    }
+    for link in [HeapWord::Launches, HeapWord::NewestDevice] {
+        for block in [1, 1 << 40, u64::MAX] {
+            let sample = Sample::with_devices();
+            sample.set(0, link as usize, block);
+            assert_refused(sample.ring().timeline(), "no room for");
+        }
+    }
+}
+
+/// A reader would otherwise copy one long chain of tallies once for each of 256 devices.
+#[test]
+fn devices_and_tallies_that_loop_or_are_shared_are_refused() {
+    for damage in 0..3 {
+        let sample = Sample::with_devices();
+        let newer = sample.get(0, HeapWord::NewestDevice as usize);
+        let older = sample.get(newer, DeviceWord::Previous as usize);
+        let tally = sample.get(newer, DeviceWord::NewestTally as usize);
+        match damage {
+            0 => sample.set(older, DeviceWord::Previous as usize, newer),
+            1 => sample.set(tally, TallyWord::Previous as usize, tally),
+            _ => sample.set(older, DeviceWord::NewestTally as usize, tally),
+        }
+        assert_refused(sample.ring().timeline(), "two links");
+        assert_eq!(sample.ring().kernels().unwrap().unwrap().aggregate().executions, 5);
+    }
+}
+
+#[test]
+fn a_chain_of_too_many_devices_or_tallies_is_refused() {
+    for is_of_devices in [true, false] {
+        let sample = Sample::with_devices();
+        let device = sample.get(0, HeapWord::NewestDevice as usize);
+        let (block, link, most, reason) = if is_of_devices {
+            (0, HeapWord::NewestDevice as usize, MAX_DEVICES as u64, "more than 256 devices")
+        } else {
+            (
+                device,
+                DeviceWord::NewestTally as usize,
+                u64::from(MAX_KERNELS) + 1,
+                "too many kernels",
+            )
+        };
+        let first = sample.claim_the_hole();
+        let last = first + most;
+        // In both kinds of block, the first word is the link to the previous one.
+        (first..last).for_each(|block| sample.set(block + 1, 0, block));
+        sample.set(block, link, last - 1);
+        assert!(sample.ring().devices().is_ok());
+        sample.set(block, link, last);
+        assert_refused(sample.ring().devices(), reason);
+    }
+}
+
+/// A later release may add statuses and operations. A state of 0 is what a kill within a slot leaves.
+#[test]
+fn a_launch_that_makes_no_sense_leaves_the_other_slots() {
+    use LaunchWord::*;
+    for (word, value) in [(State, 0), (State, 1 << 8 | 6), (Work, 7 << 32), (Device, 9), (Head, 9)]
+    {
+        let sample = Sample::with_devices();
+        sample.set(sample.get(0, HeapWord::Launches as usize) + 2, word as usize, value);
+        let device = sample.ring().timeline().unwrap().unwrap().devices.remove(1);
+        assert_eq!(Vec::from_iter(device.executions.iter().map(|it| it.bytes)), [1, 3]);
+        assert_eq!(device.kernels[0].executions, 3);
+    }
+}
+
+#[test]
+fn the_largest_numbers_in_a_device_and_its_launches_overflow_nothing() {
+    let sample = Sample::with_devices();
+    let device = sample.get(0, HeapWord::NewestDevice as usize);
+    let slot = sample.get(0, HeapWord::Launches as usize) + 1;
+    for word in [DeviceWord::NameLen, DeviceWord::BusyUntilNs, DeviceWord::BusyNs] {
+        sample.set(device, word as usize, u64::MAX);
+    }
+    sample.set(slot, LaunchWord::DurationNs as usize, u64::MAX);
+    // The second launch is running, and has the highest number.
+    sample.set(slot + 1, LaunchWord::State as usize, u64::MAX << 8 | 2);
+    let timeline = sample.ring().timeline().unwrap().unwrap();
+    let device = &timeline.devices[1];
+    assert_eq!((timeline.end_unix_ns, device.busy_ns), (u64::MAX, u64::MAX));
+    assert_eq!((device.name.trim_end_matches('\0'), device.executions.len()), ("newer", 3));
 }

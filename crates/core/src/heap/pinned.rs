@@ -1,4 +1,4 @@
-//! Pins the numbers that `docs/format.md` and `docs/format-lanes.md` give for the sections.
+//! Pins the numbers that `docs/format.md` and the pages beside it give for the sections.
 //!
 //! Files that are already written depend on each of them, so a change must break the build.
 
