@@ -78,6 +78,13 @@ fn the_released_file_with_collectives_opens_whole() {
     assert_opens_whole("collectives", &[&COMMANDS[..], &["timeline --json"]].concat());
 }
 
+/// A witness saw its writer hang and then saw it killed. It has two devices, and launches of every status
+/// and operation.
+#[test]
+fn the_released_file_with_devices_opens_whole() {
+    assert_opens_whole("devices", &[&COMMANDS[..3], &["timeline --json"]].concat());
+}
+
 /// It has an eviction record, a restarted ring, a NIXL ring, a rank that had exited and a live one.
 #[test]
 fn the_released_archive_opens_whole() {

@@ -51,7 +51,7 @@ def check_refusal(first_release, command, ring, features):
 
 @each_command
 @pytest.mark.parametrize(
-    ("sample", "features"), [("lanes", 1), ("lane-rows", 2), ("collectives", 1)]
+    ("sample", "features"), [("lanes", 1), ("lane-rows", 2), ("collectives", 1), ("devices", 1)]
 )
 def test_it_refuses_each_sample_with_a_heap(first_release, command, sample, features):
     check_refusal(first_release, command, ROOT / f"tests/data/{sample}.ring.gz", features)

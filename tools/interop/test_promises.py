@@ -105,7 +105,8 @@ def test_the_metrics(ringtap, scratch):
         wait_until(
             "every ring is read",
             lambda: all(
-                it in serve.page() for it in ("agent_tx", "matmul.time_ns", '"loss"', "_culprit", "npu")
+                it in serve.page()
+                for it in ("agent_tx", "matmul.time_ns", '"loss"', "_culprit", "npu")
             ),
         )
         lines = surfaces.metrics(serve.page())

@@ -67,9 +67,11 @@ def has(found, **expected):
 def agreed_kernels(ringtap, ring):
     """The decoder's kernels by id, with the aggregate under None, once `stats` has agreed."""
 
+    not_in_the_totals = ("source", "taken_at_unix_ns", "rank", "child_of_rank", "display_name")
+
     def by_id(found):
         return {
-            it.get("kernel_id"): without(it, "source", "taken_at_unix_ns", "rank", "child_of_rank")
+            it.get("kernel_id"): without(it, *not_in_the_totals)
             for it in found
             if it["type"] in ("kernel", "all_kernels")
         }

@@ -76,6 +76,22 @@ def timeline(ring):
     return threads, summary
 
 
+def check_devices(printed, devices, shift):
+    decoded = [(device, it) for device in devices for it in (None, *device["executions"])]
+    for found, (device, it) in zip(printed, decoded, strict=True):
+        assert found["device"] == device["name"]
+        if it is None:
+            has(found, reports_starts=device["reports_starts"], dropped_records=device["dropped"])
+            continue
+        has(
+            found,
+            **{key: it[key] for key in ("name", "operation", "direction", "stream", "status")},
+        )
+        has(found, thread_id=it["thread"], launched_unix_ns=it["launched"] + shift)
+        has(found, start_unix_ns=it["start"] and it["start"] + shift)
+        assert (found["bytes"] or 0, found["duration_ns"] or 0) == (it["bytes"], it["duration"])
+
+
 def agreed_timeline(ringtap, ring):
     """The decoder's threads and summary for a dead ring, once the commands have agreed."""
     threads, summary = timeline(ring)
@@ -84,8 +100,13 @@ def agreed_timeline(ringtap, ring):
     # The command moves all of a file's times if the wall clock has been stepped since it was made.
     shift = printed_ring["end_unix_ns"] - summary["end"]
     assert shift == 0 or abs(shift) >= 10_000
-    for key in ("collectives_overwritten", "collectives_missed"):
-        assert printed_ring[key] == summary[key]
+    for table in ("collectives", "launches"):
+        has(
+            printed_ring,
+            **{key: summary[key] for key in (f"{table}_overwritten", f"{table}_missed")},
+        )
+    check_devices([it for it in printed if "device" in it], summary["devices"], shift)
+    printed = [it for it in printed if "device" not in it]
     for group in summary["groups"]:
         found = printed.pop(0)
         has(found, type="group", group=group["name"], group_generation=group["generation"])
