@@ -36,11 +36,15 @@ def demangled(kernel_id: str) -> str:
     return name.decode() if name else LONG if kernel_id.startswith("_Z") else kernel_id
 
 
+def losses(device: Json) -> dict[str, int]:
+    """Returns the counts of the launches that were not seen to succeed."""
+    keys = ("in_flight", "unobserved", "dropped_records", "failed")
+    return {key: device[key] for key in keys if device[key]}
+
+
 def complete_device(recorded: Job) -> Json:
-    """Returns the job's only device, on which every launch must have been seen to end."""
     (device,) = recorded.devices()
-    lost = {key: device[key] for key in ("in_flight", "unobserved", "dropped_records", "failed")}
-    expect(not any(lost.values()), f"not every launch was seen to succeed: {lost}")
+    expect(not losses(device), f"not every launch was seen to succeed: {losses(device)}")
     return device
 
 
@@ -51,7 +55,7 @@ def executions(device: Json, part_of_id: str) -> int:
 def profiler() -> str:
     with job("train") as recorded:
         (memory,) = recorded.finish()
-        device = complete_device(recorded)
+        (device,) = recorded.devices()
         expect(not recorded.notices(), "there were notices")
     with job("profiled_train", flags=None) as profiled:
         events = profiled.finish()[-1]["events"]
@@ -64,16 +68,20 @@ def profiler() -> str:
         name = next((v for k, v in TRANSFERS.items() if event["name"].startswith(k)), event["name"])
         name = name if (name, "count") in ours else LONG
         theirs.update({(name, "count"): 1, (name, "bytes"): event["bytes"]})
-    expect(+ours == +theirs, f"only ringtap: {ours - theirs}; only the profiler: {theirs - ours}")
     ratio = sum(it["total_ns"] for it in device["kernels"]) / sum(it["ns"] for it in events)
-    expect(0.95 < ratio < 1.05, f"the total time is {ratio:.3f} times the profiler's")
     peak, reserved = device["peak_bytes"], memory["reserved_bytes"]
-    expect(reserved <= peak < reserved + 256 * MIB, f"the peak is {peak}, and not {reserved}")
-    return (
-        f"{len(events):,} executions of {len(device['kernels'])} kernels have the same counts and "
-        f"bytes, and {ratio:.3f} times the total time. The peak of memory is {peak / MIB:.0f} MiB, "
-        f"of which PyTorch reserved {reserved / MIB:.0f} MiB."
+    figures = (
+        f"ringtap has {device['executions']:,} executions of {len(device['kernels'])} kernels, and "
+        f"the profiler has {len(events):,}. The total time is {ratio:.3f} times the profiler's. "
+        f"The peak is {peak / MIB:.0f} MiB, of which PyTorch reserved {reserved / MIB:.0f} MiB."
     )
+    differences = [
+        f"{name[:80]}: {what} {ours[name, what]}, and not {theirs[name, what]}"
+        for name, what in (ours - theirs) + (theirs - ours)
+    ]
+    expect(not differences and not losses(device), f"{figures} {losses(device)} {differences}")
+    expect(0.95 < ratio < 1.05 and reserved <= peak < reserved + 256 * MIB, figures)
+    return f"{figures} Each kernel has the same count and bytes."
 
 
 def stepping_aside() -> str:
@@ -81,12 +89,16 @@ def stepping_aside() -> str:
         (found,) = recorded.finish()
         before = executions(complete_device(recorded), "_add")
         notices = recorded.notices()
-    after = sum("_add" in it["name"] for it in found["events"])
-    expect(len(notices) == 1 and "torch.profiler" in notices[0], f"the notices are {notices}")
-    expect((before, after) == (100, 100), f"ringtap saw {before} kernels, and the profiler {after}")
-    return (
-        "ringtap recorded 100 kernels, gave one notice, and torch.profiler recorded the next 100."
-    )
+        after = sum("_add" in it["name"] for it in found["events"])
+        spun_ns = sum(it["ns"] for it in found["events"] if "spin_kernel" in it["name"])
+        ratio = spun_ns / found["spin_ns"]
+        figures = (
+            f"ringtap recorded {before} additions, and torch.profiler the next {after}. The "
+            f"profiler's time for a kernel is {ratio:.3f} times that of the program's events."
+        )
+        expect(len(notices) == 1 and "torch.profiler" in notices[0], f"the notices are {notices}")
+        expect(before == after == 100 and 0.95 < ratio < 1.05, figures)
+    return figures
 
 
 def expect_spinning(diagnosis: Json, rank: int | None, host_range: str | None) -> None:
@@ -98,14 +110,28 @@ def expect_spinning(diagnosis: Json, rank: int | None, host_range: str | None) -
 
 
 def hang() -> str:
-    with job("hang") as recorded:
-        alive = recorded.wait_for_hang()
-        expect_spinning(alive, None, "stuck")
-        os.kill(alive["culprits"][0]["pid"], 9)
+    """After few launches the buffers hold one record each. After many, a flush must be forced."""
+    lines = []
+    for launches in (1, 10_000):
+        with job("hang", str(launches)) as recorded:
+            alive = recorded.wait_for_hang()
+            expect_spinning(alive, None, "stuck")
+            os.kill(alive["culprits"][0]["pid"], 9)
+            recorded.process.wait(PATIENCE)
+            (dead,) = recorded.read("diagnose")
+            expect_spinning(dead, None, "stuck")
+        lines += [alive["conclusion"], f"{dead['conclusion']} {dead['explanation']}"]
+    return "\n    ".join(lines)
+
+
+def long_wait() -> str:
+    with job("long_wait") as recorded:
         recorded.process.wait(PATIENCE)
-        (dead,) = recorded.read("diagnose")
-        expect_spinning(dead, None, "stuck")
-    return f"{alive['conclusion']} After kill -9: {dead['conclusion']}"
+        (device,) = recorded.devices()
+        figures = f"After a stall that ended, the losses are {losses(device)}."
+        expect(device["in_flight"] == 0 and device["unobserved"] <= 6, figures)
+        expect(executions(device, "_add") == 10_000, "kernels before the stall were lost")
+    return figures
 
 
 def fault() -> str:
@@ -156,6 +182,7 @@ def events() -> str:
     expect(counts == {"first": 1, "spin": 10}, f"the blocks are {counts}")
     ratio = kernels["spin"]["total_ns"] / found["device_ns"]
     expect(0.98 < ratio < 1.001, f"the blocks took {ratio:.4f} times the time of the events")
+    expect(found["capture_ns"] < found["device_ns"] / 2, f"the capture began too late: {found}")
     expect(found["host_ns"] < found["device_ns"] / 10, f"the host waited: {found}")
     return (
         f"10 blocks took {ratio:.4f} times the {found['device_ns'] / 1e6:.0f} ms between the "
@@ -167,13 +194,13 @@ def overhead() -> str:
     """This only measures. A miss of the goal is reported, and fails nothing."""
     ways = {"alone": None, "run": [], "run --cuda": ["--cuda"]}
     times: dict[str, list[Json]] = {way: [] for way in ways}
+    lines = ["The medians and the ranges of three processes. The goal for a step is under 1%."]
     for _ in range(3):
         for way, flags in ways.items():
             with job("speed", flags=flags) as timed:
                 times[way] += timed.finish()
-                if flags:
-                    complete_device(timed)
-    lines = ["The medians and the ranges of three processes. The goal for a step is under 1%."]
+                if flags and (lost := losses(timed.devices()[0])):
+                    lines.append(f"One process lost {lost}.")
     cases = {"large": "step, batch 128", "small": "step, batch 2", "launch": "one tiny launch"}
     for case, title in cases.items():
         alone = statistics.median(it[case] for it in times["alone"])
@@ -188,17 +215,19 @@ def overhead() -> str:
 def soak(seconds: int) -> str:
     with job("soak", str(seconds)) as recorded:
         samples = recorded.finish(seconds * 2 + PATIENCE)
-        device = complete_device(recorded)
-    replays = executions(device, "cuda_graph")
-    expect(replays == samples[-1]["replays"], f"{replays} replays, not {samples[-1]['replays']}")
-    settled = samples[len(samples) // 5 :]
-    growth = {it: max(s[it] for s in settled) - settled[0][it] for it in ("host", "device")}
-    expect(max(growth.values()) < 16 * MIB, f"memory grew by these bytes: {growth}")
-    return (
-        f"{device['executions']:,} executions in {seconds} s, of which {replays:,} were graphs, "
-        f"and none was lost. After the first fifth, the host's memory grew by "
-        f"{growth['host'] / MIB:.1f} MiB, and the GPU's by {growth['device'] / MIB:.1f} MiB."
-    )
+        (device,) = recorded.devices()
+        replays = executions(device, "cuda_graph")
+        settled = samples[len(samples) // 5 :]
+        growth = {it: max(s[it] for s in settled) - settled[0][it] for it in ("host", "device")}
+        figures = (
+            f"There were {device['executions']:,} executions in {seconds} s, with {replays:,} of "
+            f"the {samples[-1]['replays']:,} graphs. The losses are {losses(device) or 'none'}. "
+            f"After the first fifth, the host's memory grew by {growth['host'] / MIB:.1f} MiB, and "
+            f"the GPU's by {growth['device'] / MIB:.1f} MiB."
+        )
+        expect(replays == samples[-1]["replays"] and not losses(device), figures)
+        expect(max(growth.values()) < 16 * MIB, figures)
+    return figures
 
 
 def describe_machine() -> None:
@@ -211,7 +240,8 @@ def describe_machine() -> None:
 
 
 def main() -> None:
-    functions = [profiler, stepping_aside, hang, fault, graph, nccl, nccl_hang, events, overhead]
+    functions = [profiler, stepping_aside, hang, long_wait, fault, graph]
+    functions += [nccl, nccl_hang, events, overhead]
     checks: dict[str, Callable[[], str]] = {it.__name__: it for it in functions}
     checks["soak"] = lambda: soak(arguments.soak_seconds)
     parser = argparse.ArgumentParser(description=__doc__)

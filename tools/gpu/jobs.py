@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -43,14 +44,17 @@ class Job:
             "STORE": f"file://{directory}/store",
             # The ranks talk over the loopback interface only.
             "NCCL_SOCKET_IFNAME": "lo",
-            "NCCL_IB_DISABLE": "1",
+            "NCCL_NET": "Socket",
+            "NCCL_NET_PLUGIN": "none",
+            "NCCL_DEBUG": "WARN",
             "NCCL_RAS_ENABLE": "0",
         }
         command = [sys.executable, str(HERE / "programs.py"), *program]
         if ranks > 1:
             # NCCL lets two ranks share a GPU only if it takes them to be on different hosts.
-            start = f'RANK=$rank WORLD_SIZE={ranks} NCCL_HOSTID=host$rank "$@" &'
-            script = f"for rank in $(seq 0 {ranks - 1}); do {start} done; wait"
+            start = f'RANK=$rank WORLD_SIZE={ranks} NCCL_HOSTID=host$rank "$@" & ids="$ids $!";'
+            wait = "for id in $ids; do wait $id || exit; done"
+            script = f"for rank in $(seq 0 {ranks - 1}); do {start} done; {wait}"
             command = ["sh", "-c", script, "sh", *command]
         if flags is not None:
             command = [*RINGTAP, "run", "--quiet", *flags, "--", *command]
@@ -75,8 +79,9 @@ class Job:
     def read(self, command: str, *flags: str) -> list[Json]:
         """Returns the lines of a command's JSON, or none if there are no rings yet."""
         words = [*RINGTAP, command, "--json", *flags, str(self._rings)]
-        output = subprocess.run(words, env=self._variables, capture_output=True, text=True).stdout
-        return [json.loads(line) for line in output.splitlines()]
+        done = subprocess.run(words, env=self._variables, capture_output=True, text=True)
+        expect(done.returncode == 0 or not any(self._rings.glob("*")), f"{command}: {done.stderr}")
+        return [json.loads(line) for line in done.stdout.splitlines()]
 
     def devices(self) -> list[Json]:
         devices = [it for it in self.read("stats") if it["type"] == "device"]
@@ -99,15 +104,18 @@ class Job:
 
 @contextlib.contextmanager
 def job(*program: str, flags: Sequence[str] | None = ("--cuda",), ranks: int = 1) -> Iterator[Job]:
-    """Leaving the block kills the job, and removes its rings."""
+    """Leaving the block kills the job. Its files are kept only if the block raises."""
     with tempfile.TemporaryDirectory(prefix="ringtap-gpu-", dir="/dev/shm") as directory:
         started = Job(Path(directory), program, flags, ranks)
         try:
             yield started
         except Exception as error:
             error.add_note(f"The standard error of {program[0]}:\n{started.stderr()[-2000:]}")
+            kept = Path(tempfile.mkdtemp(prefix="ringtap-gpu-failed-"), program[0])
+            error.add_note(f"Its files are in {shutil.make_archive(str(kept), 'gztar', directory)}")
             raise
         finally:
-            if started.process.poll() is None:
+            # A rank can outlive the launcher. The group is empty if none has.
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(started.process.pid, 9)
             started.process.wait()

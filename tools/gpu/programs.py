@@ -76,31 +76,46 @@ def add_often(tensor: Any, times: int) -> None:
 
 def profile_midway() -> None:
     tensor = torch.zeros(8, device="cuda")
+    events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
 
     def work() -> None:
         add_often(tensor, 100)
+        events[0].record()
+        torch.cuda._sleep(CYCLES // 10)
+        events[1].record()
         torch.cuda.synchronize()
 
     work()
-    say(events=profile_of(work))
+    say(events=profile_of(work), spin_ns=events[0].elapsed_time(events[1]) * 1e6)
 
 
-def warmed_up() -> Any:
-    """Loads the kernels, since loading one waits for the GPU, and makes CUPTI's buffers large."""
+def warmed_up(launches: int = 10_000) -> Any:
+    """Loads the kernels, since loading one waits for the GPU. Many launches make large buffers."""
     tensor = torch.zeros(8, device="cuda")
     torch.cuda._sleep(1)
     tensor.mul_(1)
-    add_often(tensor, 10_000)
+    add_often(tensor, launches)
     return tensor
 
 
 def hang() -> None:
-    tensor = warmed_up()
+    tensor = warmed_up(int(sys.argv[2]))
     with torch.cuda.nvtx.range("stuck"):
         torch.cuda._sleep(100 * CYCLES)
     for _ in range(5):
         tensor.mul_(2)
     torch.cuda.synchronize()
+
+
+def long_wait() -> None:
+    tensor = warmed_up()
+    torch.cuda._sleep(9 * CYCLES)
+    for _ in range(5):
+        tensor.mul_(2)
+    torch.cuda.synchronize()
+    time.sleep(1)
+    # Exiting in the usual way would close the launches in any case.
+    os.kill(os.getpid(), 9)
 
 
 def fault() -> None:
@@ -160,6 +175,10 @@ def timed_blocks() -> None:
     tensor = warmed_up()
     with ringtap.cuda_timed("first"):
         tensor.add_(1)
+    # A first capture loads kernels, which would wait for the blocks below.
+    first = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(first):
+        tensor.add_(1)
     torch.cuda.synchronize()
     events = [torch.cuda.Event(enable_timing=True) for _ in range(2)]
     began = time.perf_counter()
@@ -169,18 +188,18 @@ def timed_blocks() -> None:
             torch.cuda._sleep(CYCLES // 10)
     events[1].record()
     host_ns = (time.perf_counter() - began) * 1e9
-    # The helper is still polling for those blocks while this capture is under way.
     other = torch.cuda.Stream()
     captured = torch.cuda.CUDAGraph()
     with torch.cuda.stream(other):
         captured.capture_begin()
+        capture_ns = (time.perf_counter() - began) * 1e9
         with ringtap.cuda_timed("captured"):
             tensor.add_(1)
         time.sleep(0.2)
         captured.capture_end()
     captured.replay()
     torch.cuda.synchronize()
-    say(host_ns=host_ns, device_ns=events[0].elapsed_time(events[1]) * 1e6)
+    say(host_ns=host_ns, capture_ns=capture_ns, device_ns=events[0].elapsed_time(events[1]) * 1e6)
 
 
 def fastest_ns(work: Callable[[], object], times: int) -> float:

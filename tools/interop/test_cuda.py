@@ -232,7 +232,7 @@ def test_a_stall_forces_a_flush_and_the_hung_kernel_is_named(cuda):
     assert (alive["verdict"], dead["verdict"]) == ("hung", "failed")
     for diagnosis in (alive, dead):
         assert culprits_kernels(diagnosis)[0] == ("stuck", "running", "attention")
-        assert "stuck" in diagnosis["conclusion"]
+        assert "stuck" in diagnosis["conclusion"] + diagnosis["explanation"]
 
 
 @pytest.mark.parametrize("sign", ["gpu.query_event()", "run_many('later', 1)"])

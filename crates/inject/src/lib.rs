@@ -1,13 +1,15 @@
 //! The shared library that `ringtap run` has a program load, and the Python hooks that go with it.
 //!
 //! The crate is compiled twice. With `--cfg ringtap_library` it is the shared library, which exports
-//! the functions of [`nvtx`], [`cuda`] and [`python`]. Otherwise it has [`files`], which holds that library's bytes.
+//! the functions of [`nvtx`], [`opencl`], [`cuda`] and [`python`]. Otherwise it has [`files`], which
+//! holds that library's bytes.
 
 pub mod cuda;
 #[cfg(not(ringtap_library))]
 pub mod files;
 pub mod nvtx;
 pub mod opencl;
+mod process;
 pub mod python;
 mod ring;
 mod table;

@@ -3,7 +3,6 @@
 //! CUPTI tells of each launch twice. A callback comes during the driver's call (`calls.rs`), and puts
 //! the launch in the file. A record with the times comes later in a buffer (`records.rs`), and ends it.
 //! `pending.rs` matches the two, and `flusher.rs` has the thread that asks for the buffers.
-#![allow(unsafe_code)]
 
 mod abi;
 mod buffers;
@@ -27,8 +26,8 @@ use self::abi::Handle;
 pub use self::abi::expectations;
 use self::cupti::{Cupti, Failure};
 use self::flusher::{Ending, Flusher};
-use crate::guarded;
 use crate::ring::ring;
+use crate::{guarded, process};
 
 /// CUPTI keeps the times in buffers of about 3 MB on the device, and would take up to 250 of those.
 const MAX_DEVICE_BUFFERS: usize = 16;
@@ -60,7 +59,7 @@ struct Session {
 
 /// The driver calls this while it starts, because `CUDA_INJECTION64_PATH` names the library.
 #[cfg_attr(ringtap_library, unsafe(no_mangle))]
-#[allow(non_snake_case)]
+#[allow(non_snake_case, unsafe_code)]
 pub extern "C" fn InitializeInjection() -> c_int {
     // A `Once` would deadlock if CUPTI started the driver again. The flag guards no other data.
     static HAS_BEEN_CALLED: AtomicBool = AtomicBool::new(false);
@@ -80,6 +79,7 @@ fn start() -> Result<(), String> {
         return Err("torch.profiler needs CUPTI, which serves one tool at a time".into());
     }
     let cupti = Cupti::load()?;
+    process::keep_loaded(before_exit as *const _);
     let (flusher, orders) = Flusher::new();
     let subscriber = cupti.subscribe(calls::on_call).map_err(|failure| match failure.result {
         abi::ALREADY_SUBSCRIBED => "another profiler holds CUPTI".into(),
@@ -99,17 +99,15 @@ fn start() -> Result<(), String> {
         is_forcing_flush: AtomicBool::new(false),
     });
     let started = session.enable().map_err(|it| session.cupti.describe(it)).and_then(|()| {
-        without_signals(|| orders.serve(session)).map_err(|it| format!("no thread can start: {it}"))
+        process::without_signals(|| orders.serve(session))
+            .map_err(|it| format!("no thread can start: {it}"))
     });
     if started.is_err() {
         session.release();
         return started;
     }
-    // SAFETY: the handlers take no arguments and don't unwind.
-    unsafe {
-        libc::pthread_atfork(None, None, Some(after_fork_in_child));
-        libc::atexit(before_exit);
-    }
+    process::call_in_forked_child(after_fork_in_child);
+    process::call_at_exit(before_exit);
     IS_RECORDING.store(true, Ordering::Relaxed);
     Ok(())
 }
@@ -141,8 +139,7 @@ impl Session {
             FIRST.call_once(|| {
                 self.first_device.store(ordinal, Ordering::Relaxed);
                 // The newest handler runs first, and the last flush must precede the ring's own end.
-                // SAFETY: the handler takes no arguments and doesn't unwind.
-                unsafe { libc::atexit(before_exit) };
+                process::call_at_exit(before_exit);
             });
             device
         }))
@@ -186,20 +183,6 @@ extern "C" fn clock() -> u64 {
         SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_nanos() as u64)
     } else {
         device::now_ns()
-    }
-}
-
-/// A thread that `work` starts will take none of the program's signals.
-fn without_signals<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: zeroes are a valid `sigset_t`, and both sets outlive the calls.
-    unsafe {
-        let mut all = std::mem::zeroed();
-        let mut previous = std::mem::zeroed();
-        libc::sigfillset(&mut all);
-        libc::pthread_sigmask(libc::SIG_BLOCK, &all, &mut previous);
-        let result = work();
-        libc::pthread_sigmask(libc::SIG_SETMASK, &previous, std::ptr::null_mut());
-        result
     }
 }
 

@@ -18,10 +18,11 @@ use super::abi::{
     Handle, Status,
 };
 use super::clock::Times;
-use super::process::{self, ForkSafe, InCall};
+use super::locks::{ForkSafe, InCall};
 use super::query;
 use super::queues::Stream;
 use crate::guarded;
+use crate::process;
 
 static OPEN: ForkSafe<OpenCommands> = ForkSafe::new();
 /// These two guard no other data.

@@ -9,7 +9,7 @@ use super::abi::{
     CL_SUCCESS, Dispatch, Handle, Out,
 };
 use super::clock::Clock;
-use super::process::ForkSafe;
+use super::locks::ForkSafe;
 use super::query;
 use crate::ring::ring;
 

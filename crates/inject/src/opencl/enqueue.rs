@@ -6,7 +6,7 @@ use ringtap_writer::device::{Device, Direction, Launch};
 use super::abi::{
     Array, CL_KERNEL_FUNCTION_NAME, CL_SUCCESS, Dispatch, Handle, Out, Pointer, Status,
 };
-use super::process::InCall;
+use super::locks::InCall;
 use super::{commands, memory, next, query, queues};
 use crate::guarded;
 

@@ -4,7 +4,7 @@ use super::abi::{
     Answer, Array, CL_COMPLETE, CL_EVENT_COMMAND_EXECUTION_STATUS, CL_EVENT_COMMAND_QUEUE,
     CL_EVENT_REFERENCE_COUNT, CL_PROFILING_INFO_NOT_AVAILABLE, CL_SUCCESS, Handle, Out, Status,
 };
-use super::process::InCall;
+use super::locks::InCall;
 use super::{commands, next, query, queues};
 use crate::guarded;
 

@@ -6,8 +6,8 @@ use ringtap_writer::device::{Device, Direction};
 
 use super::abi::{Array, CL_SUCCESS, Dispatch, Handle, Out, Pointer, Status};
 use super::devices::KnownDevice;
+use super::locks::ForkSafe;
 use super::next;
-use super::process::ForkSafe;
 use crate::guarded;
 
 /// By their handles.

@@ -13,8 +13,8 @@ mod commands;
 mod devices;
 mod enqueue;
 mod events;
+mod locks;
 mod memory;
-mod process;
 mod query;
 mod queues;
 
@@ -28,7 +28,7 @@ use self::abi::{
     Answer, Array, CL_INVALID_VALUE, CL_LAYER_API_VERSION, CL_LAYER_API_VERSION_100, CL_LAYER_NAME,
     CL_SUCCESS, Dispatch, Function, Out, Status,
 };
-use crate::guarded;
+use crate::{guarded, process};
 
 /// A process can have several loaders, because a Python wheel may bring its own. They share this library,
 /// and a call doesn't say which one it came from. So each loader gets its own copy of the replacements.

@@ -10,7 +10,7 @@ use super::abi::{
     Dispatch, Handle, Out, Status,
 };
 use super::devices::KnownDevice;
-use super::process::ForkSafe;
+use super::locks::ForkSafe;
 use super::{next, query};
 use crate::guarded;
 

@@ -32,7 +32,8 @@ pub fn render(
         0 if watched.removed > 0 || !report.errors.is_empty() => {
             "None of its rings can be read".into()
         }
-        0 => "It recorded no NVTX range, collective or optimizer step on this host".into(),
+        0 => "It recorded no NVTX range, collective, optimizer step or device kernel on this host"
+            .into(),
         processes => {
             format!("{} recorded in {directory}", counted(processes, "process", "processes"))
         }

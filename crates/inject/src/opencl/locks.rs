@@ -1,8 +1,7 @@
-//! Keeps the layer safe across `fork`, `dlclose` and `exit`.
+//! Keeps the layer from waiting for a lock after a `fork`, or in an `exit` that interrupts a call.
 #![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::ffi::c_void;
 use std::marker::PhantomData;
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicPtr, Ordering};
@@ -71,28 +70,4 @@ impl Drop for InCall {
     fn drop(&mut self) {
         IS_IN_CALL.set(self.was_in_call);
     }
-}
-
-/// Stops `dlclose` from unloading the library that has this code.
-pub(super) fn keep_loaded(code: *const c_void) {
-    // SAFETY: zeroes are a valid `Dl_info`, whose name lasts while the library is loaded. `RTLD_NOLOAD`
-    // runs nothing. `dlerror` discards the error that a name such as the main program's would leave.
-    unsafe {
-        let mut library: libc::Dl_info = std::mem::zeroed();
-        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
-        if libc::dladdr(code, &mut library) != 0 && libc::dlopen(library.dli_fname, flags).is_null()
-        {
-            libc::dlerror();
-        }
-    }
-}
-
-pub(super) fn call_in_forked_child(handler: extern "C" fn()) {
-    // SAFETY: the handler takes no arguments and doesn't unwind, and its code stays loaded.
-    unsafe { libc::pthread_atfork(None, None, Some(handler)) };
-}
-
-pub(super) fn call_at_exit(handler: extern "C" fn()) {
-    // SAFETY: as above.
-    unsafe { libc::atexit(handler) };
 }
