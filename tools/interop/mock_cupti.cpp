@@ -16,6 +16,7 @@
 #include <mutex>
 #include <set>
 #include <string>
+#include <thread>
 #include <vector>
 
 // The build defines KERNEL, MEMCPY, PEER, MEMSET and GRAPH as the newest versions of those records.
@@ -42,7 +43,8 @@ struct State {
   CUpti_BuffersCallbackRequestFunc request = nullptr;
   CUpti_BuffersCallbackCompleteFunc complete = nullptr;
   std::vector<Buffer *> buffers;
-  Buffer *current = nullptr;
+  // Each thread fills a buffer of its own, as is the default in CUDA 13.
+  std::map<std::thread::id, Buffer *> current;
   std::map<uint32_t, Work> unfinished;
   std::set<std::string> names;
   std::set<CUstream> capturing;
@@ -84,7 +86,7 @@ template <typename Record> Record *add_record(CUpti_ActivityKind kind, uint32_t 
   if (!state.kinds.count(kind) || state.capturing.count(reinterpret_cast<CUstream>(stream))) {
     return nullptr;
   }
-  Buffer *buffer = state.current;
+  Buffer *&buffer = state.current[std::this_thread::get_id()];
   bool is_full = buffer && (buffer->used + sizeof(Record) > buffer->size ||
                             buffer->records == buffer->max_records);
   if (counter("drop")) {
@@ -94,6 +96,8 @@ template <typename Record> Record *add_record(CUpti_ActivityKind kind, uint32_t 
   if (!buffer || is_full) {
     Buffer empty{};
     state.request(&empty.start, &empty.size, &empty.max_records);
+    // The header allows a refusal, but releases before 12.9 crash on one.
+    if (!empty.start && CUPTI_API_VERSION < 27) abort();
     if (!empty.start || empty.size < sizeof(Record)) {
       state.dropped++;
       return nullptr;
@@ -101,7 +105,7 @@ template <typename Record> Record *add_record(CUpti_ActivityKind kind, uint32_t 
     if (reinterpret_cast<uintptr_t>(empty.start) % 8) abort();
     memset(empty.start, 0, empty.size);
     if (!empty.max_records) empty.max_records = SIZE_MAX;
-    state.buffers.push_back(buffer = state.current = new Buffer(empty));
+    state.buffers.push_back(buffer = new Buffer(empty));
     counter("held_bytes") += empty.size;
     counter("requests")++;
   }
@@ -273,7 +277,9 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
                                       [&](Buffer *it) { return it->unfinished && !is_forced; });
     returned.assign(kept, state.buffers.end());
     state.buffers.erase(kept, state.buffers.end());
-    if (std::count(returned.begin(), returned.end(), state.current)) state.current = nullptr;
+    for (auto &[thread, buffer] : state.current) {
+      if (std::count(returned.begin(), returned.end(), buffer)) buffer = nullptr;
+    }
     if (is_forced) state.unfinished.clear();
   }
   for (Buffer *buffer : returned) {
@@ -398,6 +404,16 @@ void mock_release_memory(CUmemGenericAllocationHandle handle) {
   call(ID(cuMemRelease), &arguments);
 }
 
+void mock_map_memory(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle handle) {
+  cuMemMap_params arguments{address, bytes, 0, handle, 0};
+  call(ID(cuMemMap), &arguments);
+}
+
+void mock_unmap_memory(CUdeviceptr address, size_t bytes) {
+  cuMemUnmap_params arguments{address, bytes};
+  call(ID(cuMemUnmap), &arguments);
+}
+
 void mock_synchronize() { call(ID(cuCtxSynchronize), nullptr); }
 
 void mock_query_event() {
@@ -434,6 +450,12 @@ uint64_t mock_get(const char *name) { return counter(name); }
 void mock_set(const char *name, uint64_t value) { counter(name) = value; }
 
 uint64_t mock_now() { return now(); }
+
+// A tool needs no subscription for this.
+void mock_give_records_to_another_tool() {
+  cuptiActivityRegisterCallbacks([](uint8_t **start, size_t *size, size_t *) { *start = (uint8_t *)malloc(*size = 65536); },
+                                 [](CUcontext, uint32_t, uint8_t *, size_t, size_t) {});
+}
 
 CUptiResult mock_subscribe_another_tool() {
   CUpti_SubscriberHandle handle;

@@ -215,6 +215,19 @@ static void failed_user_event(void) {
   _exit(0);
 }
 
+// Holds two kernels behind a user event until a line arrives.
+static void held(void) {
+  cl_command_queue queue = new_queue(0);
+  cl_event gate = clCreateUserEvent(context, NULL);
+  launch(queue, tick, gate, NULL);
+  launch(queue, tick, NULL, NULL);
+  puts("held");
+  fflush(stdout);
+  getchar();
+  OK(clSetUserEventStatus(gate, CL_COMPLETE));
+  OK(clFinish(queue));
+}
+
 // Learns in one way that its kernels have ended, and leaves at once.
 static void ending(const char *how) {
   cl_command_queue queue = new_queue(0);
@@ -304,6 +317,7 @@ int main(int count, char **words) {
   if (!strcmp(name, "commands")) commands(atoi(option));
   else if (!strcmp(name, "observations")) observations();
   else if (!strcmp(name, "failed-user-event")) failed_user_event();
+  else if (!strcmp(name, "held")) held();
   else if (!strcmp(name, "ending")) ending(option);
   else if (!strcmp(name, "threads")) threads();
   else if (!strcmp(name, "fork")) forking();

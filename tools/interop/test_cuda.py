@@ -153,7 +153,11 @@ gpu.fail_next_call(2)
 gpu.allocate(0x400, 1 << 40)
 gpu.free(0x100)
 gpu.free(0)
+gpu.map_memory(0x9000, 4000, 0x100)
+gpu.map_memory(0x5000, 30, 0x300)
+gpu.release_memory(0x100)
 gpu.release_memory(0x300)
+gpu.unmap_memory(0x4000, 0x5000)
 """)
     memory = {name: (it["bytes_in_use"], it["peak_bytes"]) for name, it in cuda.devices().items()}
     assert memory == {"cuda:0": (2048, 3048), "cuda:1": (4000, 4030)}
@@ -193,15 +197,18 @@ print(gpu.get("requests"), gpu.get("device_buffers"))
     assert requests < 20_000 and device_buffers == 16
 
 
-HANG = """
-import nvtx
-# The buffers hold several records each by the time of the hang.
+#: After this, each buffer holds several records.
+WARM_UP = """
 while True:
     requests = gpu.get("requests")
     run_many("warm", 100)
     if gpu.get("requests") - requests < 10:
         break
 wait_for_records()
+"""
+
+HANG = f"""{WARM_UP}
+import nvtx
 done = gpu.launch("done", 0)
 with nvtx.annotate("attention"):
     stuck = gpu.launch("stuck", 0)
@@ -235,7 +242,7 @@ def test_a_stall_forces_a_flush_and_the_hung_kernel_is_named(cuda):
         assert "stuck" in diagnosis["conclusion"] + diagnosis["explanation"]
 
 
-@pytest.mark.parametrize("sign", ["gpu.query_event()", "run_many('later', 1)"])
+@pytest.mark.parametrize("sign", ["gpu.query_event()", "gpu.run(gpu.copy_on_device(8, 0), 1000)"])
 def test_a_stall_that_ends_leaves_no_kernel_to_blame(cuda, sign):
     program = f"""{HANG}
 {sign}
@@ -249,6 +256,31 @@ pause("closed")
         totals = cuda.totals("executions", "unobserved")
         assert (totals["stuck"], totals["queued"]) == ((0, 1), (0, 1))
         assert cuda.lines("diagnose", "--hang-after", "1s")[0]["verdict"] == "healthy"
+
+
+def test_a_kernel_that_has_ended_is_not_left_open_beside_a_stuck_copy(cuda):
+    cuda.finish(f"""{WARM_UP}
+done = gpu.launch("done", 0)
+gpu.copy_to_peer(8, 0)
+gpu.run(done, 1000)
+wait_for_records()
+""")
+    assert cuda.totals("executions")["done"] == (1,)
+
+
+def test_a_tool_that_takes_the_records_over_is_left_alone(cuda):
+    with cuda.start("""
+work = gpu.launch("kernel", 0)
+gpu.give_records_to_another_tool()
+gpu.launch("held back", 0)
+gpu.run(work, 1000)
+gpu.synchronize()
+wait_until("ringtap has unsubscribed", lambda: gpu.subscribe_another_tool() == 0)
+print(gpu.get("forced_flushes"), gpu.get("kinds"))
+""") as job:
+        assert job.finish() == "1 5\n"
+        (notice,) = job.stderr().splitlines()
+    assert "CUDA is no longer recorded: CUPTI returns no records" in notice
 
 
 def test_a_long_kernel_among_few_launches_keeps_its_duration(cuda):
@@ -303,6 +335,16 @@ gpu.synchronize()
     assert 31 << 20 < int(printed) <= 32 << 20
     assert device["dropped_records"] > 0
     assert device["executions"] + device["dropped_records"] == 80_000
+
+
+@pytest.mark.parametrize("cuda", ["12.0"], indirect=True)
+def test_a_release_that_cant_be_refused_a_buffer_is_given_up_instead(cuda):
+    _, (notice,) = cuda.finish("""
+while gpu.get("kinds"):
+    gpu.launch("never run", 0)
+wait_for_records()
+""")
+    assert "CUDA is no longer recorded: CUPTI is holding too many records back" in notice
 
 
 @pytest.mark.parametrize("ending", ["", "os._exit(0)"])
@@ -385,6 +427,13 @@ def test_cupti_is_found_in_the_loaders_path_or_in_the_toolkit(cuda, tmp_path):
     (tmp_path / "extras/CUPTI/lib64").symlink_to(mock.parent)
     for env in ({"LD_LIBRARY_PATH": str(mock.parent)}, {"CUDA_HOME": str(tmp_path)}):
         assert inject(cuda, env) == (f"['{mock}']\n", [])
+
+
+def test_the_copy_in_the_programs_own_wheels_comes_first(cuda):
+    real = Path(cuda.env["REAL_CUPTI"])
+    mock = Path(cuda.env["MOCK_CUPTI"])
+    env = {"LD_LIBRARY_PATH": str(mock.parent), "PYTHONPATH": str(real.parents[3])}
+    assert inject(cuda, env)[0] == f"['{real}']\n"
 
 
 @pytest.mark.skipif(Path("/usr/local/cuda").exists(), reason="this machine has CUDA")

@@ -321,3 +321,17 @@ def test_a_kernel_that_crashes_the_process_is_named(ringtap, scratch, program, d
     # A kernel can crash before the call that launches it returns. On `basic` it always does.
     states = ["candidate"] + ["running"] * (device == "pthread")
     assert kernels_of_culprit(diagnosis) in [[("stray", it, "opencl:0")] for it in states]
+
+
+def test_a_kernel_behind_a_user_event_is_waiting_and_not_to_blame(ringtap, scratch, program):
+    def reports_starts():
+        (ring,) = recorded(ringtap, scratch)
+        return ring.of_type("device")[0]["reports_starts"]
+
+    with launch(ringtap, scratch, *ONLY_OPENCL, program, "held", env=POCL) as job:
+        wait_until("the kernels are held", job.stdout)
+        (process,) = diagnose(ringtap, scratch)["processes"]
+        kernels = [(it["name"], it["state"], it["launches"]) for it in process["device_kernels"]]
+        assert (kernels, reports_starts()) == ([("tick", "waiting", 2)], True)
+        job.finish(b"\n")
+    assert not reports_starts()

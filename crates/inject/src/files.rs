@@ -22,6 +22,7 @@ pub static FILES: &[(&str, &[u8])] = &[
     python_file!("_ringtap_hooks/__init__.py"),
     python_file!("_ringtap_hooks/collectives.py"),
     python_file!("_ringtap_hooks/completion.py"),
+    python_file!("_ringtap_hooks/cupti.py"),
     python_file!("_ringtap_hooks/endings.py"),
     python_file!("_ringtap_hooks/exceptions.py"),
     python_file!("_ringtap_hooks/imports.py"),
@@ -29,7 +30,6 @@ pub static FILES: &[(&str, &[u8])] = &[
     python_file!("_ringtap_hooks/nixl.py"),
     python_file!("_ringtap_hooks/optimizer.py"),
     python_file!("_ringtap_hooks/pins.py"),
-    python_file!("_ringtap_hooks/profiler.py"),
     python_file!("_ringtap_hooks/pytorch.py"),
     python_file!("sitecustomize.py"),
 ];

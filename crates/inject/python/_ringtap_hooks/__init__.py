@@ -23,9 +23,9 @@ def start() -> None:
     if "collectives" in sources or "optimizer" in sources:
         imports.after("torch", lambda _: _hook_pytorch(sources))
     if "cuda" in sources:
-        from . import profiler
+        from . import cupti
 
-        imports.after("torch.autograd.profiler", profiler.step_aside_for)
+        cupti.install()
     if "nixl" in sources:
         from . import nixl
 

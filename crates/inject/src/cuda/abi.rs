@@ -111,6 +111,15 @@ structures! {
         bytes: u64 as size,
         properties: *const MemoryProperties as prop,
     }
+    MappingArguments is cuMemMap_params {
+        address: u64 as ptr,
+        _bytes_and_offset: [u64; 2],
+        handle: u64 as handle,
+    }
+    UnmappingArguments is cuMemUnmap_params {
+        address: u64 as ptr,
+        bytes: u64 as size,
+    }
     MemoryProperties is CUmemAllocationProp {
         _types: [u32; 2],
         place: u32 as location.type,

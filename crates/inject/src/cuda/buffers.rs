@@ -18,11 +18,12 @@ const MAX_RECORDS: usize = 64;
 /// This is about twice the largest record, so that later releases have room to grow.
 const RECORD_BYTES: usize = 512;
 const MIN_BYTES: usize = 4096;
-/// Past this, CUPTI gets no buffer, and counts the records that it drops.
+/// Past this, CUPTI gets no buffer, and counts the records that it drops. If it can't be refused one, the
+/// flusher stops the recording instead.
 const MAX_LENT_BYTES: usize = 32 << 20;
 
-#[derive(Default)]
 pub(super) struct Buffers {
+    may_refuse: bool,
     state: Mutex<State>,
     /// The number of the newest buffer. It guards no other data: a launching thread needs to see only
     /// the buffer that CUPTI has just written to, and CUPTI orders that.
@@ -34,6 +35,7 @@ struct State {
     /// Each buffer, by its address.
     lent: HashMap<usize, Buffer, FixedState>,
     lent_bytes: usize,
+    returned: u64,
     /// About how many records were given room in the second before `last_request_ns`.
     recent_records: f64,
     last_request_ns: u64,
@@ -61,6 +63,10 @@ pub(super) struct Withheld {
 }
 
 impl Buffers {
+    pub(super) fn new(may_refuse: bool) -> Self {
+        Self { may_refuse, state: Mutex::default(), newest: AtomicU64::new(0) }
+    }
+
     /// Returns `None` if CUPTI holds too much already.
     pub(super) fn lend(&self) -> Option<Loan> {
         let mut state = locked(&self.state);
@@ -72,7 +78,7 @@ impl Buffers {
         state.recent_records += records as f64;
 
         let bytes = (records * RECORD_BYTES).max(MIN_BYTES);
-        if state.lent_bytes + bytes > MAX_LENT_BYTES {
+        if self.may_refuse && state.lent_bytes + bytes > MAX_LENT_BYTES {
             return None;
         }
         let mut memory = Vec::new();
@@ -89,7 +95,17 @@ impl Buffers {
         let mut state = locked(&self.state);
         if let Some(buffer) = state.lent.remove(&start.addr()) {
             state.lent_bytes -= buffer.memory.capacity() * size_of::<u64>();
+            state.returned += 1;
         }
+    }
+
+    /// Returns how many buffers have come back.
+    pub(super) fn returned(&self) -> u64 {
+        locked(&self.state).returned
+    }
+
+    pub(super) fn is_over_limit(&self) -> bool {
+        locked(&self.state).lent_bytes > MAX_LENT_BYTES
     }
 
     pub(super) fn newest(&self) -> u64 {

@@ -9,8 +9,8 @@ use ringtap_writer::device::{Direction, Work, now_ns};
 
 use super::abi::{
     self, AllocationArguments, AsyncTransferArguments, CallData, ConfiguredArguments,
-    CreationArguments, GraphArguments, Handle, KernelArguments, PitchedArguments,
-    TransferArguments,
+    CreationArguments, GraphArguments, Handle, KernelArguments, MappingArguments, PitchedArguments,
+    TransferArguments, UnmappingArguments,
 };
 use super::cupti::{self, Failure};
 use super::memory::Allocation;
@@ -38,6 +38,8 @@ enum Call {
     Free,
     CreateMemory,
     ReleaseMemory,
+    MapMemory,
+    UnmapMemory,
     /// It blocks until some work has ended.
     Wait,
     /// It succeeds if some work has ended.
@@ -97,6 +99,8 @@ calls! {
     Free => cuMemFree_v2 = 245, cuMemFreeAsync = 600, cuMemFreeAsync_ptsz = 601;
     CreateMemory => cuMemCreate = 549;
     ReleaseMemory => cuMemRelease = 550;
+    MapMemory => cuMemMap = 551;
+    UnmapMemory => cuMemUnmap = 552;
     Wait => cuCtxSynchronize = 17, cuCtxSynchronize_v2 = 800, cuEventSynchronize = 121,
         cuStreamSynchronize = 126, cuStreamSynchronize_ptsz = 440;
     Query => cuEventQuery = 120, cuStreamQuery = 125, cuStreamQuery_ptsz = 439;
@@ -179,6 +183,13 @@ impl Seen<'_> {
                 locked(&session.allocations)
                     .remove(Allocation::Handle(self.first_handle()? as u64));
             }
+            Call::UnmapMemory => {
+                // SAFETY: these are the arguments of `cuMemUnmap`.
+                let UnmappingArguments { address, bytes } = unsafe { self.arguments() }?;
+                locked(&session.allocations).unmap(address, bytes);
+            }
+            // With no context, the kernel's name may not be valid.
+            _ if self.data.context == 0 => {}
             // What really runs during a capture is recorded when it ends.
             _ if session.graphs.may_capture() => {}
             _ => self.enter_launch()?,
@@ -255,6 +266,11 @@ impl Seen<'_> {
             Call::BeginCapture => session.graphs.begin_capture(self.first_handle()?),
             Call::Wait | Call::Query | Call::Transfer(Transfer::ToHost) => {
                 session.last_wait_ns.store(now_ns(), Ordering::Relaxed);
+            }
+            Call::MapMemory => {
+                // SAFETY: these are the arguments of `cuMemMap`.
+                let MappingArguments { address, handle, .. } = unsafe { self.arguments() }?;
+                locked(&session.allocations).map(address, handle);
             }
             _ => self.leave_allocation()?,
         }
@@ -334,8 +350,11 @@ pub(super) fn expectations() -> impl Iterator<Item = String> {
             Call::BeginCapture | Call::EndCapture => vec![("hStream", 0)],
             Call::Free => vec![("dptr", 0)],
             Call::ReleaseMemory => vec![("handle", 0)],
-            // The first two have one function each, which `abi.rs` checks.
-            Call::AllocatePitched | Call::CreateMemory | Call::Wait | Call::Query => vec![],
+            // These have one function each, which `abi.rs` checks.
+            Call::AllocatePitched | Call::CreateMemory | Call::MapMemory | Call::UnmapMemory => {
+                vec![]
+            }
+            Call::Wait | Call::Query => vec![],
         };
         let fields = fields.into_iter().map(move |(field, offset)| {
             abi::field_is(&format!("{name}_params"), field, offset, size_of::<Handle>())

@@ -10,6 +10,8 @@ use std::ptr::NonNull;
 use super::abi::{self, Handle};
 
 const VARIABLE: &str = "RINGTAP_CUPTI";
+/// The Python hooks set it, to the directories in which the program's own packages have CUPTI.
+const OF_PYTHON: &str = "_RINGTAP_CUPTI_OF_PYTHON";
 /// The major versions of CUDA whose records [`abi`] describes, newest first.
 const MAJORS: [u32; 2] = [13, 12];
 
@@ -29,12 +31,13 @@ macro_rules! functions {
         /// The library's functions. It is never unloaded.
         #[allow(non_snake_case)]
         pub(super) struct Cupti {
+            version: u32,
             $($name: unsafe extern "C" fn($($argument),*) -> u32,)*
         }
 
         impl Cupti {
             fn in_library(library: NonNull<c_void>) -> Result<Self, String> {
-                Ok(Self { $($name: {
+                Ok(Self { version: 0, $($name: {
                     let name = concat!(stringify!($name), "\0");
                     // SAFETY: the handle is open, and the name ends with a NUL.
                     let found = unsafe { libc::dlsym(library.as_ptr(), name.as_ptr().cast()) };
@@ -96,9 +99,14 @@ impl Cupti {
         call!(cupti.cuptiGetVersion(&mut version)).map_err(|it| cupti.describe(it))?;
         // CUDA 12 numbers the versions from 18. From 13 on, 130001 stands for 13.0.1.
         match version {
-            18..=99 | 130_000..140_000 => Ok(cupti),
+            18..=99 | 130_000..140_000 => Ok(Self { version, ..cupti }),
             _ => Err(format!("CUPTI's version {version} is not of CUDA 12 or 13")),
         }
+    }
+
+    /// Before CUDA 12.9, CUPTI can crash if it is refused a buffer, although its header allows that.
+    pub(super) fn accepts_no_buffer(&self) -> bool {
+        self.version >= 27
     }
 
     pub(super) fn describe(&self, failure: Failure) -> String {
@@ -211,20 +219,24 @@ pub(super) unsafe fn text<'a>(text: *const c_char) -> Option<std::borrow::Cow<'a
     (!text.is_null()).then(|| unsafe { CStr::from_ptr(text) }.to_string_lossy())
 }
 
-/// A library that the program has loaded comes first, because two copies can't share the driver.
+/// The program's own library comes first. The loader would give the program any other copy of the same
+/// name that was loaded before, and an older one may lack functions that the program needs.
 fn find() -> Option<NonNull<c_void>> {
     let name = |major: &u32| PathBuf::from(format!("libcupti.so.{major}"));
     if let Some(loaded) = MAJORS.iter().find_map(|it| open(&name(it), libc::RTLD_NOLOAD)) {
         return Some(loaded);
     }
+    let newest = driver_major().unwrap_or(u32::MAX);
+    let search = |directories: Vec<PathBuf>| {
+        let mut names = MAJORS.iter().filter(|major| **major <= newest).map(name);
+        names.find_map(|name| directories.iter().find_map(|it| open(&it.join(&name), 0)))
+    };
+    let of_python = env::var_os(OF_PYTHON).and_then(|it| search(env::split_paths(&it).collect()));
     let toolkits =
         env::var_os("CUDA_HOME").map(PathBuf::from).into_iter().chain(["/usr/local/cuda".into()]);
     let in_toolkits = toolkits.flat_map(|it| [it.join("lib64"), it.join("extras/CUPTI/lib64")]);
     // The empty directory stands for the loader's own search.
-    let directories = Vec::from_iter([PathBuf::new()].into_iter().chain(in_toolkits));
-    let newest = driver_major().unwrap_or(u32::MAX);
-    let mut names = MAJORS.iter().filter(|major| **major <= newest).map(name);
-    names.find_map(|name| directories.iter().find_map(|it| open(&it.join(&name), 0)))
+    of_python.or_else(|| search([PathBuf::new()].into_iter().chain(in_toolkits).collect()))
 }
 
 /// Returns the newest major version of CUDA that the driver can run.

@@ -54,7 +54,8 @@ struct Session {
     first_device: AtomicU32,
     /// When one of the program's waits for the device last succeeded.
     last_wait_ns: AtomicU64,
-    is_forcing_flush: AtomicBool,
+    /// When the forced flush that is under way began, or 0.
+    forced_at_ns: AtomicU64,
 }
 
 /// The driver calls this while it starts, because `CUDA_INJECTION64_PATH` names the library.
@@ -86,17 +87,17 @@ fn start() -> Result<(), String> {
         _ => cupti.describe(failure),
     })?;
     let session = SESSION.get_or_init(|| Session {
+        buffers: buffers::Buffers::new(cupti.accepts_no_buffer()),
         cupti,
         subscriber,
         flusher,
-        buffers: Default::default(),
         pending: Default::default(),
         graphs: Default::default(),
         allocations: Default::default(),
         devices: (0..MAX_DEVICES).map(|_| OnceLock::new()).collect(),
         first_device: AtomicU32::new(u32::MAX),
         last_wait_ns: AtomicU64::new(0),
-        is_forcing_flush: AtomicBool::new(false),
+        forced_at_ns: AtomicU64::new(0),
     });
     let started = session.enable().map_err(|it| session.cupti.describe(it)).and_then(|()| {
         process::without_signals(|| orders.serve(session))
@@ -170,6 +171,12 @@ pub(crate) fn step_aside() {
         );
     }
     HAS_STEPPED_ASIDE.store(true, Ordering::Relaxed);
+}
+
+/// The flusher calls this before it ends the session itself.
+fn give_up(reason: &str) {
+    IS_RECORDING.store(false, Ordering::Relaxed);
+    NOTICE.warn(format_args!("CUDA is no longer recorded: {reason}"));
 }
 
 /// A child has no flusher, can't use CUDA, and may find the locks held.

@@ -40,8 +40,8 @@ pub(super) type Key = (u32, Kind);
 #[derive(Default)]
 pub(super) struct Pending {
     open: HashMap<Key, Open, FixedState>,
-    /// For each stream, when the latest launch that is known to have started was made. A stream runs in
-    /// order, so its earlier launches have ended.
+    /// For each stream, the latest start of anything that has ended. A stream runs in order, so that is a
+    /// sign for the launches that were open before then.
     started: HashMap<Stream, u64, FixedState>,
     last_end_ns: u64,
     launches: u64,
@@ -66,7 +66,7 @@ enum Record {
 
 /// What the flusher must do next.
 pub(super) struct Review {
-    /// The device has stalled, and launches that have ended may share a buffer with one that has not.
+    /// The device has stalled, and CUPTI may be holding back the records of launches that have ended.
     pub(super) needs_forced_flush: bool,
     /// Some launches can only end by a sign.
     pub(super) needs_signs: bool,
@@ -99,37 +99,28 @@ impl Pending {
     }
 
     /// Returns the launch that a finished record belongs to, if it was seen.
-    pub(super) fn take(&mut self, key: Key) -> Option<Launch> {
+    pub(super) fn take(&mut self, key: Key, stream: Stream, start_ns: u64) -> Option<Launch> {
         self.last_end_ns = now_ns();
-        let open = self.open.remove(&key)?;
-        self.note_start(open.stream, open.launch.launched_ns());
-        Some(open.launch)
+        let latest = self.started.entry(stream).or_default();
+        *latest = start_ns.max(*latest);
+        Some(self.open.remove(&key)?.launch)
     }
 
-    /// Notes a record that has no end. With `is_forced`, the execution has not ended yet. Otherwise
-    /// CUPTI could not time it. Returns whether its launch was seen.
-    pub(super) fn lose(&mut self, key: Key, start_ns: Option<u64>, is_forced: bool) -> bool {
+    /// Notes a record that has no end. `forced_at_ns` is the time of the forced flush that returned it
+    /// unfinished, or 0 if CUPTI could not time it. Returns whether its launch was seen.
+    pub(super) fn lose(&mut self, key: Key, start_ns: Option<u64>, forced_at_ns: u64) -> bool {
         let Some(open) = self.open.get_mut(&key) else { return false };
-        let launched_ns = open.launch.launched_ns();
-        open.record = Record::Lost { open_at_ns: if is_forced { now_ns() } else { launched_ns } };
+        open.record = Record::Lost { open_at_ns: forced_at_ns.max(open.launch.launched_ns()) };
         if let Some(start_ns) = start_ns {
             open.launch.running_since(start_ns);
-            let stream = open.stream;
-            self.note_start(stream, launched_ns);
         }
         true
-    }
-
-    fn note_start(&mut self, stream: Stream, launched_ns: u64) {
-        let latest = self.started.entry(stream).or_default();
-        *latest = launched_ns.max(*latest);
     }
 
     /// Ends the launches that have no record and are over. `last_wait_ns` is when one of the program's
     /// waits last succeeded. That counts for every stream, because an event's stream is not known, and
     /// losing sight of a kernel is better than blaming one that has ended.
     pub(super) fn review(&mut self, withheld: Withheld, last_wait_ns: u64) -> Review {
-        let mut awaited = 0;
         let mut oldest_awaited_ns = u64::MAX;
         let mut needs_signs = false;
         let mut still_used = HashMap::default();
@@ -140,20 +131,20 @@ impl Pending {
             let open_at_ns = match open.record {
                 Record::NotYetWritten => return true,
                 Record::InBuffer(number) if number >= withheld.oldest => {
-                    awaited += 1;
                     oldest_awaited_ns = oldest_awaited_ns.min(launched_ns);
                     return true;
                 }
                 Record::InBuffer(_) => launched_ns,
                 Record::Lost { open_at_ns } => open_at_ns,
             };
-            let is_over = started > launched_ns || last_wait_ns > open_at_ns;
+            let is_over = started.max(last_wait_ns) > open_at_ns;
             needs_signs |= !is_over;
             !is_over
         });
         self.started = still_used;
         let quiet_ns = now_ns().saturating_sub(oldest_awaited_ns.max(self.last_end_ns));
-        let needs_forced_flush = quiet_ns > STALL_NS && awaited > 1 && withheld.is_shared;
+        let may_have_ended = withheld.is_shared || last_wait_ns > oldest_awaited_ns;
+        let needs_forced_flush = quiet_ns > STALL_NS && may_have_ended;
         Review { needs_forced_flush, needs_signs }
     }
 

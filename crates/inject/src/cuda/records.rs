@@ -116,17 +116,17 @@ impl Record<'_> {
         let latest_ns = now_ns() + CLOCK_ERROR_NS;
         let has_start = (1..=latest_ns).contains(&self.start_ns);
         if has_start && (self.start_ns..=latest_ns).contains(&self.end_ns) {
-            let launch = locked(&session.pending).take(self.key);
+            let launch = locked(&session.pending).take(self.key, self.stream, self.start_ns);
             match launch {
                 Some(launch) => launch.finish_between(self.start_ns, self.end_ns, true),
                 None => device.record_work(self.stream.id, self.work, self.start_ns, self.end_ns),
             }
             return;
         }
-        let is_forced = session.is_forcing_flush.load(Ordering::Relaxed);
+        let forced_at_ns = session.forced_at_ns.load(Ordering::Relaxed);
         let start_ns = (has_start && self.end_ns == 0).then_some(self.start_ns);
-        let was_seen = locked(&session.pending).lose(self.key, start_ns, is_forced);
-        if !is_forced || !was_seen {
+        let was_seen = locked(&session.pending).lose(self.key, start_ns, forced_at_ns);
+        if forced_at_ns == 0 || !was_seen {
             device.count_dropped(1);
         }
     }

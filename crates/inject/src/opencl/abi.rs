@@ -33,8 +33,10 @@ pub(super) const CL_QUEUE_PROFILING_ENABLE: u64 = 2;
 pub(super) const CL_QUEUE_ON_DEVICE: u64 = 4;
 pub(super) const CL_KERNEL_FUNCTION_NAME: u32 = 0x1190;
 pub(super) const CL_EVENT_COMMAND_QUEUE: u32 = 0x11D0;
+pub(super) const CL_EVENT_COMMAND_TYPE: u32 = 0x11D1;
 pub(super) const CL_EVENT_REFERENCE_COUNT: u32 = 0x11D2;
 pub(super) const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11D3;
+pub(super) const CL_COMMAND_USER: u32 = 0x1204;
 pub(super) const CL_PROFILING_COMMAND_QUEUED: u32 = 0x1280;
 pub(super) const CL_PROFILING_COMMAND_START: u32 = 0x1282;
 pub(super) const CL_PROFILING_COMMAND_END: u32 = 0x1283;
@@ -224,35 +226,35 @@ dispatch! {
     44 clReleaseEvent(Handle) -> Status;
     45 clGetEventProfilingInfo(Handle, u32, usize, Out<u8>, Out<usize>) -> Status;
     47 clFinish(Handle) -> Status;
-    48 clEnqueueReadBuffer(Handle, Handle, u32, usize, usize, Pointer, u32, Pointer, Out<Handle>)
+    48 clEnqueueReadBuffer(Handle, Handle, u32, usize, usize, Pointer, u32, Array<Handle>, Out<Handle>)
         -> Status;
-    49 clEnqueueWriteBuffer(Handle, Handle, u32, usize, usize, Pointer, u32, Pointer, Out<Handle>)
+    49 clEnqueueWriteBuffer(Handle, Handle, u32, usize, usize, Pointer, u32, Array<Handle>, Out<Handle>)
         -> Status;
-    50 clEnqueueCopyBuffer(Handle, Handle, Handle, usize, usize, usize, u32, Pointer, Out<Handle>)
+    50 clEnqueueCopyBuffer(Handle, Handle, Handle, usize, usize, usize, u32, Array<Handle>, Out<Handle>)
         -> Status;
-    59 clEnqueueNDRangeKernel(Handle, Handle, u32, Pointer, Pointer, Pointer, u32, Pointer,
-        Out<Handle>) -> Status;
-    60 clEnqueueTask(Handle, Handle, u32, Pointer, Out<Handle>) -> Status;
-    61 clEnqueueNativeKernel(Handle, Pointer, Pointer, usize, u32, Pointer, Pointer, u32, Pointer,
-        Out<Handle>) -> Status;
+    59 clEnqueueNDRangeKernel(Handle, Handle, u32, Pointer, Pointer, Pointer, u32,
+        Array<Handle>, Out<Handle>) -> Status;
+    60 clEnqueueTask(Handle, Handle, u32, Array<Handle>, Out<Handle>) -> Status;
+    61 clEnqueueNativeKernel(Handle, Pointer, Pointer, usize, u32, Pointer, Pointer, u32,
+        Array<Handle>, Out<Handle>) -> Status;
     81 clSetEventCallback(Handle, Status, EventCallback, usize) -> Status;
     83 clSetMemObjectDestructorCallback(Handle, BufferCallback, usize) -> Status;
     85 clSetUserEventStatus(Handle, Status) -> Status;
     86 clEnqueueReadBufferRect(Handle, Handle, u32, Pointer, Pointer, Array<usize>, usize, usize,
-        usize, usize, Pointer, u32, Pointer, Out<Handle>) -> Status;
+        usize, usize, Pointer, u32, Array<Handle>, Out<Handle>) -> Status;
     87 clEnqueueWriteBufferRect(Handle, Handle, u32, Pointer, Pointer, Array<usize>, usize, usize,
-        usize, usize, Pointer, u32, Pointer, Out<Handle>) -> Status;
+        usize, usize, Pointer, u32, Array<Handle>, Out<Handle>) -> Status;
     88 clEnqueueCopyBufferRect(Handle, Handle, Handle, Pointer, Pointer, Array<usize>, usize, usize,
-        usize, usize, u32, Pointer, Out<Handle>) -> Status;
-    102 clEnqueueFillBuffer(Handle, Handle, Pointer, usize, usize, usize, u32, Pointer, Out<Handle>)
+        usize, usize, u32, Array<Handle>, Out<Handle>) -> Status;
+    102 clEnqueueFillBuffer(Handle, Handle, Pointer, usize, usize, usize, u32, Array<Handle>, Out<Handle>)
         -> Status;
     123 clCreateCommandQueueWithProperties(Handle, Handle, Array<u64>, Out<Status>) -> Handle;
     126 clSVMAlloc(Handle, u64, usize, u32) -> Handle;
     127 clSVMFree(Handle, Handle);
     128 clEnqueueSVMFree(Handle, u32, Array<Handle>, Pointer, Pointer, u32, Pointer, Out<Handle>)
         -> Status;
-    129 clEnqueueSVMMemcpy(Handle, u32, Handle, Handle, usize, u32, Pointer, Out<Handle>) -> Status;
-    130 clEnqueueSVMMemFill(Handle, Handle, Pointer, usize, usize, u32, Pointer, Out<Handle>)
+    129 clEnqueueSVMMemcpy(Handle, u32, Handle, Handle, usize, u32, Array<Handle>, Out<Handle>) -> Status;
+    130 clEnqueueSVMMemFill(Handle, Handle, Pointer, usize, usize, u32, Array<Handle>, Out<Handle>)
         -> Status;
     146 clCreateBufferWithProperties(Handle, Pointer, u64, usize, Pointer, Out<Status>) -> Handle;
 }

@@ -160,6 +160,7 @@ fn find(event: Handle) -> Option<Arc<Command>> {
 }
 
 extern "C" fn on_running(_: Handle, status: Status, event: usize) {
+    let _in_call = InCall::mark();
     guarded(|| {
         let command = find(Handle(event)).filter(|_| status == CL_RUNNING)?;
         let mut state = command.state();
@@ -169,6 +170,7 @@ extern "C" fn on_running(_: Handle, status: Status, event: usize) {
 }
 
 extern "C" fn on_end(_: Handle, status: Status, event: usize) {
+    let _in_call = InCall::mark();
     guarded(|| find(Handle(event)).map(|command| command.check_with_earlier(Some(status))));
 }
 

@@ -7,7 +7,7 @@ use super::abi::{
     Array, CL_KERNEL_FUNCTION_NAME, CL_SUCCESS, Dispatch, Handle, Out, Pointer, Status,
 };
 use super::locks::InCall;
-use super::{commands, memory, next, query, queues};
+use super::{commands, gates, memory, next, query, queues};
 use crate::guarded;
 
 /// The id of every native kernel, which has an address but no name.
@@ -41,6 +41,7 @@ fn record(
     next: &'static Dispatch,
     queue: Handle,
     is_blocking: bool,
+    (waits, wait_list): (u32, Array<Handle>),
     event: Out<Handle>,
     launch: &dyn Fn(Target) -> Option<Launch>,
     enqueue: &dyn Fn(Out<Handle>) -> Status,
@@ -59,6 +60,9 @@ fn record(
     guarded(|| {
         if status != CL_SUCCESS {
             return launch.refuse();
+        }
+        for awaited in wait_list.values(waits as usize) {
+            gates::note_wait(next, stream.device, awaited);
         }
         if let Some(made) = place.get().and_then(Handle::non_null)
             && (event.is_null() || (next.clRetainEvent)(made) == CL_SUCCESS)
@@ -86,11 +90,12 @@ macro_rules! replacements {
                 queue: Handle,
                 $($argument: $type,)*
                 waits: u32,
-                wait_list: Pointer,
+                wait_list: Array<Handle>,
                 event: Out<Handle>,
             ) -> Status {
                 let next = next(LOADER);
-                record(next, queue, false $(|| $blocking != 0)?, event, &$launch, &|event| {
+                let is_blocking = false $(|| $blocking != 0)?;
+                record(next, queue, is_blocking, (waits, wait_list), event, &$launch, &|event| {
                     (next.$name)(queue, $($argument,)* waits, wait_list, event)
                 })
             }

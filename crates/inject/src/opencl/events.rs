@@ -5,7 +5,7 @@ use super::abi::{
     CL_EVENT_REFERENCE_COUNT, CL_PROFILING_INFO_NOT_AVAILABLE, CL_SUCCESS, Handle, Out, Status,
 };
 use super::locks::InCall;
-use super::{commands, next, query, queues};
+use super::{commands, gates, next, query, queues};
 use crate::guarded;
 
 pub(super) extern "C-unwind" fn finish<const LOADER: usize>(queue: Handle) -> Status {
@@ -32,6 +32,9 @@ pub(super) extern "C-unwind" fn set_user_status<const LOADER: usize>(
 ) -> Status {
     let _in_call = InCall::mark();
     let status = (next(LOADER).clSetUserEventStatus)(event, execution_status);
+    if status == CL_SUCCESS {
+        guarded(|| gates::note_set(event));
+    }
     if status == CL_SUCCESS && execution_status < CL_COMPLETE {
         guarded(commands::check_all);
     }

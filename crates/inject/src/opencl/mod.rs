@@ -13,6 +13,7 @@ mod commands;
 mod devices;
 mod enqueue;
 mod events;
+mod gates;
 mod locks;
 mod memory;
 mod query;
@@ -141,6 +142,7 @@ fn add_loader(mut table: Vec<Function>) -> Option<&'static [Function]> {
 extern "C" fn after_fork() {
     commands::after_fork();
     devices::after_fork();
+    gates::after_fork();
     memory::after_fork();
     queues::after_fork();
 }

@@ -162,7 +162,16 @@ impl Device {
     /// Says that you call [`Launch::running`] for every execution that begins to run. Readers then know
     /// that the other open launches are only waiting for their turn.
     pub fn report_starts(&self) {
-        self.with_word(DeviceWord::Flags, |word| word.fetch_or(REPORTS_STARTS, Ordering::Relaxed));
+        self.set_reports_starts(true);
+    }
+
+    /// Does what [`report_starts`](Self::report_starts) does, or undoes it.
+    #[doc(hidden)]
+    pub fn set_reports_starts(&self, is_on: bool) {
+        self.with_word(DeviceWord::Flags, |word| match is_on {
+            true => word.fetch_or(REPORTS_STARTS, Ordering::Relaxed),
+            false => word.fetch_and(!REPORTS_STARTS, Ordering::Relaxed),
+        });
     }
 
     /// Counts records that the runtime's profiler has dropped.
