@@ -31,6 +31,7 @@ struct Buffer {
 // Some work whose record is in a buffer that has not been returned.
 struct Work {
   Buffer *buffer;
+  CUpti_Activity *record;
   uint64_t *start, *end;
 };
 
@@ -118,7 +119,8 @@ template <typename Record> Record *add_record(CUpti_ActivityKind kind, uint32_t 
   record->correlationId = id;
   record->deviceId = device;
   record->streamId = stream;
-  state.unfinished[id] = {buffer, reinterpret_cast<uint64_t *>(place + offsetof(Record, start)),
+  state.unfinished[id] = {buffer, reinterpret_cast<CUpti_Activity *>(place),
+                          reinterpret_cast<uint64_t *>(place + offsetof(Record, start)),
                           reinterpret_cast<uint64_t *>(place + offsetof(Record, end))};
   return record;
 }
@@ -279,6 +281,10 @@ CUptiResult cuptiActivityFlushAll(uint32_t flags) {
     state.buffers.erase(kept, state.buffers.end());
     for (auto &[thread, buffer] : state.current) {
       if (std::count(returned.begin(), returned.end(), buffer)) buffer = nullptr;
+    }
+    // The header lets the iterator take an incomplete record for an invalid one.
+    for (auto &[id, work] : state.unfinished) {
+      if (is_forced && counter("invalidate")) work.record->kind = CUPTI_ACTIVITY_KIND_INVALID;
     }
     if (is_forced) state.unfinished.clear();
   }

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from cupti import RELEASES, release
+from cupti import release
 from launched import TORCH, installed, launch, recorded
 from support import run, wait_until
 
@@ -102,7 +102,8 @@ gpu.launch("refused", 30)
 """
 
 
-@pytest.mark.parametrize("cuda", RELEASES, indirect=True)
+# The real library of 13.5 walks no buffer without a driver.
+@pytest.mark.parametrize("cuda", ["12.0", "12.9", "13.0"], indirect=True)
 def test_launches_are_in_the_file_at_once_and_end_with_their_records(cuda):
     with cuda.start(EVERYTHING) as job:
         wait_for(job, "ready")
@@ -215,7 +216,7 @@ with nvtx.annotate("attention"):
 gpu.launch("queued", 0)
 gpu.run(done, 1000)
 gpu.start(stuck)
-wait_until("a forced flush", lambda: gpu.get("forced_flushes") and gpu.get("watches_queries"))
+wait_until("a forced flush", lambda: gpu.get("forced_flushes"))
 gpu.fail_next_call(600)
 gpu.query_event()
 pause()
@@ -227,10 +228,13 @@ def culprits_kernels(diagnosis):
     return [(it["name"], it["state"], it["host_range"]) for it in culprit["device_kernels"]]
 
 
-def test_a_stall_forces_a_flush_and_the_hung_kernel_is_named(cuda):
-    with cuda.start(HANG) as job:
+@pytest.mark.parametrize(
+    ("invalidate", "status", "state"), [(0, "running", "running"), (1, "launched", "candidate")]
+)
+def test_a_stall_forces_a_flush_and_the_hung_kernel_is_named(cuda, invalidate, status, state):
+    with cuda.start(HANG, before=f"gpu.set('invalidate', {invalidate})") as job:
         wait_for(job, "ready")
-        assert cuda.open() == [("stuck", "running"), ("queued", "launched")]
+        assert cuda.open() == [("stuck", status), ("queued", "launched")]
         assert cuda.totals("executions")["done"] == (1,)
         (alive,) = cuda.lines("diagnose", "--hang-after", "1s")
         os.kill(alive["culprits"][0]["pid"], signal.SIGKILL)
@@ -238,7 +242,7 @@ def test_a_stall_forces_a_flush_and_the_hung_kernel_is_named(cuda):
     (dead,) = cuda.lines("diagnose")
     assert (alive["verdict"], dead["verdict"]) == ("hung", "failed")
     for diagnosis in (alive, dead):
-        assert culprits_kernels(diagnosis)[0] == ("stuck", "running", "attention")
+        assert culprits_kernels(diagnosis)[0] == ("stuck", state, "attention")
         assert "stuck" in diagnosis["conclusion"] + diagnosis["explanation"]
 
 

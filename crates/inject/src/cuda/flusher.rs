@@ -103,9 +103,14 @@ impl Orders {
 
 fn flush(session: &Session, is_forced: bool) {
     if session.buffers.is_any_lent() {
-        session.forced_at_ns.store(if is_forced { now_ns() } else { 0 }, Ordering::Relaxed);
+        let withheld = is_forced.then(|| session.buffers.withheld());
+        let forced_at_ns = if is_forced { now_ns() } else { 0 };
+        session.forced_at_ns.store(forced_at_ns, Ordering::Relaxed);
         let _ = session.cupti.flush(if is_forced { abi::FLUSH_FORCED } else { 0 });
         session.forced_at_ns.store(0, Ordering::Relaxed);
+        if let Some(withheld) = withheld {
+            locked(&session.pending).lose_all(withheld, forced_at_ns);
+        }
     }
     if let Some(device) = session.device(session.first_device.load(Ordering::Relaxed)) {
         device.count_dropped(session.cupti.take_dropped());

@@ -117,6 +117,16 @@ impl Pending {
         true
     }
 
+    /// Notes that a forced flush has not ended the launches that were in `withheld`. CUPTI's iterator may
+    /// stop at an unfinished record, so [`Self::lose`] need not have seen them.
+    pub(super) fn lose_all(&mut self, withheld: Withheld, forced_at_ns: u64) {
+        for open in self.open.values_mut().filter(|it| it.launch.launched_ns() < forced_at_ns) {
+            if matches!(open.record, Record::InBuffer(number) if number >= withheld.oldest) {
+                open.record = Record::Lost { open_at_ns: forced_at_ns };
+            }
+        }
+    }
+
     /// Ends the launches that have no record and are over. `last_wait_ns` is when one of the program's
     /// waits last succeeded. That counts for every stream, because an event's stream is not known, and
     /// losing sight of a kernel is better than blaming one that has ended.
