@@ -173,6 +173,19 @@ fn stats_and_the_summary_of_run_count_overlaps_once() {
 }
 
 #[test]
+fn stats_has_a_devices_memory_only_as_memory_and_cuts_a_long_name() {
+    let scratch = Scratch::new();
+    let ring = scratch.path("ring");
+    let kernels = create(&ring);
+    let device = kernels.device("gpu");
+    device.record_allocation(1024);
+    device.launch(0, &"x".repeat(200)).finish(true);
+    let stats = print("stats", &ring);
+    assert_has(&stats, &["\ngpu memory 1.00KiB ", &format!(" {}…\n", "x".repeat(71))]);
+    assert_eq!(stats.lines().filter(|line| line.starts_with("gpu memory  ")).count(), 1, "{stats}");
+}
+
+#[test]
 fn a_running_kernel_is_busy_time_and_a_late_end_is_not_idle_time() {
     let scratch = Scratch::new();
     let ring = scratch.path("ring");

@@ -183,6 +183,108 @@ fn lost_records_are_mentioned_and_leave_only_a_running_kernel_certain() {
 }
 
 #[test]
+fn a_hang_in_a_launch_that_found_no_room_is_uncertain_and_names_its_kernel() {
+    for name in ["add", "never_listed"] {
+        let scratch = Scratch::new();
+        let script = format!("launch=add*4100 launch={name} drain=4100");
+        let process = start(&scratch.path("ring"), &script, &[]);
+        let hung = once_stalled(scratch.dir());
+        assert_says(&hung, "hung", &format!("may be stuck on a device in {name}."));
+        assert_says(&hung, "hung", "It has 1 launch with no room in the ring and no recorded end");
+        assert_eq!(
+            (&hung["certain"], &hung["culprits"][0]["where"]),
+            (&json!(false), &Value::Null)
+        );
+        assert_eq!(diagnose(scratch.dir(), &["--hang-after=1h"])["verdict"], "healthy");
+        process.kill();
+        assert_says(&diagnose(scratch.dir(), &[]), "failed", &format!("in flight: {name}."));
+    }
+}
+
+#[test]
+fn executions_on_the_host_are_not_taken_for_launches_that_found_no_room() {
+    let scratch = Scratch::new();
+    let kernels = Kernels::create(&Options::new().directory(scratch.dir())).unwrap();
+    let device = kernels.device("gpu");
+    for _ in 0..3 {
+        let launches = Vec::from_iter((0..4100).map(|_| device.launch(0, "add")));
+        launches.into_iter().for_each(|launch| launch.finish(true));
+    }
+    let _on_host = ["add", "serve"].map(|id| kernels.start_execution(id));
+    let diagnosis = once_stalled(scratch.dir());
+    assert_says(&diagnosis, "healthy", "12 launches of");
+    assert_eq!(diagnosis["processes"][0]["where"], "in serve");
+}
+
+#[test]
+fn the_innermost_range_is_found_in_any_ring_of_the_process() {
+    let scratch = Scratch::new();
+    let create = |name| Kernels::create(&Options::new().path(scratch.path(name))).unwrap();
+    let [hook, own] = ["hook", "own"].map(create);
+    let device = hook.device("gpu");
+    let outside = device.launch(0, "outside");
+    let step = own.time("step");
+    let in_open = device.launch(1, "in_open");
+    let nvtx = hook.time("nvtx");
+    let in_hooks = device.launch(2, "in_hooks");
+    let forward = own.time("forward");
+    let in_finished = device.launch(3, "in_finished");
+    drop((forward, nvtx));
+    let ranges = || {
+        let diagnosis = once_stalled(scratch.dir());
+        let kernels = diagnosis["culprits"][0]["device_kernels"].as_array().unwrap().iter();
+        Value::from_iter(kernels.map(|it| pick(it, &["host_range", "host_range_known"])))
+    };
+    assert_eq!(ranges(), json!([[null, true], ["step", true], ["nvtx", true], ["forward", true]]));
+
+    (0..100_000).for_each(|_| own.mark("tick"));
+    device.launch(4, "done").finish(true);
+    drop((in_open, in_hooks, in_finished, step));
+    let _behind = device.launch(0, "behind");
+    assert_eq!(ranges(), json!([[null, false]]));
+    drop(outside);
+}
+
+#[test]
+fn launches_behind_a_running_kernel_are_counted_and_are_not_said_to_have_run() {
+    let scratch = Scratch::new();
+    let process = start(&scratch.path("ring"), "running=boom launch=add*2", &[]);
+    assert_says(&once_stalled(scratch.dir()), "hung", "range). 2 launches are queued behind it.");
+    process.kill();
+    let dead = diagnose(scratch.dir(), &[]);
+    assert_says(&dead, "failed", "2 launches were queued behind it: add (2 times");
+    assert_says(&dead, "failed", "may have been running only if");
+    assert!(!dead["explanation"].as_str().unwrap().contains("any of them"), "{dead:#}");
+}
+
+#[test]
+fn an_empty_name_and_a_very_short_time_are_put_in_words() {
+    let scratch = Scratch::new();
+    let kernels = Kernels::create(&Options::new().directory(scratch.dir())).unwrap();
+    let device = kernels.device("");
+    device.launch(0, "").finish_between(0, 60, true);
+    let mut launch = device.launch(0, "");
+    launch.running();
+    let words = "stuck on an unnamed device in an unnamed kernel, which usually takes 60 ns.";
+    assert_says(&once_stalled(scratch.dir()), "hung", words);
+}
+
+#[test]
+fn a_job_that_run_has_recorded_is_not_told_to_use_it() {
+    for (launchers, is_advised) in [("", true), ("0123456789abcdef", false)] {
+        let scratch = Scratch::new();
+        let _ranks = ["0", "1"].map(|rank| {
+            let variables =
+                [("RANK", rank), ("RINGTAP_RUN", "run7"), ("RINGTAP_LAUNCHERS", launchers)];
+            start(&scratch.path(format!("rank{rank}")), "ran=add", &variables)
+        });
+        let diagnosis = once_stalled(scratch.dir());
+        assert_says(&diagnosis, "unknown", "No collectives were recorded.");
+        assert_eq!(diagnosis.to_string().contains("`ringtap run`"), is_advised, "{diagnosis:#}");
+    }
+}
+
+#[test]
 fn a_range_that_was_overwritten_is_unknown() {
     let scratch = Scratch::new();
     let script = "opencl enter=forward running=spin leave marks=100000";

@@ -62,14 +62,19 @@ impl<'a> Case<'a> {
         self.job.processes[process].silence() >= self.patience / 2
     }
 
+    /// While a rank gets on with its work, a child that is held up is no harm to it.
+    pub fn is_owner_silent(&self, process: usize) -> bool {
+        let rank = self.job.processes[process].identity.role.child_of_rank;
+        rank.and(self.job.parents[process]).is_none_or(|owner| self.is_silent(owner))
+    }
+
     fn is_hung_on_device(&self, stall: &DeviceStall) -> bool {
         let process = &self.job.processes[stall.process];
-        let owner = process.identity.role.child_of_rank.and(self.job.parents[stall.process]);
         // The work that the host has since gone on to may be what its launches are waiting for.
         let mut work = process.threads.iter().filter_map(|it| it.open.as_ref());
         let is_host_late = stall.obstacle == Obstacle::NothingRuns
             && work.any(|open| open.start > process.devices.launched_at);
-        stall.is_overdue() && !is_host_late && owner.is_none_or(|owner| self.is_silent(owner))
+        stall.is_overdue() && !is_host_late && self.is_owner_silent(stall.process)
     }
 }
 
@@ -130,17 +135,23 @@ fn overdue_before_failures<'c, 'a>(
         .iter()
         .map(|it| Moment { process: it.process, time: it.since.saturating_add(it.limit) });
     let hung_at = hung_at.min_by_key(|&moment| case.clocks.estimate(moment));
-    // A long kernel that ends in an error or a bad access has failed, and did not hang.
-    let has_failed_by_itself = failures.all.first().is_some_and(|first| {
+    let is_first = hung_at.is_some_and(|moment| case.precedes_failures(moment, failures));
+    let is_overdue = |process| overdue.iter().any(|it| it.process == process);
+    if is_first && !has_failed_by_itself(case, failures, is_overdue) { overdue } else { Vec::new() }
+}
+
+/// A long kernel that ends in an error or a bad access has failed, and did not hang.
+pub(super) fn has_failed_by_itself(
+    case: &Case,
+    failures: &Failures,
+    is_overdue: impl Fn(usize) -> bool,
+) -> bool {
+    failures.all.first().is_some_and(|first| {
         let signal = case.job.processes[first.process].signal;
         let is_own = (first.kind == Kind::Error && !first.is_in_collective)
             || signal.is_some_and(|signal| FAULTS.contains(&signal));
-        is_own
-            && !case.waits_on_device(first.process)
-            && overdue.iter().any(|it| it.process == first.process)
-    });
-    let is_first = hung_at.is_some_and(|moment| case.precedes_failures(moment, failures));
-    if is_first && !has_failed_by_itself { overdue } else { Vec::new() }
+        is_own && !case.waits_on_device(first.process) && is_overdue(first.process)
+    })
 }
 
 /// Adds what the devices show to a hang whose culprits are held up by something else.
@@ -313,7 +324,7 @@ fn blame_absentees<'a>(
 }
 
 /// Adds the processes that wait, and those that have failed since.
-fn add_the_rest(case: &Case, failures: &Failures, finding: &mut Finding) {
+pub(super) fn add_the_rest(case: &Case, failures: &Failures, finding: &mut Finding) {
     let culprits = HashSet::<_>::from_iter(finding.culprits.iter().copied());
     let is_other = |process: &usize| !culprits.contains(process);
     let others = (0..case.job.processes.len()).filter(is_other);

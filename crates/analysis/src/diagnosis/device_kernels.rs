@@ -1,8 +1,9 @@
 //! Which kernels a process is running, may be running, or has waiting, as far as the files can tell.
 
-use super::devices::{DeviceState, Front, HostRange, Launch, Tally};
+use super::devices::{DeviceState, Front, Launch, Tally};
 use super::finding::Case;
 use super::process::Life;
+use super::ranges::HostRange;
 use super::report::DeviceKernelReport;
 
 /// A process's report lists this many kernels.
@@ -86,7 +87,7 @@ fn report(
         stream: launch.stream,
         thread_id: Some(launch.thread).filter(|&id| id != 0),
         host_range: match &launch.range {
-            HostRange::Named(name) => Some(name.to_string()),
+            HostRange::Named { name, .. } => Some(name.to_string()),
             _ => None,
         },
         host_range_known: launch.range != HostRange::Unknown,

@@ -1,11 +1,14 @@
 //! The words for what processes have on their devices.
 
+use ringtap_export::display_name;
+
 use super::Verdict;
 use super::device_kernels::{Candidates, DeviceKernels};
 use super::device_stall::{DeviceStall, Obstacle};
-use super::devices::{Front, HostRange, Launch, Tally};
+use super::devices::{DeviceState, Front, Launch, Tally};
 use super::finding::{Case, Finding};
 use super::process::{Life, Process};
+use super::ranges::HostRange;
 use super::words;
 
 /// A template's name can have thousands of characters. The JSON has them all.
@@ -14,7 +17,21 @@ const MOST_KERNELS: usize = 4;
 const MOST_DEVICES: usize = 2;
 
 pub(super) fn name(launch: &Launch) -> String {
-    words::shortened(&launch.name, LONGEST_NAME)
+    kernel_name(&launch.name)
+}
+
+fn kernel_name(name: &str) -> String {
+    if name.is_empty() { "an unnamed kernel".into() } else { words::shortened(name, LONGEST_NAME) }
+}
+
+fn device_name(device: &DeviceState) -> &str {
+    if device.name.is_empty() { "an unnamed device" } else { &device.name }
+}
+
+/// Returns the kernels that a process's launches without room can be of.
+fn unlisted_names(process: &Process) -> String {
+    let kernels = &process.devices.unlisted.kernels;
+    list(kernels.iter().map(|id| kernel_name(&display_name(id))), kernels.len())
 }
 
 fn launches(count: u64) -> String {
@@ -29,7 +46,7 @@ fn list(parts: impl Iterator<Item = String>, total: usize) -> String {
 
 fn origin(launch: &Launch) -> String {
     match &launch.range {
-        HostRange::Named(range) => format!("launched in {range}"),
+        HostRange::Named { name: range, .. } => format!("launched in {range}"),
         HostRange::Outside => "launched outside any range".into(),
         HostRange::Unknown => "launched in an unknown range".into(),
     }
@@ -71,7 +88,7 @@ pub(super) fn stuck(case: &Case, stalls: &[&DeviceStall]) -> String {
         true => words::agree(stalls.len(), "is", "are"),
         false => words::agree(stalls.len(), "was", "were"),
     };
-    let device = if let [only] = stalls { &only.device.name } else { "their devices" };
+    let device = if let [only] = stalls { device_name(only.device) } else { "their devices" };
     let is_seen = stalls.iter().all(|it| it.front.is_some_and(|front| front.started_at.is_some()));
     let what = match common_front(stalls) {
         Some(front) => {
@@ -87,6 +104,19 @@ pub(super) fn stuck(case: &Case, stalls: &[&DeviceStall]) -> String {
         None => format!("on {device}"),
     };
     format!("{who} {is} stuck {what}")
+}
+
+/// Returns a clause about processes that have gone silent with only launches open that found no room.
+pub(super) fn maybe_stuck(case: &Case, processes: &[usize]) -> String {
+    let is_running = processes.iter().any(|&it| case.job.processes[it].life == Life::Running);
+    let may_be = if is_running { "may be" } else { "may have been" };
+    let kernel = match processes {
+        &[only] if case.job.processes[only].devices.unlisted.kernels.len() == 1 => {
+            format!(" in {}", unlisted_names(&case.job.processes[only]))
+        }
+        _ => String::new(),
+    };
+    format!("{} {may_be} stuck on a device{kernel}", case.job.names(processes))
 }
 
 /// Returns a clause such as `ranks 0-2 wait in ncclDevKernel_AllReduce`.
@@ -106,11 +136,15 @@ pub(super) fn explain(case: &Case, finding: &mut Finding) {
     let is_alone = finding.culprits.len() == 1;
     // Of several processes that have failed, nearly all have some launches open.
     let is_telling = |it: &DeviceKernels| is_alone || is_in_hang || !it.running.is_empty();
-    let mut culprits = finding.culprits.iter().map(|&it| (it, case.device_kernels(it, is_in_hang)));
-    let Some((culprit, devices)) = culprits.find(|(_, devices)| devices.iter().any(is_telling))
-    else {
-        return;
+    let has_unlisted = |culprit: usize| {
+        let process = &case.job.processes[culprit];
+        (is_alone || is_in_hang)
+            && process.devices.unlisted.launches > 0
+            && !process.has_succeeded()
     };
+    let mut culprits = finding.culprits.iter().map(|&it| (it, case.device_kernels(it, is_in_hang)));
+    let found = culprits.find(|(it, devices)| devices.iter().any(is_telling) || has_unlisted(*it));
+    let Some((culprit, devices)) = found else { return };
     let process = &case.job.processes[culprit];
     let who = if is_alone { "it".into() } else { case.job.name(culprit) };
     let described = devices.iter().take(MOST_DEVICES);
@@ -119,7 +153,15 @@ pub(super) fn explain(case: &Case, finding: &mut Finding) {
         let devices = words::agree(more, "device has", "devices have");
         sentences.push(format!("{more} more {devices} open launches"));
     }
-    if process.devices.has_losses() {
+    if has_unlisted(culprit) {
+        let has = if process.life == Life::Running { "has" } else { "had" };
+        let count = launches(process.devices.unlisted.launches);
+        sentences.push(format!(
+            "{who} {has} {count} with no room in the ring and no recorded end, among the kernels in flight: {}",
+            unlisted_names(process)
+        ));
+    }
+    if process.devices.has_losses() && !devices.is_empty() {
         sentences.push(
             "some launches or their ends were not recorded, so that may be incomplete".into(),
         );
@@ -133,12 +175,23 @@ fn describe(who: &str, process: &Process, kernels: &DeviceKernels) -> Vec<String
     let is_live = process.life == Life::Running;
     let [is, has, may_be] =
         if is_live { ["is", "has", "may be"] } else { ["was", "had", "may have been"] };
-    let on = &device.name;
+    let on = device_name(device);
     let mut sentences = Vec::new();
     if !running.is_empty() {
         let is_current = device.reports_starts || matches!(candidates, Candidates::Fronts(_));
         let is = if is_current { is } else { "was last seen" };
         sentences.push(format!("on {on}, {who} {is} running {}", list_fronts(running)));
+    }
+    let is_all_behind = device.behind > 0 && device.behind == device.unsure.launches;
+    if device.behind > 0 {
+        let [singular, plural] = if is_live { ["is", "are"] } else { ["was", "were"] };
+        let are = if device.behind == 1 { singular } else { plural };
+        let it = words::agree(running.len(), "it", "them");
+        let mut sentence = format!("{} {are} queued behind {it}", launches(device.behind));
+        if is_all_behind && matches!(candidates, Candidates::Any(_)) {
+            sentence += &format!(": {}", list_tally(&device.unsure));
+        }
+        sentences.push(sentence);
     }
     match candidates {
         Candidates::Fronts(fronts) if fronts.is_empty() => {}
@@ -151,6 +204,10 @@ fn describe(who: &str, process: &Process, kernels: &DeviceKernels) -> Vec<String
             list_fronts(fronts)
         )),
         Candidates::Any(tally) if tally.launches == 0 => {}
+        Candidates::Any(_) if is_all_behind => sentences.push(format!(
+            "a queued launch {may_be} running only if the end of the one ahead has not been recorded, or \
+             if its stream runs out of order"
+        )),
         Candidates::Any(tally) => {
             let (count, list) = (launches(tally.launches), list_tally(tally));
             sentences.push(format!("{who} {has} {count} on {on} with no recorded end: {list}"));
@@ -201,7 +258,11 @@ pub(super) fn evidence(process: &Process, devices: &[DeviceKernels]) -> Vec<Stri
         if device.waiting.launches > 0 {
             facts.push(format!("{} waiting", launches(device.waiting.launches)));
         }
-        parts.push(format!("{} has {}", device.name, facts.join(", ")));
+        parts.push(format!("{} has {}", device_name(device), facts.join(", ")));
+    }
+    if process.devices.unlisted.launches > 0 && !process.has_succeeded() {
+        let count = launches(process.devices.unlisted.launches);
+        parts.push(format!("{count} without room and with no recorded end"));
     }
     parts
 }

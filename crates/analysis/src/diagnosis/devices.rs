@@ -5,8 +5,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt, HashSet};
 use ringtap_export::display_name;
 use ringtap_model::collectives::is_named_as_wait;
-use ringtap_reader::{ActivityKind, Device, DeviceExecution, KernelEntry, LaunchState, Timeline};
+use ringtap_reader::{Device, DeviceExecution, KernelEntry, LaunchState, Timeline};
 
+use super::device_missed::Unlisted;
+use super::ranges::{HostRange, RingRanges};
 use super::threads::Usual;
 use crate::HostRanges;
 
@@ -16,16 +18,6 @@ const COLLECTIVE_KERNELS: [&str; 4] =
     ["ncclDevKernel", "ncclKernel", "rcclGenericKernel", "mscclKernel"];
 
 type Totals<'a> = std::collections::HashMap<&'a str, &'a KernelEntry>;
-
-/// The range on the host that a launch was made in.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum HostRange {
-    Named(Arc<str>),
-    /// Its thread was in no range.
-    Outside,
-    /// The ring may have lost the range, or the launch was not seen.
-    Unknown,
-}
 
 /// A launch whose end has not been seen.
 #[derive(Debug, Clone)]
@@ -82,6 +74,8 @@ pub(super) struct DeviceState {
     pub waiting: Tally,
     /// The launches that may or may not have begun, and may even have ended.
     pub unsure: Tally,
+    /// How many of those come after a launch of their stream that was seen running.
+    pub behind: u64,
 }
 
 #[derive(Debug, Clone, Default)]
@@ -98,10 +92,14 @@ pub(super) struct Devices {
     pub open: u64,
     pub missed: u64,
     pub dropped: u64,
+    pub unlisted: Unlisted,
+    /// The ranges of each ring, for the launches of the others.
+    ranges: Vec<RingRanges>,
 }
 
 impl Devices {
-    pub fn of(timeline: &Timeline, totals: &Totals, has_ended: bool) -> Self {
+    pub fn of(timeline: &Timeline, totals: &Totals, has_ended: bool, gone_by: Option<u64>) -> Self {
+        let ring_ranges = RingRanges::of(timeline, gone_by);
         let mut devices = Self { missed: timeline.launches_missed, ..Self::default() };
         for device in &timeline.devices {
             devices.add_activity(device);
@@ -114,15 +112,16 @@ impl Devices {
         if executions().any(is_unended) {
             let succeeded = executions().filter(|it| it.state == LaunchState::Succeeded);
             let reader = Reader {
-                timeline,
                 totals,
                 ranges: HostRanges::of(timeline),
+                ring_ranges: &ring_ranges,
                 last_success_launched_at: succeeded.map(|it| it.launched_unix_ns).max(),
             };
             devices
                 .busy
                 .extend(timeline.devices.iter().filter_map(|it| reader.state(it, is_unended)));
         }
+        devices.ranges.push(ring_ranges);
         devices
     }
 
@@ -154,6 +153,10 @@ impl Devices {
     }
 
     pub fn merge(&mut self, mut other: Self) {
+        self.look_for_ranges_in(&other.ranges);
+        other.look_for_ranges_in(&self.ranges);
+        self.ranges.append(&mut other.ranges);
+        self.unlisted.merge(other.unlisted);
         self.busy.append(&mut other.busy);
         self.is_any_used |= other.is_any_used;
         self.progress_at = self.progress_at.max(other.progress_at);
@@ -164,6 +167,17 @@ impl Devices {
         self.open += other.open;
         self.missed = self.missed.saturating_add(other.missed);
         self.dropped = self.dropped.saturating_add(other.dropped);
+    }
+
+    fn look_for_ranges_in(&mut self, rings: &[RingRanges]) {
+        for DeviceState { fronts, waiting, unsure, .. } in &mut self.busy {
+            let tallied = waiting.kernels.iter_mut().chain(&mut unsure.kernels).map(|it| &mut it.0);
+            for launch in fronts.iter_mut().map(|it| &mut it.launch).chain(tallied) {
+                for ring in rings {
+                    launch.range.combine(ring.find(launch.thread, launch.launched_at));
+                }
+            }
+        }
     }
 
     /// Returns when something was last launched, began or ended, or 0.
@@ -182,9 +196,9 @@ impl Devices {
 }
 
 struct Reader<'a> {
-    timeline: &'a Timeline,
     totals: &'a Totals<'a>,
     ranges: HostRanges,
+    ring_ranges: &'a RingRanges,
     last_success_launched_at: Option<u64>,
 }
 
@@ -203,12 +217,16 @@ impl Reader<'_> {
         let mut fronts = Vec::new();
         let mut waiting = Vec::new();
         let mut unsure = Vec::new();
+        let mut running = HashSet::default();
+        let mut behind = 0;
         // Each stream that has an open launch, with the number that are queued behind its front.
         let mut queues = HashMap::<u32, u64>::new();
         for (place, execution) in executions.filter(|(_, it)| is_unended(it)) {
             let is_passed = last_successes.get(&execution.stream).is_some_and(|&last| last > place);
+            let unsure_before = unsure.len();
             match execution.state {
                 LaunchState::Running => {
+                    running.insert(execution.stream);
                     fronts.push(execution);
                     queues.entry(execution.stream).or_default();
                 }
@@ -230,14 +248,15 @@ impl Reader<'_> {
                 }
                 _ => unsure.push(execution),
             }
+            behind +=
+                u64::from(unsure.len() > unsure_before && running.contains(&execution.stream));
         }
         // What was seen running has nothing left ahead of it in its stream.
-        let running = fronts.iter().filter(|it| it.state == LaunchState::Running);
-        let running = HashSet::from_iter(running.map(|it| it.stream));
         fronts.retain(|it| it.state == LaunchState::Running || !running.contains(&it.stream));
         fronts.truncate(KEPT_PER_DEVICE);
         (fronts.len() + waiting.len() + unsure.len() > 0).then(|| DeviceState {
             name: device.name.clone(),
+            behind,
             reports_starts: device.reports_starts,
             fronts: fronts.iter().map(|it| self.front(it, queues[&it.stream])).collect(),
             waiting: self.tally(&waiting),
@@ -275,36 +294,20 @@ impl Reader<'_> {
     }
 
     fn launch(&self, execution: &DeviceExecution) -> Launch {
+        let (thread, launched_at) = (execution.thread.id, execution.launched_unix_ns);
         let range = match self.ranges.find(execution) {
-            Some(range) => HostRange::Named(range.name.clone()),
-            None if self.may_have_lost_range(execution) => HostRange::Unknown,
+            Some(it) => HostRange::Named { name: it.name.clone(), start: it.start_unix_ns },
+            None if self.ring_ranges.may_have_lost(thread, launched_at) => HostRange::Unknown,
             None => HostRange::Outside,
         };
         Launch {
             id: execution.name.clone(),
             name: display_name(&execution.name).into_owned(),
             stream: execution.stream,
-            launched_at: execution.launched_unix_ns,
-            thread: execution.thread.id,
+            launched_at,
+            thread,
             range,
         }
-    }
-
-    fn may_have_lost_range(&self, execution: &DeviceExecution) -> bool {
-        let Timeline { threads, missed, overwritten, spans_overwritten, .. } = self.timeline;
-        let thread = threads.iter().find(|it| it.thread.id == execution.thread.id);
-        // Spans, collectives and the rest are each overwritten in their own order.
-        let goes_back = |is_of_spans: bool| {
-            let finished = thread.iter().flat_map(|thread| &thread.finished);
-            let mut kept = finished.filter(|it| {
-                it.collective.is_none() && (it.kind == ActivityKind::Span) == is_of_spans
-            });
-            kept.next().is_some_and(|oldest| oldest.end_unix_ns() < execution.launched_unix_ns)
-        };
-        execution.thread.id == 0
-            || *missed > 0
-            || (*overwritten > 0 && !goes_back(false))
-            || (*spans_overwritten > 0 && !goes_back(true))
     }
 }
 

@@ -41,9 +41,16 @@ fn principals(case: &Case, test: impl Fn(&Process) -> bool) -> Vec<usize> {
     all.filter(|&it| !case.job.is_helper(it) && test(&case.job.processes[it])).collect()
 }
 
+/// Returns the advice to use `ringtap run`, unless that has recorded every process.
+fn how_to_record(case: &Case) -> Option<&'static str> {
+    let is_launched = |process: &Process| !process.identity.role.launchers.is_empty();
+    (!case.job.processes.iter().all(is_launched)).then_some(HOW_TO_RECORD)
+}
+
 /// Returns what keeps the files from showing that the job is healthy, and what to do about it.
 fn obstacle(case: &Case) -> Option<[String; 2]> {
     let job = &case.job;
+    let or_record = how_to_record(case).map(|how| format!(", or {how}")).unwrap_or_default();
     if !job.missing_ranks.is_empty() {
         let ranks = words::ranks(&job.missing_ranks);
         return Some([
@@ -53,7 +60,7 @@ fn obstacle(case: &Case) -> Option<[String; 2]> {
     }
     if let Some(group) = job.groups.iter().find(|it| !it.is_complete() && !it.is_ambiguous) {
         let what = format!("no ring has the calls of {}", group.unknown_members(None));
-        return Some([what, format!("give all the ranks one RINGTAP_RUN, or {HOW_TO_RECORD}")]);
+        return Some([what, format!("give all the ranks one RINGTAP_RUN{or_record}")]);
     }
     if let copies @ [_, ..] = &principals(case, |it| it.life == Life::Unknown)[..] {
         let what = format!("the files don't say whether {} had ended", job.names(copies));
@@ -65,7 +72,7 @@ fn obstacle(case: &Case) -> Option<[String; 2]> {
     {
         let verb = words::agree(blind.len(), "is running, but has", "are running, but have");
         let what = format!("{} {verb} no timeline, so a hang would not show", job.names(blind));
-        return Some([what, format!("time some work as a kernel or a span, or {HOW_TO_RECORD}")]);
+        return Some([what, format!("time some work as a kernel or a span{or_record}")]);
     }
     for index in principals(case, |_| true) {
         let process = &job.processes[index];
@@ -104,12 +111,9 @@ fn obstacle(case: &Case) -> Option<[String; 2]> {
             "no rank has recorded anything for {}, and none is seen to wait for another",
             words::duration(silence)
         );
-        let remedy = match job.groups.is_empty() {
-            true => HOW_TO_RECORD,
-            false => {
-                "they may all be stuck, or all be in work that is not timed, so time it with NVTX or ringtap"
-            }
-        };
+        let remedy = how_to_record(case).filter(|_| job.groups.is_empty()).unwrap_or(
+            "they may all be stuck, or all be in work that is not timed, so time it with NVTX or ringtap",
+        );
         return Some([what, remedy.into()]);
     }
     None
@@ -165,9 +169,8 @@ pub(super) fn notes(case: &Case, failures: &Failures) -> Vec<String> {
         );
     }
     if job.by_rank.len() > 1 && job.groups.is_empty() {
-        notes.push(format!(
-            "No collectives were recorded. To see who waits for whom, {HOW_TO_RECORD}."
-        ));
+        let advice = how_to_record(case).map(|how| format!(" To see who waits for whom, {how}."));
+        notes.push(format!("No collectives were recorded.{}", advice.unwrap_or_default()));
     }
     if let Some(group) = job.groups.iter().find(|group| group.is_ambiguous) {
         notes.push(format!(

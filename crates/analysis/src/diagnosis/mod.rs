@@ -18,6 +18,7 @@ mod chain;
 mod clocks;
 mod device_hang;
 mod device_kernels;
+mod device_missed;
 mod device_stall;
 mod device_words;
 mod devices;
@@ -31,6 +32,7 @@ mod lateness;
 mod mismatch;
 mod places;
 mod process;
+mod ranges;
 mod reading;
 mod report;
 mod reporting;
@@ -178,6 +180,7 @@ fn diagnose_attempt(attempt: &Attempt, options: &Options) -> Diagnosis {
         .map(gaps::of_repeated_rank)
         .or_else(|| mismatch::find(&case, &failures))
         .or_else(|| device_hang::find(&case, &failures, on_host()))
+        .or_else(|| device_missed::find(&case, &failures))
         .or_else(|| failures.finding(&case))
         .or_else(|| slow::find(&case))
         .unwrap_or_else(|| gaps::conclude(&case));

@@ -1,6 +1,6 @@
 //! What one process's rings show: whether it runs, how it ended, and what it is in.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::SystemTime;
 
 use ringtap_model::collectives::is_named_as_wait_in_rank;
@@ -8,6 +8,7 @@ use ringtap_model::time::unix_ns;
 use ringtap_reader::{Identity, KernelEntry, Thread, WriterState};
 
 use super::calls::{self, Blocked, Call, MemberLists, Membership, Status};
+use super::device_missed::Unlisted;
 use super::devices::Devices;
 use super::facts::Facts;
 use super::threads::{ThreadState, longest};
@@ -95,23 +96,23 @@ impl Process {
         let is_gone = matches!(life, Life::Exited | Life::Crashed);
         // A signal can still kill a process after it has recorded its exit.
         let gone_by = ended_at.filter(|_| ending.signal.is_none()).or(noted(ending.seen_gone_at));
+        let gone_by = gone_by.filter(|_| is_gone).map(|time| time.max(last_seen));
         let trouble_at = ending.exception_at.map(unix_ns).or(is_gone.then_some(last_seen));
         let memberships = Membership::all_in(&timeline, lists);
         let has_lost_calls = timeline.collectives_overwritten > 0;
         let totals = HashMap::from_iter(kernels.iter().map(|kernel| (&*kernel.id, kernel)));
         let in_flight = kernels.iter().filter(|kernel| kernel.metrics.in_flight > 0);
-        let devices = Devices::of(&timeline, &totals, is_gone);
+        let mut devices = Devices::of(&timeline, &totals, is_gone, gone_by);
         let on_devices = timeline.devices.iter().flat_map(|device| {
             let ended = device.kernels.iter().map(|kernel| &kernel.name);
             ended.chain(device.executions.iter().map(|execution| &execution.name))
         });
         let on_devices = foldhash::HashSet::from_iter(on_devices.map(|name| &**name));
-        let mut open_without_thread: Vec<String> = match &timeline.open_without_thread {
-            Some(counts) => counts.keys().cloned().collect(),
-            None => in_flight.map(|kernel| kernel.id.clone()).collect(),
+        let mut without_thread: BTreeMap<_, _> = match &timeline.open_without_thread {
+            Some(counts) => counts.clone(),
+            None => in_flight.map(|kernel| (kernel.id.clone(), kernel.metrics.in_flight)).collect(),
         };
-        // A launch that found no room is counted there, though no thread is in it.
-        open_without_thread.retain(|id| !on_devices.contains(&**id));
+        devices.unlisted = Unlisted::take(&mut without_thread, &timeline, &totals, &on_devices);
         let mut process = Self {
             rings: vec![facts.name],
             identity,
@@ -123,14 +124,14 @@ impl Process {
             exception: ending.exception,
             exception_at: ending.exception_at.map(unix_ns),
             last_seen,
-            gone_by: gone_by.filter(|_| is_gone).map(|time| time.max(last_seen)),
+            gone_by,
             has_timeline,
             threads: timeline
                 .threads
                 .iter()
                 .map(|it| ThreadState::of(it, &totals, last_seen, trouble_at))
                 .collect(),
-            open_without_thread,
+            open_without_thread: without_thread.into_keys().collect(),
             devices,
             usual_wait: usual_wait(&memberships, has_lost_calls.then_some(&totals)),
             kernel_times: if memberships.is_empty() {

@@ -11,6 +11,7 @@ const LONGEST_QUOTE: usize = 200;
 pub(super) fn duration(ns: u64) -> String {
     let seconds = ns / SECOND;
     match seconds {
+        0 if ns < 1000 => format!("{ns} ns"),
         0 if ns < MILLISECOND => format!("{} µs", ns / 1000),
         0 if ns < 10 * MILLISECOND => format!("{:.1} ms", ns as f64 / MILLISECOND as f64),
         0 => format!("{} ms", ns / MILLISECOND),
@@ -138,5 +139,6 @@ mod tests {
         let lengths =
             [1_500_000, 120 * MILLISECOND, 1250 * MILLISECOND, 51 * SECOND, 7500 * SECOND];
         assert_eq!(lengths.map(duration), ["1.5 ms", "120 ms", "1.2 s", "51 s", "2 h 5 min"]);
+        assert_eq!([661, 1000].map(duration), ["661 ns", "1 µs"]);
     }
 }

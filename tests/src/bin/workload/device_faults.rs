@@ -15,6 +15,7 @@ use crate::say_and_wait;
 ///   launches it. `launch=NAME*N` does that N times.
 /// - `enter=NAME` and `leave` are the ends of a range on the host. `marks=N` records N marks.
 /// - `all_reduce` enters a collective and stays in it. `dropped=N` counts dropped records.
+/// - `drain=N` finishes the oldest N open launches.
 /// - `abort` ends the process.
 pub fn follow(script: &str) {
     let kernels = Kernels::from_env().unwrap();
@@ -41,6 +42,9 @@ pub fn follow(script: &str) {
             ("launch", name) => {
                 let (name, count) = name.split_once('*').unwrap_or((name, "1"));
                 launches.extend((0..count.parse().unwrap()).map(|_| device.launch(stream, name)));
+            }
+            ("drain", count) => {
+                launches.drain(..count.parse::<usize>().unwrap()).for_each(|it| it.finish(true))
             }
             ("enter", name) => ranges.push(timers[name].start()),
             ("leave", _) => ranges.pop().unwrap().finish(true),

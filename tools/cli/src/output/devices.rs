@@ -7,6 +7,9 @@ use ringtap_reader::DeviceKernel;
 use super::table::{self, Column};
 use super::units::{self, Show, count};
 
+/// `short_name` cuts a demangled name to this many characters, and leaves any other as it is.
+const LONGEST_NAME: usize = 72;
+
 /// Returns a table with a line for each device. It names their rings if `names_rings`.
 pub fn device_table(devices: &[&DeviceSummary], names_rings: bool) -> String {
     let any = |figure: fn(&DeviceSummary) -> u64| devices.iter().any(|it| figure(it) > 0);
@@ -67,10 +70,18 @@ pub fn kernel_table(kernels: &[DeviceKernel], most: usize) -> String {
             count(kernel.failed),
             Unit::Nanoseconds.mean(kernel.total_ns as f64 / kernel.executions as f64),
             if kernel.bytes > 0 { Unit::Bytes.full(kernel.bytes.into()) } else { "-".into() },
-            short_name(&kernel.name).into(),
+            name_in_table(&kernel.name),
         ]
     });
     table::render(columns, rows)
+}
+
+fn name_in_table(id: &str) -> String {
+    let name = short_name(id);
+    match name.chars().nth(LONGEST_NAME) {
+        Some(_) => name.chars().take(LONGEST_NAME - 1).chain(['…']).collect(),
+        None => name.into(),
+    }
 }
 
 pub fn total_ns(kernels: &[DeviceKernel]) -> f64 {

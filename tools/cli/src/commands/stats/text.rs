@@ -1,9 +1,11 @@
 //! A report as tables.
 
-use ringtap_analysis::Unit;
+use std::collections::HashSet;
+
+use ringtap_analysis::{DeviceSummary, Unit};
 use ringtap_export::short_name;
 use ringtap_model::text::printable;
-use ringtap_reader::{Histogram, KernelEntry, KernelMetrics};
+use ringtap_reader::{Device, Histogram, KernelEntry, KernelMetrics};
 
 use super::{Report, devices, latest};
 use crate::output::table::{self, Column};
@@ -32,7 +34,8 @@ pub fn render(report: &Report) -> String {
             [name, count(event.values.count()), sum, min, mean, p50, p90, p99, p999, max, category]
         }),
     );
-    let kernels = kernel_tables(&report.kernels, &report.summary.all_kernels);
+    let kernels =
+        kernel_tables(&report.kernels, &report.summary.all_kernels, &report.summary.devices);
     heading(report) + &events + &kernels + &devices::render(report) + &latest::render(report)
 }
 
@@ -84,13 +87,23 @@ fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
 
 /// Returns the table of executions, the table of memory and messages, and notes about the kernels.
 /// A part that would be empty is left out.
-pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
+pub fn kernel_tables(
+    kernels: &[&KernelEntry],
+    all: &KernelMetrics,
+    devices: &[DeviceSummary],
+) -> String {
     let names = Vec::from_iter(kernels.iter().map(|it| units::kernel(&it.id, &it.row_name)));
     let mut rows: Vec<_> =
         names.iter().zip(kernels).map(|(name, kernel)| (&**name, &kernel.metrics)).collect();
     if kernels.len() > 1 {
         rows.push(("(all)", all));
     }
+    // The totals of a device's memory have no executions.
+    let memories = HashSet::<_>::from_iter(devices.iter().map(|it| Device::memory_id(&it.name)));
+    let is_memory = |place: usize| {
+        kernels.get(place).is_some_and(|it| it.metrics.executions == 0 && memories.contains(&it.id))
+    };
+    let timed = rows.iter().enumerate().filter(|(place, _)| !is_memory(*place)).map(|(_, row)| row);
     let [min, mean, p50, p90, p99, p999, max] = spread_columns();
     let executions = table::render(
         [
@@ -107,7 +120,7 @@ pub fn kernel_tables(kernels: &[&KernelEntry], all: &KernelMetrics) -> String {
             p999,
             max,
         ],
-        rows.iter().map(|&(name, metrics)| {
+        timed.map(|&(name, metrics)| {
             let [total, min, mean, p50, p90, p99, p999, max] =
                 figures(&metrics.latency, Unit::Nanoseconds);
             let [executions, failed, in_flight] =

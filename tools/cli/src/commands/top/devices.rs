@@ -48,8 +48,8 @@ pub fn draw(
         all if all > shown => format!("TOP KERNELS ({shown} of {all} devices)"),
         _ => "TOP KERNELS".into(),
     };
-    let [busy, run, lost, memory] = ["BUSY", "RUN", "LOST", "MEMORY"].map(right);
-    let header = [left("DEVICE"), left("RING"), busy, run, lost, memory, left(&title)];
+    let [busy, open, lost, memory] = ["BUSY", "OPEN", "LOST", "MEMORY"].map(right);
+    let header = [left("DEVICE"), left("RING"), busy, open, lost, memory, left(&title)];
     let name_width = devices.iter().map(|it| it.name.len()).max().unwrap_or(0).clamp(6, 16);
     let name = Length(name_width as u16);
     let widths = rank.widths([name, Fill(1), Length(5), Length(5), Length(6), Length(7), Fill(4)]);

@@ -1,5 +1,6 @@
 //! Draws `top`'s screen. Anything that is shown in colour is also said in words.
 
+use std::collections::HashSet;
 use std::time::SystemTime;
 
 use ratatui::Frame;
@@ -14,7 +15,7 @@ use ringtap_analysis::{
 use ringtap_export::display_name;
 use ringtap_model::text::printable;
 use ringtap_model::time::unix_ns;
-use ringtap_reader::{Role, WriterState};
+use ringtap_reader::{Device, Role, WriterState};
 
 use super::banner::Banner;
 use super::devices;
@@ -248,6 +249,13 @@ impl View {
         let mut series: Vec<_> = self.overview.series.iter().collect();
         let rings = &self.overview.rings;
         let role_of = |row: &SeriesActivity| &*rings[row.ring].role;
+        // The table of devices has their memory, which has no executions to show here.
+        let memories =
+            self.overview.devices.iter().map(|it| (it.ring, Device::memory_id(&it.name)));
+        let memories = HashSet::<_>::from_iter(memories);
+        series.retain(|row| {
+            row.kernel_id.as_deref().is_none_or(|id| !memories.contains(&(row.ring, id.into())))
+        });
         series.retain(|row| {
             self.matches(&row.name)
                 || self.matches_ring(&row.source, role_of(row))
