@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ringtap_tests::{ODD_NAME, Running, Scratch, pick, ringtap, run, wait_until, workload};
-use ringtap_writer::{Kernels, Options};
+use ringtap_writer::{KernelProvider, Kernels, Options};
 use serde_json::{Value, json};
 
 const QUICKLY: &str = "--hang-after=200ms";
@@ -210,7 +210,9 @@ fn executions_on_the_host_are_not_taken_for_launches_that_found_no_room() {
         let launches = Vec::from_iter((0..4100).map(|_| device.launch(0, "add")));
         launches.into_iter().for_each(|launch| launch.finish(true));
     }
-    let _on_host = ["add", "serve"].map(|id| kernels.start_execution(id));
+    for id in ["add", "serve"] {
+        kernels.record_execution_start(id, 1);
+    }
     let diagnosis = once_stalled(scratch.dir());
     assert_says(&diagnosis, "healthy", "12 launches of");
     assert_eq!(diagnosis["processes"][0]["where"], "in serve");
@@ -238,7 +240,6 @@ fn the_innermost_range_is_found_in_any_ring_of_the_process() {
     assert_eq!(ranges(), json!([[null, true], ["step", true], ["nvtx", true], ["forward", true]]));
 
     (0..100_000).for_each(|_| own.mark("tick"));
-    device.launch(4, "done").finish(true);
     drop((in_open, in_hooks, in_finished, step));
     let _behind = device.launch(0, "behind");
     assert_eq!(ranges(), json!([[null, false]]));
