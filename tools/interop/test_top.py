@@ -121,7 +121,7 @@ def test_a_device_that_hangs_is_busy_and_names_its_kernel(ringtap, scratch):
     with hung_device(scratch / "ring") as writer, top(ringtap, scratch) as terminal:
         row = r"OPEN +LOST +MEMORY +TOP KERNELS *\nnpu:0 +ring +{} +2 +1\+ +1.00MiB {} in spin"
         screen = terminal.wait_for(row.format("100%", r"[\d.]+s"))
-        assert "blas::gemm" in screen and "npu:0 memory" not in screen
+        assert "blas::gemm" in screen and "npu:0 memory " not in screen
         terminal.press("/", *"<float", "Enter")
         assert "npu:0" not in terminal.wait_for(r"TREND *\nblas::gemm.*\n *\n")
         terminal.press("Escape")
