@@ -223,7 +223,10 @@ fn a_wrong_clock_moves_an_execution_and_keeps_its_duration() {
     assert_eq!((wait_of(&found[0]), found[0].duration_ns), (0, 1000));
     assert!(ended_after.contains(&(wait_of(&found[1]) + 2000)), "{found:?}");
     assert_eq!((found[1].duration_ns, found[2].duration_ns), (2000, 0));
-    assert_eq!((wait_of(&found[3]), found[3].end_unix_ns()), (0, u64::MAX));
+    // Nothing ends in the future, or lasts longer than the host has been up.
+    let since_launch = found[3].end_unix_ns() - found[1].launched_unix_ns;
+    assert!((*ended_after.start()..=now_ns() - launched_ns).contains(&since_launch));
+    assert!((before_ns - 1..now_ns()).contains(&found[3].duration_ns));
 }
 
 #[test]
@@ -345,6 +348,26 @@ fn too_many_open_launches_are_counted_and_stay_in_the_totals() {
     assert_eq!(totals(&found, "matmul"), [MAX_OPEN + 5, 0, MAX_OPEN + 5, 0, 0]);
     let metrics = kernel(&ring, "matmul").metrics;
     assert_eq!((metrics.executions, metrics.in_flight), (MAX_OPEN + 5, 0));
+}
+
+#[test]
+fn a_launch_that_found_no_room_gets_a_slot_once_it_runs() {
+    let scratch = Scratch::new();
+    let (kernels, ring) = create(&scratch);
+    let device = kernels.device("npu:0");
+    let ahead = Vec::from_iter((0..MAX_OPEN).map(|_| device.launch(0, "matmul")));
+    let mut last = device.launch(0, "stuck");
+    ahead.into_iter().for_each(|launch| launch.finish(true));
+    last.running();
+
+    let found = timeline(&ring);
+    assert_eq!(
+        described(&found.devices[0]).last().unwrap(),
+        "stuck on 0: running, kernel, 0 bytes"
+    );
+    assert_eq!((found.launches_missed, kernel(&ring, "stuck").metrics.in_flight), (0, 1));
+    last.finish(true);
+    assert_eq!(kernel(&ring, "stuck").metrics.in_flight, 0);
 }
 
 #[test]

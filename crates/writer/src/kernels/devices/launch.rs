@@ -10,6 +10,7 @@ use ringtap_model::devices::{LaunchState, Operation};
 
 use super::{DeviceState, Work};
 use crate::clock;
+use crate::kernels::Shared;
 use crate::kernels::slot_table::Ticket;
 use crate::lanes::thread;
 
@@ -28,6 +29,8 @@ struct Open {
     kernel: usize,
     /// It is `None` if the execution has no slot, and so counts in the kernel's shared `in_flight`.
     ticket: Option<Ticket>,
+    /// What goes in the slot. It is `None` if the ring had no room for the device.
+    launched: Option<Launched>,
     /// The bytes of a copy or a fill.
     bytes: Option<u64>,
     launched_ns: u64,
@@ -60,6 +63,9 @@ impl Launch {
     fn run_from(&mut self, start_ns: impl FnOnce(&Open) -> u64) {
         let Some(open) = self.0.as_mut().filter(|open| !open.is_inherited()) else { return };
         open.start_ns = start_ns(open).max(open.launched_ns);
+        if open.ticket.is_none() {
+            open.take_slot_late();
+        }
         open.show(Progress {
             state: LaunchState::Running,
             start_ns: open.start_ns,
@@ -76,8 +82,9 @@ impl Launch {
 
     /// Ends an execution that ran between two times on the [device's clock](super::Device::align_clock).
     ///
-    /// The duration is kept exactly. If the clocks are so far out that the execution would start before
-    /// its launch or end after this call, it is moved. If it can't fit there, it starts at its launch.
+    /// The duration is kept, up to the time since the host's boot. If the clocks are so far out that the
+    /// execution would start before its launch or end after this call, it is moved. It never ends after
+    /// this call, even if it is longer than the time since its launch.
     pub fn finish_between(self, start_ns: u64, end_ns: u64, success: bool) {
         let Some(open) = &self.0 else { return };
         let on_host = open.on_host(start_ns).min(clock::now_ns());
@@ -90,10 +97,11 @@ impl Launch {
 
     pub(super) fn finish_on_host(mut self, start_ns: u64, end_ns: u64, success: bool) {
         let Some(open) = self.0.take() else { return };
-        let duration_ns = end_ns.saturating_sub(start_ns);
-        let latest_ns = clock::now_ns().saturating_sub(duration_ns);
+        // An end in the future would pass for a sign of life, and hide a later hang.
+        let now_ns = clock::now_ns();
+        let duration_ns = end_ns.saturating_sub(start_ns).min(now_ns.saturating_sub(1));
         let state = if success { LaunchState::Succeeded } else { LaunchState::Failed };
-        let start_ns = start_ns.min(latest_ns).max(open.launched_ns);
+        let start_ns = start_ns.max(open.launched_ns).min(now_ns - duration_ns);
         open.end(Progress { state, start_ns, duration_ns });
     }
 
@@ -143,21 +151,16 @@ impl Open {
         // The clock is read after any set-up, so that the set-up is not part of the wait.
         let now_ns = clock::now_ns();
         let launched_ns = unseen_at_ns.map_or(now_ns, |at_ns| at_ns.min(now_ns));
-        let ticket = device.totals.as_ref().and_then(|totals| {
-            let table = device.ring.devices.launches()?;
-            let ticket = table.take()?;
-            let launched = Launched {
-                number: ticket.number,
-                head: Head::new(RecordKind::Execution, kernel.name, thread_id),
-                device: totals.block,
-                stream,
-                operation,
-                bytes,
-                launched_ns,
-            };
-            Slot(table.words(&registry.lanes, ticket)?).fill(&launched);
-            Some(ticket)
+        let launched = device.totals.as_ref().map(|totals| Launched {
+            number: 0,
+            head: Head::new(RecordKind::Execution, kernel.name, thread_id),
+            device: totals.block,
+            stream,
+            operation,
+            bytes,
+            launched_ns,
         });
+        let ticket = launched.and_then(|launched| take_slot(&device.ring, launched));
         if ticket.is_none() {
             registry.lanes.count(HeapWord::MissedLaunches);
             kernel.add_shared_in_flight();
@@ -167,10 +170,24 @@ impl Open {
             device: device.clone(),
             kernel: index,
             ticket,
+            launched,
             bytes,
             launched_ns,
             start_ns: 0,
         })
+    }
+
+    /// The queue may have drained since the launch, and a kernel that is running may be one that hangs.
+    #[cold]
+    fn take_slot_late(&mut self) {
+        let ring = &self.device.ring;
+        let Some(kernel) = ring.registry.kernels.get(self.kernel) else { return };
+        self.ticket = self.launched.and_then(|launched| take_slot(ring, launched));
+        if self.ticket.is_some() {
+            kernel.subtract_shared_in_flight();
+            // The count guards no other data.
+            ring.registry.lanes.heap()[HeapWord::MissedLaunches].fetch_sub(1, Ordering::Relaxed);
+        }
     }
 
     fn is_inherited(&self) -> bool {
@@ -212,4 +229,12 @@ impl Open {
             _ => kernel.subtract_shared_in_flight(),
         }
     }
+}
+
+fn take_slot(ring: &Shared, launched: Launched) -> Option<Ticket> {
+    let table = ring.devices.launches()?;
+    let ticket = table.take()?;
+    let slot = Slot(table.words(&ring.registry.lanes, ticket)?);
+    slot.fill(&Launched { number: ticket.number, ..launched });
+    Some(ticket)
 }
