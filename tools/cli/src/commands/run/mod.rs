@@ -66,7 +66,7 @@ pub struct Args {
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "shell")]
     print_env: Option<variables::Format>,
 
-    /// Also record CUDA's kernels, copies, graphs and allocations. This slows each launch a little
+    /// Also record CUDA's kernels, copies, graphs and allocations. This is not yet tested on a GPU
     #[arg(long, help_heading = SOURCES)]
     cuda: bool,
 
