@@ -7,6 +7,7 @@
 pub mod cuda;
 #[cfg(not(ringtap_library))]
 pub mod files;
+mod in_use;
 pub mod nvtx;
 pub mod opencl;
 mod process;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use foldhash::fast::FixedState;
 use ringtap_writer::device::Device;
 
+use crate::in_use::InUse;
+
 /// Further allocations and mappings are not counted while this many are live.
 const MAX_LIVE: usize = 1 << 18;
 
@@ -15,15 +17,6 @@ pub(super) enum Allocation {
     Address(u64),
     /// Memory from `cuMemCreate`. It lasts until it is both released and unmapped.
     Handle(u64),
-}
-
-/// Some memory that counts as in use until this is dropped.
-struct InUse(&'static Device, u64);
-
-impl Drop for InUse {
-    fn drop(&mut self) {
-        self.0.record_deallocation(self.1);
-    }
 }
 
 #[derive(Default)]
@@ -38,12 +31,11 @@ impl Allocations {
         self.live.len() + self.mappings.len() < MAX_LIVE
     }
 
-    pub(super) fn add(&mut self, allocation: Allocation, device: &'static Device, bytes: u64) {
+    pub(super) fn add(&mut self, allocation: Allocation, device: &Device, bytes: u64) {
         // Destroying a context frees its memory with no call for each allocation.
         self.remove(allocation);
         if self.has_room() {
-            device.record_allocation(bytes);
-            self.live.insert(allocation, Arc::new(InUse(device, bytes)));
+            self.live.insert(allocation, Arc::new(InUse::record(device.clone(), bytes)));
         }
     }
 

@@ -2,38 +2,23 @@
 
 use std::collections::BTreeMap;
 
-use ringtap_writer::device::{Device, Direction};
+use ringtap_writer::device::Direction;
 
 use super::abi::{Array, CL_SUCCESS, Dispatch, Handle, Out, Pointer, Status};
 use super::devices::KnownDevice;
 use super::locks::ForkSafe;
 use super::next;
 use crate::guarded;
+use crate::in_use::InUse;
 
 /// By their handles.
-static BUFFERS: ForkSafe<BTreeMap<Handle, Allocation>> = ForkSafe::new();
+static BUFFERS: ForkSafe<BTreeMap<Handle, InUse>> = ForkSafe::new();
 /// The shared virtual memory, by its first address.
-static SHARED: ForkSafe<BTreeMap<Handle, Allocation>> = ForkSafe::new();
+static SHARED: ForkSafe<BTreeMap<Handle, InUse>> = ForkSafe::new();
 
-/// Dropping it records the release. In a forked child, an inherited one records nothing.
-struct Allocation {
-    recorder: Device,
-    bytes: usize,
-}
-
-impl Allocation {
-    /// OpenCL doesn't say which of a context's devices holds the memory, so it counts for the first.
-    fn record(next: &Dispatch, context: Handle, bytes: usize) -> Option<Self> {
-        let recorder = KnownDevice::first_of_context(next, context)?.recorder();
-        recorder.record_allocation(bytes as u64);
-        Some(Self { recorder, bytes })
-    }
-}
-
-impl Drop for Allocation {
-    fn drop(&mut self) {
-        self.recorder.record_deallocation(self.bytes as u64);
-    }
+/// OpenCL doesn't say which of a context's devices holds the memory, so it counts for the first.
+fn record_allocation(next: &Dispatch, context: Handle, bytes: usize) -> Option<InUse> {
+    Some(InUse::record(KnownDevice::first_of_context(next, context)?.recorder(), bytes as u64))
 }
 
 fn add_buffer(next: &Dispatch, context: Handle, buffer: Handle, bytes: usize) -> Handle {
@@ -43,7 +28,7 @@ fn add_buffer(next: &Dispatch, context: Handle, buffer: Handle, bytes: usize) ->
         if watch(buffer.non_null()?, on_buffer_freed, buffer.0) != CL_SUCCESS {
             return None;
         }
-        let allocation = Allocation::record(next, context, bytes)?;
+        let allocation = record_allocation(next, context, bytes)?;
         BUFFERS.lock().insert(buffer, allocation)
     });
     buffer
@@ -88,7 +73,7 @@ pub(super) extern "C-unwind" fn allocate_shared<const LOADER: usize>(
     let address = (next.clSVMAlloc)(context, flags, bytes, alignment);
     guarded(|| {
         let address = address.non_null()?;
-        let allocation = Allocation::record(next, context, bytes)?;
+        let allocation = record_allocation(next, context, bytes)?;
         SHARED.lock().insert(address, allocation)
     });
     address
@@ -126,7 +111,8 @@ pub(super) fn direction(from: Handle, to: Handle) -> Direction {
     let shared = SHARED.lock();
     let is_shared = |address: Handle| {
         let before = shared.range(..=address).next_back();
-        before.is_some_and(|(start, allocation)| address.0 - start.0 < allocation.bytes)
+        before
+            .is_some_and(|(start, allocation)| ((address.0 - start.0) as u64) < allocation.bytes())
     };
     match (is_shared(from), is_shared(to)) {
         (false, false) => Direction::HostToHost,

@@ -25,9 +25,6 @@ pub(super) fn values<T: Plain>(get_info: GetInfo, object: Handle, name: u32) -> 
 }
 
 pub(super) fn text(get_info: GetInfo, object: Handle, name: u32) -> Option<String> {
-    let mut bytes = values::<u8>(get_info, object, name)?;
-    bytes.truncate(bytes.iter().position(|byte| *byte == 0).unwrap_or(bytes.len()));
-    Some(
-        String::from_utf8(bytes).unwrap_or_else(|it| String::from_utf8_lossy(it.as_bytes()).into()),
-    )
+    let bytes = values::<u8>(get_info, object, name)?;
+    Some(String::from_utf8_lossy(bytes.split(|byte| *byte == 0).next()?).into())
 }
