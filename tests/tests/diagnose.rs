@@ -4,6 +4,7 @@ use std::path::Path;
 
 use ringtap_analysis::{find_stragglers, find_stragglers_with, summarize};
 use ringtap_reader::{Notice, ReadOptions, Rows, Sources};
+use ringtap_tests::faults::{Scripted, diagnose};
 use ringtap_tests::{
     ODD_NAME, Running, Scratch, Serve, data, family, json_lines, open, pick, ring_with, ringtap,
     run, wait_until, workload,
@@ -11,33 +12,13 @@ use ringtap_tests::{
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
+const FAULTS: Scripted = Scripted("faults");
 const QUICKLY: &str = "--hang-after=200ms";
-
-fn start(ring: &Path, script: &str, variables: &[(&str, &str)]) -> Running {
-    let process = Running::start(workload("faults", ring).arg(script).envs(variables.to_vec()));
-    process.wait_for_stdout("waiting\n");
-    process
-}
-
-/// Starts one rank for each script, with the rings `rank0` and so on.
-fn job<const N: usize>(scratch: &Scratch, scripts: [&str; N]) -> [Running; N] {
-    std::array::from_fn(|rank| {
-        let [number, size] = [rank, N].map(|number| number.to_string());
-        let variables = [("RANK", &*number), ("WORLD_SIZE", &size), ("RINGTAP_RUN", "run7")];
-        start(&scratch.path(format!("rank{rank}")), scripts[rank], &variables)
-    })
-}
 
 /// Rank 1 is in `load`, and the others wait for it.
 fn hung_job(scratch: &Scratch) -> [Running; 3] {
     let waiter = "all_reduce in-all_reduce";
-    job(scratch, [waiter, "all_reduce in-load", waiter])
-}
-
-#[track_caller]
-fn diagnose(path: &Path, flags: &[&str]) -> Value {
-    let text = run(ringtap().args(["diagnose", "--json"]).arg(path).args(flags)).success();
-    serde_json::from_str(&text).unwrap()
+    FAULTS.job(scratch, [waiter, "all_reduce in-load", waiter])
 }
 
 #[track_caller]
@@ -126,9 +107,9 @@ fn it_says_what_is_missing() {
 #[test]
 fn a_lone_process_is_hung_only_in_work_that_has_ended_before() {
     let scratch = Scratch::new();
-    let _first = start(&scratch.path("first"), "in-load", &[]);
+    let _first = FAULTS.start(&scratch.path("first"), "in-load", &[]);
     assert_says(&once_stalled(scratch.dir()), "unknown", "has been in load for");
-    let _again = start(&scratch.path("again"), "odd odd in-odd", &[]);
+    let _again = FAULTS.start(&scratch.path("again"), "odd odd in-odd", &[]);
     let diagnosis = once_stalled(scratch.dir());
     assert_says(&diagnosis, "hung", "which usually takes");
     let expected = json!([null, "again", format!("in {ODD_NAME}")]);
@@ -148,7 +129,7 @@ fn a_lone_process_is_hung_only_in_work_that_has_ended_before() {
 #[test]
 fn a_rank_that_raised_has_failed_even_while_it_lingers() {
     let scratch = Scratch::new();
-    let _processes = job(&scratch, ["all_reduce raise", "all_reduce in-all_reduce"]);
+    let _processes = FAULTS.job(&scratch, ["all_reduce raise", "all_reduce in-all_reduce"]);
     let diagnosis = once_stalled(scratch.dir());
     assert_says(&diagnosis, "failed", "ValueError: the batch is corrupt.");
     assert_eq!(
@@ -173,7 +154,7 @@ fn a_worker_that_ended_abruptly_is_no_failure_of_a_rank_that_succeeded() {
 #[test]
 fn a_bad_path_run_or_attempt_is_an_error_that_names_it() {
     let scratch = Scratch::new();
-    let _process = start(&scratch.path("ring"), "load", &[]);
+    let _process = FAULTS.start(&scratch.path("ring"), "load", &[]);
     for (argument, words) in [
         ("/no/such/ring", "/no/such/ring: No such file"),
         ("--run=nope", "no run or job has the id \"nope\""),

@@ -2,35 +2,16 @@
 
 use std::path::Path;
 
-use ringtap_tests::{ODD_NAME, Running, Scratch, pick, ringtap, run, wait_until, workload};
+use ringtap_tests::faults::{Scripted, diagnose};
+use ringtap_tests::{ODD_NAME, Scratch, pick, ringtap, run, wait_until, workload};
 use ringtap_writer::{KernelProvider, Kernels, Options};
 use serde_json::{Value, json};
 
+const FAULTS: Scripted = Scripted("device-faults");
 const QUICKLY: &str = "--hang-after=200ms";
 /// It is `blas::gemm<float>`.
 const GEMM: &str = "_ZN4blas4gemmIfEEvPT_";
 const NCCL: &str = "_Z22ncclDevKernel_SendRecv24ncclDevKernelArgsStorageILm4096EE";
-
-fn start(ring: &Path, script: &str, variables: &[(&str, &str)]) -> Running {
-    let mut command = workload("device-faults", ring);
-    let process = Running::start(command.arg(script).envs(variables.to_vec()));
-    process.wait_for_stdout("waiting\n");
-    process
-}
-
-fn job<const N: usize>(scratch: &Scratch, scripts: [&str; N]) -> [Running; N] {
-    std::array::from_fn(|rank| {
-        let [number, size] = [rank, N].map(|number| number.to_string());
-        let variables = [("RANK", &*number), ("WORLD_SIZE", &size), ("RINGTAP_RUN", "run7")];
-        start(&scratch.path(format!("rank{rank}")), scripts[rank], &variables)
-    })
-}
-
-#[track_caller]
-fn diagnose(path: &Path, flags: &[&str]) -> Value {
-    let text = run(ringtap().args(["diagnose", "--json"]).arg(path).args(flags)).success();
-    serde_json::from_str(&text).unwrap()
-}
 
 /// Every process has already taken its last step, so each of them has stalled when this returns.
 #[track_caller]
@@ -60,7 +41,7 @@ fn ranks(processes: &Value) -> Value {
 fn a_running_kernel_and_its_range_are_named_in_a_hang_a_snapshot_and_after_a_kill() {
     let (scratch, copies) = (Scratch::new(), Scratch::new());
     let script = format!("opencl enter=step enter=forward running={GEMM} leave launch=add*3 leave");
-    let process = start(&scratch.path("ring"), &script, &[]);
+    let process = FAULTS.start(&scratch.path("ring"), &script, &[]);
     let expected = json!([
         ["running", "blas::gemm<float>", 1, 0, "forward"],
         ["waiting", "add", 3, 0, "step"]
@@ -99,7 +80,7 @@ fn the_candidates_are_each_streams_oldest_launch_in_a_hang_and_every_open_launch
     let scratch = Scratch::new();
     let script =
         "ran=done enter=forward launch=first launch=add*200 leave stream=2 launch=other launch=add";
-    let process = start(&scratch.path("ring"), script, &[]);
+    let process = FAULTS.start(&scratch.path("ring"), script, &[]);
     let hung = once_stalled(scratch.dir());
     assert_says(&hung, "hung", "is stuck on cuda:0, most likely in first.");
     assert_says(&hung, "hung", "other (stream 2, launched outside any range)");
@@ -121,7 +102,7 @@ fn the_candidates_are_each_streams_oldest_launch_in_a_hang_and_every_open_launch
 #[test]
 fn launches_that_wait_while_nothing_runs_are_not_said_to_run() {
     let scratch = Scratch::new();
-    let _process = start(&scratch.path("ring"), "opencl ran=done launch=gated*2", &[]);
+    let _process = FAULTS.start(&scratch.path("ring"), "opencl ran=done launch=gated*2", &[]);
     let diagnosis = once_stalled(scratch.dir());
     assert_says(
         &diagnosis,
@@ -134,7 +115,7 @@ fn launches_that_wait_while_nothing_runs_are_not_said_to_run() {
 #[test]
 fn an_exit_with_open_launches_is_no_failure() {
     let scratch = Scratch::new();
-    let mut process = start(&scratch.path("ring"), "running=spin launch=add", &[]);
+    let mut process = FAULTS.start(&scratch.path("ring"), "running=spin launch=add", &[]);
     assert_eq!(once_stalled(scratch.dir())["verdict"], "hung");
     process.close_input();
     process.finish().success();
@@ -151,7 +132,7 @@ fn ranks_in_a_collectives_kernel_wait_for_the_one_that_is_in_a_computation_or_ha
     let scratch = Scratch::new();
     let step = format!("all_reduce stream=9 launch={NCCL} stream=0 launch=add");
     let culprit = format!("enter=backward launch={GEMM} leave {step} all_reduce");
-    let [_first, culprit, _last] = job(&scratch, [&step, &culprit, &step]);
+    let [_first, culprit, _last] = FAULTS.job(&scratch, [&step, &culprit, &step]);
     let hung = once_stalled(scratch.dir());
     assert_says(&hung, "hung", "Rank 1 is stuck on cuda:0, most likely in blas::gemm<float>.");
     assert_says(&hung, "hung", "Ranks 0 and 2 wait in ncclDevKernel_SendRecv.");
@@ -172,7 +153,7 @@ fn lost_records_are_mentioned_and_leave_only_a_running_kernel_certain() {
         ("opencl running=first launch=add*9000", true, "found no room"),
     ] {
         let scratch = Scratch::new();
-        let _process = start(&scratch.path("ring"), script, &[]);
+        let _process = FAULTS.start(&scratch.path("ring"), script, &[]);
         let diagnosis = once_stalled(scratch.dir());
         assert_says(&diagnosis, "hung", words);
         assert_eq!(
@@ -187,7 +168,7 @@ fn a_hang_in_a_launch_that_found_no_room_is_uncertain_and_names_its_kernel() {
     for name in ["add", "never_listed"] {
         let scratch = Scratch::new();
         let script = format!("launch=add*4100 launch={name} drain=4100");
-        let process = start(&scratch.path("ring"), &script, &[]);
+        let process = FAULTS.start(&scratch.path("ring"), &script, &[]);
         let hung = once_stalled(scratch.dir());
         assert_says(&hung, "hung", &format!("may be stuck on a device in {name}."));
         assert_says(&hung, "hung", "It has 1 launch with no room in the ring and no recorded end");
@@ -249,7 +230,7 @@ fn the_innermost_range_is_found_in_any_ring_of_the_process() {
 #[test]
 fn launches_behind_a_running_kernel_are_counted_and_are_not_said_to_have_run() {
     let scratch = Scratch::new();
-    let process = start(&scratch.path("ring"), "running=boom launch=add*2", &[]);
+    let process = FAULTS.start(&scratch.path("ring"), "running=boom launch=add*2", &[]);
     assert_says(&once_stalled(scratch.dir()), "hung", "range). 2 launches are queued behind it.");
     process.kill();
     let dead = diagnose(scratch.dir(), &[]);
@@ -277,7 +258,7 @@ fn a_job_that_run_has_recorded_is_not_told_to_use_it() {
         let _ranks = ["0", "1"].map(|rank| {
             let variables =
                 [("RANK", rank), ("RINGTAP_RUN", "run7"), ("RINGTAP_LAUNCHERS", launchers)];
-            start(&scratch.path(format!("rank{rank}")), "ran=add", &variables)
+            FAULTS.start(&scratch.path(format!("rank{rank}")), "ran=add", &variables)
         });
         let diagnosis = once_stalled(scratch.dir());
         assert_says(&diagnosis, "unknown", "No collectives were recorded.");
@@ -289,7 +270,7 @@ fn a_job_that_run_has_recorded_is_not_told_to_use_it() {
 fn a_range_that_was_overwritten_is_unknown() {
     let scratch = Scratch::new();
     let script = "opencl enter=forward running=spin leave marks=100000";
-    start(&scratch.path("ring"), script, &[]).kill();
+    FAULTS.start(&scratch.path("ring"), script, &[]).kill();
     let diagnosis = diagnose(scratch.dir(), &[]);
     assert_says(&diagnosis, "failed", "spin (stream 0, launched in an unknown range)");
     assert_eq!(diagnosis["culprits"][0]["device_kernels"][0]["host_range_known"], false);
