@@ -68,7 +68,7 @@ enum Record {
 pub(super) struct Review {
     /// The device has stalled, and CUPTI may be holding back the records of launches that have ended.
     pub(super) needs_forced_flush: bool,
-    /// Some launches can only end by a sign.
+    /// Some launches have lost their records, so only later work or a successful wait can close them.
     pub(super) needs_signs: bool,
 }
 

@@ -11,7 +11,8 @@ use super::pending::{Key, Kind, Stream};
 use super::{SESSION, Session, cupti, graphs, locked};
 use crate::guarded;
 
-/// None of these makes kernels run one at a time. With the last, a graph has one record in all.
+/// The kinds of record that CUPTI is asked for. None of them makes kernels run one at a time. With
+/// `GRAPH_RECORD`, a graph's launch has one record, and the kernels in the graph have none.
 pub(super) const KINDS: [u32; 5] = [
     abi::KERNEL_RECORD,
     abi::COPY_RECORD,

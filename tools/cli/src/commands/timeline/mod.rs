@@ -43,7 +43,8 @@ pub struct Args {
     #[command(flatten)]
     paths: Paths,
 
-    /// Show only each thread's and each stream's newest N finished activities. Open ones are always shown. By default
+    /// Show only each thread's and each stream's newest N finished activities. Open ones are always
+    /// shown. By default
     /// the text has 10, and --json and --format have all
     #[arg(long, value_name = "N")]
     last: Option<usize>,
