@@ -107,6 +107,19 @@ pub struct Client {
     pub resource: Vec<(String, String)>,
 }
 
+/// What became of the spans in one request. The first `delivered + lost` spans are settled, and must
+/// not be sent again.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Delivery {
+    /// How many spans the collector accepted.
+    pub delivered: usize,
+    /// How many spans the collector refused for good.
+    pub lost: usize,
+    /// Why spans were lost, or why none were settled.
+    pub error: Option<Error>,
+}
+
 impl Client {
     /// Sends every series, in as many requests as are needed. After a partial success it still
     /// sends the remaining requests, and then returns [`Error::Partial`].
@@ -120,6 +133,22 @@ impl Client {
         send_each(bodies, |body| self.protocol.post(&self.endpoint, &body, cancellation))
     }
 
+    /// Sends as many of the first spans as fit in one request, and says what became of them. To send
+    /// them all, call it again with the spans that are not settled.
+    pub fn deliver_spans(&self, spans: &[SpanRecord], cancellation: &Cancellation) -> Delivery {
+        let error = self.send_spans(spans, cancellation).err();
+        let (delivered, lost) = match &error {
+            None => (spans.len(), 0),
+            Some(Error::Unavailable { .. } | Error::Cancelled) => (0, 0),
+            Some(Error::Partial { rejected, .. }) => {
+                let lost = (*rejected).min(spans.len() as u64) as usize;
+                (spans.len() - lost, lost)
+            }
+            Some(_) => (0, spans.len()),
+        };
+        Delivery { delivered, lost, error }
+    }
+
     /// Sends spans in one request. If there are no spans, it sends nothing.
     pub fn send_spans(
         &self,
@@ -129,7 +158,7 @@ impl Client {
         if spans.is_empty() {
             return Ok(());
         }
-        let body = self.protocol.encode(&traces::request(spans, &self.resource));
+        let body = traces::encode(self.protocol, &Vec::from_iter(spans), &self.resource);
         self.protocol.post(&self.endpoint, &body, cancellation)
     }
 }

@@ -6,8 +6,17 @@ use opentelemetry_proto::tonic::trace::v1 as proto;
 use opentelemetry_proto::tonic::trace::v1::status::StatusCode;
 use ringtap_model::spans::{SpanRecord, SpanStatus};
 
-use super::{key_value, scope, with_defaults};
+use super::{Protocol, key_value, scope, with_defaults};
 use crate::span_fields::{attributes_of, by_process};
+
+/// Returns the body of one request.
+pub(crate) fn encode(
+    protocol: Protocol,
+    spans: &[&SpanRecord],
+    defaults: &[(String, String)],
+) -> Vec<u8> {
+    protocol.encode(&request(spans.iter().copied(), defaults))
+}
 
 /// Returns one request for all the spans. `defaults` are resource attributes, which are added to
 /// each process that lacks their keys.

@@ -2,6 +2,7 @@
 
 mod jaeger;
 mod perfetto;
+mod send;
 mod zipkin;
 
 use std::path::Path;
@@ -11,11 +12,8 @@ use std::sync::Arc;
 use ringtap_model::spans::{SpanRecord, Trace, TraceStore, Value};
 use serde_json::{Map, json};
 
-use crate::otlp::{self, Protocol, send_each};
-use crate::{Cancellation, Endpoint, Error, file};
-
-/// Collectors refuse bodies of more than a few megabytes.
-const MAX_SPANS_PER_REQUEST: usize = 512;
+use crate::otlp::{self, Protocol};
+use crate::{Cancellation, Error, file};
 
 /// A format in which traces can be exported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -116,30 +114,6 @@ impl Export {
     /// replaced only once the new file is complete.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
         file::replace(path.as_ref(), &self.to_bytes())
-    }
-
-    /// Posts the traces to an endpoint, with up to 512 spans in each request.
-    pub fn send(&self, endpoint: &Endpoint, cancellation: &Cancellation) -> Result<(), Error> {
-        let otlp_protocol = match self.format {
-            Format::Otlp | Format::Jaeger => Some(Protocol::Protobuf),
-            Format::OtlpJson => Some(Protocol::Json),
-            Format::Zipkin => None,
-            Format::Perfetto => {
-                return Err(Error::setting("format", "perfetto is for files, and has no endpoint"));
-            }
-        };
-        let spans: Vec<_> = self.spans().collect();
-        send_each(spans.chunks(MAX_SPANS_PER_REQUEST), |part| {
-            let part = part.iter().copied();
-            if let Some(protocol) = otlp_protocol {
-                let body = protocol.encode(&otlp::traces::request(part, &[]));
-                protocol.post(endpoint, &body, cancellation)
-            } else {
-                let body = zipkin::document(part).to_string();
-                endpoint.post(body.as_bytes(), "application/json", cancellation)?;
-                Ok(())
-            }
-        })
     }
 
     fn spans(&self) -> impl Iterator<Item = &SpanRecord> {

@@ -10,6 +10,11 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
     spans.map(convert).collect()
 }
 
+/// Returns the body of one request.
+pub(super) fn encode(spans: &[&SpanRecord]) -> Vec<u8> {
+    document(spans.iter().copied()).to_string().into()
+}
+
 fn convert(span: &SpanRecord) -> Value {
     let process = span.resource.attributes.iter().map(|(key, value)| (&**key, value.clone()));
     let mut tags: Map<_, _> = process
