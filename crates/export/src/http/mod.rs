@@ -1,12 +1,17 @@
 //! The HTTP endpoint that exports are sent to.
 
+mod batches;
 mod post;
+mod reply;
 
 use std::fmt;
 use std::path::Path;
 use std::sync::OnceLock;
 use std::time::Duration;
 
+pub use batches::Delivery;
+use batches::SizeLimit;
+pub(crate) use batches::{Item, Sender};
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use ureq::tls::{PemItem, RootCerts, parse_pem};
 
@@ -18,6 +23,9 @@ use crate::Error;
 /// Failed connections, timeouts and the statuses 429, 502, 503 and 504 are retried. The wait is the
 /// time in `Retry-After` if the response has that header, and otherwise an exponential backoff with
 /// jitter.
+///
+/// A request holds at most 768 KiB, unless a single span is larger. If the server finds a request too
+/// large, the request is halved, and the endpoint and its clones remember the smaller size.
 #[derive(Clone)]
 #[must_use]
 pub struct Endpoint {
@@ -27,6 +35,7 @@ pub struct Endpoint {
     retry_for: Duration,
     gzip: bool,
     roots: RootCerts,
+    size_limit: SizeLimit,
     agent: OnceLock<ureq::Agent>,
 }
 
@@ -47,6 +56,7 @@ impl Endpoint {
             retry_for: Duration::from_secs(10),
             gzip: false,
             roots: RootCerts::PlatformVerifier,
+            size_limit: SizeLimit::default(),
             agent: OnceLock::new(),
         })
     }

@@ -7,73 +7,96 @@ use opentelemetry_proto::tonic::resource::v1::Resource;
 use ringtap_model::text::non_finite_name;
 
 use super::{Protocol, key_value, scope, to_json, with_defaults};
+use crate::http::Item;
 use crate::metrics::{Kind, Metric, Sample, Series, Snapshot};
 
-/// Collectors refuse bodies of more than a few megabytes.
-const MAX_POINTS_PER_REQUEST: usize = 2000;
 const CUMULATIVE: i32 = proto::AggregationTemporality::Cumulative as i32;
 
-/// Splits a snapshot into requests of at most [`MAX_POINTS_PER_REQUEST`] data points each.
-pub(super) fn requests(
-    snapshot: &Snapshot,
-    resource: &[(String, String)],
-) -> impl Iterator<Item = ExportMetricsServiceRequest> {
-    let attributes = with_defaults(Vec::new(), resource);
-    let attributes = with_defaults(attributes, &[("service.name", "ringtap")]);
-    let families = snapshot.families.values();
-    let mut parts = families
-        .flat_map(|(metric, family)| {
-            family.chunks(MAX_POINTS_PER_REQUEST).map(move |part| (metric, part))
-        })
-        .peekable();
-    std::iter::from_fn(move || {
-        let mut metrics = Vec::new();
-        let mut points = 0;
-        while let Some((metric, part)) =
-            parts.next_if(|(_, part)| points + part.len() <= MAX_POINTS_PER_REQUEST)
-        {
-            points += part.len();
-            metrics.push(convert(metric, part, snapshot.unix_ns));
-        }
-        let resource_metrics = proto::ResourceMetrics {
-            resource: Some(Resource { attributes: attributes.clone(), ..Default::default() }),
-            scope_metrics: vec![proto::ScopeMetrics {
-                scope: scope(),
-                metrics,
-                ..Default::default()
-            }],
-            ..Default::default()
-        };
-        (points > 0)
-            .then(|| ExportMetricsServiceRequest { resource_metrics: vec![resource_metrics] })
-    })
+/// One series, with the metric that it belongs to.
+pub(super) struct Point<'a> {
+    metric: &'a Metric,
+    series: &'a Series,
 }
 
-/// Encodes one of the [`requests`].
-pub(super) fn encode(protocol: Protocol, request: &ExportMetricsServiceRequest) -> Vec<u8> {
-    if protocol != Protocol::Json {
-        return protocol.encode(request);
+impl Item for Point<'_> {
+    const PLURAL: &'static str = "data points";
+    const MAX_PER_REQUEST: usize = 2000;
+
+    fn weight(&self) -> usize {
+        const TIMES_AND_VALUE: usize = 32;
+        const LABEL_FRAMING: usize = 8;
+        const BUCKET: usize = 16;
+        let buckets = match &self.series.sample {
+            Sample::Histogram { counts, .. } => counts.len(),
+            _ => 0,
+        };
+        let labels = self.series.labels();
+        let labels = labels.map(|(name, value)| LABEL_FRAMING + name.len() + value.len());
+        TIMES_AND_VALUE + BUCKET * buckets + labels.sum::<usize>()
     }
-    // The generated serializer leaves out NaN and the infinities. OTLP's JSON has strings for them.
-    let mut json = to_json(request);
-    let scopes = request.resource_metrics.iter().flat_map(|resource| &resource.scope_metrics);
-    for (index, metric) in scopes.flat_map(|scope| &scope.metrics).enumerate() {
-        let Some(Data::Gauge(gauge)) = &metric.data else { continue };
-        let points = format!("/resourceMetrics/0/scopeMetrics/0/metrics/{index}/gauge/dataPoints");
-        for (index, point) in gauge.data_points.iter().enumerate() {
-            if let Some(number_data_point::Value::AsDouble(number)) = point.value
-                && let Some(name) = non_finite_name(number)
-                && let Some(point) = json.pointer_mut(&format!("{points}/{index}"))
-            {
-                point["asDouble"] = name.into();
-            }
-        }
+}
+
+/// Returns a snapshot's series, with those of each metric together.
+pub(super) fn points(snapshot: &Snapshot) -> impl Iterator<Item = Point<'_>> {
+    let families = snapshot.families.values();
+    families.flat_map(|(metric, family)| family.iter().map(move |series| Point { metric, series }))
+}
+
+/// Returns the body of one request.
+pub(super) fn encode(
+    protocol: Protocol,
+    points: &[Point],
+    now: u64,
+    resource: &[(String, String)],
+) -> Vec<u8> {
+    let families = points.chunk_by(|a, b| a.metric.name == b.metric.name);
+    let metrics = families.map(|family| convert(family[0].metric, family, now)).collect();
+    let attributes = with_defaults(Vec::new(), resource);
+    let attributes = with_defaults(attributes, &[("service.name", "ringtap")]);
+    let resource_metrics = vec![proto::ResourceMetrics {
+        resource: Some(Resource { attributes, ..Default::default() }),
+        scope_metrics: vec![proto::ScopeMetrics { scope: scope(), metrics, ..Default::default() }],
+        ..Default::default()
+    }];
+    let request = ExportMetricsServiceRequest { resource_metrics };
+    if protocol != Protocol::Json {
+        return protocol.encode(&request);
+    }
+    let mut json = to_json(&request);
+    let scope = &request.resource_metrics[0].scope_metrics[0];
+    let written = &mut json["resourceMetrics"][0]["scopeMetrics"][0]["metrics"];
+    for (index, metric) in scope.metrics.iter().enumerate() {
+        restore_non_finite(metric, &mut written[index]);
     }
     json.to_string().into()
 }
 
-fn convert(metric: &Metric, family: &[Series], now: u64) -> proto::Metric {
-    let numbers = || family.iter().filter_map(|series| number_point(series, now)).collect();
+/// The generated serializer leaves out NaN and the infinities. OTLP's JSON has strings for them.
+fn restore_non_finite(metric: &proto::Metric, json: &mut serde_json::Value) {
+    let double = |point: &proto::NumberDataPoint| match point.value {
+        Some(number_data_point::Value::AsDouble(number)) => Some(number),
+        _ => None,
+    };
+    let (kind, field, numbers): (_, _, Vec<_>) = match &metric.data {
+        Some(Data::Gauge(gauge)) => {
+            ("gauge", "asDouble", gauge.data_points.iter().map(double).collect())
+        }
+        Some(Data::Sum(sum)) => ("sum", "asDouble", sum.data_points.iter().map(double).collect()),
+        Some(Data::Histogram(histogram)) => {
+            ("histogram", "sum", histogram.data_points.iter().map(|point| point.sum).collect())
+        }
+        _ => return,
+    };
+    for (index, number) in numbers.into_iter().enumerate() {
+        if let Some(name) = number.and_then(non_finite_name) {
+            json[kind]["dataPoints"][index][field] = name.into();
+        }
+    }
+}
+
+fn convert(metric: &Metric, family: &[Point], now: u64) -> proto::Metric {
+    let family = || family.iter().map(|point| point.series);
+    let numbers = || family().filter_map(|series| number_point(series, now)).collect();
     let data = match metric.kind {
         Kind::Gauge => Data::Gauge(proto::Gauge { data_points: numbers() }),
         Kind::Counter => Data::Sum(proto::Sum {
@@ -82,7 +105,7 @@ fn convert(metric: &Metric, family: &[Series], now: u64) -> proto::Metric {
             is_monotonic: true,
         }),
         Kind::Histogram => Data::Histogram(proto::Histogram {
-            data_points: family.iter().filter_map(|series| histogram_point(series, now)).collect(),
+            data_points: family().filter_map(|series| histogram_point(series, now)).collect(),
             aggregation_temporality: CUMULATIVE,
         }),
     };

@@ -5,13 +5,14 @@ mod parse;
 mod settings;
 pub(crate) mod traces;
 
-use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceResponse;
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 pub use parse::read_json;
 use prost::Message;
 use ringtap_model::spans::{SpanRecord, Value};
 pub use settings::{Settings, Signal};
 
+pub use crate::http::Delivery;
+use crate::http::{Item, Sender};
 use crate::metrics::Snapshot;
 use crate::{Cancellation, Endpoint, Error};
 
@@ -34,24 +35,8 @@ impl Protocol {
         }
     }
 
-    /// Posts one request. A partial success is an error, and is not retried.
-    pub(crate) fn post(
-        self,
-        endpoint: &Endpoint,
-        body: &[u8],
-        cancellation: &Cancellation,
-    ) -> Result<(), Error> {
-        let content_type =
-            if self == Self::Json { "application/json" } else { "application/x-protobuf" };
-        let reply = endpoint.post(body, content_type, cancellation)?;
-        match partial_success(&reply).filter(|(rejected, _)| *rejected > 0) {
-            Some((rejected, message)) => Err(Error::Partial {
-                url: endpoint.to_string(),
-                rejected,
-                message: endpoint.quote(message.as_bytes()),
-            }),
-            None => Ok(()),
-        }
+    fn content_type(self) -> &'static str {
+        if self == Self::Json { "application/json" } else { "application/x-protobuf" }
     }
 }
 
@@ -80,20 +65,6 @@ fn remove_nulls(json: &mut serde_json::Value) {
     }
 }
 
-/// Returns the number of rejected items and the error message, if the reply reports a partial
-/// success. The reply may be JSON or protobuf.
-fn partial_success(reply: &[u8]) -> Option<(u64, String)> {
-    let Ok(json) = serde_json::from_slice::<serde_json::Value>(reply) else {
-        // The replies for metrics and for traces have the same fields, so one type decodes both.
-        let partial = ExportTraceServiceResponse::decode(reply).ok()?.partial_success?;
-        return Some((partial.rejected_spans.try_into().ok()?, partial.error_message));
-    };
-    let partial = json.get("partialSuccess")?;
-    let rejected = partial.get("rejectedSpans").or(partial.get("rejectedDataPoints"))?;
-    let message = partial["errorMessage"].as_str().unwrap_or_default();
-    Some((parse::as_u64(rejected)?, message.into()))
-}
-
 /// Sends one signal, metrics or traces, to one collector. [`Settings::client`] creates it.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
@@ -107,79 +78,58 @@ pub struct Client {
     pub resource: Vec<(String, String)>,
 }
 
-/// What became of the spans in one request. The first `delivered + lost` spans are settled, and must
-/// not be sent again.
-#[derive(Debug)]
-#[non_exhaustive]
-pub struct Delivery {
-    /// How many spans the collector accepted.
-    pub delivered: usize,
-    /// How many spans the collector refused for good.
-    pub lost: usize,
-    /// Why spans were lost, or why none were settled.
-    pub error: Option<Error>,
-}
-
 impl Client {
-    /// Sends every series, in as many requests as are needed. After a partial success it still
-    /// sends the remaining requests, and then returns [`Error::Partial`].
+    /// Sends every series, in as many requests as are needed. After a refusal or a partial success it
+    /// still sends the remaining requests, and then returns an error that says how many data points
+    /// arrived.
     pub fn send_metrics(
         &self,
         snapshot: &Snapshot,
         cancellation: &Cancellation,
     ) -> Result<(), Error> {
-        let bodies = metrics::requests(snapshot, &self.resource)
-            .map(|request| metrics::encode(self.protocol, &request));
-        send_each(bodies, |body| self.protocol.post(&self.endpoint, &body, cancellation))
+        let sender = Sender {
+            endpoint: &self.endpoint,
+            content_type: self.protocol.content_type(),
+            encode: |points: &[metrics::Point]| {
+                metrics::encode(self.protocol, points, snapshot.unix_ns, &self.resource)
+            },
+            cancellation,
+        };
+        sender.send_all(metrics::points(snapshot))
     }
 
     /// Sends as many of the first spans as fit in one request, and says what became of them. To send
     /// them all, call it again with the spans that are not settled.
+    ///
+    /// It settles at least one span, unless the collector is unavailable or the call is cancelled.
     pub fn deliver_spans(&self, spans: &[SpanRecord], cancellation: &Cancellation) -> Delivery {
-        let error = self.send_spans(spans, cancellation).err();
-        let (delivered, lost) = match &error {
-            None => (spans.len(), 0),
-            Some(Error::Unavailable { .. } | Error::Cancelled) => (0, 0),
-            Some(Error::Partial { rejected, .. }) => {
-                let lost = (*rejected).min(spans.len() as u64) as usize;
-                (spans.len() - lost, lost)
-            }
-            Some(_) => (0, spans.len()),
-        };
-        Delivery { delivered, lost, error }
+        let first = Vec::from_iter(spans.iter().take(<&SpanRecord>::MAX_PER_REQUEST));
+        span_sender(&self.endpoint, self.protocol, &self.resource, cancellation).send_first(&first)
     }
 
-    /// Sends spans in one request. If there are no spans, it sends nothing.
+    /// Sends spans, in as many requests as are needed. If there are no spans, it sends nothing.
+    ///
+    /// Some spans may have arrived even if it fails. To retry without sending any span twice, use
+    /// [`deliver_spans`](Self::deliver_spans).
     pub fn send_spans(
         &self,
         spans: &[SpanRecord],
         cancellation: &Cancellation,
     ) -> Result<(), Error> {
-        if spans.is_empty() {
-            return Ok(());
-        }
-        let body = traces::encode(self.protocol, &Vec::from_iter(spans), &self.resource);
-        self.protocol.post(&self.endpoint, &body, cancellation)
+        span_sender(&self.endpoint, self.protocol, &self.resource, cancellation)
+            .send_all(spans.iter())
     }
 }
 
-/// Sends each part, and stops at the first failure. A partial success does not stop it. The
-/// rejected items of all partial successes are summed in one [`Error::Partial`].
-pub(crate) fn send_each<T>(
-    parts: impl Iterator<Item = T>,
-    mut send: impl FnMut(T) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let mut outcome = Ok(());
-    for part in parts {
-        match (send(part), &mut outcome) {
-            (Err(Error::Partial { rejected: more, .. }), Err(Error::Partial { rejected, .. })) => {
-                *rejected = rejected.saturating_add(more);
-            }
-            (partial @ Err(Error::Partial { .. }), _) => outcome = partial,
-            (other, _) => other?,
-        }
-    }
-    outcome
+/// Returns a sender of spans. `resource` has the attributes to add to each process that lacks them.
+pub(crate) fn span_sender<'a>(
+    endpoint: &'a Endpoint,
+    protocol: Protocol,
+    resource: &'a [(String, String)],
+    cancellation: &'a Cancellation,
+) -> Sender<'a, impl Fn(&[&SpanRecord]) -> Vec<u8>> {
+    let encode = move |spans: &[&SpanRecord]| traces::encode(protocol, spans, resource);
+    Sender { endpoint, content_type: protocol.content_type(), encode, cancellation }
 }
 
 const SCOPE_NAME: &str = "ringtap";
