@@ -40,6 +40,7 @@ mod latest;
 mod load;
 mod loss;
 mod signal;
+mod span_totals;
 mod stragglers;
 mod summary;
 mod timeline;
@@ -64,6 +65,6 @@ pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_straggler
 pub use summary::{EventSummary, Summary};
 pub use timeline::{NoTimeline, RingTimeline, read_timelines};
 pub use timeline_json::TimelineLine;
-pub use traces::{JoinedTraces, read_traces, select_traces};
+pub use traces::{JoinedTraces, read_traces, read_traces_without_attributes, select_traces};
 pub use unit::Unit;
 pub use window::{Overview, RingActivity, RollingWindow, SeriesActivity};

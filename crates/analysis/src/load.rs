@@ -1,17 +1,25 @@
-//! Summaries of what rings, copies and recordings hold now.
+//! Summaries of what rings, copies, recordings and trace files hold now.
 
 use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::PathBuf;
 
-use ringtap_export::rows::RowReader;
+use ringtap_export::may_hold_traces;
+use ringtap_export::rows::{RowReader, starts_json_rows};
 use ringtap_reader::{Gap, Notice, Observer, Remark, Ring, Rows, Source, Sources, Text, TextFiles};
 
-use crate::{Error, Summary};
+use crate::traces::limit;
+use crate::{Error, Summary, span_totals};
 
-/// Yields a summary of each ring, and of each source in a recording. It consumes nothing.
+/// How many bytes tell a recording from a trace file.
+const START_LEN: u64 = 16 << 10;
+
+/// Yields a summary of each ring, of each trace file, and of each source in a recording. It consumes
+/// nothing.
 ///
-/// A recording is the CSV or JSON Lines that `ringtap tail` prints. It is read only if `sources`
-/// names it, because a directory is expected to hold rings. After an error, the iterator goes on
-/// with the next path.
+/// A recording is the CSV or JSON Lines that `ringtap tail` prints. In a trace file, each span counts as
+/// an execution of the kernel with its name. Both are read only if `sources` names them, because a
+/// directory is expected to hold rings. After an error, the iterator goes on with the next path.
 pub fn summarize(
     sources: &Sources,
     rows: Rows,
@@ -19,7 +27,7 @@ pub fn summarize(
 ) -> impl Iterator<Item = Result<Summary, Error>> {
     let read = move |source, observer: &mut dyn Observer| match source {
         Source::Ring(ring) => Ok(Ok(vec![of_ring(&ring, sources, rows, observer)?])),
-        Source::Text(text) => Ok(of_recording(text, sources, observer)),
+        Source::Text(text) => Ok(of_text(text, sources, observer)),
         other => Err(other.refuse("it has no rows to summarise")),
     };
     sources.read_each(TextFiles::Named, observer, read).flat_map(|outcome| {
@@ -59,13 +67,33 @@ fn of_ring(
     Ok(summary)
 }
 
-fn of_recording(
-    text: Text,
+fn of_text(
+    mut text: Text,
     sources: &Sources,
     observer: &mut dyn Observer,
 ) -> Result<Vec<Summary>, Error> {
     let path = text.path().to_owned();
     let label = sources.label(&path);
+    let mut start = Vec::new();
+    // The stream repeats an error, so whoever reads the rest reports it.
+    let _ = text.by_ref().take(START_LEN).read_to_end(&mut start);
+    if !may_hold_traces(&start) || starts_json_rows(&start) {
+        return of_recording(start.chain(text), path, label, observer);
+    }
+    let reader = limit::new_reader().map_err(|problem| text.refuse(problem))?;
+    let mut reader = reader.only_attributes(span_totals::BYTES_KEYS);
+    let report = reader.read(start.chain(&mut text));
+    let is_pytorch = report.is_pytorch;
+    limit::settle(report, &path, observer).map_err(|error| text.refuse(limit::explain(&error)))?;
+    Ok(vec![span_totals::summarize(label, reader.into_spans(), is_pytorch)])
+}
+
+fn of_recording(
+    text: impl Read,
+    path: PathBuf,
+    label: String,
+    observer: &mut dyn Observer,
+) -> Result<Vec<Summary>, Error> {
     let mut rows = RowReader::new(text);
     let mut by_source = BTreeMap::new();
     loop {
@@ -73,7 +101,7 @@ fn of_recording(
             Ok(Some(row)) => row,
             Ok(None) => break,
             // A recorder that was killed leaves half a line.
-            Err(row) if rows.ended_in_mid_line() && !by_source.is_empty() => {
+            Err(row) if rows.ended_in_mid_row() && !by_source.is_empty() => {
                 observer.notice(Notice::Remark(path, Remark::LastLineCut(row.to_string())));
                 break;
             }

@@ -68,6 +68,8 @@ pub struct Summary {
     /// The place of the ring's process in its job. It is empty for a recording, for one of NIXL's
     /// rings, and for a merged summary.
     pub role: Arc<Role>,
+    /// The number of spans, if the figures come from trace files.
+    pub spans: Option<u64>,
     pub(crate) started_unix_ns: u64,
     /// The ids of the kernels that have ever run on a device.
     device_kernels: HashSet<Arc<str>>,
@@ -128,10 +130,14 @@ impl Summary {
 
     /// Call it after [`set_kernels`](Self::set_kernels), because the totals count the devices' memory.
     pub(crate) fn read_devices(&mut self, ring: &Ring) -> Result<(), Error> {
-        self.devices = DeviceSummary::read(ring, &self.source, &self.kernels)?;
+        self.set_devices(DeviceSummary::read(ring, &self.source, &self.kernels)?);
+        Ok(())
+    }
+
+    pub(crate) fn set_devices(&mut self, devices: Vec<DeviceSummary>) {
+        self.devices = devices;
         let kernels = self.devices.iter().flat_map(|device| &device.kernels);
         self.device_kernels = kernels.map(|kernel| kernel.name.clone()).collect();
-        Ok(())
     }
 
     /// Call it after [`set_kernels`](Self::set_kernels), because it reads nothing unless the totals
@@ -163,6 +169,7 @@ impl Summary {
     /// Adds `other`. Events are joined by category and name, and kernels by id.
     pub fn merge(&mut self, other: Self) {
         self.loss.merge(&other.loss);
+        self.spans = self.spans.into_iter().chain(other.spans).reduce(u64::saturating_add);
         self.all_kernels.merge(&other.all_kernels);
         for event in other.events() {
             self.values_of(event.category, event.name).merge(&event.values);

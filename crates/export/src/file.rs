@@ -1,22 +1,32 @@
 //! Writes an export to a file.
 
-use std::io::Write;
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 
 use crate::Error;
 
-/// Writes `bytes` to `path`. An existing regular file is replaced only once the new file is complete.
-pub(crate) fn replace(path: &Path, bytes: &[u8]) -> Result<(), Error> {
+/// Lets `fill` write the file at `path`. An existing regular file is replaced only once the new file is
+/// complete.
+pub(crate) fn replace(
+    path: &Path,
+    fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+) -> Result<(), Error> {
+    let fill = |file: &File| {
+        let mut buffered = BufWriter::new(file);
+        fill(&mut buffered)?;
+        buffered.flush()
+    };
     let write = || {
         // Write through a link, a device or a pipe, instead of replacing it.
         if path.symlink_metadata().is_ok_and(|existing| !existing.is_file()) {
-            return std::fs::write(path, bytes);
+            return fill(&File::create(path)?);
         }
         let permissions = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut draft = tempfile::Builder::new()
+        let draft = tempfile::Builder::new()
             .permissions(permissions)
             .tempfile_in(path.parent().unwrap_or(path))?;
-        draft.write_all(bytes)?;
+        fill(draft.as_file())?;
         draft.persist(path).map_err(|failure| failure.error)?;
         Ok(())
     };

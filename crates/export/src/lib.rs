@@ -1,4 +1,5 @@
 //! Converts ringtap's metrics, traces and timelines to other systems' formats, and sends them over HTTP.
+//! [`TraceReader`] reads traces back from those formats.
 //!
 //! ```no_run
 //! use ringtap_export::{Cancellation, Endpoint, Error, ExportTraces, Format};
@@ -14,6 +15,7 @@ mod cancel;
 mod error;
 mod file;
 mod http;
+mod import;
 pub mod metrics;
 pub mod otlp;
 pub mod prometheus;
@@ -27,6 +29,7 @@ mod traces;
 pub use cancel::Cancellation;
 pub use error::Error;
 pub use http::Endpoint;
+pub use import::{FileReport, ImportError, Skipped, TraceReader, may_hold_traces};
 pub use symbols::{demangled, display_name, short_name};
 pub use timeline::TimelineExport;
 pub use traces::{Export, ExportTraces, Format};

@@ -11,6 +11,11 @@ pub(crate) const CORRELATION_KEY: &str = "ringtap.correlation_id";
 pub(crate) const THREAD_KEY: &str = "thread.id";
 /// Set only on a span whose status is neither `ok` nor `error`.
 pub(crate) const STATUS_KEY: &str = "ringtap.status";
+/// OpenTelemetry's keys for the fields that only OTLP has.
+pub(crate) const STATUS_CODE_KEY: &str = "otel.status_code";
+pub(crate) const DESCRIPTION_KEY: &str = "otel.status_description";
+pub(crate) const DROPPED_ATTRIBUTES_KEY: &str = "otel.dropped_attributes_count";
+pub(crate) const DROPPED_EVENTS_KEY: &str = "otel.dropped_events_count";
 
 /// Returns a span's attributes, followed by attributes for the fields that the export formats lack:
 /// the device, the correlation id, the status and the thread.
@@ -38,6 +43,16 @@ pub(crate) fn attributes_of(span: &SpanRecord) -> impl Iterator<Item = Attribute
         span.thread_id.filter(|_| span.attributes.iter().all(|(key, _)| key != THREAD_KEY));
     let thread = thread.map(|id| (THREAD_KEY, id.into()));
     own.chain(added.map(|(key, text)| (key, text.into()))).chain(thread)
+}
+
+/// Returns [`attributes_of`] the span, and its counts of dropped data, for a format other than OTLP.
+pub(crate) fn tags_of(span: &SpanRecord) -> impl Iterator<Item = Attribute<'_>> {
+    let counts = [
+        (DROPPED_ATTRIBUTES_KEY, span.dropped_attributes),
+        (DROPPED_EVENTS_KEY, span.dropped_events),
+    ];
+    let counts = counts.into_iter().filter(|(_, count)| *count > 0);
+    attributes_of(span).chain(counts.map(|(key, count)| (key, count.into())))
 }
 
 /// Groups spans by their process. The groups are in the order in which the processes first appear.

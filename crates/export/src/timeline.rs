@@ -103,7 +103,7 @@ impl TimelineExport {
     /// Writes the document from [`to_bytes`](Self::to_bytes) to a file. An existing regular file is
     /// replaced only once the new file is complete.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        file::replace(path.as_ref(), &self.to_bytes())
+        file::replace(path.as_ref(), |file| file.write_all(&self.to_bytes()))
     }
 }
 

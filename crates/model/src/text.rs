@@ -57,6 +57,19 @@ pub fn non_finite_name(number: f64) -> Option<&'static str> {
     }
 }
 
+/// Parses a number of bytes with an optional unit. Every unit is a power of 1,024.
+#[doc(hidden)]
+pub fn parse_size(text: &str) -> Result<u64, String> {
+    let unit_start = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
+    let (digits, unit) = text.split_at(unit_start);
+    let unit = unit.trim().to_ascii_uppercase();
+    let prefix = unit.trim_end_matches('B').trim_end_matches('I');
+    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix);
+    power
+        .and_then(|power| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)))
+        .ok_or_else(|| format!("{text:?} is not a size such as 65536, 512M or 2GiB"))
+}
+
 /// Returns the 128-bit FNV-1a hash, for names and ids that must be the same in every process and
 /// release.
 pub fn stable_hash(bytes: &[u8]) -> u128 {

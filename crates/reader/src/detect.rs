@@ -10,8 +10,10 @@ use ringtap_core::header::{HEADER_LEN, Header};
 use ringtap_core::stamp::Stamp;
 use ringtap_core::{Layout, TELEMETRY_VERSION};
 
-use crate::{Cause, ReadOptions};
+use crate::{Cause, ReadOptions, foreign};
 
+/// A higher number in the place of the version shows that the file is something else.
+const MAX_VERSION: u32 = 255;
 /// How many slots are sampled to tell layouts apart.
 const SAMPLE_SLOTS: u64 = 64;
 /// How many bytes after the slots must be zeroes for a longer file to count as padded.
@@ -72,7 +74,15 @@ pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<FileFormat, C
 /// Parses and validates a file's first bytes. The version is checked first, because a later version
 /// may move the other fields.
 pub(crate) fn parse_header(start: &[u8], options: &ReadOptions) -> Result<Header, Cause> {
-    let header: Header = match bytemuck::try_pod_read_unaligned(start) {
+    let header = bytemuck::try_pod_read_unaligned::<Header>(start);
+    if !header.is_ok_and(|header| (1..=MAX_VERSION).contains(&header.version)) {
+        let has_wild_version = header.is_ok_and(|header| header.version > MAX_VERSION);
+        let unknown = has_wild_version.then_some("binary data of an unknown kind");
+        if let Some(seems) = foreign::describe(start).or(unknown) {
+            return Err(Cause::Foreign { seems });
+        }
+    }
+    let header = match header {
         Ok(header) => header,
         Err(_) if start.is_empty() => return Err(Cause::NotReady("the file is empty")),
         Err(_) => return Err(Cause::NoHeader { found: start.len() as u64 }),

@@ -59,6 +59,9 @@ pub enum Cause {
     #[error("not a ring, or one of an unknown version: found version {found}, expected 1 to 4")]
     UnknownVersion { found: u32 },
 
+    #[error("not a ring: it seems to be {seems}")]
+    Foreign { seems: &'static str },
+
     #[error("found version {found}, expected version {expected}")]
     UnexpectedVersion { found: u32, expected: u32 },
 
@@ -139,6 +142,7 @@ impl Cause {
             Self::Io(_) => "unreadable",
             Self::NotAFile(_)
             | Self::NoHeader { .. }
+            | Self::Foreign { .. }
             | Self::Packed(_)
             | Self::Refused(_)
             | Self::Archive

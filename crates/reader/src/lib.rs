@@ -45,6 +45,7 @@ mod error;
 mod event_map;
 mod evictions;
 mod follow;
+mod foreign;
 mod guard;
 mod members;
 mod native;

@@ -127,6 +127,8 @@ pub enum Remark {
     LastLineCut(String),
     #[error("no rings in this archive")]
     EmptyArchive,
+    #[error("{0}")]
+    PartlyRead(String),
 }
 
 /// Returns `count` followed by the words that agree with it.

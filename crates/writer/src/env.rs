@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use ringtap_core::spans::MAX_SERVICE_LEN;
 
+use ringtap_model::text::parse_size;
+
 use crate::warning::WarnOnce;
 use crate::{Error, Options};
 
@@ -195,18 +197,6 @@ fn parse_number<T: std::str::FromStr>(text: &str) -> Result<T, String> {
 
 fn parse_octal(text: &str) -> Result<u32, String> {
     u32::from_str_radix(text, 8).map_err(|_| format!("{text:?} is not an octal number such as 660"))
-}
-
-/// Parses a number of bytes with an optional unit. Every unit is a power of 1,024.
-fn parse_size(text: &str) -> Result<u64, String> {
-    let unit_start = text.find(|c: char| !c.is_ascii_digit()).unwrap_or(text.len());
-    let (digits, unit) = text.split_at(unit_start);
-    let unit = unit.trim().to_ascii_uppercase();
-    let prefix = unit.trim_end_matches('B').trim_end_matches('I');
-    let power = ["", "K", "M", "G", "T"].iter().position(|known| *known == prefix);
-    power
-        .and_then(|power| digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power)))
-        .ok_or_else(|| format!("{text:?} is not a size such as 65536, 512M or 2GiB"))
 }
 
 fn add_labels(mut options: Options, text: &str) -> Result<Options, String> {

@@ -1,12 +1,13 @@
-//! Spans from several rings and OTLP/JSON files, joined into traces.
+//! Spans from several rings and trace files, joined into traces.
 
+pub(crate) mod limit;
 mod losses;
 mod origin;
 mod reuse;
 
-use std::io::BufReader;
+use std::cell::RefCell;
 
-use ringtap_export::otlp::read_json;
+use ringtap_export::{ImportError, TraceReader};
 use ringtap_model::spans::{Cuts, SpanRecord, Trace, TraceId};
 use ringtap_reader::{Alignment, Notice, Observer, Remark, Ring, Source, Sources, TextFiles};
 
@@ -26,29 +27,67 @@ pub struct JoinedTraces {
     pub errors: Vec<ringtap_reader::Error>,
 }
 
-/// Reads the finished and the open spans of every ring and OTLP/JSON file, and joins them by trace
-/// id. It changes nothing.
+/// Reads the finished and the open spans of every ring and trace file, and joins them by trace id.
+/// It changes nothing. [`TraceReader`] lists the formats.
+///
+/// If the spans need more memory than `RINGTAP_TRACE_MEMORY` allows, it stops at once, and returns that
+/// error and no traces.
 ///
 /// The spans of processes on one host are put on one clock, even if the wall clock was stepped
 /// between the processes' starts. Each trace says whether it [may have lost
 /// spans](Trace::may_have_lost_spans), and whether it [mixes runs](Trace::mixes_runs).
 pub fn read_traces(sources: &Sources, observer: &mut dyn Observer) -> JoinedTraces {
-    let mut spans = Vec::new();
+    read_with(|reader| reader, sources, observer)
+}
+
+/// Does what [`read_traces`] does, but leaves out the spans' attributes. A list or an analysis does not
+/// need them, and they often take most of the memory.
+pub fn read_traces_without_attributes(
+    sources: &Sources,
+    observer: &mut dyn Observer,
+) -> JoinedTraces {
+    read_with(|reader| reader.only_attributes(&[]), sources, observer)
+}
+
+fn read_with(
+    configure: fn(TraceReader) -> TraceReader,
+    sources: &Sources,
+    observer: &mut dyn Observer,
+) -> JoinedTraces {
+    let mut reader = limit::new_reader().map(configure);
     let mut origins = Vec::new();
     let mut alignment = Alignment::now();
-    let read = |source, observer: &mut dyn Observer| match source {
-        Source::Ring(ring) => {
-            origins.extend(read_ring(&ring, &mut alignment, &mut spans, observer)?);
-            Ok(())
+    // Traces that lack the spans of some files would be wrong, so this error ends the reading.
+    let fatal = RefCell::new(None);
+    let read = |mut source: Source, observer: &mut dyn Observer| {
+        let outcome = match (&mut reader, &mut source) {
+            (Err(problem), _) => return Ok(drop(fatal.replace(Some(source.refuse(problem))))),
+            (Ok(reader), Source::Ring(ring)) => {
+                let (origin, spans) = read_ring(ring, &mut alignment, observer)?;
+                origins.extend(origin);
+                spans.into_iter().try_for_each(|span| reader.add(span))
+            }
+            (Ok(reader), Source::Text(text)) => {
+                limit::settle(reader.read(&mut *text), text.path(), observer)
+            }
+            _ => return Err(source.refuse("it has no spans")),
+        };
+        let Err(error) = outcome else { return Ok(()) };
+        let refusal = source.refuse(limit::explain(&error));
+        match error {
+            ImportError::OverLimit { .. } => Ok(drop(fatal.replace(Some(refusal)))),
+            _ => Err(refusal),
         }
-        Source::Text(mut text) => {
-            read_json(BufReader::new(&mut text), &mut spans).map_err(|error| text.refuse(error))
-        }
-        other => Err(other.refuse("it has no spans")),
     };
-    let errors =
-        sources.read_each(TextFiles::All, observer, read).filter_map(Result::err).collect();
-    let mut traces = Trace::group(spans);
+    let outcomes = sources.read_each(TextFiles::All, observer, read);
+    let mut errors: Vec<_> =
+        outcomes.take_while(|_| fatal.borrow().is_none()).filter_map(Result::err).collect();
+    let fatal = fatal.into_inner();
+    let (Ok(reader), None) = (reader, &fatal) else {
+        errors.extend(fatal);
+        return JoinedTraces { traces: Vec::new(), errors };
+    };
+    let mut traces = Trace::group(reader.into_spans());
     let origins = Origins::new(origins);
     losses::mark(&mut traces, &origins);
     for trace in &mut traces {
@@ -60,10 +99,9 @@ pub fn read_traces(sources: &Sources, observer: &mut dyn Observer) -> JoinedTrac
 fn read_ring(
     ring: &Ring,
     alignment: &mut Alignment,
-    spans: &mut Vec<SpanRecord>,
     observer: &mut dyn Observer,
-) -> Result<Option<Origin>, ringtap_reader::Error> {
-    let Some(stored) = ring.spans()? else { return Ok(None) };
+) -> Result<(Option<Origin>, Vec<SpanRecord>), ringtap_reader::Error> {
+    let Some(mut stored) = ring.spans()? else { return Ok((None, Vec::new())) };
     let mut tell = |remark| observer.notice(Notice::Remark(ring.path().into(), remark));
     if stored.lost > 0 {
         tell(Remark::SpansOverwritten(stored.lost));
@@ -73,11 +111,10 @@ fn read_ring(
     }
     let shift = alignment.shift_ns(stored.epoch);
     let origin = Origin::of(ring, &stored, shift)?;
-    for mut span in stored.spans {
+    for span in &mut stored.spans {
         span.shift(shift);
-        spans.push(span);
     }
-    Ok(origin)
+    Ok((origin, stored.spans))
 }
 
 /// Keeps the traces that match any of `ids`, or all if there are no ids, and then the `last` few.

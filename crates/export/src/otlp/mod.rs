@@ -132,7 +132,7 @@ pub(crate) fn span_sender<'a>(
     Sender { endpoint, content_type: protocol.content_type(), encode, cancellation }
 }
 
-const SCOPE_NAME: &str = "ringtap";
+pub(crate) const SCOPE_NAME: &str = "ringtap";
 
 fn scope() -> Option<InstrumentationScope> {
     Some(InstrumentationScope {

@@ -46,6 +46,11 @@ impl Columns {
         is_row.then_some(Self { required: [0, 1, 2], source: None, count: 3 })
     }
 
+    /// Returns whether a record stops before its last field has begun.
+    pub(super) fn lacks_last_field(&self, fields: &[String]) -> bool {
+        fields.len() < self.count || fields[self.count - 1..] == [""]
+    }
+
     /// Parses a record. Returns `None` for a blank record, and for a repeat of the header. Headers
     /// repeat where files were concatenated.
     pub(super) fn row(&self, fields: &[String]) -> Result<Option<Row>, String> {

@@ -6,9 +6,11 @@ mod escape;
 mod fields;
 mod lines;
 
+use std::collections::HashMap;
 use std::io::Read;
 
 use ringtap_model::{Event, Name};
+use serde::de::IgnoredAny;
 
 use self::columns::Columns;
 pub use self::escape::csv_field;
@@ -45,6 +47,8 @@ pub struct RowReader<R> {
     /// Set while lines are being skipped in search of a header. It holds the error for the first
     /// skipped line, and the number of skipped lines.
     title: Option<(BadRow, u32)>,
+    /// The text of the last row that was refused.
+    refused: Vec<u8>,
 }
 
 enum Dialect {
@@ -55,7 +59,7 @@ enum Dialect {
 impl<R: Read> RowReader<R> {
     /// Creates a reader. The input must be UTF-8, or UTF-16 with a byte-order mark.
     pub fn new(input: R) -> Self {
-        Self { lines: Lines::new(input), dialect: None, title: None }
+        Self { lines: Lines::new(input), dialect: None, title: None, refused: Vec::new() }
     }
 
     /// Returns the next row, or `None` at the end of the input.
@@ -84,6 +88,9 @@ impl<R: Read> RowReader<R> {
                     .and_then(|fields| columns.row(&fields)),
                 _ => json_row(&text).map(Some),
             };
+            if row.is_err() {
+                self.refused = text.clone();
+            }
             if let Some(row) = row.map_err(bad)? {
                 return Ok(Some(row));
             }
@@ -93,6 +100,25 @@ impl<R: Read> RowReader<R> {
     /// Returns whether the input has ended without a line ending after its last line.
     pub fn ended_in_mid_line(&self) -> bool {
         self.lines.ended_in_mid_line
+    }
+
+    /// Returns whether the row that was just refused is the start of a row, at which the input has
+    /// ended. A last row that is whole but not valid is not.
+    pub fn ended_in_mid_row(&mut self) -> bool {
+        if !self.ended_in_mid_line() {
+            return false;
+        }
+        if let Err(error) = str::from_utf8(self.refused.trim_ascii_end()) {
+            return error.error_len().is_none();
+        }
+        match &mut self.dialect {
+            Some(Dialect::Csv(splitter, columns)) => match splitter.split(&self.refused) {
+                Ok(Some(fields)) => columns.lacks_last_field(&fields),
+                _ => true,
+            },
+            _ => serde_json::from_slice::<IgnoredAny>(self.refused.trim_ascii_end())
+                .is_err_and(|error| error.is_eof()),
+        }
     }
 
     /// Tries to detect the dialect from the line `text`, and returns whether it did. If not, the
@@ -140,6 +166,16 @@ impl<R: Read> RowReader<R> {
         }
         Ok(self.dialect.is_some())
     }
+}
+
+/// Returns whether the first line of a file that begins with `start` is a row of JSON Lines, even one
+/// that is not valid.
+pub fn starts_json_rows(start: &[u8]) -> bool {
+    let mut lines = Lines::new(start);
+    let mut text = Vec::new();
+    while text.trim_ascii().is_empty() && lines.append_next(&mut text) == Ok(true) {}
+    serde_json::from_slice::<HashMap<String, IgnoredAny>>(&text)
+        .is_ok_and(|row| ["category", "event_name"].iter().any(|key| row.contains_key(*key)))
 }
 
 fn json_row(text: &[u8]) -> Result<Row, String> {

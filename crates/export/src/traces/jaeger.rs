@@ -1,29 +1,42 @@
 //! Converts traces to the JSON of Jaeger's query API, which is what its UI loads from a file.
 
-use std::sync::Arc;
+use std::cmp::Reverse;
+use std::io::{self, Write};
 
-use ringtap_model::spans::{Attribute, SpanRecord, Trace};
+use ringtap_model::spans::{Attribute, SpanRecord};
 use serde_json::{Map, Value, json};
 
-use super::to_json;
-use crate::span_fields::{attributes_of, by_process};
+use super::json::{to_json, write_array, write_value};
+use crate::span_fields::{DESCRIPTION_KEY, by_process, tags_of};
 
-pub(super) fn document(traces: &[Arc<Trace>]) -> Value {
+pub(super) fn write<'a>(
+    output: &mut impl Write,
+    spans: impl Iterator<Item = &'a SpanRecord>,
+) -> io::Result<()> {
     // Parts of one trace may have been completed separately. Jaeger needs them as one trace.
-    let traces = Trace::group(traces.iter().flat_map(|trace| trace.spans.iter().cloned()));
-    json!({"data": Value::from_iter(traces.iter().map(convert_trace))})
+    let mut spans = Vec::from_iter(spans);
+    spans.sort_by_key(|it| (it.trace_id, it.start_unix_ns, Reverse(it.end_unix_ns), it.span_id));
+    let mut traces = Vec::from_iter(spans.chunk_by(|one, next| one.trace_id == next.trace_id));
+    traces.sort_by_key(|trace| trace[0].start_unix_ns);
+    output.write_all(br#"{"data":"#)?;
+    write_array(output, traces, write_trace)?;
+    output.write_all(b"}")
 }
 
-fn convert_trace(trace: &Trace) -> Value {
-    let mut processes = Map::new();
-    let mut spans = Vec::new();
-    for ((resource, process_spans), number) in by_process(&trace.spans).into_iter().zip(1..) {
-        let id = format!("p{number}");
-        spans.extend(process_spans.into_iter().map(|span| convert_span(span, &id)));
+fn write_trace(output: &mut impl Write, trace: &[&SpanRecord]) -> io::Result<()> {
+    let groups = by_process(trace.iter().copied());
+    let ids = Vec::from_iter((1..=groups.len()).map(|number| format!("p{number}")));
+    let spans =
+        groups.iter().zip(&ids).flat_map(|((_, spans), id)| spans.iter().map(move |it| (it, id)));
+    write!(output, r#"{{"traceID":"{}","spans":"#, trace[0].trace_id)?;
+    write_array(output, spans, |output, (span, id)| write_value(output, &convert_span(span, id)))?;
+    let processes = groups.iter().zip(ids).map(|((resource, _), id)| {
         let tags = tags(resource.attributes.iter().map(|(key, value)| (&**key, value.clone())));
-        processes.insert(id, json!({"serviceName": resource.service, "tags": tags}));
-    }
-    json!({"traceID": trace.trace_id.to_string(), "spans": spans, "processes": processes})
+        (id, json!({"serviceName": resource.service, "tags": tags}))
+    });
+    output.write_all(br#","processes":"#)?;
+    write_value(output, &Map::from_iter(processes))?;
+    output.write_all(b"}")
 }
 
 fn convert_span(span: &SpanRecord, process: &str) -> Value {
@@ -34,8 +47,7 @@ fn convert_span(span: &SpanRecord, process: &str) -> Value {
     let standard = [
         Some(("span.kind", span.kind.name().into())),
         span.status.is_failure().then_some(("error", true.into())),
-        (!span.message.is_empty())
-            .then(|| ("otel.status_description", span.message.as_str().into())),
+        (!span.message.is_empty()).then(|| (DESCRIPTION_KEY, span.message.as_str().into())),
     ];
     let logs = span.events.iter().map(|event| {
         let own = event.attributes.iter().map(|(key, value)| (&**key, value.clone()));
@@ -49,7 +61,7 @@ fn convert_span(span: &SpanRecord, process: &str) -> Value {
         "references": Value::from_iter(parent),
         "startTime": span.start_unix_ns / 1000,
         "duration": span.duration_ns() / 1000,
-        "tags": tags(attributes_of(span).chain(standard.into_iter().flatten())),
+        "tags": tags(tags_of(span).chain(standard.into_iter().flatten())),
         "logs": Value::from_iter(logs),
         "processID": process,
     })

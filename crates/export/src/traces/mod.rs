@@ -1,19 +1,22 @@
 //! Exports traces in each format, to a file or to an endpoint.
 
 mod jaeger;
+pub(crate) mod json;
 mod perfetto;
 mod send;
 mod zipkin;
 
+use std::io::{self, BufWriter, Write};
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use ringtap_model::spans::{SpanRecord, Trace, TraceStore, Value};
-use serde_json::{Map, json};
+use ringtap_model::spans::{SpanRecord, Trace, TraceStore};
 
 use crate::otlp::{self, Protocol};
 use crate::{Cancellation, Error, file};
+
+const BUFFER_LEN: usize = 64 << 10;
 
 /// A format in which traces can be exported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -96,42 +99,32 @@ impl Export {
 
     /// Returns one document that holds all the traces.
     pub fn to_bytes(&self) -> Vec<u8> {
-        let json = |document: serde_json::Value| format!("{document}\n").into_bytes();
+        json::in_memory(|bytes| self.write_to(bytes))
+    }
+
+    /// Writes the document from [`to_bytes`](Self::to_bytes) to `output`, a little at a time.
+    pub fn write_to(&self, output: impl Write) -> io::Result<()> {
+        let output = &mut BufWriter::with_capacity(BUFFER_LEN, output);
         match self.format {
-            Format::Otlp => Protocol::Protobuf.encode(&otlp::traces::request(self.spans(), &[])),
-            Format::OtlpJson => {
-                let mut bytes = Protocol::Json.encode(&otlp::traces::request(self.spans(), &[]));
-                bytes.push(b'\n');
-                bytes
-            }
-            Format::Zipkin => json(zipkin::document(self.spans())),
-            Format::Jaeger => json(jaeger::document(&self.traces)),
-            Format::Perfetto => json(perfetto::document(self.spans())),
+            Format::Otlp => otlp::traces::write(output, Protocol::Protobuf, self.spans(), &[]),
+            Format::OtlpJson => otlp::traces::write(output, Protocol::Json, self.spans(), &[]),
+            Format::Zipkin => zipkin::write(output, self.spans()),
+            Format::Jaeger => jaeger::write(output, self.spans()),
+            Format::Perfetto => perfetto::write(output, self.spans()),
+        }?;
+        if self.format != Format::Otlp {
+            output.write_all(b"\n")?;
         }
+        output.flush()
     }
 
     /// Writes the document from [`to_bytes`](Self::to_bytes) to a file. An existing regular file is
     /// replaced only once the new file is complete.
     pub fn write(&self, path: impl AsRef<Path>) -> Result<(), Error> {
-        file::replace(path.as_ref(), &self.to_bytes())
+        file::replace(path.as_ref(), |file| self.write_to(file))
     }
 
     fn spans(&self) -> impl Iterator<Item = &SpanRecord> {
         self.traces.iter().flat_map(|trace| &trace.spans)
     }
-}
-
-/// Converts an attribute's value to JSON. A number that JSON can't hold, or that JavaScript would
-/// round, becomes a string.
-fn to_json(value: &Value) -> serde_json::Value {
-    match *value {
-        Value::Integer(integer) if integer.unsigned_abs() <= 1 << 53 => json!(integer),
-        Value::Float(float) if float.is_finite() => json!(float),
-        Value::Bool(bool) => json!(bool),
-        _ => json!(value.to_string()),
-    }
-}
-
-fn to_object(attributes: &[(String, Value)]) -> Map<String, serde_json::Value> {
-    attributes.iter().map(|(key, value)| (key.clone(), to_json(value))).collect()
 }

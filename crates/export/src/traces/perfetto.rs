@@ -8,23 +8,39 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::fmt;
+use std::io::{self, Write};
 
 use ringtap_model::spans::SpanRecord;
 use serde_json::{Map, Value, json};
 
-use super::{to_json, to_object};
-use crate::span_fields::{attributes_of, by_process};
+use super::json::{to_json, to_object, write_value};
+use crate::span_fields::{by_process, tags_of};
 
-pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value {
+pub(super) fn write<'a>(
+    output: &mut impl Write,
+    spans: impl Iterator<Item = &'a SpanRecord>,
+) -> io::Result<()> {
     let processes = by_process(spans);
     let spans = processes.iter().flat_map(|(_, spans)| spans);
     let times = spans
         .flat_map(|span| span.events.iter().map(|event| event.unix_ns).chain([span.start_unix_ns]));
     let origin = times.min().unwrap_or(0);
-    let mut events = Vec::new();
     let mut last_track = processes.len();
+    output.write_all(br#"{"traceEvents":["#)?;
     for ((resource, spans), pid) in processes.into_iter().zip(1..) {
-        events.push(json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": resource.process_name()}}));
+        if pid > 1 {
+            output.write_all(b",")?;
+        }
+        let arguments = json!({
+            "name": resource.process_name(),
+            "ringtap.service": resource.service,
+            "ringtap.resource": to_object(&resource.attributes),
+        });
+        write_value(
+            output,
+            &json!({"ph": "M", "name": "process_name", "pid": pid, "args": arguments}),
+        )?;
         let mut devices = BTreeMap::<_, Vec<_>>::new();
         for span in spans {
             devices.entry(&*span.device_id).or_default().push(span);
@@ -34,15 +50,20 @@ pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value
                 last_track += 1;
                 let device = if device.is_empty() { "host" } else { device };
                 let name = if number == 1 { device.into() } else { format!("{device} ({number})") };
-                events.push(json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": last_track, "args": {"name": name}}));
-                events.extend(
-                    lane.into_iter().flat_map(|span| convert(span, pid, last_track, origin)),
-                );
+                output.write_all(b",")?;
+                write_value(
+                    output,
+                    &json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": last_track, "args": {"name": name}}),
+                )?;
+                let track = format!(r#""pid":{pid},"tid":{last_track}"#);
+                lane.into_iter().try_for_each(|span| write_span(output, span, &track, origin))?;
             }
         }
     }
-    json!({"traceEvents": events, "displayTimeUnit": "ns", "otherData": {"origin_unix_ns": origin.to_string()}})
+    write!(output, r#"],"displayTimeUnit":"ns","otherData":{{"origin_unix_ns":"{origin}"}}}}"#)
 }
+
+const MIN_ROOMS: usize = 1024;
 
 /// The part of a span's time that is still free for its children.
 struct Room {
@@ -59,7 +80,13 @@ fn assign_lanes(mut spans: Vec<&SpanRecord>) -> Vec<Vec<&SpanRecord>> {
     // The time at which each lane becomes free, and that lane. The earliest is on top.
     let mut free_from = BinaryHeap::<Reverse<(u64, usize)>>::new();
     let mut rooms = HashMap::<_, Room>::new();
+    let mut prune_at = MIN_ROOMS;
     for span in spans {
+        if rooms.len() >= prune_at {
+            // A span that has ended has no room for any that come later.
+            rooms.retain(|_, room| room.until >= span.start_unix_ns);
+            prune_at = MIN_ROOMS.max(2 * rooms.len());
+        }
         let start = span.start_unix_ns;
         let end = start + span.duration_ns();
         let lane = match span.parent_id.and_then(|parent| rooms.get_mut(&(span.trace_id, parent))) {
@@ -88,11 +115,15 @@ fn assign_lanes(mut spans: Vec<&SpanRecord>) -> Vec<Vec<&SpanRecord>> {
     lanes
 }
 
-/// Returns a slice for the span, followed by an instant for each of its events.
-fn convert(span: &SpanRecord, pid: u32, tid: usize, origin: u64) -> impl Iterator<Item = Value> {
-    let micros = |ns: u64| ns as f64 / 1000.0;
+/// Writes a slice for the span, and then an instant for each of its events.
+fn write_span(
+    output: &mut impl Write,
+    span: &SpanRecord,
+    track: &str,
+    origin: u64,
+) -> io::Result<()> {
     let mut args: Map<_, _> =
-        attributes_of(span).map(|(key, value)| (key.into(), to_json(&value))).collect();
+        tags_of(span).map(|(key, value)| (key.into(), to_json(&value))).collect();
     let fields = [
         ("trace_id", span.trace_id.to_string()),
         ("span_id", span.span_id.to_string()),
@@ -105,15 +136,31 @@ fn convert(span: &SpanRecord, pid: u32, tid: usize, origin: u64) -> impl Iterato
             args.insert(format!("ringtap.{key}"), json!(text));
         }
     }
-    let slice = json!({
-        "ph": "X", "name": span.name, "cat": span.kind.name(), "pid": pid, "tid": tid,
-        "ts": micros(span.start_unix_ns - origin), "dur": micros(span.duration_ns()), "args": args,
-    });
-    let instants = span.events.iter().map(move |event| {
-        json!({
-            "ph": "i", "s": "t", "name": event.name, "pid": pid, "tid": tid,
-            "ts": micros(event.unix_ns - origin), "args": to_object(&event.attributes),
-        })
-    });
-    std::iter::once(slice).chain(instants)
+    let (kind, start) = (span.kind.name(), micros(span.start_unix_ns - origin));
+    let duration = micros(span.duration_ns());
+    let members = format_args!(r#""ph":"X","cat":"{kind}",{track},"ts":{start},"dur":{duration}"#);
+    write_event(output, members, &span.name, args)?;
+    span.events.iter().try_for_each(|event| {
+        let time = micros(event.unix_ns - origin);
+        let members = format_args!(r#""ph":"i","s":"t",{track},"ts":{time}"#);
+        write_event(output, members, &event.name, to_object(&event.attributes))
+    })
+}
+
+fn write_event(
+    output: &mut impl Write,
+    members: fmt::Arguments,
+    name: &str,
+    arguments: Map<String, Value>,
+) -> io::Result<()> {
+    write!(output, r#",{{{members},"name":"#)?;
+    write_value(output, &name)?;
+    output.write_all(br#","args":"#)?;
+    write_value(output, &arguments)?;
+    output.write_all(b"}")
+}
+
+/// Returns microseconds as exact decimal text, however many there are.
+fn micros(ns: u64) -> String {
+    format!("{}.{:03}", ns / 1000, ns % 1000)
 }

@@ -1,32 +1,37 @@
 //! Converts spans to Zipkin's version 2 JSON.
 
+use std::io::{self, Write};
+
 use ringtap_model::spans::{SpanKind, SpanRecord};
 use serde_json::{Map, Value, json};
 
-use super::to_object;
-use crate::span_fields::attributes_of;
+use super::json::{in_memory, to_object, write_array, write_value};
+use crate::span_fields::{DESCRIPTION_KEY, STATUS_CODE_KEY, tags_of};
 
-pub(super) fn document<'a>(spans: impl Iterator<Item = &'a SpanRecord>) -> Value {
-    spans.map(convert).collect()
+pub(super) fn write<'a>(
+    output: &mut impl Write,
+    spans: impl Iterator<Item = &'a SpanRecord>,
+) -> io::Result<()> {
+    write_array(output, spans, |output, span| write_value(output, &convert(span)))
 }
 
 /// Returns the body of one request.
 pub(super) fn encode(spans: &[&SpanRecord]) -> Vec<u8> {
-    document(spans.iter().copied()).to_string().into()
+    in_memory(|body| write(body, spans.iter().copied()))
 }
 
 fn convert(span: &SpanRecord) -> Value {
     let process = span.resource.attributes.iter().map(|(key, value)| (&**key, value.clone()));
     let mut tags: Map<_, _> = process
-        .chain(attributes_of(span))
+        .chain(tags_of(span))
         .map(|(key, value)| (key.into(), json!(value.to_string())))
         .collect();
     if span.status.is_failure() {
         let error = if span.message.is_empty() { span.status.name() } else { &span.message };
-        tags.insert("otel.status_code".into(), json!("ERROR"));
+        tags.insert(STATUS_CODE_KEY.into(), json!("ERROR"));
         tags.insert("error".into(), json!(error));
     } else if !span.message.is_empty() {
-        tags.insert("otel.status_description".into(), json!(span.message));
+        tags.insert(DESCRIPTION_KEY.into(), json!(span.message));
     }
     let annotations = span.events.iter().map(|event| {
         let value = if event.attributes.is_empty() {

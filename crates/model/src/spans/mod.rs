@@ -4,7 +4,6 @@
 mod id;
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
@@ -319,7 +318,7 @@ pub struct Trace {
 impl Trace {
     /// Creates a trace, and sorts `spans` by their start times.
     pub fn new(trace_id: TraceId, mut spans: Vec<SpanRecord>) -> Self {
-        spans.sort_by_key(|span| {
+        spans.sort_by_cached_key(|span| {
             (span.start_unix_ns, std::cmp::Reverse(span.end_unix_ns), span.span_id)
         });
         Self { trace_id, spans, may_have_lost_spans: false, mixes_runs: false }
@@ -327,12 +326,21 @@ impl Trace {
 
     /// Groups spans from any sources into traces, and returns the oldest trace first.
     pub fn group(spans: impl IntoIterator<Item = SpanRecord>) -> Vec<Self> {
-        let mut by_id = HashMap::<_, Vec<_>>::new();
-        for span in spans {
-            by_id.entry(span.trace_id).or_default().push(span);
+        let mut spans = Vec::from_iter(spans);
+        spans.sort_by_cached_key(|span| span.trace_id);
+        let mut traces = Vec::new();
+        // Each trace is taken from the end, and its room is given back, so that no span is held twice.
+        while let Some(trace_id) = spans.last().map(|span| span.trace_id) {
+            let mut own = match spans.partition_point(|span| span.trace_id < trace_id) {
+                0 => std::mem::take(&mut spans),
+                first => spans.split_off(first),
+            };
+            own.shrink_to_fit();
+            if spans.capacity() - spans.len() > spans.len() / 16 {
+                spans.shrink_to_fit();
+            }
+            traces.push(Self::new(trace_id, own));
         }
-        let mut traces: Vec<_> =
-            by_id.into_iter().map(|(id, spans)| Self::new(id, spans)).collect();
         traces.sort_by_cached_key(|trace| (trace.bounds().0, trace.trace_id));
         traces
     }

@@ -23,6 +23,7 @@ use self::spool::spool;
 pub(crate) use self::spool::temporary_file;
 use self::tar_input::BLOCK;
 use crate::detect::{Damage, parse_header};
+use crate::foreign::is_for_parser;
 use crate::ring::open_file;
 use crate::{Cause, Error, ReadOptions, Ring};
 
@@ -34,7 +35,7 @@ type Input = Box<dyn Read + Send>;
 pub enum Source {
     /// A ring, or a copy of one.
     Ring(Box<Ring>),
-    /// Text, such as a CSV recording or an OTLP/JSON file.
+    /// Text, such as a CSV recording or a trace file. A trace file in protobuf counts as text too.
     Text(Text),
 }
 
@@ -229,7 +230,7 @@ impl<R: Read> Stream<R> {
     }
 
     fn is_text(&self) -> bool {
-        !self.is_archive() && is_text(ring_header(&self.start))
+        !self.is_archive() && is_for_parser(ring_header(&self.start))
     }
 
     fn into_bytes(self) -> impl Read {
@@ -282,7 +283,7 @@ fn holds_ring_in_place(file: &File, wanted: Wanted) -> bool {
     let is_other = |start: &[u8]| {
         Compression::of(ring_header(start)).is_some()
             || starts_archive(start)
-            || (wanted.text && is_text(ring_header(start)))
+            || (wanted.text && is_for_parser(ring_header(start)))
     };
     file.metadata().is_ok_and(|metadata| metadata.is_file())
         && read_start(file).is_ok_and(|start| !is_other(&start))
@@ -303,13 +304,4 @@ fn read_start(file: &File) -> io::Result<Vec<u8>> {
     let len = file.read_at(&mut start, 0)?;
     start.truncate(len);
     Ok(start)
-}
-
-/// Every ring's version has three zero bytes in a row, which not even UTF-16 text has.
-fn is_text(start: &[u8]) -> bool {
-    match start {
-        [] => false,
-        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => !start.windows(3).any(|bytes| bytes == [0; 3]),
-        _ => start.iter().all(|byte| !byte.is_ascii_control() || byte.is_ascii_whitespace()),
-    }
 }

@@ -59,6 +59,29 @@ pub(crate) fn write(bytes: impl AsRef<[u8]>) -> Result<()> {
     Ok(())
 }
 
+/// Lets `fill` write to standard output, as [`write`] does.
+pub(crate) fn stream(fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
+    /// Keeps the outcome, because only its type shows that the pipe was closed.
+    struct Stdout(Result<()>);
+
+    impl Write for Stdout {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            if self.0.is_ok() {
+                self.0 = write(bytes);
+            }
+            self.0.as_ref().map(|()| bytes.len()).map_err(|_| io::ErrorKind::Other.into())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    let mut stdout = Stdout(Ok(()));
+    let outcome = fill(&mut stdout);
+    stdout.0.and(outcome.map_err(Into::into))
+}
+
 /// Writes blocks of text with an empty line between them.
 #[derive(Default)]
 pub(crate) struct Paragraphs {

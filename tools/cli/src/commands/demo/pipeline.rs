@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use ringtap_writer::trace::{KernelPerformance, Span, SpanContext, SpanKind};
 use ringtap_writer::{Options, Tracer};
 
-use crate::commands::trace::{Selection, render_analysis, render_waterfall};
+use crate::commands::trace::{Attributes, Selection, render_analysis, render_waterfall};
 use crate::{output, own_command};
 
 const ABOUT_THE_TRACE: &str = "\
@@ -63,7 +63,7 @@ pub fn run(directory: &Path) -> Result<()> {
     stage(&tracer, &request, "detokenize", "", 10);
     drop(request);
     output::write(ABOUT_THE_TRACE)?;
-    Selection::all_in(directory).with_traces(|traces| {
+    Selection::all_in(directory).with_traces(Attributes::Unused, |traces| {
         let trace = traces.first().context("the trace is missing")?;
         let analysis = render_analysis(trace);
         let advice: String = analysis

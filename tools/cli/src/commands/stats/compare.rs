@@ -4,8 +4,9 @@ use ringtap_analysis::{Change, Summary};
 use ringtap_export::short_name;
 use ringtap_reader::Histogram;
 
+use super::text::contents;
 use crate::output::table::{self, Column};
-use crate::output::units::{self, Show, count, counted};
+use crate::output::units::{Show, count};
 
 pub fn render(before: &Summary, after: &Summary, changes: &[Change]) -> String {
     let columns = [
@@ -30,13 +31,10 @@ pub fn render(before: &Summary, after: &Summary, changes: &[Change]) -> String {
             both(&|values| count(values.count())),
         ]
     });
-    let row_counts = |run: &Summary| {
-        format!("{}, {}", counted(run.rows(), "row", "rows"), units::loss(&run.loss, run.rows()))
-    };
     format!(
         "before: {}\nafter:  {}\n{}",
-        row_counts(before),
-        row_counts(after),
+        contents(before),
+        contents(after),
         table::render(columns, rows)
     )
 }

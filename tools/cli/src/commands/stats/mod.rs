@@ -32,7 +32,9 @@ the unread rows. For kernels, which are named, timed pieces of work, they come f
 are exact even if rows were lost. stats also shows how long each open execution has run, the \
 latest reading of each value, and each device's busy share and top kernels.
 
-A PATH may also be a CSV or JSON Lines recording of tail's output. Only --every consumes rows.";
+A PATH may also be a CSV or JSON Lines recording of tail's output, or a trace file, such as one \
+from PyTorch's profiler. Each of its spans then counts as an execution of the kernel with its name. \
+Only --every consumes rows.";
 
 const EXAMPLES: &str = "\
 # Summarize all rings together, with the highest 99th percentile first
@@ -71,7 +73,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = interval, help_heading = help::LIVE)]
     every: Option<Duration>,
 
-    /// Compare two rings, directories or recordings, and list what got slower first
+    /// Compare two rings, directories, recordings or trace files, and list what got slower first
     #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], conflicts_with_all = ["given", "every", "sort"])]
     compare: Vec<PathBuf>,
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use ringtap_analysis::{DeviceSummary, Unit};
+use ringtap_analysis::{DeviceSummary, Summary, Unit};
 use ringtap_export::short_name;
 use ringtap_model::text::printable;
 use ringtap_reader::{Device, Histogram, KernelEntry, KernelMetrics};
@@ -39,15 +39,20 @@ pub fn render(report: &Report) -> String {
     heading(report) + &events + &kernels + &devices::render(report) + &latest::render(report)
 }
 
+/// Says how many rows and spans the figures come from.
+pub fn contents(summary: &Summary) -> String {
+    let rows = summary.rows();
+    let of_rows = format!("{}, {}", counted(rows, "row", "rows"), units::loss(&summary.loss, rows));
+    match summary.spans.map(|spans| counted(spans, "span", "spans")) {
+        None => of_rows,
+        Some(spans) if rows == 0 && !summary.loss.is_seen() => spans,
+        Some(spans) => format!("{spans}, {of_rows}"),
+    }
+}
+
 fn heading(report: &Report) -> String {
     let summary = report.summary;
-    let rows = summary.rows();
-    let mut line = format!(
-        "{}: {}, {}",
-        printable(&summary.source),
-        counted(rows, "row", "rows"),
-        units::loss(&summary.loss, rows)
-    );
+    let mut line = format!("{}: {}", printable(&summary.source), contents(summary));
     if let Some((end, length)) = report.interval {
         let length = Unit::Nanoseconds.short(length.as_nanos() as f64);
         line += &format!(", in the {length} to {}", humantime::format_rfc3339_seconds(end));

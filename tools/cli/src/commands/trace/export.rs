@@ -8,7 +8,7 @@ use anyhow::{Result, bail};
 use ringtap_export::otlp::Signal;
 use ringtap_export::{Cancellation, Export, Format};
 
-use super::Selection;
+use super::{Attributes, Selection};
 use crate::exit::Usage;
 use crate::otlp::OtlpArgs;
 use crate::output::{self, notice, units};
@@ -17,7 +17,7 @@ use crate::sources::output_file;
 const DESCRIPTION: &str = "\
 Use export to view traces in another tool, such as Perfetto, Jaeger or Zipkin.
 
-A PATH may also be an OTLP/JSON file.";
+A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const EXAMPLES: &str = "\
 # Write a file that Perfetto's viewer can open
@@ -69,7 +69,7 @@ pub fn run(args: Args) -> Result<()> {
     {
         bail!(Usage("otlp is binary; name a file with --output, or use --format otlp-json".into()));
     }
-    args.selection.with_traces(|traces| {
+    args.selection.with_traces(Attributes::Needed, |traces| {
         let spans: usize = traces.iter().map(|trace| trace.spans.len()).sum();
         let export = Export::new(format, traces.into_iter().map(Arc::new).collect());
         match (endpoint, file) {
@@ -80,8 +80,7 @@ pub fn run(args: Args) -> Result<()> {
                 Ok(())
             }
             (None, Some(path)) => Ok(export.write(path)?),
-            (None, None) if format == Format::Otlp => output::write(export.to_bytes()),
-            (None, None) => output::write_json_document(&export.to_bytes()),
+            (None, None) => output::stream(|stdout| export.write_to(stdout)),
         }
     })
 }

@@ -15,7 +15,7 @@ use ringtap_model::text::printable;
 use ringtap_trace::{Analysis, Trace, analyze, summarize_traces};
 
 pub use self::analysis::render as render_analysis;
-pub use self::selection::Selection;
+pub use self::selection::{Attributes, Selection};
 pub use self::waterfall::render as render_waterfall;
 use crate::output::units::{Show, count};
 use crate::output::{Paragraphs, notice, write_json};
@@ -28,8 +28,9 @@ A span is one timed operation, such as handling a request. A trace is a tree of 
 cross several processes. These commands join the spans from all their inputs into traces, and \
 never change a ring.
 
-They read rings and OTLP/JSON files. Such a file may be a single JSON document, or have one \
-document on each line.";
+They read rings, and trace files in these formats: OTLP as JSON or protobuf, Jaeger's JSON, \
+Zipkin v2, and Chrome trace JSON, which PyTorch's profiler writes. A file may be compressed. The \
+spans may take 4 GiB of memory, unless RINGTAP_TRACE_MEMORY sets another limit.";
 
 const EXAMPLES: &str = "\
 # List the traces in every ring
@@ -42,7 +43,7 @@ const LIST_DESCRIPTION: &str = "\
 Each line has a trace's id, name, duration, number of spans and status. Pass the start of an id \
 to --trace to select that trace in the other trace commands.
 
-A PATH may also be an OTLP/JSON file.";
+A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const LIST_EXAMPLES: &str = "\
 # List the newest 20 traces
@@ -56,7 +57,7 @@ Each line is a span, indented under its parent, with a bar that shows when it ra
 critical path, which is the chain of spans that the trace had to wait for. A span that has not \
 ended has the status `open`.
 
-A PATH may also be an OTLP/JSON file.";
+A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const SHOW_EXAMPLES: &str = "\
 # Draw the last five traces, for example after a crash
@@ -73,7 +74,7 @@ With --summary, it prints each operation's percentiles, and the stages that take
 slowest traces than in typical ones. A terminal gets the summary if there are more than 20 traces, \
 unless you choose them with --trace, --last or --limit.
 
-A PATH may also be an OTLP/JSON file.";
+A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const ANALYZE_EXAMPLES: &str = "\
 # Find the bottleneck of the newest trace
@@ -139,15 +140,16 @@ pub struct AnalyzeArgs {
 pub fn run(command: Command) -> Result<()> {
     match command {
         Command::List(ListArgs { selection, json }) => {
-            selection.with_traces(|traces| list::print(&traces, json))
+            selection.with_traces(Attributes::Unused, |traces| list::print(&traces, json))
         }
-        Command::Show(ShowArgs { selection, attributes }) => {
-            let render =
-                if attributes { waterfall::render_with_attributes } else { render_waterfall };
-            selection.with_traces(|traces| print_each(&traces, render))
-        }
+        Command::Show(ShowArgs { selection, attributes: true }) => selection
+            .with_traces(Attributes::Needed, |traces| {
+                print_each(&traces, waterfall::render_with_attributes)
+            }),
+        Command::Show(ShowArgs { selection, attributes: false }) => selection
+            .with_traces(Attributes::Unused, |traces| print_each(&traces, render_waterfall)),
         Command::Analyze(args) => {
-            args.selection.with_traces(|traces| print_analysis(&args, &traces))
+            args.selection.with_traces(Attributes::Unused, |traces| print_analysis(&args, &traces))
         }
         Command::Export(args) => export::run(args),
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ringtap_analysis::{read_traces, select_traces};
+use ringtap_analysis::{read_traces, read_traces_without_attributes, select_traces};
 use ringtap_trace::{StatusFilter, Trace, TraceFilter, TraceOrder};
 
 use crate::exit::Failures;
@@ -26,6 +26,12 @@ const STATUSES: [&str; 9] = [
     "failed",
     "incomplete",
 ];
+
+/// Whether a command uses the spans' attributes.
+pub enum Attributes {
+    Needed,
+    Unused,
+}
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum Sort {
@@ -111,9 +117,17 @@ impl Selection {
 
     /// Calls `take` with the selected traces. If a path that the user named can't be read, `take`
     /// still gets the traces from the other paths, and then the command fails.
-    pub fn with_traces(&self, take: impl FnOnce(Vec<Trace>) -> Result<()>) -> Result<()> {
+    pub fn with_traces(
+        &self,
+        attributes: Attributes,
+        take: impl FnOnce(Vec<Trace>) -> Result<()>,
+    ) -> Result<()> {
         let sources = self.paths.sources(&self.expect.options());
-        let joined = read_traces(&sources, &mut Console::default());
+        let read = match attributes {
+            Attributes::Needed => read_traces,
+            Attributes::Unused => read_traces_without_attributes,
+        };
+        let joined = read(&sources, &mut Console::default());
         let mut failures = Failures::default();
         for error in joined.errors {
             failures.report(error);

@@ -1,0 +1,141 @@
+//! Reads Zipkin's version 2 JSON.
+
+use std::collections::HashMap;
+
+use ringtap_model::spans::{SpanEvent, SpanId, SpanKind, SpanRecord, SpanStatus, TraceId, Value};
+
+use super::collected::{Attributes, Collected, Line, no_valid};
+use super::conventions::{self, take_if};
+use super::json::{Json, Object};
+use super::{ImportError, TraceReader, ids};
+
+/// Zipkin has no place for a process's attributes, so these arrive as tags of each span.
+const PROCESS_KEYS: [&str; 4] =
+    ["host.name", "process.pid", "ringtap.rank", "ringtap.child_of_rank"];
+/// What [`SharedIds`] needs for one span.
+const BYTES_PER_SERVER: usize = 100;
+
+pub(super) fn add(json: &Object, line: Line, reader: &mut TraceReader) -> Result<(), ImportError> {
+    let collected = &mut reader.collected;
+    let mut span = parse_span(json, collected);
+    if let Ok(span) = &mut span {
+        let endpoint = json.get("localEndpoint").object();
+        let process = take_process(&mut span.attributes);
+        span.resource =
+            collected.share(conventions::resource(&endpoint.text("serviceName"), process))?;
+        if span.kind == SpanKind::Server || json.text("shared") == "true" {
+            collected.charge(BYTES_PER_SERVER)?;
+            reader.shared_ids.servers.push(collected.len());
+        }
+    }
+    collected.add_or_skip(span, line)
+}
+
+fn parse_span(json: &Object, collected: &Collected) -> Result<SpanRecord, String> {
+    let mut span = collected.new_span();
+    let name = json.text("name");
+    let [trace, own, parent] = ["traceId", "id", "parentId"].map(|key| json.text(key));
+    ids::set(&mut span, [&trace, &own, &parent])
+        .map_err(|key| no_valid(&name, &key.replace("spanId", "id")))?;
+    span.kind = conventions::kind(&json.text("kind")).unwrap_or_default();
+    span.attributes = json.get("tags").object().attributes();
+    let remote = json.get("remoteEndpoint").object();
+    if remote.has("serviceName") && span.attributes.iter().all(|(key, _)| key != "peer.service") {
+        span.attributes.push(("peer.service".into(), remote.get("serviceName").value()));
+    }
+    let error = take_if(&mut span.attributes, "error", |value| {
+        Some(value.to_string()).filter(|text| text != "false")
+    });
+    if error.is_some() {
+        span.status = SpanStatus::Error;
+    }
+    conventions::take_tags(&mut span);
+    if let Some(error) = error.filter(|text| ![span.status.name(), "true"].contains(&&**text))
+        && span.message.is_empty()
+    {
+        span.message = error;
+    }
+    let time = |key| json.get(key).micros_as_ns().ok_or_else(|| no_valid(&name, key));
+    let duration = json.has("duration").then(|| time("duration")).transpose()?;
+    conventions::set_times(&mut span, time("timestamp")?, duration);
+    span.name = name.into();
+    span.events = json.get("annotations").objects().map(|it| parse_annotation(&it)).collect();
+    Ok(span)
+}
+
+fn take_process(tags: &mut Attributes) -> Attributes {
+    let take = |key: &str| {
+        let value = take_if(tags, key, |value| {
+            let number = value.to_string().parse().ok().filter(|_| key != "host.name");
+            Some(number.map_or_else(|| value.to_string().into(), Value::Integer))
+        });
+        Some((key.into(), value?))
+    };
+    PROCESS_KEYS.into_iter().filter_map(take).collect()
+}
+
+/// OpenTelemetry writes an event that has attributes as `"name": {"key": "value"}`.
+fn parse_annotation(annotation: &Object) -> SpanEvent {
+    let mut event = SpanEvent::default();
+    event.unix_ns = annotation.get("timestamp").micros_as_ns().unwrap_or(0);
+    let text = annotation.text("value");
+    let braced = format!("{{{text}}}");
+    match Vec::from_iter(Json(&braced).object().members())[..] {
+        [(name, attributes)] if attributes.0.starts_with('{') => {
+            event.name = name.into();
+            event.attributes = attributes.object().attributes();
+        }
+        _ => event.name = text.into(),
+    }
+    event
+}
+
+/// In Zipkin, the server of a call may use the same span id as its client. The two may be in different
+/// files.
+#[derive(Debug, Default)]
+pub(super) struct SharedIds {
+    /// The indices of the spans that may share their ids.
+    servers: Vec<usize>,
+}
+
+impl SharedIds {
+    /// Gives each such server's span an id of its own, and makes it the child of the client's span.
+    /// The children that are in the server's service move with it.
+    pub(super) fn separate(self, spans: &mut [SpanRecord]) {
+        if self.servers.is_empty() {
+            return;
+        }
+        let id_of = |span: &SpanRecord| (span.trace_id, span.span_id);
+        let mut has_client: HashMap<_, _> =
+            self.servers.iter().map(|&index| (id_of(&spans[index]), false)).collect();
+        for (index, span) in spans.iter().enumerate() {
+            if self.servers.binary_search(&index).is_err() {
+                has_client.entry(id_of(span)).and_modify(|found| *found = true);
+            }
+        }
+        let mut moved = HashMap::<(TraceId, SpanId), SpanId>::new();
+        let in_service = |id: SpanId, span: &SpanRecord| {
+            (span.trace_id, ids::hashed(format!("{id}{}", span.resource.service).as_bytes()))
+        };
+        let shared = self.servers.into_iter().filter(|&index| has_client[&id_of(&spans[index])]);
+        let shared = Vec::from_iter(shared);
+        // A call that was retried has several servers, so the start is a part of the new id.
+        let new_id = |span: &SpanRecord| {
+            let key = in_service(span.span_id, span).1;
+            ids::hashed(format!("{key}{}", span.start_unix_ns).as_bytes())
+        };
+        for span in shared.iter().map(|&index| &spans[index]) {
+            moved.entry(in_service(span.span_id, span)).or_insert(new_id(span));
+        }
+        for span in spans.iter_mut().filter(|_| !moved.is_empty()) {
+            if let Some(server) = span.parent_id.and_then(|id| moved.get(&in_service(id, span))) {
+                span.parent_id = Some(*server);
+            }
+        }
+        for index in shared {
+            let span = &mut spans[index];
+            span.parent_id = Some(span.span_id);
+            span.span_id = new_id(span);
+        }
+    }
+}
