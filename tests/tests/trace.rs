@@ -136,11 +136,12 @@ fn other_peoples_json_is_read_however_it_is_spelled() {
     }
     let cut = analyze(format!("{root}\n{{\"resourceSpans\":["));
     assert_eq!(critical_path(&cut.stdout), json!([["root", 100]]));
-    assert!(cut.failure(3).contains("line 2"));
+    assert!(cut.stderr.contains("skipped 1 bad line (at line 2"), "{}", cut.stderr);
+    cut.success();
     assert!(
-        analyze(root.to_string().replace("ABCD", "?"))
+        analyze(root.to_string().replace("ABCD", "0000"))
             .failure(3)
             .contains("\"root\" has no valid traceId")
     );
-    assert!(analyze("{\"data\": []}".into()).failure(3).contains("no resourceSpans"));
+    assert!(analyze("{\"rows\": []}".into()).failure(3).contains("no resourceSpans"));
 }

@@ -1,8 +1,8 @@
-"""Perfetto's trace processor reads the timeline's export, and loses none of it."""
+"""Perfetto's trace processor reads the exports, and loses none of them."""
 
 import json
 
-from support import hung_device, hung_workload, run
+from support import ROOT, hung_device, hung_workload, run
 from trace_processor import query
 
 SLICES = """
@@ -62,6 +62,20 @@ def test_each_stream_is_a_track_and_its_overlaps_lie_side_by_side(ringtap, scrat
         ("npu:0 stream 2", "replayed", 2 * ms, 0, None, None),
         ("npu:0 stream 2 (2)", "scan", 5 * ms, 0, None, "forward"),
         ("npu:0 stream 2 (3)", "sum", ms, 0, None, "forward"),
+    ]
+
+
+def test_every_span_and_event_of_a_trace_is_a_slice(ringtap, tmp_path):
+    export, spans = tmp_path / "trace.json", ROOT / "tests/data/traces/otlp.jsonl"
+    run(ringtap, "trace", "export", spans, "--format", "perfetto", "-o", export)
+    slices, problems = query(export, SLICES, PROBLEMS)
+    assert problems == []
+    assert sorted(slices) == [
+        ("gpu1", "décode", 50_000_000),
+        ("host", "call", 70_000_000),
+        ("host", "handle", 90_000_000),
+        ("host", "retry", 0),
+        ("host", "serve", 60_000_000),
     ]
 
 

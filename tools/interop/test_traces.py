@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanE
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 
 from collector import Collector, Reply, attributes, spans
-from servers import Jaeger, OtelTui
+from servers import Jaeger, OtelTui, get
 from support import build, infos, run, wait_until
 
 ATTRIBUTES = {"model": "7b", "tokens": 512, "temperature": 0.5, "cached": False}
@@ -114,6 +114,36 @@ def test_jaeger_reads_zipkin_back(ringtap, scratch):
     (log,) = found["copy"]["logs"]
     assert log["timestamp"] == int(ours["copy"]["events"][0]["timeUnixNano"]) // 1000
     assert log["fields"][0]["value"] == '"pinned": {"pages":16}'
+
+
+def test_what_jaeger_serves_is_read_as_the_trace_that_it_was_sent(ringtap, scratch, tmp_path):
+    trace_id = record(scratch).split("-")[1]
+    with Jaeger() as jaeger:
+        run(ringtap, "trace", "export", scratch, "--format=zipkin", "--endpoint", jaeger.zipkin)
+        wait_until("Jaeger has it", lambda: len(jaeger.trace(trace_id)["spans"]) == 4)
+        (tmp_path / "download").write_text(get(f"{jaeger.query}/api/traces/{trace_id}"))
+    ours, theirs = exported(ringtap, scratch), exported(ringtap, tmp_path / "download")
+    assert theirs.keys() == ours.keys()
+    for name, span in ours.items():
+        for key in ("traceId", "spanId", "parentSpanId", "kind", "status"):
+            assert theirs[name][key] == span[key], (name, key)
+        assert theirs[name]["startTimeUnixNano"] == span["startTimeUnixNano"][:-3] + "000"
+    assert theirs["copy"]["events"][0]["attributes"] == ours["copy"]["events"][0]["attributes"]
+
+
+def test_the_sdks_protobuf_and_json_are_read_alike(ringtap, tmp_path):
+    provider, finished = TracerProvider(), InMemorySpanExporter()
+    provider.add_span_processor(SimpleSpanProcessor(finished))
+    sdk = provider.get_tracer("test")
+    with sdk.start_as_current_span("outer", attributes={"loss": float("inf"), "ids": ["a", "b"]}):
+        sdk.start_span("inner", attributes=ATTRIBUTES).end()
+    request = encode_spans(finished.get_finished_spans())
+    (tmp_path / "json").write_text(MessageToJson(request))
+    (tmp_path / "protobuf").write_bytes(request.SerializeToString())
+    found = exported(ringtap, tmp_path / "protobuf")
+    assert found == exported(ringtap, tmp_path / "json")
+    assert found["inner"]["parentSpanId"] == found["outer"]["spanId"]
+    assert found["outer"]["attributes"][0]["value"] == {"doubleValue": "Infinity"}
 
 
 def test_perfetto_gets_no_slices_that_partly_overlap_on_a_track(ringtap, scratch):

@@ -1,5 +1,6 @@
 //! Sums up a trace file as if each span were an execution of the kernel with its name.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,6 +10,9 @@ use ringtap_model::spans::{SpanKind, SpanRecord, SpanStatus};
 use ringtap_reader::DeviceKernel;
 
 use crate::{DeviceSummary, Summary};
+
+/// The only attributes that a summary needs.
+pub(crate) const BYTES_KEYS: &[&str] = &["bytes", "ringtap.bytes"];
 
 /// Returns the summary of one file's spans. For a file of PyTorch's profiler, it counts them as
 /// `key_averages()` does.
@@ -23,14 +27,14 @@ pub(crate) fn summarize(source: String, mut spans: Vec<SpanRecord>, is_pytorch: 
     let start = spans.iter().map(|span| span.start_unix_ns).min().unwrap_or(0);
     let end = spans.iter().map(|span| span.end_unix_ns).fold(start, u64::max);
 
-    let mut by_name = BTreeMap::<&str, KernelMetrics>::new();
+    let mut by_name = BTreeMap::<Cow<str>, KernelMetrics>::new();
     let mut by_device = BTreeMap::<&str, Vec<&SpanRecord>>::new();
     for (span, _) in counted {
-        let is_step = is_pytorch && span.name.starts_with("ProfilerStep#");
-        let name = match span.kind {
-            SpanKind::Consumer if is_step => "ProfilerStep* (on a GPU)",
-            _ if is_step => "ProfilerStep*",
-            _ => &span.name,
+        let name = match span.name.strip_prefix("ProfilerStep#").filter(|_| is_pytorch) {
+            Some(rest) => {
+                format!("ProfilerStep*{}", rest.trim_start_matches(char::is_numeric)).into()
+            }
+            None => Cow::from(&span.name),
         };
         count(by_name.entry(name).or_default(), span);
         if !span.device_id.is_empty() {
@@ -48,7 +52,7 @@ pub(crate) fn summarize(source: String, mut spans: Vec<SpanRecord>, is_pytorch: 
         metrics.window = Duration::from_nanos(end - start);
         summary.all_kernels.merge(&metrics);
         summary.kernels.push(KernelEntry::new(
-            name.into(),
+            name.to_string(),
             name.into(),
             metrics,
             Default::default(),
@@ -132,6 +136,3 @@ fn bytes_of(span: &SpanRecord) -> u64 {
     let size = span.attributes.iter().find(|(key, _)| BYTES_KEYS.contains(&&**key));
     size.and_then(|(_, value)| value.to_string().parse().ok()).unwrap_or(0)
 }
-
-/// The only attributes that a summary needs.
-pub(crate) const BYTES_KEYS: &[&str] = &["bytes", "ringtap.bytes"];

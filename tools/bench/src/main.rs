@@ -15,6 +15,7 @@ mod readers;
 mod scopes;
 mod spans;
 mod support;
+mod trace_files;
 
 use anyhow::{Result, bail};
 
@@ -34,6 +35,7 @@ const GROUPS: &[Group] = &[
     ("first-record", scopes::first_record),
     ("spans", spans::record),
     ("analysis", spans::analyze),
+    ("trace-files", trace_files::run),
     ("fold", readers::fold),
     ("serve", readers::serve),
     ("tail", readers::tail),

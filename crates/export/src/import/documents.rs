@@ -193,17 +193,19 @@ impl Documents<'_> {
         let outcome = scanner.each_member(|scanner, key| {
             let collected = &mut self.reader.collected;
             let is = |keys: &[&str]| keys.iter().any(|wanted| is_key(key, wanted));
+            let is_other_signal = is(&["resourceMetrics", "resourceLogs", "resourceProfiles"]);
+            let is_otlp = is(&["resourceSpans", "batches"]);
+            if depth == 0 && (is_otlp || is_other_signal) {
+                scanner.opener =
+                    Some(format!("{{\"{}\"", if is_otlp { key } else { "resourceSpans" }));
+            }
             let next = scanner.peek()?;
             let is_list = next == Some(b'[');
-            let mut begin = |opener: &str| {
+            if is_list && is_otlp {
                 self.known += 1;
-                scanner.opener = (depth == 0).then(|| format!("{{\"{opener}\""));
-            };
-            if is_list && is(&["resourceSpans", "batches"]) {
-                begin(key);
                 scanner.each_item(|scanner| otlp_json::read_resource_spans(scanner, collected))
-            } else if is_list && is(&["resourceMetrics", "resourceLogs", "resourceProfiles"]) {
-                begin("resourceSpans");
+            } else if is_list && is_other_signal {
+                self.known += 1;
                 scanner.skip_value()
             } else if is_list && is(&otlp_json::SCOPES_KEYS) {
                 self.known += 1;

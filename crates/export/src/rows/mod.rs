@@ -116,8 +116,11 @@ impl<R: Read> RowReader<R> {
                 Ok(Some(fields)) => columns.lacks_last_field(&fields),
                 _ => true,
             },
-            _ => serde_json::from_slice::<IgnoredAny>(self.refused.trim_ascii_end())
-                .is_err_and(|error| error.is_eof()),
+            _ => {
+                let row = self.refused.trim_ascii_end();
+                !row.ends_with(b"}")
+                    || serde_json::from_slice::<IgnoredAny>(row).is_err_and(|error| error.is_eof())
+            }
         }
     }
 
