@@ -22,7 +22,7 @@ for path, details in zip(sys.argv[1:], [False, True]):
         profile_memory=details,
     ) as profiler:
         for _ in range(5):
-            with record_function("forward é"):
+            with record_function("forward"):
                 loss = model(torch.randn(2, 4, 16)).sum()
             loss.backward()
             optimizer.step()

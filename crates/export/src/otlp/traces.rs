@@ -50,17 +50,10 @@ pub(crate) fn write<'a>(
         return output.write_all(b"}");
     }
     // Requests in a row are one request.
-    let mut write_part = |part| {
-        output.write_all(&ExportTraceServiceRequest { resource_spans: vec![part] }.encode_to_vec())
-    };
-    if groups.is_empty() {
-        // With no bytes at all, nothing would show that a file is OTLP.
-        return write_part(proto::ResourceSpans::default());
-    }
     for (attributes, spans) in processes {
         for spans in spans.chunks(SPANS_PER_PART) {
             let spans = spans.iter().copied().map(convert).collect();
-            write_part(proto::ResourceSpans {
+            let part = proto::ResourceSpans {
                 resource: Some(Resource { attributes: attributes.clone(), ..Default::default() }),
                 scope_spans: vec![proto::ScopeSpans {
                     scope: scope(),
@@ -68,7 +61,10 @@ pub(crate) fn write<'a>(
                     ..Default::default()
                 }],
                 ..Default::default()
-            })?;
+            };
+            output.write_all(
+                &ExportTraceServiceRequest { resource_spans: vec![part] }.encode_to_vec(),
+            )?;
         }
     }
     Ok(())

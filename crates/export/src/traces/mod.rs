@@ -17,6 +17,8 @@ use crate::otlp::{self, Protocol};
 use crate::{Cancellation, Error, file};
 
 const BUFFER_LEN: usize = 64 << 10;
+/// A request with one process and no spans. With no bytes at all, nothing would show that a file is OTLP.
+const EMPTY_OTLP: &[u8] = &[0x0a, 0];
 
 /// A format in which traces can be exported.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -106,6 +108,7 @@ impl Export {
     pub fn write_to(&self, output: impl Write) -> io::Result<()> {
         let output = &mut BufWriter::with_capacity(BUFFER_LEN, output);
         match self.format {
+            Format::Otlp if self.spans().next().is_none() => output.write_all(EMPTY_OTLP),
             Format::Otlp => otlp::traces::write(output, Protocol::Protobuf, self.spans(), &[]),
             Format::OtlpJson => otlp::traces::write(output, Protocol::Json, self.spans(), &[]),
             Format::Zipkin => zipkin::write(output, self.spans()),
