@@ -6,10 +6,13 @@ import threading
 import time
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from typing import Any
 
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from support import build, run
 
 #: The status that stands for never answering.
 HANG = 0
@@ -29,6 +32,12 @@ class Request:
     body: bytes
     at: float
     status: int
+
+
+def record_a_request(directory: Path) -> None:
+    """Leaves a ring that has one trace of four spans."""
+    program = build("--package", "ringtap-writer", "--example", "request")
+    run(program, env={"RINGTAP_DIR": str(directory)})
 
 
 def attributes(pairs: Any) -> dict[str, Any]:
@@ -66,6 +75,7 @@ class _Handler(BaseHTTPRequestHandler):
         )
         if reply.status == HANG:
             self.rfile.read()
+            self.server.abandoned += 1
             return
         self.send_response(reply.status)
         for name, value in {**reply.headers, "content-length": str(len(reply.body))}.items():
@@ -84,6 +94,8 @@ class Collector(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), _Handler)
         self.replies = list(replies)
         self.requests: list[Request] = []
+        #: How many clients have closed a connection on which they got no answer.
+        self.abandoned = 0
         self.url = f"http{'s' if tls else ''}://127.0.0.1:{self.server_address[1]}"
         if tls:
             self.socket = tls.wrap_socket(self.socket, server_side=True)

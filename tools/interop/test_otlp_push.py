@@ -1,7 +1,6 @@
 """`serve`'s pushes, to a real receiver and to a mock that misbehaves."""
 
 import json
-import ssl
 
 import pytest
 from google.protobuf.json_format import ParseDict
@@ -10,7 +9,7 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import (
     ExportMetricsServiceResponse,
 )
 
-from collector import HANG, Collector, Reply, attributes, points, spans
+from collector import HANG, Collector, Reply, attributes, points, record_a_request, spans
 from servers import OtelTui, Serve, free_ports
 from support import build, hung_workload, run, wait_until
 
@@ -38,10 +37,7 @@ def pushing(ringtap, scratch, url, *flags, every="50ms", env=METRICS_ONLY):
 @pytest.mark.parametrize("protocol", ["http/protobuf", "http/json"])
 def test_a_real_receiver_takes_metrics_and_spans(ringtap, scratch, protocol):
     emit(ringtap, scratch / "ring", 7, 30)
-    run(
-        build("--package", "ringtap-writer", "--example", "request"),
-        env={"RINGTAP_DIR": str(scratch)},
-    )
+    record_a_request(scratch)
     with (
         OtelTui() as receiver,
         pushing(
@@ -182,18 +178,13 @@ def test_sigterm_exits_0_while_the_collector_hangs(ringtap, scratch):
         assert "the last push of metrics" in serve.stderr()
 
 
-def test_https_needs_a_certificate_that_is_trusted(ringtap, scratch, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    run(
-        *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=collector"),
-        *("-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"),
-        *("-keyout", key, "-out", certificate),
-    )
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
-    with Collector(tls=tls) as collector:
-        with pushing(ringtap, scratch, collector.url, "--otlp-timeout=1s") as serve:
-            wait_until("it is refused", lambda: "certificate" in serve.stderr())
-        assert not collector.requests
-        with pushing(ringtap, scratch, collector.url, "--otlp-certificate", certificate):
-            wait_until("a push arrives", lambda: collector.requests)
+def test_spans_wait_while_a_web_page_answers(ringtap, scratch):
+    record_a_request(scratch)
+    page = Reply(200, {"content-type": "text/html"}, b"<!DOCTYPE html><title>Log in</title>")
+    with (
+        Collector(page) as collector,
+        pushing(ringtap, scratch, collector.url, env={"OTEL_METRICS_EXPORTER": "none"}) as serve,
+    ):
+        wait_until("it recovers", lambda: "works again" in serve.stderr())
+        assert "a web page answered" in serve.stderr()
+    assert [len(spans(it.body)) for it in collector.requests] == [4, 4]

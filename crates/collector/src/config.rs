@@ -1,10 +1,13 @@
 use std::time::Duration;
 
+use ringtap_export::Endpoint;
 use ringtap_export::otlp::Client;
 use ringtap_reader::clean::Policy;
 
 /// A writer that keeps up with the last drain can't prolong it past this.
 pub(crate) const LAST_DRAIN: Duration = Duration::from_secs(2);
+/// How long the last push may take if requests have no timeout.
+const UNLIMITED_LAST_PUSH: Duration = Duration::from_secs(10);
 
 /// What a [`Server`](crate::Server) does.
 #[derive(Debug, Clone)]
@@ -45,7 +48,36 @@ impl Config {
 
     pub(crate) fn last_push_time(&self) -> Duration {
         let clients = self.metrics.iter().chain(&self.spans);
-        let timeout = clients.map(|client| client.endpoint.request_timeout()).max();
-        timeout.unwrap_or_default() + Duration::from_secs(1)
+        let timeouts = clients.map(|client| match client.endpoint.request_timeout() {
+            Endpoint::LONGEST_TIMEOUT => UNLIMITED_LAST_PUSH,
+            timeout => timeout,
+        });
+        timeouts.max().unwrap_or_default() + Duration::from_secs(1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use ringtap_export::otlp::{Settings, Signal};
+
+    use super::*;
+
+    #[test]
+    fn a_server_stops_in_time_even_if_requests_have_no_timeout() {
+        for (timeout, shutdown_seconds) in [("0", 13), ("60000", 63)] {
+            let mut settings = Settings::default();
+            settings.set("ENDPOINT", "http://collector".into());
+            settings.set("TIMEOUT", timeout.into());
+            let config = Config {
+                listen: String::new(),
+                limits: Limits { linger: Duration::ZERO, idle: Duration::ZERO, max_series: 0 },
+                hostname: None,
+                metrics: settings.client(Signal::Metrics).unwrap(),
+                push_interval: Duration::ZERO,
+                spans: None,
+                clean: None,
+            };
+            assert_eq!(config.longest_shutdown().as_secs(), shutdown_seconds);
+        }
     }
 }

@@ -48,7 +48,7 @@ fn unless_interrupted<T: Default>(py: Python, outcome: PyResult<T>) -> PyResult<
 }
 
 /// Passes a notice to the `ringtap` logger.
-fn log(py: Python, level: &str, notice: &ringtap_reader::Notice) -> PyResult<()> {
+fn log(py: Python, level: &str, notice: &impl ToString) -> PyResult<()> {
     let logger = py.import("logging")?.call_method1("getLogger", ("ringtap",))?;
     logger.call_method1(level, ("%s", notice.to_string())).map(drop)
 }
@@ -95,7 +95,7 @@ mod _native {
     #[pymodule_export]
     use super::timer::{Timer, new_timer};
     #[pymodule_export]
-    use super::traces::{Export, Trace};
+    use super::traces::{Cancellation, Cancelled, Export, Trace};
     #[pymodule_export]
     use super::tracing::Tracing;
     #[pymodule_export]

@@ -6,14 +6,46 @@ use std::time::Duration;
 
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyList};
-use ringtap_export::Cancellation;
 use ringtap_export::otlp::{Settings, Signal};
 use ringtap_writer::trace::{self, SpanRecord, Value};
 
-use crate::{failed, invalid};
+use crate::{Error, failed, invalid, log};
 
-/// How often a thread that waits for an export checks for Ctrl-C.
+/// How often a thread that waits for an export checks for Ctrl-C and for cancellation.
 const SIGNAL_CHECKS: Duration = Duration::from_millis(20);
+
+pyo3::create_exception!(ringtap, Cancelled, Error, "An export was cancelled.");
+
+/// Lets another thread stop an export.
+#[pyclass(frozen, module = "ringtap")]
+#[derive(Default)]
+pub struct Cancellation(pub(crate) ringtap_export::Cancellation);
+
+#[pymethods]
+impl Cancellation {
+    #[new]
+    fn new() -> Self {
+        Self::default()
+    }
+
+    /// Cancels every export that uses this cancellation. This can't be undone.
+    fn cancel(&self) {
+        self.0.cancel();
+    }
+
+    /// Whether `cancel` has been called.
+    #[getter]
+    fn cancelled(&self) -> bool {
+        self.0.check().is_err()
+    }
+}
+
+pub(crate) fn export_failed(error: ringtap_export::Error) -> PyErr {
+    match error {
+        ringtap_export::Error::Cancelled => Cancelled::new_err(error.to_string()),
+        _ => failed(error),
+    }
+}
 
 /// The spans that share a trace id.
 #[pyclass(frozen, module = "ringtap")]
@@ -116,15 +148,29 @@ impl Export {
         py.detach(|| self.0.write(path)).map_err(failed)
     }
 
-    /// Posts the traces to exactly this URL, with the OTEL_EXPORTER_OTLP_* settings. Ctrl-C cancels it.
-    fn send(&self, py: Python, url: &str) -> PyResult<()> {
-        let endpoint = Settings::from_env().endpoint(Signal::Traces, url).map_err(invalid)?;
-        let export = self.0.clone();
-        let cancellation = Cancellation::new();
-        let for_sender = cancellation.clone();
+    /// Posts the traces to exactly this URL, with the OTEL_* settings. Ctrl-C stops it, and so does
+    /// `cancellation`.
+    #[pyo3(signature = (url, *, cancellation = None))]
+    fn send(&self, py: Python, url: &str, cancellation: Option<&Cancellation>) -> PyResult<()> {
+        let may_go_on = || {
+            py.check_signals()?;
+            cancellation.map_or(Ok(()), |given| given.0.check()).map_err(export_failed)
+        };
+        may_go_on()?;
+        let settings = Settings::from_env().lenient();
+        let endpoint = Arc::new(settings.endpoint(Signal::Traces, url).map_err(invalid)?);
+        for warning in settings.warnings() {
+            log(py, "warning", &warning)?;
+        }
+        // The sender has a cancellation of its own, so that Ctrl-C doesn't cancel the caller's.
+        let stop = ringtap_export::Cancellation::new();
         let (done, outcome) = mpsc::channel();
-        std::thread::Builder::new()
-            .spawn(move || done.send(export.send(&endpoint, &for_sender)))?;
+        std::thread::Builder::new().spawn({
+            let export = self.0.clone();
+            let endpoint = endpoint.clone();
+            let stop = stop.clone();
+            move || done.send(export.send(&endpoint, &stop))
+        })?;
         // The mutex lets the receiver be used while the GIL is released.
         let outcome = Mutex::new(outcome);
         let wait =
@@ -132,7 +178,11 @@ impl Export {
         loop {
             match py.detach(wait) {
                 Err(mpsc::RecvTimeoutError::Timeout) => {
-                    py.check_signals().inspect_err(|_| cancellation.cancel())?
+                    if let Err(interruption) = may_go_on() {
+                        stop.cancel();
+                        endpoint.close();
+                        return Err(interruption);
+                    }
                 }
                 ended => return ended.map_err(failed)?.map_err(failed),
             }

@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use pyo3::prelude::*;
-use ringtap_export::{Cancellation, ExportTraces};
+use ringtap_export::ExportTraces;
 use ringtap_writer::trace::{KernelPerformance, SpanContext, SpanKind, SpanStatus};
 use ringtap_writer::{Tracer, Writers};
 
 use crate::arguments::{Attributes, Nanoseconds, Text};
 use crate::handle::Handle;
-use crate::traces::{Export, Trace};
-use crate::{failed, invalid};
+use crate::invalid;
+use crate::traces::{Cancellation, Export, Trace, export_failed};
 
 /// The header of [`SpanContext::INVALID`], which a disabled tracer hands out.
 pub(crate) const INVALID_TRACEPARENT: &str =
@@ -152,12 +152,13 @@ impl Tracing {
         &self,
         format: &str,
         correlation_ids: Option<Vec<String>>,
+        cancellation: &Cancellation,
     ) -> PyResult<Export> {
         let ids =
             correlation_ids.as_ref().map(|ids| Vec::from_iter(ids.iter().map(String::as_str)));
         self.0
-            .export_traces(format.parse().map_err(invalid)?, ids.as_deref(), &Cancellation::new())
+            .export_traces(format.parse().map_err(invalid)?, ids.as_deref(), &cancellation.0)
             .map(Export)
-            .map_err(failed)
+            .map_err(export_failed)
     }
 }

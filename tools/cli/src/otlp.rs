@@ -9,6 +9,7 @@ use ringtap_export::otlp::Settings;
 use crate::exit::Usage;
 use crate::help;
 use crate::live::interval;
+use crate::output::notice;
 
 #[derive(clap::Args)]
 pub struct OtlpArgs {
@@ -28,11 +29,13 @@ pub struct OtlpArgs {
 
 impl OtlpArgs {
     /// Returns the settings from the `OTEL_*` variables. A flag overrides the matching variable.
+    ///
+    /// Once they have been used, pass them to [`print_warnings`].
     pub fn settings(&self) -> Result<Settings> {
         if self.headers.iter().any(|header| !header.contains('=')) {
             bail!(Usage("each --otlp-header must be KEY=VALUE".into()));
         }
-        let mut settings = Settings::from_env();
+        let mut settings = Settings::from_env().lenient();
         if !self.headers.is_empty() {
             let escape = |header: &String| header.replace('%', "%25").replace(',', "%2C");
             let escaped: Vec<_> = self.headers.iter().map(escape).collect();
@@ -45,5 +48,12 @@ impl OtlpArgs {
             settings.set("CERTIFICATE", path.to_string_lossy().into_owned());
         }
         Ok(settings)
+    }
+}
+
+/// Names the variables that were ignored.
+pub fn print_warnings(settings: &Settings) {
+    for warning in settings.warnings() {
+        notice(warning);
     }
 }

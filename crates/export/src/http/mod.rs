@@ -1,6 +1,7 @@
 //! The HTTP endpoint that exports are sent to.
 
 mod batches;
+mod connection;
 mod post;
 mod reply;
 
@@ -12,6 +13,7 @@ use std::time::Duration;
 pub use batches::Delivery;
 use batches::SizeLimit;
 pub(crate) use batches::{Item, Sender};
+use connection::Connections;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, Uri};
 use ureq::tls::{PemItem, RootCerts, parse_pem};
 
@@ -26,6 +28,9 @@ use crate::Error;
 ///
 /// A request holds at most 768 KiB, unless a single span is larger. If the server finds a request too
 /// large, the request is halved, and the endpoint and its clones remember the smaller size.
+///
+/// Requests go through the proxy in `http_proxy`, `https_proxy` or `all_proxy`, unless `no_proxy` lists
+/// the host.
 #[derive(Clone)]
 #[must_use]
 pub struct Endpoint {
@@ -36,10 +41,15 @@ pub struct Endpoint {
     gzip: bool,
     roots: RootCerts,
     size_limit: SizeLimit,
-    agent: OnceLock<ureq::Agent>,
+    connections: OnceLock<Result<Connections, String>>,
+    /// The resource attributes that an export over OTLP adds to each process that lacks them.
+    pub(crate) resource: Vec<(String, String)>,
 }
 
 impl Endpoint {
+    /// The limit of [`timeout`](Self::timeout), which stands for having no timeout.
+    pub const LONGEST_TIMEOUT: Duration = Duration::from_secs(86_400);
+
     /// Creates an endpoint for `url`. The URL is used as it is, with no path appended.
     pub fn new(url: &str) -> Result<Self, Error> {
         let is_http_url = |uri: &Uri| {
@@ -57,7 +67,8 @@ impl Endpoint {
             gzip: false,
             roots: RootCerts::PlatformVerifier,
             size_limit: SizeLimit::default(),
-            agent: OnceLock::new(),
+            connections: OnceLock::new(),
+            resource: Vec::new(),
         })
     }
 
@@ -77,7 +88,7 @@ impl Endpoint {
 
     /// Sets how long one request may take. The default is ten seconds, and the limit is one day.
     pub fn timeout(self, timeout: Duration) -> Self {
-        Self { timeout: timeout.min(Duration::from_secs(86_400)), agent: OnceLock::new(), ..self }
+        Self { timeout: timeout.min(Self::LONGEST_TIMEOUT), connections: OnceLock::new(), ..self }
     }
 
     /// Sets for how long a request may be retried, counted from its first attempt. The default is
@@ -101,7 +112,11 @@ impl Endpoint {
         if certificates.is_empty() {
             return Err(Error::setting("certificate", format!("{path:?} has no PEM certificate")));
         }
-        Ok(Self { roots: RootCerts::new_with_certs(&certificates), agent: OnceLock::new(), ..self })
+        Ok(Self {
+            roots: RootCerts::new_with_certs(&certificates),
+            connections: OnceLock::new(),
+            ..self
+        })
     }
 
     /// Returns how long one request may take, which [`timeout`](Self::timeout) sets.

@@ -5,8 +5,8 @@ use std::io::{ErrorKind, Read, Write};
 use std::time::{Duration, Instant};
 
 use flate2::write::GzEncoder;
-use ureq::tls::TlsConfig;
 
+use super::connection::certificate_advice;
 use super::{Endpoint, reply};
 use crate::{Cancellation, Error};
 
@@ -133,11 +133,9 @@ impl Endpoint {
     }
 
     fn attempt(&self, body: &[u8], content_type: &str) -> Result<Answer, Failure> {
-        let mut request = self
-            .agent
-            .get_or_init(|| self.new_agent())
-            .post(self.uri.clone())
-            .content_type(content_type);
+        let connections =
+            self.connections().map_err(|cause| Failure::Misconfigured(cause.clone()))?;
+        let mut request = connections.agent.post(self.uri.clone()).content_type(content_type);
         let mut body = Cow::Borrowed(body);
         if self.gzip {
             request = request.header("content-encoding", "gzip");
@@ -146,7 +144,8 @@ impl Endpoint {
         for (name, value) in &self.headers {
             request = request.header(name, value);
         }
-        self.interpret(request.send(&*body).map_err(classify)?)
+        let response = request.send(&*body);
+        self.interpret(response.map_err(|error| classify(error, connections.proxy_variable))?)
     }
 
     fn interpret(&self, response: ureq::http::Response<ureq::Body>) -> Result<Answer, Failure> {
@@ -179,22 +178,17 @@ impl Endpoint {
             _ => Err(Failure::Permanent(cause(reply))),
         }
     }
-
-    fn new_agent(&self) -> ureq::Agent {
-        let config = ureq::Agent::config_builder()
-            .timeout_global(Some(self.timeout))
-            .http_status_as_error(false)
-            // A redirect could send the headers, which may be secret, to another host.
-            .max_redirects(0)
-            .user_agent(concat!("ringtap/", env!("CARGO_PKG_VERSION")))
-            .tls_config(TlsConfig::builder().root_certs(self.roots.clone()).build());
-        config.build().into()
-    }
 }
 
-fn classify(error: ureq::Error) -> Failure {
+fn classify(error: ureq::Error, proxy_variable: Option<&str>) -> Failure {
     use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let cause = error.to_string();
+    let mut cause = error.to_string();
+    if let Some(name) = proxy_variable {
+        cause += &format!(", through the proxy in {name}");
+    }
+    if let Some(advice) = certificate_advice(&cause) {
+        return Failure::Misconfigured(format!("{cause}: {advice}"));
+    }
     match error.into_io().kind() {
         // A body that fits in the socket's buffer is written whole, and the closing shows on reading.
         BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof => Failure::Closed(cause),

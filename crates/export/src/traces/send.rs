@@ -26,7 +26,7 @@ impl Export {
                 return Err(Error::setting("format", "perfetto is for files, and has no endpoint"));
             }
         };
-        span_sender(endpoint, protocol, &[], cancellation).send_all(self.spans())
+        span_sender(endpoint, protocol, &endpoint.resource, cancellation).send_all(self.spans())
     }
 }
 

@@ -19,7 +19,7 @@ from ._diagnosis import DeviceKernelReport, Diagnosis, ProcessReport, diagnose, 
 from ._global import cuda_timed, device, global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
-from ._native import Error, Export, Timer, Trace
+from ._native import Cancellation, Cancelled, Error, Export, Timer, Trace
 from ._reading import Coded, Columns, Row, read_columns, tail
 from ._results import (
     Activity,
@@ -47,6 +47,8 @@ from ._writer import Category, Writer
 
 __all__ = [
     "Activity",
+    "Cancellation",
+    "Cancelled",
     "Category",
     "Change",
     "Coded",

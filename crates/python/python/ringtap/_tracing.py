@@ -162,10 +162,17 @@ class Tracer(Kernels):
         return analyze_trace(trace)
 
     def export_traces(
-        self, format: str, correlation_ids: Sequence[str] | None = None
+        self,
+        format: str,
+        correlation_ids: Sequence[str] | None = None,
+        *,
+        cancellation: _native.Cancellation | None = None,
     ) -> _native.Export:
         """Prepares the export of the traces with these ids, or of all recent traces.
 
-        `format` is otlp, otlp-json, zipkin, jaeger or perfetto.
+        `format` is otlp, otlp-json, zipkin, jaeger or perfetto. If `cancellation` has been
+        cancelled, this raises `Cancelled`. Pass it to `send` too.
         """
-        return _native.Tracing(self, records=False).export_traces(format, correlation_ids)
+        return _native.Tracing(self, records=False).export_traces(
+            format, correlation_ids, cancellation or _native.Cancellation()
+        )

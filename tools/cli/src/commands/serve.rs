@@ -10,7 +10,7 @@ use ringtap_reader::clean::Policy;
 
 use crate::help;
 use crate::live::{self, duration, interval};
-use crate::otlp::OtlpArgs;
+use crate::otlp::{self, OtlpArgs};
 use crate::output::{notice, report};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
@@ -26,7 +26,8 @@ The server follows the rings, consumes their rows, and exports them as time seri
 it is stopped. It also notes in each ring when it last saw the writer alive, and how it ended.
 
 It can also push to a collector over the OpenTelemetry protocol (OTLP). The standard OTEL_* \
-variables configure that, and a flag overrides the matching variable.";
+variables configure that, and a flag overrides the matching variable. A variable that can't be used \
+is ignored with a warning.";
 
 const EXAMPLES: &str = "\
 # Serve every ring at http://127.0.0.1:9464/metrics
@@ -117,6 +118,7 @@ pub fn run(args: Args) -> Result<()> {
             .unwrap_or(DEFAULT_PUSH_INTERVAL),
         clean: args.clean.then(|| Policy::new().force(args.force)),
     };
+    otlp::print_warnings(&settings);
 
     let follower = live::follow(&args.paths.sources(&args.expect.options()), Access::Consume)?;
     let interrupt = Interrupt::listen(config.longest_shutdown() + STOPPING_MARGIN)?;

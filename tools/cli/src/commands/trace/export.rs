@@ -5,17 +5,19 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
-use ringtap_export::otlp::Signal;
+use ringtap_export::otlp::{Protocol, Signal};
 use ringtap_export::{Cancellation, Export, Format};
 
 use super::Selection;
 use crate::exit::Usage;
-use crate::otlp::OtlpArgs;
+use crate::otlp::{self, OtlpArgs};
 use crate::output::{self, notice, units};
 use crate::sources::output_file;
 
 const DESCRIPTION: &str = "\
 Use export to view traces in another tool, such as Perfetto, Jaeger or Zipkin.
+
+With --endpoint, the standard OTEL_* variables configure the requests, as they do for serve.
 
 A PATH may also be an OTLP/JSON file.";
 
@@ -51,16 +53,17 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let format = args.format.unwrap_or(if args.endpoint.is_some() {
-        Format::Otlp
-    } else {
-        Format::OtlpJson
-    });
     let settings = args.otlp.settings()?;
+    let format = match (args.format, &args.endpoint) {
+        (Some(format), _) => format,
+        (None, Some(_)) if settings.protocol(Signal::Traces)? == Protocol::Protobuf => Format::Otlp,
+        (None, _) => Format::OtlpJson,
+    };
     let endpoint = args
         .endpoint
         .map(|url| settings.endpoint(Signal::Traces, &with_default_path(url, format)))
         .transpose()?;
+    otlp::print_warnings(&settings);
     let file = output_file(args.output)?;
     if format == Format::Otlp
         && endpoint.is_none()
