@@ -12,8 +12,8 @@ from support import PATIENCE, wait_until
 @pytest.fixture
 def tracer(scratch, monkeypatch):
     monkeypatch.setenv("RINGTAP_DIR", str(scratch))
-    # With no timeout, only a cancellation ends a request that gets no answer.
-    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", "0")
+    # A request that gets no answer outlasts the test's patience, unless it is cancelled.
+    monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", str(int(2000 * PATIENCE)))
     with package.Tracer() as tracer:
         tracer.span("request").finish()
         yield tracer
