@@ -15,7 +15,7 @@ def tracer(scratch, monkeypatch):
     # A request that gets no answer outlasts the test's patience, unless it is cancelled.
     monkeypatch.setenv("OTEL_EXPORTER_OTLP_TIMEOUT", str(int(2000 * PATIENCE)))
     with package.Tracer() as tracer:
-        tracer.span("request").finish()
+        tracer.finish_trace(tracer.start_trace("request")[0])
         yield tracer
 
 
