@@ -21,7 +21,7 @@ pub(super) fn resource(service: &str, attributes: Attributes) -> Resource {
 
 /// Parses a kind's name in any format's spelling, such as `SPAN_KIND_SERVER` or `server`.
 pub(super) fn kind(name: &str) -> Option<SpanKind> {
-    SpanKind::from_name(name.to_ascii_lowercase().trim_start_matches("span_kind_"))
+    SpanKind::from_name(name.trim().to_ascii_lowercase().trim_start_matches("span_kind_"))
 }
 
 /// Sets the device, the correlation id and any status that the formats lack.

@@ -113,6 +113,10 @@ fn parse_span(json: &Object, collected: &Collected) -> Result<SpanRecord, String
         span.status = SpanStatus::Error;
     }
     conventions::take_tags(&mut span);
+    // Jaeger keeps the text of a Zipkin span's error here.
+    if span.status.is_failure() && span.message.is_empty() {
+        span.message = take(&mut span.attributes, "error.message").unwrap_or_default();
+    }
     span.events = json.get("logs").objects().map(|log| parse_log(&log)).collect();
     Ok(span)
 }
@@ -134,7 +138,7 @@ fn tags(list: Json) -> Attributes {
         let value = tag.get("value");
         // Jaeger writes an integer as a string if JavaScript would round it.
         let typed = match &*tag.text("type").to_ascii_lowercase() {
-            "int64" => value.text().parse().map(Value::Integer).ok(),
+            "int64" => value.word().parse().map(Value::Integer).ok(),
             "float64" => value.text().parse().map(Value::Float).ok(),
             "bool" => value.text().parse().map(Value::Bool).ok(),
             _ => None,

@@ -58,6 +58,13 @@ impl<'a> Json<'a> {
         if self.is_null() { "".into() } else { self.0.into() }
     }
 
+    /// Returns the text of a keyword or of an id that may be a number. `7.0` and `" 7"` are both `7`.
+    pub(super) fn word(self) -> String {
+        let text = self.text();
+        let number = text.trim().strip_suffix(".0").filter(|digits| digits.parse::<i64>().is_ok());
+        number.unwrap_or(text.trim()).into()
+    }
+
     /// Returns an attribute's value. An array or an object becomes its JSON text.
     pub(super) fn value(self) -> Value<'static> {
         let is_whole = self.0.bytes().all(|byte| byte.is_ascii_digit() || byte == b'-');

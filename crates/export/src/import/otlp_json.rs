@@ -79,7 +79,8 @@ fn parse_span(json: &Object, collected: &Collected) -> Result<SpanRecord, String
     span.events = json.get("events").objects().map(|event| parse_event(&event)).collect();
     let status = json.get("status").object();
     span.message = status.text("message").into();
-    let has_failed = ["2", "STATUS_CODE_ERROR"].contains(&&*status.text("code"));
+    let has_failed =
+        ["2", "STATUS_CODE_ERROR"].contains(&&*status.get("code").word().to_ascii_uppercase());
     Ok(finish_span(span, has_failed))
 }
 
@@ -118,7 +119,7 @@ fn parse_value(json: Json) -> Value<'static> {
     let typed = set.find_map(|(key, value)| match value.text() {
         text if is_key(key, "stringValue") => Some(text.into_owned().into()),
         text if is_key(key, "boolValue") => text.parse().map(Value::Bool).ok(),
-        text if is_key(key, "intValue") => text.parse().map(Value::Integer).ok(),
+        _ if is_key(key, "intValue") => value.word().parse().map(Value::Integer).ok(),
         text if is_key(key, "doubleValue") => text.parse().map(Value::Float).ok(),
         _ => None,
     });

@@ -100,42 +100,57 @@ pub(super) struct SharedIds {
 
 impl SharedIds {
     /// Gives each such server's span an id of its own, and makes it the child of the client's span.
-    /// The children that are in the server's service move with it.
+    /// The id's children move to the server, unless they are in the client's service alone.
     pub(super) fn separate(self, spans: &mut [SpanRecord]) {
-        if self.servers.is_empty() {
-            return;
-        }
+        let mut calls = HashMap::<(TraceId, SpanId), Call>::new();
         let id_of = |span: &SpanRecord| (span.trace_id, span.span_id);
-        let mut has_client: HashMap<_, _> =
-            self.servers.iter().map(|&index| (id_of(&spans[index]), false)).collect();
-        for (index, span) in spans.iter().enumerate() {
-            if self.servers.binary_search(&index).is_err() {
-                has_client.entry(id_of(span)).and_modify(|found| *found = true);
+        for &index in &self.servers {
+            calls.insert(id_of(&spans[index]), Call { client: None, server: index });
+        }
+        for (index, span) in spans.iter().enumerate().filter(|_| !self.servers.is_empty()) {
+            if let Some(call) = calls.get_mut(&id_of(span))
+                && self.servers.binary_search(&index).is_err()
+            {
+                call.client = Some(index);
             }
         }
-        let mut moved = HashMap::<(TraceId, SpanId), SpanId>::new();
+        calls.retain(|_, call| call.client.is_some());
+        let mut shared = self.servers;
+        shared.retain(|&index| calls.contains_key(&id_of(&spans[index])));
+        // A call may reach several services, and each has its own children.
         let in_service = |id: SpanId, span: &SpanRecord| {
             (span.trace_id, ids::hashed(format!("{id}{}", span.resource.service).as_bytes()))
         };
-        let shared = self.servers.into_iter().filter(|&index| has_client[&id_of(&spans[index])]);
-        let shared = Vec::from_iter(shared);
-        // A call that was retried has several servers, so the start is a part of the new id.
-        let new_id = |span: &SpanRecord| {
-            let key = in_service(span.span_id, span).1;
-            ids::hashed(format!("{key}{}", span.start_unix_ns).as_bytes())
-        };
-        for span in shared.iter().map(|&index| &spans[index]) {
-            moved.entry(in_service(span.span_id, span)).or_insert(new_id(span));
-        }
-        for span in spans.iter_mut().filter(|_| !moved.is_empty()) {
-            if let Some(server) = span.parent_id.and_then(|id| moved.get(&in_service(id, span))) {
-                span.parent_id = Some(*server);
+        let by_service: HashMap<_, _> =
+            shared.iter().map(|&at| (in_service(spans[at].span_id, &spans[at]), at)).collect();
+        for index in 0..spans.len() {
+            let span = &spans[index];
+            let Some(parent) = span.parent_id else { continue };
+            let Some(call) = calls.get(&(span.trace_id, parent)) else { continue };
+            let is_beside = |other: usize| spans[other].resource.service == span.resource.service;
+            let server = by_service.get(&in_service(parent, span)).copied();
+            if let Some(server) =
+                server.or((!call.client.is_some_and(is_beside)).then_some(call.server))
+            {
+                spans[index].parent_id = Some(own_id(&spans[server]));
             }
         }
         for index in shared {
             let span = &mut spans[index];
             span.parent_id = Some(span.span_id);
-            span.span_id = new_id(span);
+            span.span_id = own_id(span);
         }
     }
+}
+
+/// The indices of the spans that have one id.
+struct Call {
+    client: Option<usize>,
+    server: usize,
+}
+
+/// Returns a server's new id. A call that was retried has several servers, so the start is a part of it.
+fn own_id(server: &SpanRecord) -> SpanId {
+    let SpanRecord { span_id, start_unix_ns, resource, .. } = server;
+    ids::hashed(format!("{span_id}{start_unix_ns}{}", resource.service).as_bytes())
 }

@@ -63,6 +63,7 @@ fn each_file_is_one_trace_with_the_same_id_each_time() {
     let text = sample("pytorch-nvidia.json");
     assert_eq!(ids(text.clone()).len(), 1);
     assert_eq!(ids(text.clone()), ids(text.replace('\n', " ")));
+    assert_eq!(ids(text.clone()), ids(text.replace(r#""pid": 50,"#, r#""pid": 50.0,"#)));
     assert_ne!(ids(text.clone()), ids(text.replace(r#""rank": 3"#, r#""rank": 4"#)));
 }
 
@@ -97,6 +98,7 @@ fn an_event_that_is_not_valid_json_costs_only_itself() {
         line.replace("(Device)", r#"5" disk"#),
         line.replace("0.007", "nan"),
         line.replace("0.007", "-3"),
+        line.replace(r#""X""#, r#""x""#),
         line[..30].into(),
         line[..13].into(),
     ] {

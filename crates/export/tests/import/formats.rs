@@ -78,6 +78,7 @@ fn otlp_json_is_read_in_each_tools_wrapping() {
     ] {
         check(&read(document.to_string()));
     }
+    check(&read(sample("otlp.jsonl").replace(r#""code":2"#, r#""code":2.0"#)));
     // Java's logging exporter writes one process on each line.
     check(&read(format!("{}\n{}\n", groups[0], reversed(&groups[1]))));
     let halves = format!(r#"{{"low":{},"high":{}}}"#, START as i32, START >> 32);
@@ -119,6 +120,10 @@ fn a_zipkin_server_shares_its_id_only_if_its_client_is_in_some_file() {
         assert!(reader.read(json!(part).to_string().as_bytes()).error.is_none());
     }
     check(&reader.into_spans());
+    let elsewhere = sample("zipkin.json").replacen(r#""model""#, r#""database""#, 1);
+    assert_eq!(family(&read(elsewhere))[3], "serve > décode");
+    let beside_client = sample("zipkin.json").replacen(r#""model""#, r#""gateway""#, 1);
+    assert_eq!(family(&read(beside_client))[3], "call > décode");
     let without_client = read(json!([zipkin[0], zipkin[1], zipkin[3]]).to_string());
     assert_eq!(family(&without_client), [" > handle", "handle > serve", "serve > décode"]);
 }

@@ -126,7 +126,8 @@ def read_traces(
 ) -> list[Trace]:
     """Joins the finished and open spans of all the files into traces, and returns the oldest first.
 
-    A path may also be an OTLP/JSON file. `ids` selects traces as `ringtap trace --trace` does.
+    A path may also be a trace file: OTLP, Jaeger, Zipkin, or Chrome trace JSON as PyTorch's
+    profiler writes it. `ids` selects traces as `ringtap trace --trace` does.
     """
     if isinstance(ids, str):
         ids = [ids]

@@ -20,12 +20,15 @@ const TIME_BIAS: i64 = 1 << 62;
 const BYTES_PER_SLICE: usize = 100;
 const BYTES_PER_TRACK: usize = 400;
 
-/// The categories of the slices in which a GPU is busy. Older versions of PyTorch wrote the last three.
-const DEVICE_WORK: [&str; 6] = ["kernel", "gpu_memcpy", "gpu_memset", "Kernel", "Memcpy", "Memset"];
+/// The phases of flows, samples, snapshots and other events that are no spans.
+const IGNORED_PHASES: [&str; 16] =
+    ["s", "t", "f", "P", "N", "O", "D", "v", "V", "c", "(", ")", "=", "T", "p", "d"];
+/// The categories of the slices in which a GPU is busy. Older versions of PyTorch wrote the last two.
+const DEVICE_WORK: [&str; 5] = ["kernel", "gpu_memcpy", "gpu_memset", "memcpy", "memset"];
 /// The categories of the slices that PyTorch draws on a GPU, but which repeat what the host did.
 const DEVICE_NOTES: [&str; 2] = ["gpu_user_annotation", "cuda_sync"];
 const PYTORCH_HOST: [&str; 5] =
-    ["cpu_op", "user_annotation", "python_function", "cuda_runtime", "Operator"];
+    ["cpu_op", "user_annotation", "python_function", "cuda_runtime", "operator"];
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -103,7 +106,7 @@ impl Chrome {
         collected: &mut Collected,
     ) -> Result<(), ImportError> {
         let track = self.track_of(event, collected)?;
-        let problem = match &*event.text("ph") {
+        let problem = match &*event.get("ph").word() {
             "M" => return self.add_metadata(event, track, collected),
             "i" | "I" | "n" | "R" | "C" => return self.add_moment(event, track, collected),
             phase @ ("X" | "B" | "b" | "S") => match self.parse_slice(event, track, collected) {
@@ -114,16 +117,17 @@ impl Chrome {
                 Ok(span) => return collected.extend(span, event.get("args").object().attributes()),
                 Err(problem) => problem,
             },
-            "" if event.members().next().is_some() => no_valid(&event.text("name"), "ph"),
-            // Flows, samples and snapshots are no spans.
-            _ => return Ok(()),
+            // Chrome ends its list with an empty object.
+            _ if event.members().next().is_none() => return Ok(()),
+            phase if IGNORED_PHASES.contains(&phase) => return Ok(()),
+            _ => no_valid(&event.text("name"), "ph"),
         };
         collected.skip_span(line, problem);
         Ok(())
     }
 
     fn track_of(&mut self, event: &Object, collected: &mut Collected) -> Result<u32, ImportError> {
-        let key = (event.text("pid").into_owned(), event.text("tid").into_owned());
+        let key = (event.get("pid").word(), event.get("tid").word());
         if let Some(&number) = self.track_numbers.get(&key) {
             return Ok(number);
         }
@@ -182,7 +186,7 @@ impl Chrome {
         span.name = event.text("name").into();
         let start = biased_time(event).ok_or_else(|| no_valid(&span.name, "ts"))?;
         let duration = match event.get("dur") {
-            duration if duration.is_null() || event.text("ph") != "X" => None,
+            duration if duration.is_null() || event.get("ph").word() != "X" => None,
             duration => match duration.micros_as_ns::<i64>() {
                 // Perfetto writes this for a slice that never ended.
                 Some(-1000) => None,
@@ -192,7 +196,7 @@ impl Chrome {
         };
         let category = event.text("cat");
         let arguments = event.get("args").object();
-        let role = self.role_of(&span.name, &category, &arguments);
+        let role = self.role_of(&span.name, &category.trim().to_ascii_lowercase(), &arguments);
         span.attributes = arguments.attributes();
         if role == Role::Exported {
             restore_exported(&mut span, &category)?;
@@ -205,7 +209,7 @@ impl Chrome {
         if let Role::DeviceWork | Role::DeviceNote = role {
             let device =
                 if arguments.has("device") { arguments.get("device") } else { event.get("pid") };
-            span.device_id = format!("gpu{}", device.text());
+            span.device_id = format!("gpu{}", device.word());
         }
         conventions::set_times(&mut span, start, duration);
         let number = |key| arguments.get(key).whole().unwrap_or(0);
@@ -226,7 +230,7 @@ impl Chrome {
             if name == "Marker" { Role::DeviceNote } else { Role::DeviceWork }
         } else if DEVICE_NOTES.contains(&category) {
             Role::DeviceNote
-        } else if category == "Trace" && name.starts_with("PyTorch Profiler") {
+        } else if category == "trace" && name.starts_with("PyTorch Profiler") {
             Role::Window
         } else {
             Role::Nested
@@ -287,7 +291,7 @@ fn biased_time(event: &Object) -> Option<u64> {
 
 fn async_key(event: &Object) -> [String; 4] {
     let id = if event.has("id") { "id" } else { "id2" };
-    ["pid", "cat", id, "name"].map(|key| event.text(key).into_owned())
+    ["pid", "cat", id, "name"].map(|key| event.get(key).word())
 }
 
 /// Restores the fields that `ringtap trace export` writes as arguments.
