@@ -65,7 +65,7 @@ fn read_with(
             (Ok(reader), Source::Ring(ring)) => {
                 let (origin, spans) = read_ring(ring, &mut alignment, observer)?;
                 origins.extend(origin);
-                spans.into_iter().try_for_each(|span| reader.add(span))
+                reader.add(spans)
             }
             (Ok(reader), Source::Text(text)) => {
                 limit::settle(reader.read(&mut *text), text.path(), observer)

@@ -188,6 +188,7 @@ impl Documents<'_> {
         let mut jaeger = jaeger::PendingTrace::default();
         let mut has_scopes = false;
         let mut has_events = false;
+        let mut is_wrapper = false;
         // The members that hold no list of spans, as the text of an object.
         let mut others = String::new();
         let outcome = scanner.each_member(|scanner, key| {
@@ -225,6 +226,7 @@ impl Documents<'_> {
             } else if (is_list && key == "data") || (next == Some(b'{') && is(&["trace", "result"]))
             {
                 // Jaeger wraps its traces in `data`, Tempo in `trace`, and Jaeger's newer API in `result`.
+                is_wrapper = true;
                 self.read_document(scanner, depth + 1).map(drop)
             } else if is(&IGNORED_KEYS) || others.len() > MAX_SPAN_BYTES {
                 scanner.skip_value()
@@ -250,7 +252,7 @@ impl Documents<'_> {
         }
         outcome?;
         match parsed {
-            _ if self.known > known => Ok(None),
+            _ if is_wrapper || self.known > known => Ok(None),
             Ok(object) => self.read_single(&object, line),
             Err(_) => Err(Stop::Expected("valid JSON")),
         }
@@ -308,7 +310,7 @@ fn describe_text(start: &[u8]) -> String {
     let text = String::from_utf8_lossy(start);
     let line = text.lines().next().unwrap_or_default();
     if starts_as_json(start) {
-        "JSON that is not valid".into()
+        "JSON of another kind, or JSON that is not valid".into()
     } else if line.contains("event_name") {
         "a recording of rows, which `ringtap stats` reads".into()
     } else if line.starts_with('<') {

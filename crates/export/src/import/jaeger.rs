@@ -47,18 +47,17 @@ impl PendingTrace {
     ) -> Result<(), ImportError> {
         self.has_spans |= json.has("operationName") || json.has("spanID");
         collected.report.has_other_than_otlp = true;
-        let mut span = parse_span(json, collected);
-        match &mut span {
-            Ok(span) if json.has("process") => {
-                span.resource = collected.share(resource(json.get("process")))?;
-            }
-            Ok(_) => {
-                let id = json.text("processID").into();
-                self.by_process.entry(id).or_default().push(collected.len());
-            }
-            Err(_) => {}
+        let mut span = match parse_span(json, collected) {
+            Ok(span) => span,
+            Err(problem) => return collected.add_or_skip(Err(problem), line),
+        };
+        if json.has("process") {
+            span.resource = collected.share(resource(json.get("process")))?;
+            return collected.add(span);
         }
-        collected.add_or_skip(span, line)
+        collected.add(span)?;
+        self.by_process.entry(json.text("processID").into()).or_default().push(collected.len() - 1);
+        Ok(())
     }
 
     pub(super) fn finish(

@@ -138,9 +138,17 @@ impl TraceReader {
         report
     }
 
-    /// Adds a span from elsewhere, such as a ring.
-    pub fn add(&mut self, span: SpanRecord) -> Result<(), ImportError> {
-        self.collected.add(span)
+    /// Adds spans from elsewhere, such as a ring.
+    pub fn add(&mut self, mut spans: Vec<SpanRecord>) -> Result<(), ImportError> {
+        // They are taken from the end, and their room is given back, so that none is held twice.
+        spans.reverse();
+        while let Some(span) = spans.pop() {
+            self.collected.add(span)?;
+            if spans.capacity() - spans.len() > spans.len() / 16 + 1024 {
+                spans.shrink_to_fit();
+            }
+        }
+        Ok(())
     }
 
     /// Returns all the spans, in the order in which they were read.

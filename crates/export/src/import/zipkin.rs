@@ -17,18 +17,20 @@ const BYTES_PER_SERVER: usize = 100;
 
 pub(super) fn add(json: &Object, line: Line, reader: &mut TraceReader) -> Result<(), ImportError> {
     let collected = &mut reader.collected;
-    let mut span = parse_span(json, collected);
-    if let Ok(span) = &mut span {
-        let endpoint = json.get("localEndpoint").object();
-        let process = take_process(&mut span.attributes);
-        span.resource =
-            collected.share(conventions::resource(&endpoint.text("serviceName"), process))?;
-        if span.kind == SpanKind::Server || json.text("shared") == "true" {
-            collected.charge(BYTES_PER_SERVER)?;
-            reader.shared_ids.servers.push(collected.len());
-        }
+    let mut span = match parse_span(json, collected) {
+        Ok(span) => span,
+        Err(problem) => return collected.add_or_skip(Err(problem), line),
+    };
+    let service = json.get("localEndpoint").object().text("serviceName");
+    let process = conventions::resource(&service, take_process(&mut span.attributes));
+    span.resource = collected.share(process)?;
+    let may_share_id = span.kind == SpanKind::Server || json.text("shared") == "true";
+    collected.add(span)?;
+    if may_share_id {
+        reader.shared_ids.servers.push(collected.len() - 1);
+        collected.charge(BYTES_PER_SERVER)?;
     }
-    collected.add_or_skip(span, line)
+    Ok(())
 }
 
 fn parse_span(json: &Object, collected: &Collected) -> Result<SpanRecord, String> {

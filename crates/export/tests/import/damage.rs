@@ -99,6 +99,7 @@ fn a_refusal_says_what_the_file_seems_to_be() {
         (&b"category,event_name,value\nCUSTOM,x,1\n"[..], "a recording of rows"),
         (br#"{"category":"CUSTOM","event_name":"x","value":1}"#, "a recording of rows"),
         (b"<!DOCTYPE html>", "HTML"),
+        (br#"{"result":{"rows":1}}"#, r#"the keys "rows""#),
         (b"[tool]\nname = 1\n", r#"text that starts with "[tool]""#),
         (br#"{"name":"a","version":2}"#, r#"the keys "name", "version""#),
         (br#"[{"traceId":"a","id":"b","binaryAnnotations":[]}]"#, "Zipkin v1"),
@@ -112,6 +113,21 @@ fn a_refusal_says_what_the_file_seems_to_be() {
             spans.is_empty() && error.starts_with("not a trace file") && error.contains(seems),
             "{error}"
         );
+    }
+}
+
+#[test]
+fn the_limit_may_fall_on_any_span() {
+    let mut jaeger: serde_json::Value = serde_json::from_str(&sample("jaeger.json")).unwrap();
+    let spans = jaeger["data"][0].as_object_mut().unwrap().shift_remove("spans").unwrap();
+    jaeger["data"][0]["spans"] = spans;
+    for file in [jaeger.to_string().repeat(2), sample("zipkin.json"), sample("chrome.json")] {
+        let whole = read(&file).len();
+        for limit in (0..9000).step_by(100) {
+            let mut reader = TraceReader::new(limit);
+            let is_over = reader.read(file.as_bytes()).error.is_some();
+            assert!(reader.into_spans().len() == whole || is_over);
+        }
     }
 }
 
