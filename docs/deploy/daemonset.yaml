@@ -11,6 +11,9 @@ spec:
       labels: {app: ringtap}
       annotations: {prometheus.io/scrape: "true", prometheus.io/port: "9464"}
     spec:
+      # GPU nodes are usually tainted. The key, such as nvidia.com/gpu, depends on the vendor and the cloud.
+      tolerations:
+        - {operator: Exists, effect: NoSchedule}
       volumes:
         - {name: rings, hostPath: {path: /dev/shm/rings, type: DirectoryOrCreate}}
       containers:

@@ -2,6 +2,7 @@
 #![allow(missing_docs)]
 
 pub mod checked;
+pub mod collector;
 pub mod faults;
 mod lanes;
 mod nixl;

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
+use std::process::Command;
 
 use crate::{Running, becomes_true, ringtap};
 
@@ -18,8 +19,18 @@ pub struct Page(pub BTreeMap<String, f64>);
 
 impl Serve {
     pub fn start(path: &Path, flags: &[&str]) -> Self {
-        let process =
-            Running::start(ringtap().args(["serve", "--listen=127.0.0.1:0"]).arg(path).args(flags));
+        Self::start_with(Self::command(path).args(flags))
+    }
+
+    pub fn command(path: &Path) -> Command {
+        let mut command = ringtap();
+        command.args(["serve", "--listen=127.0.0.1:0"]).arg(path);
+        command
+    }
+
+    /// Starts a [`command`](Self::command), which may have been wrapped in another.
+    pub fn start_with(command: &mut Command) -> Self {
+        let process = Running::start(command);
         process.wait_for_stderr("/metrics\n");
         let address = process.stderr().split('/').nth(2).unwrap().to_owned();
         Self { process, address }

@@ -1,11 +1,12 @@
 //! `ringtap serve`'s page. `tools/interop` checks it with Prometheus, and checks its pushes.
 
 use std::ffi::OsStr;
-use std::io::{Read, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
+use flate2::read::GzDecoder;
 use ringtap_reader::Layout;
 use ringtap_tests::{
     NixlRing, Scratch, Serve, crash, emit, hung_workload, info, ring_with, ringtap, run, tail,
@@ -29,6 +30,34 @@ fn an_empty_directory_has_a_page_and_a_taken_port_is_an_error() {
     std::fs::write(scratch.path("notes"), "short").unwrap();
     serve.wait_for(r#"ringtap_refused_files{cause="not_a_ring"}"#, 1.0);
     serve.process.terminate().success();
+}
+
+#[test]
+fn the_page_is_gzipped_only_on_request() {
+    let scratch = Scratch::new();
+    let _writer = ring_with(&scratch.path("ring"), 16, [5]);
+    let serve = Serve::start(scratch.dir(), &[]);
+    serve.wait_for(RX, 5.0);
+    for (path, accepted, is_gzipped) in [
+        ("/metrics", "gzip", true),
+        ("/metrics", "zstd;q=1.0, GZip ; q=0.5", true),
+        ("/metrics", "gzip;q=0", false),
+        ("/metrics", "identity, br", false),
+        ("/healthz", "gzip", false),
+    ] {
+        let mut stream = TcpStream::connect(&serve.address).unwrap();
+        write!(stream, "GET {path} HTTP/1.1\r\nAccept-Encoding: {accepted}\r\n\r\n").unwrap();
+        let mut response = BufReader::new(stream);
+        let lines = response.by_ref().lines().map(Result::unwrap);
+        let head = Vec::from_iter(lines.take_while(|line| !line.is_empty()));
+        assert_eq!(head.contains(&"content-encoding: gzip".into()), is_gzipped, "{accepted}");
+        assert!(head.contains(&"vary: accept-encoding".into()), "{head:?}");
+        let body = match is_gzipped {
+            true => std::io::read_to_string(GzDecoder::new(response)),
+            false => std::io::read_to_string(response),
+        };
+        assert_eq!(body.unwrap().contains("agent_rx_bytes_total{"), path == "/metrics");
+    }
 }
 
 #[test]

@@ -2,12 +2,15 @@
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
+use std::io::Read;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use flate2::Compression;
+use flate2::read::GzEncoder;
 use http_body_util::Full;
 use hyper::body::{Bytes, Incoming};
-use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
+use hyper::header::{ACCEPT_ENCODING, ALLOW, CONTENT_ENCODING, CONTENT_TYPE, HeaderValue, VARY};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper::{Method, Request, Response, StatusCode};
@@ -63,6 +66,8 @@ struct HttpState {
 
 struct CachedPage {
     body: Bytes,
+    /// It is `None` until a client asks for it.
+    gzipped: Option<Bytes>,
     expires_at: Instant,
 }
 
@@ -129,12 +134,17 @@ async fn respond(
 ) -> Result<Response<Full<Bytes>>, Infallible> {
     let age = state.heartbeat.age();
     let unavailable = StatusCode::SERVICE_UNAVAILABLE;
+    let gzip = accepts_gzip(&request);
+    let mut is_gzipped = false;
     let (status, body) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "only GET and HEAD\n".into())
         }
-        "/metrics" => match tokio::task::spawn_blocking(move || state.metrics_page()).await {
-            Ok(Some(page)) => (StatusCode::OK, page),
+        "/metrics" => match tokio::task::spawn_blocking(move || state.metrics_page(gzip)).await {
+            Ok(Some(page)) => {
+                is_gzipped = gzip;
+                (StatusCode::OK, page)
+            }
             _ => (unavailable, "stopping\n".into()),
         },
         "/healthz" | "/readyz" if age > Some(STALL_TIMEOUT) => {
@@ -148,20 +158,45 @@ async fn respond(
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(prometheus::CONTENT_TYPE));
     response.headers_mut().insert(ALLOW, HeaderValue::from_static("GET, HEAD"));
+    response.headers_mut().insert(VARY, ACCEPT_ENCODING.into());
+    if is_gzipped {
+        response.headers_mut().insert(CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
     Ok(response)
+}
+
+/// Returns whether the request's `Accept-Encoding` names gzip, with a weight other than 0.
+fn accepts_gzip(request: &Request<Incoming>) -> bool {
+    let values = request.headers().get_all(ACCEPT_ENCODING).iter();
+    let mut codings = values.filter_map(|value| value.to_str().ok()).flat_map(|it| it.split(','));
+    codings.any(|coding| {
+        let (name, weight) = coding.split_once(';').unwrap_or((coding, "q=1"));
+        let is_refused = weight.split_once('=').is_some_and(|(_, q)| q.trim().parse() == Ok(0.0));
+        name.trim().eq_ignore_ascii_case("gzip") && !is_refused
+    })
 }
 
 impl HttpState {
     /// Returns the body for `/metrics`, or `None` if the server is stopping.
-    fn metrics_page(&self) -> Option<Bytes> {
+    fn metrics_page(&self, gzip: bool) -> Option<Bytes> {
         let mut cached = lock(&self.cached_page);
-        if let Some(page) = &*cached
-            && Instant::now() < page.expires_at
-        {
+        // An old page is dropped before the new one is rendered.
+        let page = match cached.take().filter(|page| Instant::now() < page.expires_at) {
+            Some(page) => cached.insert(page),
+            None => cached.insert(self.render_page()?),
+        };
+        if !gzip {
             return Some(page.body.clone());
         }
-        // Drop the old page before rendering the new one.
-        *cached = None;
+        if page.gzipped.is_none() {
+            let mut gzipped = Vec::new();
+            GzEncoder::new(&page.body[..], Compression::fast()).read_to_end(&mut gzipped).ok()?;
+            page.gzipped = Some(gzipped.into());
+        }
+        page.gzipped.clone()
+    }
+
+    fn render_page(&self) -> Option<CachedPage> {
         let snapshot = self.snapshots.take()?;
         let started = Instant::now();
         let body = Bytes::from(prometheus::render(&snapshot));
@@ -170,7 +205,6 @@ impl HttpState {
         } else {
             Duration::ZERO
         };
-        *cached = Some(CachedPage { body: body.clone(), expires_at: Instant::now() + cache_time });
-        Some(body)
+        Some(CachedPage { body, gzipped: None, expires_at: Instant::now() + cache_time })
     }
 }

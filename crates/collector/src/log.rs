@@ -13,7 +13,7 @@ use ringtap_reader::Notice;
 pub enum Message {
     /// Something about a ring or a directory.
     Notice(Notice),
-    /// The server stopped with this many spans still in its queue.
+    /// The server stopped with this many spans still waiting.
     UnsentSpans(usize),
     /// Anything else.
     Text(String),
@@ -23,7 +23,9 @@ impl fmt::Display for Message {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Notice(notice) => notice.fmt(f),
-            Self::UnsentSpans(count) => write!(f, "{count} spans were not forwarded"),
+            Self::UnsentSpans(count) => {
+                write!(f, "{count} spans were not forwarded, and are left to the next server")
+            }
             Self::Text(text) => f.write_str(text),
         }
     }

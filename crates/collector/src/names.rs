@@ -15,9 +15,11 @@ metrics! {
     SERIES_LIMIT: Gauge "ringtap_series_limit" "The limit on series. Beyond it, new series are summed under the ring label (other).";
     VALUES_OMITTED: Gauge "ringtap_values_omitted" "Values that are not exported because of the limit on series.";
     PUSH_FAILURES: Counter "ringtap_otlp_push_failures_total" "Pushes of metrics that the collector did not fully accept.";
+    SPANS_FINISHED: Counter "ringtap_spans_finished_total" "Finished spans that this server has had to forward. Each is forwarded, lost, queued or unread.";
     SPANS_FORWARDED: Counter "ringtap_spans_forwarded_total" "Spans that the collector accepted.";
     SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or that the collector refused.";
     SPANS_QUEUED: Gauge "ringtap_spans_queued" "Spans that are waiting to be sent to the collector.";
+    SPANS_UNREAD: Gauge "ringtap_spans_unread" "Finished spans that are waiting in their rings, and are not queued yet.";
     EVICTED_RINGS: Counter "ringtap_evicted_rings_total" "Dead rings that writers removed to make room or to free a name.";
     EVICTED_FAILURES: Counter "ringtap_evicted_failures_total" "Evicted rings whose process crashed, failed or left work open.";
     EVICTED_ROWS: Counter "ringtap_evicted_rows_total" "Unread rows in evicted rings, and their dropped rows that no reader had reported.";

@@ -11,6 +11,7 @@ use ringtap_model::text;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{
     Batch, Cause, Error, Evictions, Followed, Follower, LifetimeTotals, Notice, WriterState,
+    directory,
 };
 
 use crate::devices::DeviceTotals;
@@ -44,6 +45,8 @@ pub struct Registry {
     /// The closed files that have no series any more, and that `expire` has not returned yet.
     expired_paths: Vec<PathBuf>,
     evictions: Evictions,
+    /// The counts of evictions come from a file, so they start when that file's counts did.
+    evictions_origin: Arc<Origin>,
     jobs: Jobs,
 }
 
@@ -111,6 +114,7 @@ impl Registry {
             limits,
             log,
             host,
+            evictions_origin: origin.clone(),
             origin,
             budget: limits.max_series,
             entries: BTreeMap::new(),
@@ -145,6 +149,7 @@ impl Registry {
             entry.series.clear_values(&mut self.budget);
             entry.series.set_labels(name, &self.host, ring.identity());
             entry.series.set_role(ring.identity().map(|it| &it.role), &mut self.budget);
+            entry.series.note_ring(ring.identity());
             entry.series.health.active_at = Instant::now();
             if ring.has_timeline() {
                 entry.series.add_oldest_open(&mut self.budget);
@@ -246,7 +251,15 @@ impl Registry {
         }
     }
 
-    pub fn count_evictions(&mut self, evictions: &Evictions) {
+    /// Adds the evictions that the follower has found at one of its paths.
+    pub fn count_evictions(&mut self, path: &Path, evictions: &Evictions) {
+        if self.evictions.rings == 0
+            && let Some(first_unix_ns) = directory::first_eviction_unix_ns(path)
+        {
+            let start_unix_ns = first_unix_ns.min(unix_ns(SystemTime::now()));
+            self.evictions_origin =
+                Arc::new(Origin { labels: self.origin.labels.clone(), start_unix_ns });
+        }
         self.evictions.merge(evictions);
     }
 
@@ -337,8 +350,10 @@ impl Registry {
 
         let mut series = entry.map(|entry| &mut entry.series);
         let mut unlimited = usize::MAX;
+        let mut has_overflowed = series.is_none();
         if let Some(usage) = usage {
             let own = series.as_mut().and_then(|series| series.lanes(&mut self.budget));
+            has_overflowed |= own.is_none();
             if let Some(totals) = own.or_else(|| self.overflow.lanes(&mut unlimited)) {
                 totals.add(&usage, &mut open.lanes_counted);
             }
@@ -355,10 +370,14 @@ impl Registry {
             let own = series
                 .as_mut()
                 .and_then(|series| series.kernel(&kernel.id, &mut self.budget, leave));
+            has_overflowed |= own.is_none();
             if let Some(totals) = own.or_else(|| self.overflow.kernel(OVERFLOW, &mut unlimited, 0))
             {
                 has_grown |= totals.add_entry(kernel, counted);
             }
+        }
+        if has_overflowed {
+            self.overflow.note_ring(ring.identity());
         }
         if let Some(RingSeries { health, .. }) = series {
             if let Ok(status) = ring.status() {
@@ -409,7 +428,7 @@ impl Registry {
             (EVICTED_ROWS, self.evictions.missed_rows()),
             (EVICTED_SPANS, self.evictions.spans),
         ] {
-            snapshot.add(&metric, &self.origin, &[], Sample::Whole(value.into()));
+            snapshot.add(&metric, &self.evictions_origin, &[], Sample::Whole(value.into()));
         }
         for &cause in Cause::KINDS {
             let files = follower.skipped().filter(|kind| *kind == cause).count();

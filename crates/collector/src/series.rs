@@ -36,6 +36,9 @@ const STATES: [WriterState; 4] =
 pub struct RingSeries {
     /// The labels of ringtap's own series.
     origin: Arc<Origin>,
+    /// When the first ring began, or `None` if no ring has said. The series that come from totals in
+    /// the file start then. A later server gives them the same start, so they don't count twice.
+    first_ring_unix_ns: Option<u64>,
     /// The labels of NIXL's series.
     agent_origin: Arc<Origin>,
     pub health: Health,
@@ -95,6 +98,7 @@ impl RingSeries {
         Self {
             agent_origin: origin.clone(),
             origin,
+            first_ring_unix_ns: None,
             health,
             reserved: 0,
             info: None,
@@ -121,6 +125,15 @@ impl RingSeries {
         }
         self.origin = Arc::new(Origin { labels: ring_labels, start_unix_ns });
         self.agent_origin = Arc::new(Origin { labels: base_labels("agent_name"), start_unix_ns });
+    }
+
+    /// Notes that a ring's totals are added to these series.
+    pub fn note_ring(&mut self, identity: Option<&Identity>) {
+        if self.first_ring_unix_ns.is_none() {
+            // The clock may have been set back since.
+            self.first_ring_unix_ns =
+                identity.map(|identity| identity.started_unix_ns.min(unix_ns(SystemTime::now())));
+        }
     }
 
     /// Replaces the series of the writer's role, if there is room for it. Call it after
@@ -317,7 +330,10 @@ impl RingSeries {
 
     /// Adds the current value of every series to `snapshot`.
     pub fn report(&self, snapshot: &mut Snapshot) {
+        let start_unix_ns = self.first_ring_unix_ns.unwrap_or(self.origin.start_unix_ns);
+        let file_origin = Arc::new(Origin { labels: self.origin.labels.clone(), start_unix_ns });
         self.health.report(snapshot, &self.origin);
+        snapshot.add(&RING_CRASHES, &file_origin, &[], Sample::Whole(self.health.crashes.into()));
         if let Some(info) = &self.info {
             info.report(snapshot);
         }
@@ -335,12 +351,12 @@ impl RingSeries {
             }
         }
         for (id, kernel) in &self.kernels {
-            kernel.report(snapshot, &self.origin, id);
+            kernel.report(snapshot, &file_origin, id);
         }
         if let Some(lanes) = &self.lanes {
-            lanes.report(snapshot, &self.origin);
+            lanes.report(snapshot, &file_origin);
         }
-        self.devices.report(snapshot, &self.origin);
+        self.devices.report(snapshot, &file_origin);
         self.values.report(snapshot, &self.origin);
     }
 
@@ -358,7 +374,6 @@ impl Health {
         add(RING_EVENTS, Sample::Whole(self.events.into()));
         add(RING_LOST, Sample::Whole(self.lost));
         add(RING_LOSS_UNKNOWN, Sample::Whole(self.unknown_gaps.into()));
-        add(RING_CRASHES, Sample::Whole(self.crashes.into()));
         let Some(status) = self.status else { return };
         add(RING_FILL, Sample::Real(status.fill));
         add(RING_CONSUMING, Sample::Whole(self.is_consuming.into()));

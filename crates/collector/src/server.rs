@@ -7,6 +7,7 @@ use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
 use ringtap_export::metrics::Snapshot;
+use ringtap_reader::clean::Policy;
 use ringtap_reader::{Delivery, Followed, Follower, Notice, Remark, Sink, Until, WriterState};
 
 use crate::cleaner::Cleaner;
@@ -61,7 +62,7 @@ struct Consumers {
 impl Server {
     /// Starts to listen, and starts the threads that push. Any of them may call `log`.
     ///
-    /// The listener and the thread that forwards spans last as long as the process.
+    /// The listener lasts as long as the process.
     pub fn start(
         config: Config,
         log: impl Fn(Message) + Send + Sync + 'static,
@@ -75,12 +76,15 @@ impl Server {
         let heartbeat = http::start(listener, snapshots.clone())?;
         let start_pusher =
             |client| MetricPusher::start(client, config.push_interval, snapshots, log.clone());
+        let forwards_spans = config.spans.is_some();
+        let start_cleaner =
+            |policy: Policy| Cleaner::new(policy.keep_unforwarded(forwards_spans), log.clone());
         let start_forwarder = |client| SpanForwarder::start(client, log.clone());
         let consumers = Consumers {
             registry: Registry::new(config.limits, config.hostname, log.clone()),
             pusher: config.metrics.map(start_pusher).transpose()?,
             forwarder: config.spans.map(start_forwarder).transpose()?,
-            cleaner: config.clean.map(|policy| Cleaner::new(policy, log.clone())),
+            cleaner: config.clean.map(start_cleaner),
             witnesses: Witnesses::new(),
             log,
         };
@@ -112,7 +116,7 @@ impl Server {
         let mut request: Option<SnapshotRequest> = None;
         let mut upkeep_at = Instant::now();
         follower.run(&mut self.consumers, Until::new(), |consumers, follower, pause| {
-            let pause = consumers.collect_spans(follower, pause);
+            let pause = consumers.collect_spans(pause);
             self.heartbeat.beat();
             consumers.witnesses.observe_if_due(follower.rings());
             if let Some(reply) = request.take() {
@@ -132,8 +136,8 @@ impl Server {
         let deadline = Instant::now() + LAST_DRAIN;
         // One round is not enough, since a ring may wait for an older one of its name.
         let mut is_first_round = true;
-        follower.run(&mut self.consumers, Until::new(), |consumers, follower, pause| {
-            let has_more = consumers.collect_spans(follower, pause).is_zero();
+        follower.run(&mut self.consumers, Until::new(), |consumers, _, pause| {
+            let has_more = consumers.collect_spans(pause).is_zero();
             if std::mem::take(&mut is_first_round) || (has_more && Instant::now() < deadline) {
                 Ok(ControlFlow::Continue(()))
             } else {
@@ -165,7 +169,7 @@ impl Sink for Consumers {
         self.witnesses.close(&ring);
         self.registry.close(&ring);
         if let Some(forwarder) = &mut self.forwarder {
-            forwarder.close(ring);
+            forwarder.close(&ring);
         }
         Ok(())
     }
@@ -176,8 +180,8 @@ impl Sink for Consumers {
             Notice::Remark(_, Remark::WriterGone(WriterState::Exited) | Remark::Resting) => {
                 return Ok(());
             }
-            Notice::Remark(_, Remark::Evicted(new) | Remark::EvictedEarlier(new)) => {
-                self.registry.count_evictions(new);
+            Notice::Remark(path, Remark::Evicted(new) | Remark::EvictedEarlier(new)) => {
+                self.registry.count_evictions(path, new);
             }
             _ => {}
         }
@@ -188,8 +192,8 @@ impl Sink for Consumers {
 
 impl Consumers {
     /// Queues each ring's new spans. Returns `pause`, or zero if more spans are waiting.
-    fn collect_spans(&mut self, follower: &Follower, pause: Duration) -> Duration {
-        let has_more = self.forwarder.as_mut().is_some_and(|it| it.collect(follower.rings()));
+    fn collect_spans(&mut self, pause: Duration) -> Duration {
+        let has_more = self.forwarder.as_mut().is_some_and(SpanForwarder::collect);
         if has_more { Duration::ZERO } else { pause }
     }
 
@@ -230,7 +234,7 @@ impl Consumers {
         let deadline = Instant::now() + time_limit;
         let last_push = self.pusher.map(|pusher| pusher.push_last(snapshot));
         if let Some(forwarder) = self.forwarder {
-            forwarder.finish(follower.rings(), deadline);
+            forwarder.finish(deadline);
         }
         if let Some(ended) = last_push
             && ended.recv_timeout(deadline.saturating_duration_since(Instant::now())).is_err()

@@ -210,6 +210,11 @@ impl Record {
         self.0.total.evictions
     }
 
+    /// Returns the Unix time of the directory's first eviction, or 0 if it has had none.
+    pub fn first_unix_ns(&self) -> u64 {
+        self.0.total.first_unix_ns
+    }
+
     /// Adds the eviction of the ring that `identity` describes, and writes the record back to
     /// `file`, from which it was read.
     pub fn add(mut self, file: &File, identity: &Identity, loss: &Evictions) -> io::Result<()> {

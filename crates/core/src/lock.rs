@@ -19,6 +19,8 @@ pub enum Lock {
     Consumer = 1,
     /// Held briefly by whoever renames or removes the file, or updates an eviction record.
     Disposal = 2,
+    /// Held by the one reader that forwards the spans, and moves their cursors.
+    Forwarder = 3,
 }
 
 impl Lock {

@@ -1,20 +1,23 @@
 //! Removing rings whose writer is gone.
 //!
-//! Nothing can prove that a NIXL writer is gone. Its file has no lock, and stores through a mapping
-//! don't update the file's modification time. So removal has two steps. [`Candidate::inspect`]
-//! checks the file and records its cursors. After [`Candidate::wait`] has passed,
-//! [`Candidate::remove`] checks the file again, and keeps it if the cursors have moved.
+//! Only a clean end proves that a writer is gone. A NIXL writer has no lock, and a sandbox can hide a
+//! ringtap writer's lock, which makes it look crashed. Stores through a mapping don't update the
+//! file's modification time either. So removal has two steps. [`Candidate::inspect`] checks the file
+//! and records its cursors. After [`Candidate::wait`] has passed, [`Candidate::remove`] checks the
+//! file again, and keeps it if anything has moved.
 
 use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use ringtap_core::dead_ring::Failure;
 use ringtap_core::directory::{is_eviction_record, is_stranded, is_unfinished};
-use ringtap_core::file_id;
+use ringtap_core::extension::Section;
 use ringtap_core::liveness::WriterState;
 use ringtap_core::lock::Lock;
+use ringtap_core::{file_id, sparse};
 use ringtap_model::identity::FileId;
 use rustix::fs::OFlags;
 
@@ -34,6 +37,7 @@ pub struct Policy {
     force: bool,
     named: bool,
     older_than: Duration,
+    keep_unforwarded: bool,
 }
 
 impl Policy {
@@ -44,10 +48,12 @@ impl Policy {
 
     /// Sets whether these files may be removed too:
     ///
-    /// - rings of failed runs, and rings with unread events
+    /// - rings of failed runs, rings with unread events, and rings whose spans a server is forwarding
     /// - rings that were emptied or truncated
-    /// - rings whose writer's state is unknown, if their cursors don't move
+    /// - rings whose writer's state is unknown
     /// - the eviction record
+    ///
+    /// A ring whose writer did not end cleanly is removed only if nothing in it moves.
     pub fn force(self, force: bool) -> Self {
         Self { force, ..self }
     }
@@ -64,6 +70,13 @@ impl Policy {
     /// of its clean end, or otherwise that of its creation.
     pub fn older_than(self, older_than: Duration) -> Self {
         Self { older_than, ..self }
+    }
+
+    /// Sets whether every ring with spans that were not forwarded is kept, even with
+    /// [`force`](Self::force). It is for the server that forwards them.
+    #[doc(hidden)]
+    pub fn keep_unforwarded(self, keep_unforwarded: bool) -> Self {
+        Self { keep_unforwarded, ..self }
     }
 }
 
@@ -90,6 +103,8 @@ pub enum Kept {
     LeftOpen(u64),
     #[error("it is the record of the rings that were evicted")]
     EvictionRecord,
+    #[error("it has {} waiting to be forwarded", counted(*.0, "span", "spans"))]
+    Unforwarded(u64),
 }
 
 /// A file that the policy allows to be removed.
@@ -108,15 +123,17 @@ pub struct Candidate {
 struct Observation {
     file: FileId,
     activity: Activity,
-    /// Whether the file is known to have no writer, so that there is no need to wait.
+    /// Whether the file seems to have no writer, so that a new writer may rename or remove it.
     is_writer_gone: bool,
 }
 
 /// The numbers that change while a file is in use.
 #[derive(Debug, PartialEq, Eq)]
 enum Activity {
-    /// A ring's cursors.
-    Cursors { write_mark: u64, unread: u64 },
+    /// The cursors of a ring whose writer ended cleanly.
+    Ended { write_mark: u64, unread: u64 },
+    /// The cursors of any other ring, and a digest of all that it holds besides rows.
+    Unproven { write_mark: u64, unread: u64, sections: u64 },
     /// The length of a ring that was emptied or truncated.
     Length(u64),
     /// An unfinished ring or the eviction record, neither of which has numbers to compare.
@@ -129,7 +146,9 @@ impl Candidate {
     /// A file that is not a ring, and never was one, is an outer error. It is never removed.
     pub fn inspect(path: &Path, policy: Policy) -> Result<Result<Self, Kept>, Error> {
         Ok(check_file(path, policy, OFlags::RDONLY)?.map(|(_, observation)| {
-            let wait = if observation.is_writer_gone { Duration::ZERO } else { QUIET_PERIOD };
+            let may_have_writer = !observation.is_writer_gone
+                || matches!(observation.activity, Activity::Unproven { .. });
+            let wait = if may_have_writer { QUIET_PERIOD } else { Duration::ZERO };
             Self { path: path.into(), policy, observation, ready_at: Instant::now() + wait }
         }))
     }
@@ -212,8 +231,12 @@ fn check_file(
         let duplicate = file.try_clone().map_err(|cause| error(cause.into()))?;
         match Ring::from_file(path, duplicate, &ReadOptions::new(), false) {
             Ok(ring) => match check_ring(&ring, policy)? {
+                Ok(Status { write_mark, unread, writer: WriterState::Exited, .. }) => {
+                    observe(Activity::Ended { write_mark, unread }, true)
+                }
                 Ok(Status { write_mark, unread, writer, .. }) => {
-                    observe(Activity::Cursors { write_mark, unread }, writer.is_gone())
+                    let sections = digest_sections(&ring).map_err(|cause| error(cause.into()))?;
+                    observe(Activity::Unproven { write_mark, unread, sections }, writer.is_gone())
                 }
                 Err(kept) => return Ok(Err(kept)),
             },
@@ -242,6 +265,13 @@ fn check_file(
 /// Returns the ring's status if `policy` allows its removal, whatever its age.
 fn check_ring(ring: &Ring, policy: Policy) -> Result<Result<Status, Kept>, Error> {
     let status = ring.status()?;
+    if status.writer != WriterState::Alive
+        && (policy.keep_unforwarded || (!policy.force && ring.has_forwarder()))
+        // Damage must not stop a ring from being removed.
+        && let Ok(spans @ 1..) = ring.count_unforwarded_spans()
+    {
+        return Ok(Err(Kept::Unforwarded(spans)));
+    }
     let ending = ring.ending()?;
     Ok(match Failure::of(status.writer, &ending) {
         _ if status.writer == WriterState::Alive => Err(Kept::Alive),
@@ -253,4 +283,24 @@ fn check_ring(ring: &Ring, policy: Policy) -> Result<Result<Status, Kept>, Error
         None if status.unread > 0 => Err(Kept::Unread(status.unread)),
         None => Ok(status),
     })
+}
+
+/// Returns a number that changes with the ring's kernel totals, spans, lanes and timeline.
+fn digest_sections(ring: &Ring) -> std::io::Result<u64> {
+    let mut hasher = DefaultHasher::new();
+    let kinds = [Section::KERNELS, Section::SPANS, Section::HEAP];
+    for section in kinds.into_iter().filter_map(|kind| ring.section(kind)) {
+        // Pages of zeroes are left out, because another writer may turn them into holes.
+        let start = section.offset / sparse::PAGE * sparse::PAGE;
+        sparse::read_data(&ring.file, start..section.offset + section.len, |offset, bytes| {
+            let offsets = (offset..).step_by(sparse::PAGE as usize);
+            for (offset, page) in offsets.zip(bytes.chunks(sparse::PAGE as usize)) {
+                if !sparse::is_zeroes(page) {
+                    let before_section = section.offset.saturating_sub(offset) as usize;
+                    (offset, page.get(before_section..)).hash(&mut hasher);
+                }
+            }
+        })?;
+    }
+    Ok(hasher.finish())
 }

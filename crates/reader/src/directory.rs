@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use ringtap_core::directory::{is_eviction_record, is_unfinished, private_default};
 
-pub use crate::evictions::{evictions, parent};
+pub use crate::evictions::{evictions, first_eviction_unix_ns, parent};
 use crate::ring::describe_file_type;
 use crate::{Cause, Error};
 

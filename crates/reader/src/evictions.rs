@@ -19,6 +19,14 @@ pub fn evictions(directory: &Path) -> Result<Option<Evictions>, Error> {
     Ok((total.rings > 0).then_some(total))
 }
 
+/// Returns the Unix time of the first eviction from the directory that is `path`, or that holds it.
+#[doc(hidden)]
+pub fn first_eviction_unix_ns(path: &Path) -> Option<u64> {
+    let directory = if path.is_dir() { path } else { parent(path) };
+    let (record, _) = read_record(directory).ok()??;
+    Some(record.first_unix_ns())
+}
+
 /// Returns the directory that holds the file at `path`.
 #[doc(hidden)]
 pub fn parent(path: &Path) -> &Path {

@@ -59,6 +59,7 @@ mod save;
 mod sections;
 mod source;
 mod sources;
+mod span_feed;
 mod status;
 mod stored;
 mod timeline;
@@ -97,9 +98,11 @@ pub use ringtap_model::timeline::{
 };
 pub use ringtap_model::{Category, Event, Histogram, Mode, Name, Role, name};
 pub use save::SaveError;
-pub use sections::SpanFeed;
 pub use source::{Source, Text, is_archive};
 pub use sources::{Sources, TextFiles};
+pub use span_feed::SpanFeed;
+#[doc(hidden)]
+pub use span_feed::SpanOutbox;
 pub use status::Status;
 pub use stored::{Rows, Stored};
 pub use witness::Witness;

@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::mem::offset_of;
 use std::path::Path;
+use std::sync::Arc;
 
 use ringtap_core::control::Control;
 use ringtap_core::lock::Lock;
@@ -34,7 +35,8 @@ pub enum Access {
 /// threads.
 #[derive(Debug)]
 pub struct Reader {
-    ring: Ring,
+    /// A [`SpanOutbox`](crate::SpanOutbox) shares it, and can outlast this reader.
+    pub(crate) ring: Arc<Ring>,
     cursor: Cursor,
     role: Role,
     /// The process that opened the ring. A forked child shares the consumer lock, and must not
@@ -102,7 +104,7 @@ impl Reader {
             Some(shared) => Cursor::Native(Streams::new(&ring, shared, consuming)?),
             None => Cursor::Nixl(NixlCursor::new(&ring, consuming)?),
         };
-        Ok(Self { ring, cursor, role, pid: std::process::id() })
+        Ok(Self { ring: Arc::new(ring), cursor, role, pid: std::process::id() })
     }
 
     /// Returns the ring, which has the status and the writer's state.
@@ -113,7 +115,7 @@ impl Reader {
     /// Returns whether a writer is evicting the file, or has just evicted it. That writer counts
     /// the unread rows as lost, so this reader must not deliver them.
     pub(crate) fn is_evicted(&self) -> bool {
-        let Ring { file, format, .. } = &self.ring;
+        let Ring { file, format, .. } = self.ring();
         let Some(extension) = &format.extension else { return false };
         // An evicting writer holds the disposal and consumer locks until it has set `evicted`.
         if self.role == Role::Standby && Lock::Disposal.is_held(file).unwrap_or(false) {
@@ -122,9 +124,12 @@ impl Reader {
         matches!(extension.read_control_word(file, offset_of!(Control, evicted)), Ok(1))
     }
 
-    /// Changes the path that the ring reports. It does not rename the file.
+    /// Changes the path that the ring reports, unless the ring is shared already. It does not rename
+    /// the file.
     pub(crate) fn set_path(&mut self, path: &Path) {
-        self.ring.path = path.into();
+        if let Some(ring) = Arc::get_mut(&mut self.ring) {
+            ring.path = path.into();
+        }
     }
 
     /// Returns whether this reader is the ring's consumer.

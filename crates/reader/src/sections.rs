@@ -1,126 +1,15 @@
 //! Reading the optional sections of a ringtap ring: its kernel totals, its spans and its heap.
 
-use std::sync::Arc;
-
 use ringtap_core::atomic::AtomicU64;
-use ringtap_core::clock::{Epoch, boot_ns};
+use ringtap_core::clock::boot_ns;
 use ringtap_core::extension::{BadExtension, Extension, Section};
 use ringtap_core::heap::{self, Heap};
 use ringtap_core::kernels::KernelTable;
-use ringtap_core::lanes::spans::SpanCursor;
 use ringtap_core::mapping::Mapping;
-use ringtap_core::spans::{LogCursor, SpanLayout, Spans, StoredSpans};
-use ringtap_model::spans::{Resource, SpanRecord};
+use ringtap_core::spans::{SpanLayout, Spans, StoredSpans};
 
 use crate::ring::ReadMethod;
-use crate::{Cause, Error, Identity, Reader, Ring, WriterState};
-
-/// Streams one ring's finished spans, from where the last consumer left off.
-#[derive(Debug)]
-pub struct SpanFeed {
-    cursor: LogCursor,
-    /// The cursor in each lane's span log. The index is the lane's.
-    lanes: Vec<SpanCursor>,
-    /// The lane that the next poll starts with, so that a busy lane can't starve the others.
-    next_lane: usize,
-    resource: Arc<Resource>,
-    epoch: Epoch,
-}
-
-impl SpanFeed {
-    /// Opens a feed of the ring's spans. Returns `None` if the ring has no span section.
-    pub fn open(ring: &Ring) -> Result<Option<Self>, Error> {
-        let load_lanes = |heap: Heap| {
-            let mut cursors = vec![SpanCursor::default(); heap.lane_count()];
-            for lane in heap.lanes()? {
-                cursors.resize(cursors.len().max(lane.index + 1), SpanCursor::default());
-                cursors[lane.index] = SpanCursor::load(&lane);
-            }
-            Ok(cursors)
-        };
-        let lanes = ring.with_mapped_heap(load_lanes).map_err(|cause| ring.error(cause))?;
-        ring.with_spans(|spans, identity| Self {
-            cursor: LogCursor::load(spans),
-            lanes: lanes.unwrap_or_default(),
-            next_lane: 0,
-            resource: spans.resource(identity),
-            epoch: spans.epoch(),
-        })
-    }
-
-    /// Returns the writer's offset from the boot clock to Unix time, which the spans' times use.
-    pub fn epoch(&self) -> Epoch {
-        self.epoch
-    }
-
-    /// Appends up to `max` spans to `found`. Returns how many more spans are now known to have been
-    /// overwritten before they were read.
-    ///
-    /// If `reader` is the ring's consumer, the feed's position is stored in the file.
-    pub fn poll(
-        &mut self,
-        reader: &Reader,
-        max: usize,
-        found: &mut Vec<SpanRecord>,
-    ) -> Result<u64, Error> {
-        let before = found.len();
-        // The shared log gets only half of a turn at first, so that it can't starve the lanes.
-        let mut lost = self.poll_shared_log(reader, max.div_ceil(2), found)?;
-        lost = lost.saturating_add(self.poll_lanes(reader, max - (found.len() - before), found)?);
-        let room = max - (found.len() - before);
-        Ok(lost.saturating_add(self.poll_shared_log(reader, room, found)?))
-    }
-
-    fn poll_lanes(
-        &mut self,
-        reader: &Reader,
-        max: usize,
-        found: &mut Vec<SpanRecord>,
-    ) -> Result<u64, Error> {
-        let before = found.len();
-        let poll = |heap: Heap| {
-            let count = heap.lane_count().max(self.lanes.len());
-            self.lanes.resize(count, SpanCursor::default());
-            let mut lost: u64 = 0;
-            for index in (self.next_lane..count).chain(0..self.next_lane.min(count)) {
-                let cursor = &mut self.lanes[index];
-                let room = max - (found.len() - before);
-                let lane = heap.lane(index)?.filter(|lane| room > 0 && !cursor.is_at_end(lane));
-                let Some(lane) = lane else { continue };
-                lost = lost.saturating_add(cursor.read(&lane, &self.resource, room, found)?);
-                if reader.is_consuming() {
-                    cursor.store(&lane);
-                }
-                self.next_lane = index + 1;
-            }
-            Ok(lost)
-        };
-        let ring = reader.ring();
-        Ok(ring.with_mapped_heap(poll).map_err(|cause| ring.error(cause))?.unwrap_or(0))
-    }
-
-    fn poll_shared_log(
-        &mut self,
-        reader: &Reader,
-        max: usize,
-        found: &mut Vec<SpanRecord>,
-    ) -> Result<u64, Error> {
-        let ring = reader.ring();
-        let is_at_end = ring.with_spans(|spans, _| self.cursor.is_at_end(spans))?;
-        if is_at_end.unwrap_or(true) {
-            return Ok(0);
-        }
-        let may_wait = ring.writer_state()? == WriterState::Alive;
-        let lost = ring.with_spans(|spans, _| {
-            let lost = self.cursor.read(spans, &self.resource, may_wait, max, found);
-            if reader.is_consuming() {
-                self.cursor.store(spans);
-            }
-            lost
-        })?;
-        Ok(lost.unwrap_or(0))
-    }
-}
+use crate::{Cause, Error, Identity, Ring, WriterState};
 
 impl Ring {
     /// Returns the kernel totals, or `None` if the ring keeps none. The totals are exact even
@@ -241,7 +130,10 @@ impl Ring {
 
     /// Uses the mapping even if the writer is gone, so that `read` can store the log's cursor.
     /// `read` must access only the header and the claimed part of the log, which are never holes.
-    fn with_spans<T>(&self, read: impl FnOnce(Spans, &Identity) -> T) -> Result<Option<T>, Error> {
+    pub(crate) fn with_spans<T>(
+        &self,
+        read: impl FnOnce(Spans, &Identity) -> T,
+    ) -> Result<Option<T>, Error> {
         self.read_spans(ReadMethod::Mapping, read)
     }
 

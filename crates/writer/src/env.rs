@@ -84,7 +84,7 @@ impl Options {
     /// | `RINGTAP_BUDGET` | [`budget`](Self::budget) | `512M` |
     /// | `RINGTAP_EVICT` | [`evict`](Self::evict) | `off` |
     /// | `RINGTAP_PERMISSIONS` | [`permissions`](Self::permissions) | `660` |
-    /// | `RINGTAP_LABELS` | [`label`](Self::label) | `job=train,rank=0` |
+    /// | `RINGTAP_LABELS` | [`label`](Self::label) | `model=7b,stage=train` |
     /// | `RINGTAP_LANES` | [`lanes`](Self::lanes) | `on` |
     /// | `RINGTAP_LANE_ROWS` | [`lane_rows`](Self::lane_rows) | `65536` |
     /// | `RINGTAP_MAX_LANES` | [`max_lanes`](Self::max_lanes) | `256` |

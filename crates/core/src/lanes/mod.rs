@@ -88,7 +88,7 @@ pub enum LaneWord {
     RowDropsReported = 34,
     /// The position of the next word of the span log to forward.
     SpansForwarded = 36,
-    /// The number of spans before `SpansForwarded`, whether they were forwarded or lost.
+    /// The number of spans that have been forwarded or counted as lost.
     SpansAccounted = 37,
 }
 

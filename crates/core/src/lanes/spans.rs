@@ -162,7 +162,7 @@ fn oldest_entry(words: &[u64]) -> usize {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct SpanCursor {
     position: u64,
-    /// The number of entries before `position`, whether they were delivered or counted as lost.
+    /// The number of entries before `position`, whether they were read or counted as lost.
     accounted: u64,
     /// The end of the first span after the latest entries that were overwritten unread, or
     /// `u64::MAX` if no span followed them.
@@ -170,22 +170,52 @@ pub struct SpanCursor {
 }
 
 impl SpanCursor {
-    /// Returns a cursor at the place where the last consumer left off.
+    /// Returns a cursor at the place where the last forwarder left off.
     pub fn load(lane: &Lane) -> Self {
         let position = lane.load(LaneWord::SpansForwarded);
         Self { position, accounted: lane.load(LaneWord::SpansAccounted), resumed_at_ns: None }
     }
 
-    /// Saves the cursor for the next consumer. The consumer's lock orders these stores before the
-    /// next consumer's loads.
+    /// Saves the cursor for the next forwarder. The forwarder's lock orders these stores before the
+    /// next forwarder's loads.
     pub fn store(&self, lane: &Lane) {
         lane.header[LaneWord::SpansForwarded].store(self.position, Relaxed);
         lane.header[LaneWord::SpansAccounted].store(self.accounted, Relaxed);
     }
 
+    /// Returns a cursor that will read the last `spans` spans again. The first is at `position`.
+    pub fn rewound(&self, position: u64, spans: u64) -> Self {
+        Self { position, accounted: self.accounted.saturating_sub(spans), resumed_at_ns: None }
+    }
+
+    /// Returns the number of entries that were read or counted as lost.
+    pub fn accounted(&self) -> u64 {
+        self.accounted
+    }
+
+    /// Returns the number of finished spans that were neither read nor counted as lost.
+    pub fn unread(&self, lane: &Lane) -> u64 {
+        lane.load(LaneWord::SpansFinished).saturating_sub(self.accounted)
+    }
+
     /// Returns whether there is nothing more to read.
     pub fn is_at_end(&self, lane: &Lane) -> bool {
-        self.position >= lane.load(LaneWord::SpanLogEnd)
+        self.position >= lane.load(LaneWord::SpanLogEnd) && self.unread(lane) == 0
+    }
+
+    /// Moves past the spans that were overwritten unread, and returns how many those are.
+    pub fn skip_overwritten(&mut self, lane: &Lane) -> Result<u64, BadExtension> {
+        let Some(log) = lane.span_log()?.filter(|log| log.oldest() > self.position) else {
+            return Ok(0);
+        };
+        let mut copy = Vec::new();
+        let start = log.copy(self.position, u64::MAX, &mut copy);
+        let index = oldest_entry(&copy);
+        let Some(oldest) = Entry::first_of(&copy[index..]) else { return Ok(0) };
+        let lost = oldest.number.saturating_sub(self.accounted);
+        self.position = start.saturating_add(index as u64);
+        self.accounted += lost;
+        Ok(lost)
     }
 
     /// Appends up to `max` finished spans to `found`, and returns how many more spans are now known
@@ -196,6 +226,17 @@ impl SpanCursor {
         resource: &Arc<Resource>,
         max: usize,
         found: &mut Vec<SpanRecord>,
+    ) -> Result<u64, BadExtension> {
+        self.read_each(lane, resource, max, |_, span| found.push(span))
+    }
+
+    /// Does what [`read`](Self::read) does, but passes each span to `found` with its position.
+    pub fn read_each(
+        &mut self,
+        lane: &Lane,
+        resource: &Arc<Resource>,
+        max: usize,
+        mut found: impl FnMut(u64, SpanRecord),
     ) -> Result<u64, BadExtension> {
         let Some(log) = lane.span_log()? else { return Ok(0) };
         // Acquire: pairs with the release of the count. Each entry that it counts lies before the
@@ -221,7 +262,9 @@ impl SpanCursor {
                 if entry.number > self.accounted {
                     self.resumed_at_ns = Some(span.as_ref().map_or(u64::MAX, |it| it.end_unix_ns));
                 }
-                found.extend(span);
+                if let Some(span) = span {
+                    found(start.saturating_add(index as u64), span);
+                }
                 lost = lost.saturating_add(entry.number.saturating_sub(self.accounted));
                 self.accounted = self.accounted.max(entry.number + 1);
                 index += entry.record.len() + ENTRY_FRAME_WORDS;

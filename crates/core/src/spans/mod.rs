@@ -49,7 +49,7 @@ const LENGTH_BITS: u32 = 16;
 /// The head of a slot that a thread has claimed, and that shows no record yet.
 const CLAIMED: u64 = 1;
 
-/// A word of the section's header. The consumer stores `Forwarded` and `Accounted`, and the writer
+/// A word of the section's header. The forwarder stores `Forwarded` and `Accounted`, and the writer
 /// stores the rest.
 #[derive(Debug, Clone, Copy)]
 pub enum SpanHeaderWord {
@@ -82,7 +82,7 @@ pub enum SpanHeaderWord {
     Unlisted = 37,
     /// The position of the next word of the log to forward.
     Forwarded = 48,
-    /// The number of entries before `Forwarded`, whether they were forwarded or lost.
+    /// The number of entries that have been forwarded or counted as lost.
     Accounted = 49,
 }
 

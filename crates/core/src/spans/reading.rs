@@ -46,7 +46,7 @@ pub struct StoredSpans {
 #[derive(Debug, Clone, Copy, Default)]
 pub struct LogCursor {
     position: u64,
-    /// The number of entries before `position` that were delivered or counted as lost.
+    /// The number of entries before `position` that were read or counted as lost.
     accounted: u64,
     /// When the reader first found the entry at `position` unfinished.
     waiting_since: Option<Instant>,
@@ -142,24 +142,84 @@ impl Spans<'_> {
 }
 
 impl LogCursor {
-    /// Returns a cursor at the place where the last consumer left off.
+    /// Returns a cursor at the place where the last forwarder left off.
     pub fn load(spans: Spans) -> Self {
         let position = spans[SpanHeaderWord::Forwarded].load(Relaxed);
         let accounted = spans[SpanHeaderWord::Accounted].load(Relaxed);
         Self { position, accounted, ..Self::default() }
     }
 
-    /// Saves the cursor for the next consumer. The consumer's lock orders these stores before the
-    /// next consumer's loads.
+    /// Saves the cursor for the next forwarder. The forwarder's lock orders these stores before the
+    /// next forwarder's loads.
     pub fn store(&self, spans: Spans) {
         spans[SpanHeaderWord::Forwarded].store(self.position, Relaxed);
         spans[SpanHeaderWord::Accounted].store(self.accounted, Relaxed);
     }
 
+    /// Returns a cursor that will read the last `spans` spans again. The first is at `position`.
+    pub fn rewound(&self, position: u64, spans: u64) -> Self {
+        Self { position, accounted: self.accounted.saturating_sub(spans), ..Self::default() }
+    }
+
+    /// Returns the number of entries that were read or counted as lost.
+    pub fn accounted(&self) -> u64 {
+        self.accounted
+    }
+
+    /// Returns the number of finished spans that were neither read nor counted as lost.
+    pub fn unread(&self, spans: Spans) -> u64 {
+        spans[SpanHeaderWord::Finished].load(Relaxed).saturating_sub(self.accounted)
+    }
+
     /// Returns whether there is nothing more to read.
     pub fn is_at_end(&self, spans: Spans) -> bool {
-        self.position >= spans[SpanHeaderWord::Claim].load(Relaxed)
-            && self.accounted >= spans[SpanHeaderWord::Finished].load(Relaxed)
+        self.position >= spans[SpanHeaderWord::Claim].load(Relaxed) && self.unread(spans) == 0
+    }
+
+    /// Moves past the spans that were overwritten unread, and returns how many more are now known
+    /// to be lost.
+    ///
+    /// Entries have no numbers, so [`read`](Self::read) can count a loss only at the log's end. This
+    /// counts the entries that are left instead, and so takes time in proportion to them.
+    pub fn skip_overwritten(&mut self, spans: Spans) -> u64 {
+        let unread = self.unread(spans);
+        // Acquire: pairs with the release of `Finished`. Each entry that it counts lies before `end`.
+        fence(Acquire);
+        let claim = || spans[SpanHeaderWord::Claim].load(Relaxed);
+        let end = claim();
+        let mut position = self.position;
+        let mut is_lapped = false;
+        let mut whole_entries: u64 = 0;
+        let mut other_words: u64 = 0;
+        let mut words = Vec::new();
+        while position < end {
+            let oldest = claim().saturating_sub(spans.log.len() as u64);
+            if position < oldest {
+                position = oldest.min(end);
+                is_lapped = true;
+                whole_entries = 0;
+                other_words = 0;
+            } else if spans.read_entry(position, &mut words) {
+                if std::mem::take(&mut is_lapped) {
+                    self.position = position;
+                    self.waiting_since = None;
+                }
+                whole_entries += 1;
+                position = position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
+            } else {
+                other_words += u64::from(!is_lapped);
+                position += 1;
+            }
+        }
+        if is_lapped {
+            self.position = end;
+            self.waiting_since = None;
+        }
+        // The other words may be entries that are still being written.
+        let shortest_entry = ENTRY_HEAD_WORDS + record::FIXED_WORDS as u64;
+        let lost = unread.saturating_sub(whole_entries + other_words.div_ceil(shortest_entry));
+        self.accounted += lost;
+        lost
     }
 
     /// Appends up to `max` finished spans to `found`, and returns how many more spans are now known
@@ -174,6 +234,18 @@ impl LogCursor {
         may_wait: bool,
         max: usize,
         found: &mut Vec<SpanRecord>,
+    ) -> u64 {
+        self.read_each(spans, resource, may_wait, max, |_, span| found.push(span))
+    }
+
+    /// Does what [`read`](Self::read) does, but passes each span to `found` with its position.
+    pub fn read_each(
+        &mut self,
+        spans: Spans,
+        resource: &Arc<Resource>,
+        may_wait: bool,
+        max: usize,
+        mut found: impl FnMut(u64, SpanRecord),
     ) -> u64 {
         let finished = spans[SpanHeaderWord::Finished].load(Relaxed);
         // Acquire: pairs with the release of `Finished`. Each entry that it counts lies before `end`.
@@ -194,7 +266,7 @@ impl LogCursor {
                     if oldest > 0 && !is_at_an_entry {
                         self.resumed_at_ns = Some(span.end_unix_ns);
                     }
-                    found.push(span);
+                    found(self.position, span);
                 }
                 self.position = self.position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
                 self.accounted = self.accounted.saturating_add(1);
