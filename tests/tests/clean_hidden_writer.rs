@@ -15,7 +15,7 @@ fn hide_lock(ring: &Path) {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let is_lock_page = |line: &&str| {
         let fields = Vec::from_iter(line.split_whitespace());
-        fields[1] == "---s" && fields[4] == inode
+        fields[1..3] == ["---s", "00000000"] && fields[4] == inode
     };
     let address = maps.lines().find(is_lock_page).unwrap().split('-').next().unwrap();
     let page = std::ptr::without_provenance_mut(usize::from_str_radix(address, 16).unwrap());

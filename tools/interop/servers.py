@@ -1,5 +1,7 @@
 """`ringtap serve` and real receivers, each on loopback."""
 
+import getpass
+import grp
 import json
 import os
 import re
@@ -91,13 +93,49 @@ class Jaeger(Process):
         return json.loads(answer)["data"][0] if answer else {"spans": []}
 
 
+class Nginx(Process):
+    """Passes requests on to a port, with nginx's default limits, and keeps each body."""
+
+    def __init__(self, upstream: int, directory: Path) -> None:
+        (port,) = free_ports(1)
+        self.url = f"http://127.0.0.1:{port}"
+        self._log = directory / "access.log"
+        kinds = ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+        temporary = "".join(f"{kind}_temp_path {directory}/{kind};" for kind in kinds)
+        (directory / "nginx.conf").write_text(f"""
+            daemon off; master_process off; pid {directory}/pid;
+            user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name};
+            events {{}}
+            http {{
+                {temporary}
+                log_format bodies "$request_method $status $request_body_file";
+                access_log {self._log} bodies;
+                client_body_in_file_only on;
+                server {{
+                    listen 127.0.0.1:{port};
+                    location = /ready {{ return 200 ready; }}
+                    location / {{ proxy_pass http://127.0.0.1:{upstream}; }}
+                }}
+            }}
+        """)
+        program = TOOLS / "nginx/sbin/nginx"
+        super().__init__(program, "-p", directory, "-e", "stderr", "-c", directory / "nginx.conf")
+        wait_until("nginx answers", lambda: get(f"{self.url}/ready"))
+
+    def posts(self, status: int) -> list[Path]:
+        """Returns the file with the body of each POST that got this status."""
+        lines = re.findall(rf"^POST {status} (.*)\n", self._log.read_text(), re.M)
+        return [Path(it) for it in lines]
+
+
 class OtelTui(Terminal):
     """The OpenTelemetry Collector's own receiver, with a screen to read back from."""
 
-    def __init__(self) -> None:
+    def __init__(self, port: int | None = None, height: int = 120) -> None:
         http, grpc = free_ports(2)
+        http = port or http
         flags = f"--host 127.0.0.1 --http {http} --grpc {grpc} --disable-internal-metrics"
-        super().__init__(f"{TOOLS}/otel-tui/bin/otel-tui {flags}", width=220, height=120)
+        super().__init__(f"{TOOLS}/otel-tui/bin/otel-tui {flags}", width=220, height=height)
         self.url = f"http://127.0.0.1:{http}"
         self.wait_for("Traces")
 

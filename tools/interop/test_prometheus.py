@@ -117,5 +117,23 @@ def test_values_reach_prometheus_whatever_their_names_and_readings(ringtap, scra
     assert {name: str(reading) for name, reading in found.items()} == expected
 
 
+def test_the_manuals_labels_keep_their_names_and_job_is_renamed(ringtap, scratch, tmp_path):
+    manual = (ROOT / "docs/writing.md").read_text()
+    (example,) = re.findall(r"`RINGTAP_LABELS` .* such as `(.*?)`", manual)
+    for name, labels in [("manual", example), ("clashing", "job=train")]:
+        run(ringtap, "emit", scratch / name, env={"RINGTAP_LABELS": labels})
+    selector = ",".join('{}="{}"'.format(*it.split("=")) for it in example.split(","))
+    with Serve(ringtap, scratch) as serve, Prometheus(serve.address, tmp_path) as prometheus:
+        wait_until("both are scraped", lambda: len(prometheus.query("ringtap_ring_info", "ring")) > 1)
+        assert prometheus.query(f"ringtap_ring_info{{{selector}}}", by="ring") == {"manual": 1}
+        renamed = 'ringtap_ring_info{job="ringtap",exported_job="train"}'
+        assert prometheus.query(renamed, by="ring") == {"clashing": 1}
+
+
+def test_the_daemonset_tolerates_any_vendors_taint():
+    pod = (DEPLOY / "daemonset.yaml").read_text().split("\n    spec:\n")[1]
+    assert "\n      tolerations:\n        - {operator: Exists, effect: NoSchedule}\n" in pod
+
+
 def test_the_alert_rules():
     run("promtool", "test", "rules", DEPLOY / "alerts-test.yml")

@@ -45,6 +45,7 @@ fn main() {
         ["spans-hung"] => spans::hung(),
         ["spans-stuck", then] => spans::stuck(then),
         ["spans-root", name] => spans::root(name),
+        ["spans-large"] => spans::large(),
         ["spans-fork"] => spans::fork(),
         ["timeline-hung"] => timeline::hung(),
         ["streams", ending] => streams::run(ending),

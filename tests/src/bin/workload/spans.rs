@@ -46,6 +46,23 @@ pub fn root(name: &str) {
     std::io::read_to_string(std::io::stdin()).unwrap();
 }
 
+/// For each number on its input, records that many spans of 4 KB, and prints the total so far.
+pub fn large() {
+    let tracer = Tracer::from_env().unwrap();
+    let text = "x".repeat(1000);
+    let mut total = 0;
+    for line in std::io::stdin().lines() {
+        for _ in 0..line.unwrap().parse().unwrap() {
+            let mut span = tracer.span(&format!("span-{total}"), "", None);
+            for key in ["a", "b", "c", "d"] {
+                span.set_attribute(key, text.as_str());
+            }
+            total += 1;
+        }
+        println!("{total}");
+    }
+}
+
 /// The parent and two children each print their next ids. The children's inherited tracer is mute.
 pub fn fork() {
     let tracer = Tracer::from_env().unwrap();
