@@ -15,12 +15,12 @@ fn hide_lock(ring: &Path) {
     let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
     let is_lock_page = |line: &&str| {
         let fields = Vec::from_iter(line.split_whitespace());
-        fields[1..3] == ["---s", "00000000"] && fields[4] == inode
+        fields[1..3] == ["r--s", "00000000"] && fields[4] == inode
     };
     let address = maps.lines().find(is_lock_page).unwrap().split('-').next().unwrap();
     let page = std::ptr::without_provenance_mut(usize::from_str_radix(address, 16).unwrap());
     let flags = libc::MAP_FIXED | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-    // SAFETY: the page can't be accessed, and the writer only ever unmaps it.
+    // SAFETY: the writer never accesses the page, and only unmaps it.
     assert_eq!(unsafe { libc::mmap(page, 1, libc::PROT_NONE, flags, -1, 0) }, page);
     wait_until("it looks crashed", || open(ring).writer_state().unwrap() == WriterState::Crashed);
 }
@@ -42,8 +42,7 @@ fn beside_hidden_writers(check: impl FnOnce(&Scratch) + Send) -> Vec<String> {
     }
     std::thread::scope(|scope| {
         let checking = scope.spawn(|| check(&scratch));
-        let writing = scope.spawn(|| {
-            let checking = checking;
+        scope.spawn(|| {
             while !checking.is_finished() {
                 rows.emit(Category::CUSTOM, name!("row"), 1);
                 lane_rows.emit(Category::CUSTOM, name!("row"), 1);
@@ -55,7 +54,6 @@ fn beside_hidden_writers(check: impl FnOnce(&Scratch) + Send) -> Vec<String> {
             }
             checking.join().unwrap();
         });
-        writing.join().unwrap();
     });
     scratch.names()
 }
@@ -77,7 +75,9 @@ fn so_does_serve() {
         let serve = Serve::start(scratch.dir(), &["--linger=0s", "--clean", "--force"]);
         serve.wait_for("ringtap_rings", 0.0);
         // Rings are removed in the order in which they expired, so this one goes last.
-        crash(&scratch.path("late"), 1);
+        let elsewhere = Scratch::new();
+        crash(&elsewhere.path("late"), 1);
+        std::fs::rename(elsewhere.path("late"), scratch.path("late")).unwrap();
         wait_until("the last ring is removed", || !scratch.path("late").exists());
     });
     assert_eq!(left, MOVING);

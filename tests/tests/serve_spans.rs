@@ -13,6 +13,7 @@ use ringtap_tests::{
     Scratch, Serve, in_shell, info, on_thread, ringtap, run, tail, unprivileged, wait_until,
 };
 use ringtap_writer::{Options, Tracer};
+use rustix::process::Signal;
 
 /// A tracer with one lane, which the calling thread takes. Other threads use the shared log.
 fn tracer(path: &Path, log_bytes: u64) -> Tracer {
@@ -103,6 +104,22 @@ fn sigterm_during_an_outage_leaves_the_spans_to_the_next_server() {
     let up = Collector::start(&[Accept]);
     assert_eq!(send_the_rest(&scratch, &up), 0);
     assert_each_arrived_once(&up, 100);
+}
+
+#[test]
+fn a_server_that_is_stopping_records_what_it_still_delivers() {
+    let scratch = Scratch::new();
+    let _tracer = live_ring(&scratch, 0..600);
+    let collector = Collector::start(&[Unavailable]);
+    let first = serve(&scratch, &collector);
+    wait_until("a request fails", || collector.turned_away() > 0);
+    first.process.signal(Signal::TERM);
+    wait_until("it is stopping", || first.get("/readyz").starts_with("HTTP/1.1 503"));
+    collector.answer(&[Accept]);
+    first.process.finish().success();
+    assert_each_arrived_once(&collector, 600);
+    send_the_rest(&scratch, &collector);
+    assert_each_arrived_once(&collector, 600);
 }
 
 #[test]
@@ -199,6 +216,20 @@ fn loss_is_counted_while_the_queue_is_full_and_only_by_one_server() {
     assert_eq!(arrived.len() as u64 + later.lost + lost_with_the_queue, finished);
     arrived.dedup();
     assert_eq!(arrived, up.span_numbers());
+}
+
+#[test]
+fn the_spans_of_a_truncated_ring_count_as_lost_unless_they_were_queued() {
+    let scratch = Scratch::new();
+    record(&tracer(&scratch.path("ring"), 1 << 20), 0..18_000);
+    let collector = Collector::start(&[Unavailable]);
+    let serve = serve(&scratch, &collector);
+    let queued = 16_384 + 512;
+    serve.wait_for("ringtap_spans_queued", queued as f64);
+    std::fs::write(scratch.path("ring"), "").unwrap();
+    collector.answer(&[Accept]);
+    wait_until("nothing waits", || counts(&serve).waiting == 0);
+    assert_eq!(counts(&serve), Counts { forwarded: queued, lost: 18_000 - queued, waiting: 0 });
 }
 
 #[test]

@@ -106,28 +106,23 @@ def test_the_series_are_those_of_nixls_own_exporter(ringtap, scratch):
     assert agent_lines(ours) == agent_lines(theirs)
 
 
-def test_values_reach_prometheus_whatever_their_names_and_readings(ringtap, scratch, tmp_path):
+def test_values_and_labels_reach_prometheus_whatever_their_names(ringtap, scratch, tmp_path):
+    manual = (ROOT / "docs/writing.md").read_text()
+    (example,) = re.findall(r"`RINGTAP_LABELS` .* such as `(.*?)`", manual)
+    for name, labels in [("manual", example), ("clashing", "job=train")]:
+        run(ringtap, "emit", scratch / name, env={"RINGTAP_LABELS": labels})
     with (
         hung_workload(scratch / "ring"),
         Serve(ringtap, scratch) as serve,
         Prometheus(serve.address, tmp_path) as prometheus,
     ):
         found = wait_until("they are scraped", lambda: prometheus.query("ringtap_value", by="name"))
+        selector = ",".join('{}="{}"'.format(*it.split("=")) for it in example.split(","))
+        assert prometheus.query(f"ringtap_ring_info{{{selector}}}", by="ring") == {"manual": 1}
+        renamed = 'ringtap_ring_info{job="ringtap",exported_job="train",job_id="train"}'
+        assert prometheus.query(renamed, by="ring") == {"clashing": 1}
     expected = {"loss": "nan", "norm": "inf", '\x1b[2J\n"é\\行': "-1.5"}
     assert {name: str(reading) for name, reading in found.items()} == expected
-
-
-def test_the_manuals_labels_keep_their_names_and_job_is_renamed(ringtap, scratch, tmp_path):
-    manual = (ROOT / "docs/writing.md").read_text()
-    (example,) = re.findall(r"`RINGTAP_LABELS` .* such as `(.*?)`", manual)
-    for name, labels in [("manual", example), ("clashing", "job=train")]:
-        run(ringtap, "emit", scratch / name, env={"RINGTAP_LABELS": labels})
-    selector = ",".join('{}="{}"'.format(*it.split("=")) for it in example.split(","))
-    with Serve(ringtap, scratch) as serve, Prometheus(serve.address, tmp_path) as prometheus:
-        wait_until("both are scraped", lambda: len(prometheus.query("ringtap_ring_info", "ring")) > 1)
-        assert prometheus.query(f"ringtap_ring_info{{{selector}}}", by="ring") == {"manual": 1}
-        renamed = 'ringtap_ring_info{job="ringtap",exported_job="train"}'
-        assert prometheus.query(renamed, by="ring") == {"clashing": 1}
 
 
 def test_the_daemonset_tolerates_any_vendors_taint():

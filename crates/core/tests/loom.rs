@@ -177,6 +177,26 @@ fn the_log_laps_a_reader() {
     });
 }
 
+/// A span that is still being written must not count as lost, and an overwritten one must.
+#[test]
+fn a_reader_that_is_behind_counts_only_what_it_will_never_read() {
+    model(2, || {
+        let section = Section::new(SHORT_LOG_WORDS);
+        section.spans().append(&record_of(1));
+        let writer = section.spawn(|spans| spans.append(&record_of(2)));
+        let counting = section.spawn(|spans| {
+            let mut reader = LogReader::default();
+            reader.lost += reader.cursor.skip_overwritten(spans);
+            reader
+        });
+        let mut reader = counting.join().unwrap();
+        writer.join().unwrap();
+        reader.lost += reader.cursor.skip_overwritten(section.spans());
+        assert!(reader.lost >= 1);
+        reader.drain(section.spans(), 2);
+    });
+}
+
 /// Runs `write` against a reader while span 1 is open. The reader must find span 1 exactly once.
 fn span_1_is_always_found(preemptions: usize, write: fn(Spans, usize)) {
     model(preemptions, move || {

@@ -105,7 +105,7 @@ impl Backlog {
             has_reported_no_record: false,
         };
         ring.attempt(&self.log, SpanOutbox::try_take_over);
-        if ring.outbox.epoch().is_none() && !ring.has_reported_error {
+        if ring.outbox.is_standing_by() && !ring.has_reported_error {
             let path = printable_path(ring.outbox.ring().path());
             self.log.text(format_args!("{path}: another server is forwarding its spans"));
         }
@@ -145,7 +145,7 @@ impl Backlog {
             let Some(SpanRing { outbox, .. }) = self.rings.get(&id) else { continue };
             if outbox.is_removed() {
                 // No later server can find the file, so the queued spans don't need it.
-                let is_needed = outbox.unread() > 0 || outbox.epoch().is_none();
+                let is_needed = outbox.unread() > 0 || outbox.is_standing_by();
                 removed_rings += usize::from(is_needed);
                 if !is_needed || removed_rings > MAX_REMOVED_RINGS {
                     self.abandon(id);

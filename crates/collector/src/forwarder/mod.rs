@@ -101,7 +101,6 @@ impl SpanForwarder {
         while Instant::now() < deadline && !self.sender.is_finished() {
             pause();
         }
-        // A recount would store losses that no metric can report any more.
         let counts = lock(&self.backlog).counts();
         let unsent = counts.queued.saturating_add(counts.unread);
         if unsent > 0 {

@@ -39,8 +39,8 @@ pub const THREAD_NAME_WORDS: usize = 4;
 /// How many times a reader copies something that its writer keeps changing, before it gives up.
 const READ_ATTEMPTS: usize = 8;
 
-/// A word of a lane's header. The consumer stores those from `RowsConsumed` on, and the lane's
-/// thread stores the rest.
+/// A word of a lane's header. The consumer and the forwarder store those from `RowsConsumed` on, and
+/// the lane's thread stores the rest.
 #[derive(Debug, Clone, Copy)]
 pub enum LaneWord {
     /// The thread's id, below a number that changes with each new thread or name. The id is 0 while

@@ -98,7 +98,7 @@ impl<'a> Lane<'a> {
         Ok(self.span_slots()?.1.iter().filter_map(read).collect())
     }
 
-    /// Returns the number of finished spans that no consumer has forwarded or reported as lost.
+    /// Returns the number of finished spans that no reader has forwarded or reported as lost.
     pub fn count_unforwarded_spans(&self) -> u64 {
         self.load(LaneWord::SpansFinished).saturating_sub(self.load(LaneWord::SpansAccounted))
     }

@@ -51,7 +51,7 @@ pub(crate) fn count_open(file: &File, section: Section) -> io::Result<u64> {
     Ok(open)
 }
 
-/// Counts the finished spans that no consumer has forwarded or reported as lost.
+/// Counts the finished spans that no reader has forwarded or reported as lost.
 pub(crate) fn count_unforwarded(file: &File, section: Section) -> io::Result<u64> {
     let header = HeaderCopy::read(file, section)?;
     Ok(header.get(SpanHeaderWord::Finished).saturating_sub(header.get(SpanHeaderWord::Accounted)))

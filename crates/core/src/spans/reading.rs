@@ -193,7 +193,7 @@ impl LogCursor {
         let mut other_words: u64 = 0;
         let mut words = Vec::new();
         while position < end {
-            let oldest = claim().saturating_sub(spans.log.len() as u64);
+            let oldest = claim().max(end).saturating_sub(spans.log.len() as u64);
             if position < oldest {
                 position = oldest.min(end);
                 is_lapped = true;

@@ -62,6 +62,11 @@ impl SpanOutbox {
         self.ring.file.metadata().is_ok_and(|metadata| metadata.nlink() == 0)
     }
 
+    /// Returns whether the outbox has yet to take over.
+    pub fn is_standing_by(&self) -> bool {
+        self.feed.is_none()
+    }
+
     /// Returns the epoch of the spans' times, or `None` while the outbox stands by.
     pub fn epoch(&self) -> Option<Epoch> {
         self.feed.as_ref().map(SpanFeed::epoch)
@@ -70,7 +75,7 @@ impl SpanOutbox {
     /// Stops standing by if no other outbox has the ring's spans, and goes on from the file's
     /// cursors.
     pub fn try_take_over(&mut self) -> Result<(), Error> {
-        if self.feed.is_some() {
+        if !self.is_standing_by() {
             return Ok(());
         }
         let ring = &self.ring;

@@ -16,8 +16,11 @@ use crate::sources::Paths;
 
 const DESCRIPTION: &str = "\
 By default, clean removes only the rings of successful runs whose rows have all been read. It \
-never removes a ring whose writer is known to be alive. A NIXL ring can't show that, so --force \
-may remove the ring of an idle NIXL agent. A ring's kernel totals and spans are removed with it.";
+never removes a ring whose writer is known to be alive. A NIXL ring can't show that, and neither \
+can a ring that is written from inside gVisor, so --force may remove such a ring if it is idle.
+
+A ring's kernel totals and spans are removed with it. Without --force, clean keeps a ring whose \
+spans a running server is waiting to forward.";
 
 const EXAMPLES: &str = "\
 # See what would be removed
@@ -41,8 +44,8 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", value_parser = duration)]
     older_than: Option<Duration>,
 
-    /// Also remove failed runs, rings with unread rows, and the record of evicted rings. NIXL's
-    /// rings, copies and truncated rings are removed too, if they don't change for one second
+    /// Also remove failed runs, rings with unread rows, and the record of evicted rings. Crashed
+    /// runs, NIXL's rings, copies and truncated rings go only if they don't change for one second
     #[arg(long)]
     force: bool,
 }
