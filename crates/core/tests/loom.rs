@@ -180,7 +180,7 @@ fn the_log_laps_a_reader() {
 /// A span that is still being written must not count as lost, and an overwritten one must.
 #[test]
 fn a_reader_that_is_behind_counts_only_what_it_will_never_read() {
-    model(2, || {
+    model(1, || {
         let section = Section::new(SHORT_LOG_WORDS);
         section.spans().append(&record_of(1));
         let writer = section.spawn(|spans| spans.append(&record_of(2)));

@@ -176,52 +176,6 @@ impl LogCursor {
         self.position >= spans[SpanHeaderWord::Claim].load(Relaxed) && self.unread(spans) == 0
     }
 
-    /// Moves past the spans that were overwritten unread, and returns how many more are now known
-    /// to be lost.
-    ///
-    /// Entries have no numbers, so [`read`](Self::read) can count a loss only at the log's end. This
-    /// counts the entries that are left instead, and so takes time in proportion to them.
-    pub fn skip_overwritten(&mut self, spans: Spans) -> u64 {
-        let unread = self.unread(spans);
-        // Acquire: pairs with the release of `Finished`. Each entry that it counts lies before `end`.
-        fence(Acquire);
-        let claim = || spans[SpanHeaderWord::Claim].load(Relaxed);
-        let end = claim();
-        let mut position = self.position;
-        let mut is_lapped = false;
-        let mut whole_entries: u64 = 0;
-        let mut other_words: u64 = 0;
-        let mut words = Vec::new();
-        while position < end {
-            let oldest = claim().max(end).saturating_sub(spans.log.len() as u64);
-            if position < oldest {
-                position = oldest.min(end);
-                is_lapped = true;
-                whole_entries = 0;
-                other_words = 0;
-            } else if spans.read_entry(position, &mut words) {
-                if std::mem::take(&mut is_lapped) {
-                    self.position = position;
-                    self.waiting_since = None;
-                }
-                whole_entries += 1;
-                position = position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
-            } else {
-                other_words += u64::from(!is_lapped);
-                position += 1;
-            }
-        }
-        if is_lapped {
-            self.position = end;
-            self.waiting_since = None;
-        }
-        // The other words may be entries that are still being written.
-        let shortest_entry = ENTRY_HEAD_WORDS + record::FIXED_WORDS as u64;
-        let lost = unread.saturating_sub(whole_entries + other_words.div_ceil(shortest_entry));
-        self.accounted += lost;
-        lost
-    }
-
     /// Appends up to `max` finished spans to `found`, and returns how many more spans are now known
     /// to be lost.
     ///
@@ -289,6 +243,52 @@ impl LogCursor {
             self.resumed_at_ns = Some(u64::MAX);
         }
         let lost = finished.saturating_sub(self.accounted);
+        self.accounted += lost;
+        lost
+    }
+
+    /// Moves past the spans that were overwritten unread, and returns how many more are now known
+    /// to be lost.
+    ///
+    /// Entries have no numbers, so [`read`](Self::read) can count a loss only at the log's end. This
+    /// counts the entries that are left instead, and so takes time in proportion to them.
+    pub fn skip_overwritten(&mut self, spans: Spans) -> u64 {
+        let unread = self.unread(spans);
+        // Acquire: pairs with the release of `Finished`. Each entry that it counts lies before `end`.
+        fence(Acquire);
+        let claim = || spans[SpanHeaderWord::Claim].load(Relaxed);
+        let end = claim();
+        let mut position = self.position;
+        let mut is_lapped = false;
+        let mut whole_entries: u64 = 0;
+        let mut other_words: u64 = 0;
+        let mut words = Vec::new();
+        while position < end {
+            let oldest = claim().max(end).saturating_sub(spans.log.len() as u64);
+            if position < oldest {
+                position = oldest.min(end);
+                is_lapped = true;
+                whole_entries = 0;
+                other_words = 0;
+            } else if spans.read_entry(position, &mut words) {
+                if std::mem::take(&mut is_lapped) {
+                    self.position = position;
+                    self.waiting_since = None;
+                }
+                whole_entries += 1;
+                position = position.saturating_add(ENTRY_HEAD_WORDS + words.len() as u64);
+            } else {
+                other_words += u64::from(!is_lapped);
+                position += 1;
+            }
+        }
+        if is_lapped {
+            self.position = end;
+            self.waiting_since = None;
+        }
+        // The other words may be entries that are still being written.
+        let shortest_entry = ENTRY_HEAD_WORDS + record::FIXED_WORDS as u64;
+        let lost = unread.saturating_sub(whole_entries + other_words.div_ceil(shortest_entry));
         self.accounted += lost;
         lost
     }
