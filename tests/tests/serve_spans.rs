@@ -200,8 +200,10 @@ fn loss_is_counted_while_the_queue_is_full_and_only_by_one_server() {
         assert_eq!(counts.lost + counts.waiting, finished);
         counts
     };
+    finish(500);
+    wait_until("a request fails", || down.turned_away() > 0);
     // The server reads at least a batch before each scrape, so this fills its queue.
-    while first.page().at("ringtap_spans_queued") < 16_384.0 - 512.0 || down.turned_away() == 0 {
+    while first.page().at("ringtap_spans_queued") < 16_384.0 - 512.0 {
         assert_eq!(finish(500).lost, 0);
     }
     let full = (0..3).map(|_| finish(4000)).last().unwrap();
