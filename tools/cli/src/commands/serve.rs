@@ -134,9 +134,6 @@ pub fn run(args: Args) -> Result<()> {
 fn print(message: Message) {
     match message {
         Message::Notice(file_notice) => report(file_notice),
-        Message::UnsentSpans(_) => notice(format_args!(
-            "{message}; `ringtap trace export` can send the spans that are still in the rings"
-        )),
         _ => notice(message),
     }
 }
