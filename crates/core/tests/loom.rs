@@ -15,7 +15,7 @@ use ringtap_core::clock::Epoch;
 use ringtap_core::identity::Identity;
 use ringtap_core::mapping::WORD;
 use ringtap_core::spans::record::{self, Tag};
-use ringtap_core::spans::{self, LogCursor, SpanLayout, SpanRecord, SpanStatus, Spans};
+use ringtap_core::spans::{self, FullGroups, LogCursor, SpanLayout, SpanRecord, SpanStatus, Spans};
 
 /// The shortest entry takes 9 words, so this log holds one entry and part of another.
 const SHORT_LOG_WORDS: u64 = 16;
@@ -34,6 +34,7 @@ fn model(preemptions: usize, body: impl Fn() + Send + Sync + 'static) {
 struct Section {
     words: Arc<[AtomicU64]>,
     layout: SpanLayout,
+    full: Arc<FullGroups>,
 }
 
 impl Section {
@@ -44,7 +45,7 @@ impl Section {
         let values = bytes.as_chunks().0.iter().map(|word| u64::from_le_bytes(*word));
         let words: Arc<[AtomicU64]> = values.map(AtomicU64::new).collect();
         let layout = SpanLayout::of(&words).unwrap();
-        Self { words, layout }
+        Self { words, layout, full: Arc::new(layout.full_groups()) }
     }
 
     fn spans(&self) -> Spans<'_> {
@@ -54,6 +55,12 @@ impl Section {
     fn spawn<T: 'static>(&self, work: impl FnOnce(Spans) -> T + 'static) -> JoinHandle<T> {
         let section = self.clone();
         spawn(move || work(section.spans()))
+    }
+
+    /// Starts a thread that claims or frees the slot.
+    fn spawn_owner<T: 'static>(&self, work: impl FnOnce(&Self) -> T + 'static) -> JoinHandle<T> {
+        let section = self.clone();
+        spawn(move || work(&section))
     }
 }
 
@@ -76,16 +83,16 @@ fn id_of_whole(span: &SpanRecord) -> u64 {
 }
 
 /// Claims the slot and shows span `id` in it. Returns `None` if the slot is taken.
-fn open(spans: Spans, id: u64) -> Option<usize> {
-    let slot = spans.claim_slot(0)?;
-    spans.show_open(slot, &record_of(id));
+fn open(section: &Section, id: u64) -> Option<usize> {
+    let slot = section.spans().claim_slot(0, &section.full)?;
+    section.spans().show_open(slot, &record_of(id));
     Some(slot)
 }
 
 /// Moves span `id` from its slot to the log, in the order that the writer does.
-fn finish(spans: Spans, slot: usize, id: u64) {
-    spans.append(&record_of(id));
-    spans.free_slot(slot);
+fn finish(section: &Section, slot: usize, id: u64) {
+    section.spans().append(&record_of(id));
+    section.spans().free_slot(slot, &section.full);
 }
 
 /// Returns the id of every span that `Spans::read` finds, and whether that span is open.
@@ -178,11 +185,11 @@ fn the_log_laps_a_reader() {
 }
 
 /// Runs `write` against a reader while span 1 is open. The reader must find span 1 exactly once.
-fn span_1_is_always_found(preemptions: usize, write: fn(Spans, usize)) {
+fn span_1_is_always_found(preemptions: usize, write: fn(&Section, usize)) {
     model(preemptions, move || {
         let section = Section::new(LONG_LOG_WORDS);
-        let slot = open(section.spans(), 1).unwrap();
-        let writer = section.spawn(move |spans| write(spans, slot));
+        let slot = open(&section, 1).unwrap();
+        let writer = section.spawn_owner(move |section| write(section, slot));
         let found = section.spawn(read_all).join().unwrap();
         assert_eq!(found.iter().filter(|(id, _)| *id == 1).count(), 1, "found {found:?}");
         writer.join().unwrap();
@@ -191,32 +198,32 @@ fn span_1_is_always_found(preemptions: usize, write: fn(Spans, usize)) {
 
 #[test]
 fn a_span_is_found_while_it_grows() {
-    span_1_is_always_found(2, |spans, slot| {
+    span_1_is_always_found(2, |section, slot| {
         let name = [Tag::Name.head(1), b'a'.into()];
-        spans.show_open(slot, &[&record_of(1)[..], &name].concat());
+        section.spans().show_open(slot, &[&record_of(1)[..], &name].concat());
     });
 }
 
 #[test]
 fn a_span_is_found_while_it_moves_to_the_log() {
-    span_1_is_always_found(2, |spans, slot| finish(spans, slot, 1));
+    span_1_is_always_found(2, |section, slot| finish(section, slot, 1));
 }
 
 #[test]
 fn a_span_is_found_while_its_slot_is_reused() {
-    span_1_is_always_found(1, |spans, slot| {
-        finish(spans, slot, 1);
-        open(spans, 2).unwrap();
+    span_1_is_always_found(1, |section, slot| {
+        finish(section, slot, 1);
+        open(section, 2).unwrap();
     });
 }
 
 #[test]
-fn a_span_is_found_while_another_thread_takes_its_slot() {
+fn a_span_is_found_while_its_slot_is_reused_by_another_thread() {
     model(1, || {
         let section = Section::new(LONG_LOG_WORDS);
-        let slot = open(section.spans(), 1).unwrap();
-        let finishing = section.spawn(move |spans| finish(spans, slot, 1));
-        let opening = section.spawn(|spans| open(spans, 2));
+        let slot = open(&section, 1).unwrap();
+        let finishing = section.spawn_owner(move |section| finish(section, slot, 1));
+        let opening = section.spawn_owner(|section| open(section, 2));
         let found = section.spawn(read_all).join().unwrap();
         assert_eq!(found.iter().filter(|(id, _)| *id == 1).count(), 1, "found {found:?}");
         finishing.join().unwrap();
@@ -228,7 +235,8 @@ fn a_span_is_found_while_another_thread_takes_its_slot() {
 fn one_of_two_threads_gets_a_free_slot() {
     model(3, || {
         let section = Section::new(LONG_LOG_WORDS);
-        let writers = [1, 2].map(|id| section.spawn(move |spans| open(spans, id).map(|_| id)));
+        let writers =
+            [1, 2].map(|id| section.spawn_owner(move |section| open(section, id).map(|_| id)));
         let owners: Vec<u64> = writers.into_iter().filter_map(|it| it.join().unwrap()).collect();
         assert_eq!(owners.len(), 1);
         assert_eq!(read_all(section.spans()), [(owners[0], true)]);
@@ -240,14 +248,29 @@ fn one_of_two_threads_gets_a_free_slot() {
 fn a_slot_passes_between_threads_unmixed() {
     model(3, || {
         let section = Section::new(LONG_LOG_WORDS);
-        let freeing = section.spawn(|spans| {
-            if let Some(slot) = open(spans, 1) {
-                spans.free_slot(slot);
+        let freeing = section.spawn_owner(|section| {
+            if let Some(slot) = open(section, 1) {
+                section.spans().free_slot(slot, &section.full);
             }
         });
-        let keeping = section.spawn(|spans| open(spans, 2));
+        let keeping = section.spawn_owner(|section| open(section, 2));
         freeing.join().unwrap();
         let expected = keeping.join().unwrap().map(|_| (2, true));
         assert_eq!(read_all(section.spans()), expected.as_slice());
+    });
+}
+
+/// One thread frees the slot, while another finds the table full and marks it so.
+#[test]
+fn a_freed_slot_is_never_left_marked_as_taken() {
+    model(3, || {
+        let section = Section::new(LONG_LOG_WORDS);
+        let slot = open(&section, 1).unwrap();
+        // With a hint that is past the table, only the search can find the slot.
+        let search = |section: &Section| section.spans().claim_slot(1, &section.full);
+        let freeing = section.spawn_owner(move |it| it.spans().free_slot(slot, &it.full));
+        let claimed = section.spawn_owner(search).join().unwrap();
+        freeing.join().unwrap();
+        assert_eq!(claimed.or_else(|| search(&section)), Some(slot));
     });
 }

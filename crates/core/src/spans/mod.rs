@@ -15,12 +15,14 @@
 //! own position.
 
 mod counts;
+mod full_groups;
 mod reading;
 pub mod record;
 
 use std::ops::{Index, Range};
 
 pub(crate) use counts::{claimed_log, count_open, count_unforwarded, header_range};
+pub use full_groups::FullGroups;
 pub use reading::{LogCursor, StoredSpans};
 pub use ringtap_model::spans::*;
 
@@ -131,6 +133,11 @@ impl SpanLayout {
         [0..HEADER_WORDS, log..log + self.log_words]
     }
 
+    /// Returns the writer's record of which slots are taken. All of a section's writers share one.
+    pub fn full_groups(&self) -> FullGroups {
+        FullGroups::new(self.open_words / self.slot_words)
+    }
+
     /// Splits the section that this layout was read from into its parts. Returns `None` if `words`
     /// is too short.
     #[inline(always)]
@@ -205,7 +212,7 @@ impl<'a> Spans<'a> {
     /// Claims a free slot, trying `hint` first, and returns its index. Returns `None` if every slot
     /// is taken.
     #[inline]
-    pub fn claim_slot(&self, hint: usize) -> Option<usize> {
+    pub fn claim_slot(&self, hint: usize, full: &FullGroups) -> Option<usize> {
         // Acquire: pairs with the release in `free_slot`, so the last owner's stores come first.
         let try_claim = |[head, ..]: &[AtomicU64; SLOT_WORDS]| {
             let is_claimed = head.load(Relaxed) == 0
@@ -220,9 +227,7 @@ impl<'a> Spans<'a> {
         if self.slot(hint).is_some_and(try_claim) {
             return Some(hint);
         }
-        let slots = self.open.len() / self.slot_words;
-        let start = hint.checked_rem(slots)?;
-        (start..slots).chain(0..start).find(|&index| self.slot(index).is_some_and(try_claim))
+        full.search(hint, |index| self.slot(index).is_some_and(try_claim))
     }
 
     /// Shows a record in a claimed slot. If the record has only grown since it was last shown, a
@@ -250,10 +255,11 @@ impl<'a> Spans<'a> {
 
     /// Frees a slot. Its span must be in the log already.
     #[inline]
-    pub fn free_slot(&self, index: usize) {
+    pub fn free_slot(&self, index: usize, full: &FullGroups) {
         if let Some([head, ..]) = self.slot(index) {
             // Release: pairs with the acquires in `claim_slot` and `read_open`, and shows the entry.
             head.store(0, Release);
+            full.note_freed(index);
         }
     }
 

@@ -191,6 +191,7 @@ impl Shared {
             epoch_offset_ns: spans.epoch().offset_ns,
             section,
             layout,
+            full_groups: layout.full_groups(),
         };
         Some(Self {
             sink: Arc::new(sink),

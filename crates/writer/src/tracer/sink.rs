@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering;
 
 use ringtap_core::mapping::Region;
 use ringtap_core::spans::record::{Offered, START};
-use ringtap_core::spans::{SpanHeaderWord, SpanLayout, Spans};
+use ringtap_core::spans::{FullGroups, SpanHeaderWord, SpanLayout, Spans};
 use ringtap_model::spans::{Resource, SpanId, TraceId};
 
 use crate::lanes::{Lane, Lanes, SpanSlot};
@@ -46,6 +46,7 @@ pub(super) struct Sink {
     pub(super) epoch_offset_ns: u64,
     pub(super) section: Region,
     pub(super) layout: SpanLayout,
+    pub(super) full_groups: FullGroups,
 }
 
 impl Sink {
@@ -108,7 +109,7 @@ impl Sink {
     fn open_shared(&self, record: &[u64]) -> Slot {
         let Some(spans) = self.spans() else { return Slot::Unlisted };
         let hint = SLOT_HINT.get().unwrap_or_else(|| random::next_id() as usize);
-        let Some(slot) = spans.claim_slot(hint) else {
+        let Some(slot) = spans.claim_slot(hint, &self.full_groups) else {
             self.count_cut(SpanHeaderWord::Unlisted);
             return Slot::Unlisted;
         };
@@ -156,7 +157,7 @@ impl Sink {
 
     fn free_shared(&self, index: usize) {
         if let Some(spans) = self.spans() {
-            spans.free_slot(index);
+            spans.free_slot(index, &self.full_groups);
             SLOT_HINT.set(Some(index));
         }
     }
