@@ -21,8 +21,9 @@ fn run(mut input: Unstructured) -> Result<()> {
     }
     if is_alive {
         let region = Region::in_memory(heap.len() as u64, heap);
-        let image = Image::of(region.words(), true);
-        assert!(image.words().len() <= region.words().len(), "an image is longer than its heap");
+        Image::stream(region.words(), |start, run| {
+            assert!(start + run.len() <= region.words().len(), "an image is longer than its heap");
+        });
         read_as_if_alive(&bytes);
     } else {
         read_every_way(&bytes, None);

@@ -265,8 +265,11 @@ fn a_link_into_a_lane_does_not_change_that_lane_in_a_live_snapshot() {
         sample.set(name, link as usize, block);
         let mut bytes = vec![0; sample.get(0, HeapWord::Reserved as usize) as usize];
         sample.file.read_exact_at(&mut bytes, sample.heap.offset).unwrap();
-        let image = Image::of(Region::in_memory(bytes.len() as u64, &bytes).words(), true);
-        assert_eq!(image.words()[(rows * BLOCK / WORD) as usize..][..6], [0, 0, 0, 0, 7, 0]);
+        let mut image = vec![0; bytes.len() / WORD as usize];
+        Image::stream(Region::in_memory(bytes.len() as u64, &bytes).words(), |start, run| {
+            image[start..][..run.len()].copy_from_slice(run);
+        });
+        assert_eq!(image[(rows * BLOCK / WORD) as usize..][..6], [0, 0, 0, 0, 7, 0]);
     }
 }
 

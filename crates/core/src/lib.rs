@@ -43,6 +43,7 @@ pub mod header;
 pub mod heap;
 pub mod kernels;
 pub mod lanes;
+pub mod lapping;
 pub mod launches;
 pub mod layout;
 pub mod liveness;

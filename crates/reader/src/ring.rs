@@ -2,6 +2,7 @@
 
 use std::fs::{File, FileType};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -151,7 +152,8 @@ impl Ring {
 
     /// Writes a consistent copy into the empty file `out`, however busy the writer is.
     ///
-    /// Slots that the writer overwrites before they can be copied count as lost in the copy.
+    /// Slots that the writer overwrites before they can be copied count as lost in the copy. The
+    /// copy is written out as it is made, so a larger ring takes no more memory.
     pub fn snapshot(&self, out: &File) -> Result<(), Error> {
         let result = match (&self.shared, &self.format.extension) {
             (Some(shared), Some(extension)) => {
@@ -162,10 +164,14 @@ impl Ring {
                 let heap = extension.section(Section::HEAP);
                 let len = heap.map_or(extension.file_len(), |heap| heap.offset) - start;
                 let alive = writer == WriterState::Alive;
-                self.read_words(ReadMethod::for_writer(writer), start, len, |words| {
-                    native::snapshot(shared, extension, words, alive, info, out)
+                self.read_words(ReadMethod::Mapping, start, len, |words| {
+                    let copy_sections = || match ReadMethod::for_writer(writer) {
+                        ReadMethod::Mapping => Ok(native::copy_words(words, out, start)?),
+                        ReadMethod::Copy => self.copy_data(start..start + len, out),
+                    };
+                    native::snapshot(shared, extension, copy_sections, alive, info, out)
                 })
-                .and_then(|written| written.map_err(Cause::from))
+                .and_then(|written| written)
                 .and_then(|()| heap.map_or(Ok(()), |heap| self.snapshot_heap(heap, writer, out)))
             }
             _ => nixl::snapshot(self, out),
@@ -176,11 +182,18 @@ impl Ring {
     /// Copies the part of the heap that is in use, and leaves the rest as a hole.
     fn snapshot_heap(&self, heap: Section, writer: WriterState, out: &File) -> Result<(), Cause> {
         if writer != WriterState::Alive {
-            return self.copy_heap_data(heap, out);
+            let len = reserved_len(&self.file, heap).map_err(Cause::from_read)?;
+            return self.copy_data(heap.offset..heap.offset + len, out);
         }
-        let image =
-            self.read_heap_words(ReadMethod::Mapping, heap, |words| Image::of(words, true))?;
-        out.write_all_at(bytemuck::cast_slice(image.words()), heap.offset)?;
+        let mut written = Ok(());
+        let write = |start: usize, words: &[u64]| {
+            if written.is_ok() {
+                let offset = heap.offset + start as u64 * WORD;
+                written = out.write_all_at(bytemuck::cast_slice(words), offset);
+            }
+        };
+        self.read_heap_words(ReadMethod::Mapping, heap, |words| Image::stream(words, write))?;
+        written?;
         let Some(spans) = self.section(Section::SPANS) else { return Ok(()) };
         // A span that was open in a lane may have finished into the shared log since that was copied.
         let copy_log_again = |words: &[AtomicU64]| {
@@ -193,11 +206,11 @@ impl Ring {
         self.read_words(ReadMethod::Mapping, spans.offset, spans.len, copy_log_again)?
     }
 
-    /// Copies a heap that nobody writes. A damaged header can claim gigabytes, so holes are skipped.
-    fn copy_heap_data(&self, heap: Section, out: &File) -> Result<(), Cause> {
-        let len = reserved_len(&self.file, heap).map_err(Cause::from_read)?;
+    /// Copies these bytes to the same place in `out`. A damaged header can claim gigabytes, so holes
+    /// are skipped.
+    pub(crate) fn copy_data(&self, range: Range<u64>, out: &File) -> Result<(), Cause> {
         let mut written = Ok(());
-        sparse::read_data(&self.file, heap.offset..heap.offset + len, |offset, bytes| {
+        sparse::read_data(&self.file, range, |offset, bytes| {
             if written.is_ok() {
                 written = out.write_all_at(bytes, offset);
             }

@@ -14,29 +14,38 @@ use crate::extension::BadExtension;
 use crate::kernels::Totals;
 use crate::mapping::WORD;
 
-/// The words of a heap section, up to the last one that is in use.
-#[derive(Debug)]
-pub struct Image(Vec<u64>);
+/// Adjacent words are gathered into writes of up to this many.
+const WORDS_PER_WRITE: usize = 8192;
 
-impl Image {
+/// A copy of a heap section, up to the last word that is in use. It is written out as it is made.
+pub struct Image<'a> {
+    write: &'a mut dyn FnMut(usize, &[u64]),
+    /// The words that are still to be written, and the index of the first.
+    pending: Vec<u64>,
+    pending_start: usize,
+    len: usize,
+}
+
+impl Image<'_> {
     /// Copies the words of a heap section. The parts that are damaged are copied as they are.
-    pub fn of(words: &[AtomicU64], is_live: bool) -> Self {
+    ///
+    /// `write` gets runs of words, each with the index of its first word. A run replaces what earlier
+    /// runs put there, and a word that is in no run is zero.
+    pub fn stream(words: &[AtomicU64], mut write: impl FnMut(usize, &[u64])) {
+        let mut image = Image { write: &mut write, pending: Vec::new(), pending_start: 0, len: 0 };
         let reserved = if words.is_empty() { words } else { Heap(words).reserved() };
-        let mut image = Self(reserved.iter().map(|word| word.load(Relaxed)).collect());
-        let (Ok(heap), true) = (Heap::open(words), is_live) else { return image };
-        // The names come last, so that they cover everything that refers to them.
-        let _ = image.copy_lanes(heap);
-        let _ = heap.copy_collectives_into(&mut image);
-        let _ = heap.copy_devices_into(&mut image);
-        let _ = image.copy_names(heap);
-        let len = image.0.len() as u64 * WORD;
-        image.put(HeapWord::Reserved as usize, &[len]);
-        image
-    }
-
-    /// Returns the copy.
-    pub fn words(&self) -> &[u64] {
-        &self.0
+        for run in reserved.chunks(WORDS_PER_WRITE) {
+            image.put(image.len, &Vec::from_iter(run.iter().map(|word| word.load(Relaxed))));
+        }
+        if let Ok(heap) = Heap::open(words) {
+            // The names come last, so that they cover everything that refers to them.
+            let _ = image.copy_lanes(heap);
+            let _ = heap.copy_collectives_into(&mut image);
+            let _ = heap.copy_devices_into(&mut image);
+            let _ = image.copy_names(heap);
+            image.put(HeapWord::Reserved as usize, &[image.len as u64 * WORD]);
+        }
+        image.flush();
     }
 
     fn copy_lanes(&mut self, heap: Heap) -> Result<(), BadExtension> {
@@ -81,8 +90,24 @@ impl Image {
 
     /// Replaces the words from the word `start` on.
     pub(crate) fn put(&mut self, start: usize, words: &[u64]) {
-        let end = start + words.len();
-        self.0.resize(self.0.len().max(end), 0);
-        self.0[start..end].copy_from_slice(words);
+        self.len = self.len.max(start + words.len());
+        if words.is_empty() {
+            return;
+        }
+        let is_adjacent = start == self.pending_start + self.pending.len();
+        if !is_adjacent || self.pending.len() + words.len() > WORDS_PER_WRITE {
+            self.flush();
+            self.pending_start = start;
+        }
+        if words.len() > WORDS_PER_WRITE {
+            (self.write)(start, words);
+        } else {
+            self.pending.extend_from_slice(words);
+        }
+    }
+
+    fn flush(&mut self) {
+        (self.write)(self.pending_start, &self.pending);
+        self.pending.clear();
     }
 }

@@ -12,11 +12,14 @@ use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, acquire, fence};
 use crate::extension::BadExtension;
 use crate::heap::{BLOCK_WORDS, Image, damaged};
+use crate::lapping::next_lead;
 use crate::mapping::WORD;
 
 /// How many words are copied between loads of the cursors. Each load takes that cache line from the
 /// writer.
 const WORDS_PER_LAP_CHECK: u64 = 3072;
+/// How many words a snapshot copies before it stops to write them out. They take 3 MiB.
+const WORDS_PER_PIECE: u64 = 128 * WORDS_PER_LAP_CHECK;
 
 /// A reader's view of a log.
 #[derive(Debug, Clone, Copy)]
@@ -93,18 +96,26 @@ impl Log<'_> {
     /// Replaces `copy` with up to `max` whole units, and returns the position of the first. That
     /// position is `from`, unless the writer has overwritten `from`.
     pub fn copy(&self, from: u64, max: u64, copy: &mut Vec<u64>) -> u64 {
-        // A fast writer could lap a copy of the oldest units every time, so each retry starts
-        // further from the oldest unit.
+        self.retry_if_lapped(from, max, |units| self.copy_intact(units.start, units.end, copy))
+            .start
+    }
+
+    /// Offers `try_copy` ever newer ranges of up to `max` units, until it succeeds. Returns that range.
+    fn retry_if_lapped(
+        &self,
+        from: u64,
+        max: u64,
+        mut try_copy: impl FnMut(Range<u64>) -> bool,
+    ) -> Range<u64> {
         let mut lead = 0;
-        let mut next_lead = self.capacity() / 64;
         loop {
             let end = self.end();
             let start = from.max(self.oldest().saturating_add(lead).min(end));
-            if self.copy_intact(start, end.min(start.saturating_add(max)), copy) {
-                return start;
+            let units = start..end.min(start.saturating_add(max));
+            if try_copy(units.clone()) {
+                return units;
             }
-            lead = next_lead;
-            next_lead = next_lead.saturating_mul(2) | 1;
+            lead = next_lead(lead, self.capacity());
         }
     }
 
@@ -137,14 +148,21 @@ impl Log<'_> {
 
     /// Copies the newest units, with cursors that show only those units. Returns their end.
     pub(super) fn copy_into(&self, image: &mut Image) -> u64 {
+        let piece = WORDS_PER_PIECE / self.unit as u64;
         // The pages are touched first. Page faults would slow the copy, which must outrun the writer.
-        let mut copy = vec![1; self.capacity().min(self.end()) as usize * self.unit];
-        let start = self.copy(0, u64::MAX, &mut copy);
-        for (offset, unit) in copy.chunks(self.unit).enumerate() {
-            let index = (start + offset as u64) % self.capacity();
-            image.put(self.places.1 + index as usize * self.unit, unit);
-        }
-        let end = start + (copy.len() / self.unit) as u64;
+        let mut copy = vec![1; self.capacity().min(self.end()).min(piece) as usize * self.unit];
+        let Range { start, end } = self.retry_if_lapped(0, u64::MAX, |units| {
+            for from in units.clone().step_by(piece as usize) {
+                if !self.copy_intact(from, units.end.min(from.saturating_add(piece)), &mut copy) {
+                    return false;
+                }
+                let index = (from % self.capacity()) as usize * self.unit;
+                let (to_end, wrapped) = copy.split_at(copy.len().min(self.words.len() - index));
+                image.put(self.places.1 + index, to_end);
+                image.put(self.places.1, wrapped);
+            }
+            true
+        });
         let claim = if start == 0 { 0 } else { start.saturating_add(self.capacity()) };
         image.put(self.places.0, &[end, claim]);
         // The part of the log that is still unused must lie within the image too.

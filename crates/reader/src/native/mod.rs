@@ -5,6 +5,7 @@
 mod cursor;
 mod drops;
 mod lanes;
+mod slot_file;
 mod snapshot;
 mod streams;
 
@@ -14,6 +15,7 @@ pub(crate) use lanes::LaneScan;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
 use ringtap_core::lanes::rows::Checkpoint;
+use ringtap_core::lapping::next_lead;
 use ringtap_core::shared::{SharedRing, Slot, SlotCopy};
 use ringtap_core::stamp::Stamp;
 use ringtap_model::{Event, Mode};
@@ -137,10 +139,7 @@ impl Window for EventWindow<'_> {
 /// Copies up to `max` claimed slots that the writer has not lapped, and returns the position of the
 /// first. That position is `from`, unless the writer has overwritten `from`.
 fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut impl Window) -> u64 {
-    // A fast writer could lap a copy of the oldest slots every time, so each retry starts further
-    // from the oldest slot.
     let mut lead = 0;
-    let mut next_lead = ring.mask() / 64;
     loop {
         let claim = claim(ring);
         let start = from.max(oldest(ring, claim).saturating_add(lead).min(claim));
@@ -148,8 +147,7 @@ fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut impl Window) 
         if copy_intact(ring, start, end, claim, slots) {
             return start;
         }
-        lead = next_lead;
-        next_lead = next_lead.saturating_mul(2) | 1;
+        lead = next_lead(lead, ring.mask());
     }
 }
 

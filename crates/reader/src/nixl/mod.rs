@@ -15,7 +15,6 @@ use std::sync::atomic::fence;
 
 pub(crate) use cursor::NixlCursor;
 use ringtap_core::header::Header;
-use ringtap_core::sparse;
 pub(crate) use slot_scan::SlotScan;
 
 use crate::detect::detect;
@@ -109,14 +108,7 @@ fn copy_slots(ring: &Ring, out: &File) -> Result<(), Cause> {
     let slots = ring.layout().slot_offset(0)..ring.layout().slot_offset(ring.capacity());
     out.set_len(0)?;
     out.set_len(slots.end)?;
-    let mut written = Ok(());
-    sparse::read_data(&ring.file, slots, |offset, bytes| {
-        if written.is_ok() {
-            written = out.write_all_at(bytes, offset);
-        }
-    })
-    .map_err(Cause::from_read)?;
-    Ok(written?)
+    ring.copy_data(slots, out)
 }
 
 /// Copies the file with the cursors that it had when the copy began. Any slots that were written
