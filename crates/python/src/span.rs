@@ -5,7 +5,7 @@ use std::time::Duration;
 use pyo3::prelude::*;
 use pyo3::types::PyString;
 use pyo3::{PyTraverseError, PyVisit};
-use ringtap_writer::trace::{self, SpanContext, SpanKind, SpanStatus};
+use ringtap_writer::trace::{self, FlaggedContext, SpanContext, SpanKind, SpanStatus};
 use ringtap_writer::{Kernels, Tracer, Writers};
 use spin::mutex::SpinMutex;
 
@@ -18,7 +18,7 @@ use crate::tracing::{kind, performance, status};
 pub struct Span {
     #[pyo3(get, name = "_tracer")]
     handle: Py<Handle>,
-    context: SpanContext,
+    context: FlaggedContext,
     open: SpinMutex<Option<Open>>,
 }
 
@@ -33,7 +33,7 @@ struct Open {
 #[inline]
 fn context_of(parent: &Bound<PyAny>) -> PyResult<Option<SpanContext>> {
     match parent.cast::<Span>() {
-        Ok(span) => Ok(Some(span.get().context)),
+        Ok(span) => Ok(Some(span.get().context.hand_on())),
         Err(_) => Ok(SpanContext::from_traceparent(&parent.extract::<Text>()?)),
     }
 }
@@ -103,7 +103,7 @@ impl Span {
                 open.span.set_attribute(&key, value);
             }
         }
-        let context = open.span.context();
+        let context = open.span.flagged_context();
         Ok(Self { handle: handle.clone().unbind(), context, open: SpinMutex::new(Some(open)) })
     }
 

@@ -119,6 +119,8 @@ pub mod device {
 
 /// The types that a [`Tracer`]'s methods take and return.
 pub mod trace {
+    #[doc(hidden)]
+    pub use ringtap_model::spans::FlaggedContext;
     pub use ringtap_model::spans::{
         Attribute, Cuts, KernelPerformance, Resource, SpanContext, SpanEvent, SpanId, SpanKind,
         SpanRecord, SpanStatus, Trace, TraceId, TraceStore, Value,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use super::FlaggedContext;
 use crate::text::stable_hash;
 
 /// The id of a trace. It prints as 32 hex digits.
@@ -63,6 +64,10 @@ macro_rules! print_as_hex {
 print_as_hex!(Display for TraceId: 32, Debug for TraceId: 32, Display for SpanId: 16, Debug for SpanId: 16);
 
 /// What a child span needs to know about its parent, which may be in another process.
+///
+/// The header's `random` flag is not a field. The process remembers it by the trace id, from the
+/// time at which a header is parsed or a span returns its context. It may forget the flag once it
+/// has seen a thousand other traces with that flag. An open span never forgets it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct SpanContext {
     /// The id of the span's trace.
@@ -100,16 +105,20 @@ impl SpanContext {
         if !(is_lower_hex && has_valid_end && has_valid_version) {
             return None;
         }
-        Some(Self {
+        let flags = u8::from_str_radix(flags, 16).ok()?;
+        let context = FlaggedContext {
             trace_id: TraceId::from_hex(trace)?,
             span_id: SpanId::from_hex(span)?,
-            sampled: u8::from_str_radix(flags, 16).ok()? & 1 == 1,
-        })
+            sampled: flags & 1 != 0,
+            is_random: flags & 2 != 0,
+        };
+        Some(context.hand_on())
     }
 
-    /// Returns the context as a W3C `traceparent` header.
+    /// Returns the context as a W3C `traceparent` header. It has the `random` flag if the header
+    /// with which the trace came into this process had it.
     pub fn traceparent(&self) -> String {
-        format!("00-{}-{}-{:02x}", self.trace_id, self.span_id, u8::from(self.sampled))
+        FlaggedContext::of(*self).traceparent()
     }
 }
 
@@ -124,7 +133,7 @@ mod tests {
         let good = format!("00-{TRACE}-00000000000000a1-01");
         let parse = |header: &str| SpanContext::from_traceparent(header).map(|it| it.traceparent());
         assert_eq!(parse(&format!(" {good}\t")), Some(good.clone()));
-        assert_eq!(parse(&format!("cc-{TRACE}-00000000000000a1-03-more")), Some(good.clone()));
+        assert_eq!(parse(&format!("cc-{TRACE}-00000000000000a1-fd-more")), Some(good.clone()));
         assert!(!SpanContext::from_traceparent(&format!("{}2", &good[..54])).unwrap().sampled);
         for bad in [
             String::new(),

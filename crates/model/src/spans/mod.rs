@@ -2,6 +2,7 @@
 //! them.
 
 mod id;
+mod random_flag;
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -9,6 +10,8 @@ use std::fmt;
 use std::sync::Arc;
 
 pub use self::id::{SpanContext, SpanId, TraceId};
+#[doc(hidden)]
+pub use self::random_flag::FlaggedContext;
 use crate::Role;
 use crate::identity::Identity;
 

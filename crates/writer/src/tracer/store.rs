@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use ringtap_model::spans::{SpanId, SpanRecord};
+use ringtap_model::spans::{FlaggedContext, SpanId, SpanRecord};
 
 use super::Span;
 use crate::TraceOptions;
@@ -30,7 +30,7 @@ pub(super) struct Store {
 #[derive(Debug)]
 struct LiveTrace {
     correlation_id: Arc<str>,
-    root: SpanContext,
+    root: FlaggedContext,
     open: HashSet<SpanId>,
     finished: Vec<SpanRecord>,
 }
@@ -55,7 +55,7 @@ impl Store {
     /// Returns a live trace's number and the context of its root span.
     pub(super) fn trace(&self, correlation_id: &str) -> Option<(u64, SpanContext)> {
         let number = *self.numbers.get(correlation_id)?;
-        Some((number, self.live.get(&number)?.root))
+        Some((number, self.live.get(&number)?.root.hand_on()))
     }
 
     /// Returns an open span and the number of its trace.
@@ -75,7 +75,7 @@ impl Store {
         self.numbers.insert(correlation_id.clone(), number);
         let live = LiveTrace {
             correlation_id,
-            root: root.context(),
+            root: root.flagged_context(),
             open: HashSet::new(),
             finished: Vec::new(),
         };
@@ -84,7 +84,7 @@ impl Store {
     }
 
     pub(super) fn add_span(&mut self, number: u64, span: Span<'static>) {
-        let context = span.context();
+        let context = span.flagged_context();
         if context.sampled
             && let Some(live) = self.live.get_mut(&number)
         {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use ringtap_core::spans::record::{self, END, START, SUMMARY, Tag};
-use ringtap_model::spans::SpanRecord;
+use ringtap_model::spans::{FlaggedContext, SpanRecord};
 use ringtap_model::time::unix_ns;
 
 use super::{Sink, Slot, Span, State};
@@ -28,6 +28,7 @@ impl MirroredSpan {
         let SpanRecord { trace_id, span_id, .. } = *original;
         let context = SpanContext { trace_id, span_id, sampled: true };
         let Some(sink) = sink.filter(|_| context.is_valid()) else { return Self(None) };
+        let context = FlaggedContext::of(context);
         let mut span = Span::new(Some(Cow::Owned(sink.clone())), context, Slot::Unlisted);
         span.state.is_draft = true;
         let parent_id = original.parent_id.map_or(0, |id| id.0);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use ringtap_core::spans::record::{self, END, Offered, START, SUMMARY, Tag};
 use ringtap_core::spans::{MAX_RECORD_WORDS, SpanHeaderWord};
-use ringtap_model::spans::{SpanId, SpanRecord, TraceId, keys};
+use ringtap_model::spans::{FlaggedContext, SpanId, SpanRecord, TraceId, keys};
 use smallvec::SmallVec;
 
 pub use self::mirror::MirroredSpan;
@@ -35,7 +35,7 @@ const INLINE_WORDS: usize = 20;
 pub struct Span<'a> {
     /// `None` if the span is not being recorded, or has finished.
     sink: Option<Cow<'a, Arc<Sink>>>,
-    context: SpanContext,
+    context: FlaggedContext,
     /// The span's record, encoded as it is in the file. It is empty while the span is plain, and only
     /// its slot has the record.
     words: SmallVec<[u64; INLINE_WORDS]>,
@@ -99,24 +99,32 @@ impl<'a> Span<'a> {
         name: &str,
         device_id: &str,
     ) -> Self {
-        let (trace_id, parent_id, sampled) = match (parentage, &sink) {
-            (Parentage::Parent(parent), _) => (parent.trace_id, parent.span_id.0, parent.sampled),
-            (Parentage::Correlated(trace), Some(sink)) => (trace, 0, sink.samples(trace)),
+        // A root's parent has no span id.
+        let no_span = SpanId(0);
+        let mut parent = match (parentage, &sink) {
+            (Parentage::Parent(parent), _) => FlaggedContext::of(parent),
+            (Parentage::Correlated(trace_id), Some(sink)) => {
+                let sampled = sink.samples(trace_id);
+                FlaggedContext::of(SpanContext { trace_id, span_id: no_span, sampled })
+            }
             (Parentage::NewTrace, Some(sink)) => {
-                let trace = TraceId(u128::from(next_id()) << 64 | u128::from(next_id()));
-                (trace, 0, sink.samples(trace))
+                let trace_id = TraceId(u128::from(next_id()) << 64 | u128::from(next_id()));
+                let sampled = sink.samples(trace_id);
+                // The id is random, but programs compare the flags of their own traces with `01`.
+                FlaggedContext { trace_id, span_id: no_span, sampled, is_random: false }
             }
             // A valid context that is not sampled would turn tracing off downstream.
-            (_, None) => (TraceId(0), 0, false),
+            (_, None) => FlaggedContext::INVALID,
         };
         match sink {
-            Some(sink) if sampled => Self::recorded(sink, trace_id, parent_id, name, device_id),
+            Some(sink) if parent.sampled => Self::recorded(sink, parent, name, device_id),
             _ => {
                 // A span that is not recorded takes its parent's id, so that its children do not
                 // name a parent that is missing.
-                let needs_id = sink.is_some() && parent_id == 0;
-                let span_id = SpanId(if needs_id { next_id() } else { parent_id });
-                Self::new(None, SpanContext { trace_id, span_id, sampled }, Slot::Unlisted)
+                if sink.is_some() && parent.span_id == no_span {
+                    parent.span_id = SpanId(next_id());
+                }
+                Self::new(None, parent, Slot::Unlisted)
             }
         }
     }
@@ -124,13 +132,13 @@ impl<'a> Span<'a> {
     #[inline(always)]
     fn recorded(
         sink: Cow<'a, Arc<Sink>>,
-        trace_id: TraceId,
-        parent_id: u64,
+        parent: FlaggedContext,
         name: &str,
         device_id: &str,
     ) -> Self {
-        let context = SpanContext { trace_id, span_id: SpanId(next_id()), sampled: true };
-        let ids = [(trace_id.0 >> 64) as u64, trace_id.0 as u64, context.span_id.0, parent_id];
+        let context = FlaggedContext { span_id: SpanId(next_id()), sampled: true, ..parent };
+        let TraceId(trace) = parent.trace_id;
+        let ids = [(trace >> 64) as u64, trace as u64, context.span_id.0, parent.span_id.0];
         match sink.open_plain(ids, name, device_id) {
             Some(slot) => Self::new(Some(sink), context, Slot::Lane(slot)),
             None => Self::new(Some(sink), context, Slot::Unlisted).begin(ids, name, device_id),
@@ -138,7 +146,7 @@ impl<'a> Span<'a> {
     }
 
     #[inline(always)]
-    fn new(sink: Option<Cow<'a, Arc<Sink>>>, context: SpanContext, slot: Slot) -> Self {
+    fn new(sink: Option<Cow<'a, Arc<Sink>>>, context: FlaggedContext, slot: Slot) -> Self {
         let state = State { was_panicking: std::thread::panicking(), ..State::default() };
         Self { sink, context, words: SmallVec::new(), slot, state, timed: None }
     }
@@ -188,9 +196,8 @@ impl<'a> Span<'a> {
     /// Starts a span within this one. `device_id` is empty for work on no device.
     #[inline(always)]
     pub fn child(&self, name: &str, device_id: &str) -> Span<'a> {
-        let SpanContext { trace_id, span_id, .. } = self.context;
         match &self.sink {
-            Some(sink) => Span::recorded(sink.clone(), trace_id, span_id.0, name, device_id),
+            Some(sink) => Span::recorded(sink.clone(), self.context, name, device_id),
             None => Span::new(None, self.context, Slot::Unlisted),
         }
     }
@@ -198,6 +205,13 @@ impl<'a> Span<'a> {
     /// Returns the context that another thread or process needs to continue the trace.
     #[inline]
     pub fn context(&self) -> SpanContext {
+        self.context.hand_on()
+    }
+
+    /// Returns the context in the form that is fit for keeping, as the Python package does.
+    #[doc(hidden)]
+    #[inline]
+    pub fn flagged_context(&self) -> FlaggedContext {
         self.context
     }
 
