@@ -23,7 +23,7 @@ def rows(ringtap, ring):
 
 
 def test_the_c_example_is_clean_under_valgrind(ringtap, prefix, scratch, tmp_path):
-    names = ("scope.c", "example.c", "devices.c")
+    names = ("scope.c", "example.c", "traces.c", "devices.c")
     examples = [(FFI / "examples" / name).read_text() for name in names]
     assert documented("docs/c.md", "c") == examples
     example = compile_c(prefix, FFI / "examples/example.c", tmp_path / "example")

@@ -83,7 +83,7 @@
 // For ringtap_open: the ring holds events, kernel totals and spans.
 #define RINGTAP_SPANS 3
 
-// The kinds of span, for ringtap_span_set_kind.
+// The kinds of span, for ringtap_span_set_kind, ringtap_start_span and ringtap_start_child_span.
 #define RINGTAP_KIND_INTERNAL 0
 
 #define RINGTAP_KIND_SERVER 1
@@ -94,7 +94,8 @@
 
 #define RINGTAP_KIND_CONSUMER 4
 
-// The statuses of a finished span, for ringtap_span_finish.
+// The statuses of a finished span, for ringtap_span_finish, ringtap_finish_span and
+// ringtap_finish_trace. A partial failure means that only a part of the work succeeded.
 #define RINGTAP_SPAN_OK 0
 
 #define RINGTAP_SPAN_ERROR 1
@@ -102,6 +103,8 @@
 #define RINGTAP_SPAN_TIMEOUT 2
 
 #define RINGTAP_SPAN_CANCELLED 3
+
+#define RINGTAP_SPAN_PARTIAL_FAILURE 4
 
 // The types of an attribute's value, for the `type` field of ringtap_attribute.
 #define RINGTAP_TYPE_TEXT 0
@@ -258,6 +261,14 @@ typedef struct ringtap_performance {
   // Bytes per second.
   double memory_bandwidth;
 } ringtap_performance;
+
+// A trace that ringtap_start_trace has started. There is nothing to free.
+typedef struct ringtap_trace {
+  // The context of the trace's root span.
+  struct ringtap_context root;
+  // The correlation id that was generated, as a NUL-terminated string. It is "" if you gave one.
+  char generated_id[56];
+} ringtap_trace;
 
 #ifdef __cplusplus
 extern "C" {
@@ -537,7 +548,8 @@ void ringtap_execution_finish(struct ringtap_execution *execution, bool success)
 // with that context as its parent starts a new trace.
 struct ringtap_context ringtap_context_from_traceparent(ringtap_text header);
 
-// Returns a context's W3C traceparent header, or "" if the context is all zeroes or invalid.
+// Returns a context's W3C traceparent header, or "" if the context is all zeroes or invalid. It has
+// the `random` flag if the header with which the trace came into this process had it.
 struct ringtap_traceparent ringtap_context_to_traceparent(struct ringtap_context context);
 
 // Starts a span under `parent`. If `parent` is null or all zeroes, the span starts a new trace.
@@ -616,6 +628,74 @@ bool ringtap_prepare_thread(const struct ringtap_writer *writer);
 // Sets the name under which the calling thread appears in the ring's timeline. It is truncated to
 // 32 bytes. The default is the name that Linux had for the thread at its first record.
 void ringtap_set_thread_name(const struct ringtap_writer *writer, ringtap_text name);
+
+// Starts a trace whose root span has `count` attributes, or continues the trace of `parent`, which
+// may be null. If `correlation_id` is null or "", one is generated. If a live trace already has the
+// id, that trace is returned. Closing the writer finishes the traces that are still live.
+struct ringtap_trace ringtap_start_trace(const struct ringtap_writer *writer,
+                                         ringtap_text operation,
+                                         ringtap_text correlation_id,
+                                         const struct ringtap_context *parent,
+                                         const struct ringtap_attribute *attributes,
+                                         size_t count);
+
+// Starts a span with `count` attributes under a live trace's root. `kind` is a RINGTAP_KIND_*
+// constant. Returns all zeroes if the trace is unknown. ringtap_finish_span ends the span.
+struct ringtap_context ringtap_start_span(const struct ringtap_writer *writer,
+                                          ringtap_text correlation_id,
+                                          ringtap_text name,
+                                          ringtap_text device_id,
+                                          uint32_t kind,
+                                          const struct ringtap_attribute *attributes,
+                                          size_t count);
+
+// Starts a span like ringtap_start_span, but under `parent`. Returns all zeroes unless `parent` is
+// an open span that this function, ringtap_start_span or ringtap_start_trace returned. A parent
+// that is not sampled is returned as it is.
+struct ringtap_context ringtap_start_child_span(const struct ringtap_writer *writer,
+                                                struct ringtap_context parent,
+                                                ringtap_text name,
+                                                ringtap_text device_id,
+                                                uint32_t kind,
+                                                const struct ringtap_attribute *attributes,
+                                                size_t count);
+
+// Adds an event to an open span of a live trace, with the current time and `count` attributes. It
+// does nothing if the span is unknown or has ended.
+void ringtap_record_event(const struct ringtap_writer *writer,
+                          struct ringtap_context span,
+                          ringtap_text name,
+                          const struct ringtap_attribute *attributes,
+                          size_t count);
+
+// Records a kernel's execution as an event of an open span of a live trace. The kernel's totals
+// count the execution even if the span is unknown or not sampled. `performance` may be null.
+void ringtap_record_kernel_execution(const struct ringtap_writer *writer,
+                                     struct ringtap_context span,
+                                     ringtap_text kernel_id,
+                                     uint64_t duration_ns,
+                                     uint64_t memory_bytes,
+                                     const struct ringtap_performance *performance);
+
+// Replaces the start and end of an open span of a live trace, as ringtap_span_set_times does. It
+// does nothing if the span is unknown or has ended.
+void ringtap_set_span_times(const struct ringtap_writer *writer,
+                            struct ringtap_context span,
+                            uint64_t start_unix_ns,
+                            uint64_t end_unix_ns);
+
+// Ends an open span of a live trace. `status` is a RINGTAP_SPAN_* constant, and `message` may be
+// null. It does nothing if the span is unknown or has ended.
+void ringtap_finish_span(const struct ringtap_writer *writer,
+                         struct ringtap_context span,
+                         uint32_t status,
+                         ringtap_text message);
+
+// Ends a live trace. Its root gets `status`, which is a RINGTAP_SPAN_* constant, and its other open
+// spans end as unfinished. Returns false if the trace is unknown.
+bool ringtap_finish_trace(const struct ringtap_writer *writer,
+                          ringtap_text correlation_id,
+                          uint32_t status);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -255,8 +255,8 @@ class WriterMethods {
 };
 }  // namespace detail
 
-// A writer that any number of threads may share. To record kernels by their ids, pass get() to the
-// functions in ringtap.h.
+// A writer that any number of threads may share. To record kernels or traces by their ids, pass
+// get() to the functions in ringtap.h.
 class Writer : public detail::WriterMethods<Writer> {
  public:
   Writer() = default;

@@ -101,6 +101,10 @@ impl ringtap_text {
     pub(crate) fn get(&self) -> Cow<'_, str> {
         ringtap_model::text::decode(self.bytes().unwrap_or_default())
     }
+
+    pub(crate) fn get_unless_null(&self) -> Option<Cow<'_, str>> {
+        self.bytes().map(ringtap_model::text::decode)
+    }
 }
 
 /// Copies `text` into a C array, and fills the rest with zeroes.

@@ -13,3 +13,4 @@ pub mod global;
 pub mod kernels;
 pub mod spans;
 pub mod timeline;
+pub mod traces;

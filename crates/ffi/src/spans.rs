@@ -8,25 +8,27 @@ use std::time::Duration;
 use ::ringtap_writer::Tracer;
 use ::ringtap_writer::trace::Span;
 use ::ringtap_writer::trace::{
-    KernelPerformance, SpanContext, SpanId, SpanKind, SpanStatus, TraceId, Value,
+    Attribute, KernelPerformance, SpanContext, SpanId, SpanKind, SpanStatus, TraceId, Value,
 };
 
 use crate::boundary::*;
 use crate::events::ringtap_writer;
 use crate::kernels::ringtap_kernel;
 
-/// The kinds of span, for ringtap_span_set_kind.
+/// The kinds of span, for ringtap_span_set_kind, ringtap_start_span and ringtap_start_child_span.
 pub const RINGTAP_KIND_INTERNAL: u32 = 0;
 pub const RINGTAP_KIND_SERVER: u32 = 1;
 pub const RINGTAP_KIND_CLIENT: u32 = 2;
 pub const RINGTAP_KIND_PRODUCER: u32 = 3;
 pub const RINGTAP_KIND_CONSUMER: u32 = 4;
 
-/// The statuses of a finished span, for ringtap_span_finish.
+/// The statuses of a finished span, for ringtap_span_finish, ringtap_finish_span and
+/// ringtap_finish_trace. A partial failure means that only a part of the work succeeded.
 pub const RINGTAP_SPAN_OK: u32 = 0;
 pub const RINGTAP_SPAN_ERROR: u32 = 1;
 pub const RINGTAP_SPAN_TIMEOUT: u32 = 2;
 pub const RINGTAP_SPAN_CANCELLED: u32 = 3;
+pub const RINGTAP_SPAN_PARTIAL_FAILURE: u32 = 4;
 
 /// The types of an attribute's value, for the `type` field of ringtap_attribute.
 pub const RINGTAP_TYPE_TEXT: u32 = 0;
@@ -55,7 +57,7 @@ pub struct ringtap_context {
 }
 
 impl ringtap_context {
-    fn of(context: Option<SpanContext>) -> Self {
+    pub(crate) fn of(context: Option<SpanContext>) -> Self {
         let Some(SpanContext { trace_id: TraceId(trace), span_id, sampled }) = context else {
             return Self::default();
         };
@@ -67,7 +69,7 @@ impl ringtap_context {
         }
     }
 
-    fn get(self) -> Option<SpanContext> {
+    pub(crate) fn get(self) -> Option<SpanContext> {
         let trace = u128::from(self.trace_id_high) << 64 | u128::from(self.trace_id_low);
         let context = SpanContext {
             trace_id: TraceId(trace),
@@ -101,6 +103,15 @@ impl ringtap_attribute {
     }
 }
 
+/// Runs `work` with the attributes in the form that the tracer takes.
+pub(crate) fn with_attributes<T>(
+    attributes: &[ringtap_attribute],
+    work: impl FnOnce(&[Attribute]) -> T,
+) -> T {
+    let (keys, values): (Vec<_>, Vec<_>) = attributes.iter().map(ringtap_attribute::get).unzip();
+    work(&Vec::from_iter(keys.iter().map(|key| &**key).zip(values)))
+}
+
 /// A profiler's measurements of one kernel execution. Leave a field at 0 if it is unknown.
 #[repr(C)]
 pub struct ringtap_performance {
@@ -115,8 +126,32 @@ pub struct ringtap_performance {
     memory_bandwidth: f64,
 }
 
+pub(crate) fn to_performance(performance: Option<&ringtap_performance>) -> KernelPerformance {
+    let known = |figure: fn(&ringtap_performance) -> f64| {
+        performance.map(figure).filter(|&value| value != 0.0)
+    };
+    KernelPerformance {
+        operations_per_second: known(|figures| figures.operations_per_second),
+        occupancy: known(|figures| figures.occupancy),
+        cache_hit_rate: known(|figures| figures.cache_hit_rate),
+        instruction_throughput: known(|figures| figures.instruction_throughput),
+        memory_bandwidth: known(|figures| figures.memory_bandwidth),
+    }
+}
+
+pub(crate) fn to_kind(kind: u32) -> SpanKind {
+    SpanKind::from_number(kind.into()).unwrap_or_default()
+}
+
+pub(crate) fn to_status(status: u32) -> SpanStatus {
+    SpanStatus::from_number(status.into()).unwrap_or(SpanStatus::Error)
+}
+
 /// Runs `work` with the writer's tracer, or with a disabled one if the writer is null.
-fn with_tracer<T: Default>(writer: Option<&ringtap_writer>, work: impl FnOnce(&Tracer) -> T) -> T {
+pub(crate) fn with_tracer<T: Default>(
+    writer: Option<&ringtap_writer>,
+    work: impl FnOnce(&Tracer) -> T,
+) -> T {
     guarded(|| work(writer.map_or(&Tracer::disabled(), |writer| &writer.0.tracer)))
 }
 
@@ -140,7 +175,8 @@ pub extern "C" fn ringtap_context_from_traceparent(header: ringtap_text) -> ring
     guarded(|| ringtap_context::of(SpanContext::from_traceparent(&header.get())))
 }
 
-/// Returns a context's W3C traceparent header, or "" if the context is all zeroes or invalid.
+/// Returns a context's W3C traceparent header, or "" if the context is all zeroes or invalid. It has
+/// the `random` flag if the header with which the trace came into this process had it.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_context_to_traceparent(context: ringtap_context) -> ringtap_traceparent {
     let text = guarded(|| context.get().map(|context| context.traceparent()).unwrap_or_default());
@@ -210,7 +246,7 @@ pub extern "C" fn ringtap_span_context(span: Option<&ringtap_span>) -> ringtap_c
 /// Sets a span's kind to a RINGTAP_KIND_* constant. The default is RINGTAP_KIND_INTERNAL.
 #[unsafe(no_mangle)]
 pub extern "C" fn ringtap_span_set_kind(span: Option<&mut ringtap_span>, kind: u32) {
-    with_span(span, |span| span.set_kind(SpanKind::from_number(kind.into()).unwrap_or_default()));
+    with_span(span, |span| span.set_kind(to_kind(kind)));
 }
 
 /// Sets an attribute of a span, or replaces its value. The key and the text are copied.
@@ -246,10 +282,7 @@ pub unsafe extern "C" fn ringtap_span_record_event(
     // SAFETY: the caller promises `count` attributes.
     let attributes = unsafe { array(attributes, count) };
     with_span(span, |span| {
-        let (keys, values): (Vec<_>, Vec<_>) =
-            attributes.iter().map(ringtap_attribute::get).unzip();
-        let attributes: Vec<_> = keys.iter().map(|key| &**key).zip(values).collect();
-        span.record_event(&name.get(), &attributes);
+        with_attributes(attributes, |attributes| span.record_event(&name.get(), attributes));
     });
 }
 
@@ -263,23 +296,13 @@ pub extern "C" fn ringtap_span_record_kernel_execution(
     memory_bytes: u64,
     performance: Option<&ringtap_performance>,
 ) {
-    let known = |figure: fn(&ringtap_performance) -> f64| {
-        performance.map(figure).filter(|&value| value != 0.0)
-    };
-    let performance = KernelPerformance {
-        operations_per_second: known(|figures| figures.operations_per_second),
-        occupancy: known(|figures| figures.occupancy),
-        cache_hit_rate: known(|figures| figures.cache_hit_rate),
-        instruction_throughput: known(|figures| figures.instruction_throughput),
-        memory_bandwidth: known(|figures| figures.memory_bandwidth),
-    };
     if let Some(kernel) = kernel {
         with_span(span, |span| {
             span.record_kernel_execution(
                 &kernel.0,
                 Duration::from_nanos(duration_ns),
                 memory_bytes,
-                &performance,
+                &to_performance(performance),
             )
         });
     }
@@ -292,11 +315,9 @@ pub extern "C" fn ringtap_span_finish(
     status: u32,
     message: ringtap_text,
 ) {
-    let status = SpanStatus::from_number(status.into()).unwrap_or(SpanStatus::Error);
     guarded(|| {
         if let Some(span) = span {
-            let message = message.bytes().is_some().then(|| message.get());
-            span.0.finish(status, message.as_deref());
+            span.0.finish(to_status(status), message.get_unless_null().as_deref());
         }
     });
 }
