@@ -117,7 +117,7 @@ impl<'a> Diagnosed<'a> {
 
     /// Returns whether the time of this name in this ring includes waiting for other ranks.
     pub(crate) fn includes_waiting(&self, source: &str, name: &str) -> bool {
-        self.0.get(source).is_some_and(|it| it.names_with_waits.iter().any(|own| **own == *name))
+        self.0.get(source).is_some_and(|it| it.names_with_waits.contains(name))
     }
 
     /// Replaces what the kernels say of a rank with what its diagnosis says, if it has one.

@@ -1,5 +1,6 @@
 //! The result of a diagnosis. It serializes as `ringtap diagnose --json` prints it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use serde::{Serialize, Serializer};
@@ -156,7 +157,7 @@ pub struct ProcessReport {
     pub dropped_records: u64,
     /// The names of its work that includes waiting in collectives.
     #[serde(skip)]
-    pub(crate) names_with_waits: Vec<Arc<str>>,
+    pub(crate) names_with_waits: BTreeSet<Arc<str>>,
     /// Whether its job records collectives, which show better than kernels do who is slow.
     #[serde(skip)]
     pub(crate) has_collectives: bool,

@@ -233,12 +233,12 @@ fn state(process: &Process) -> &'static str {
     }
 }
 
-fn names_with_waits(process: &Process) -> Vec<Arc<str>> {
+fn names_with_waits(process: &Process) -> BTreeSet<Arc<str>> {
     let work = Vec::from_iter(process.threads.iter().flat_map(|thread| &thread.finished));
     if process.memberships.is_empty() || work.is_empty() {
-        return Vec::new();
+        return BTreeSet::new();
     }
     let blocked = Blocked::by(process.blocking_calls());
     let waiting = work.iter().filter(|it| blocked.between(it.start, it.end()) > it.duration / 4);
-    BTreeSet::from_iter(waiting.map(|work| &work.name)).into_iter().cloned().collect()
+    waiting.map(|work| work.name.clone()).collect()
 }
