@@ -132,3 +132,28 @@ impl Window for SlotFile<'_> {
         Extend::extend(&mut self.buffer, copies);
     }
 }
+
+#[cfg(all(test, not(ringtap_loom)))]
+mod tests {
+    use std::iter::repeat_n;
+
+    use super::*;
+
+    #[test]
+    fn an_attempt_that_was_lapped_leaves_nothing_in_the_file() {
+        let out = tempfile::tempfile().unwrap();
+        let mask = 4 * BUFFER_SLOTS - 1;
+        let mut file = SlotFile { out: &out, mask, buffer: vec![], attempt: None, written: Ok(()) };
+        let mut copy = |start: u64, runs: u64| {
+            file.clear();
+            for run in 0..runs {
+                file.extend(start + run * 512, repeat_n(SlotCopy::zeroed(), 512));
+                assert!(file.buffer.len() as u64 <= BUFFER_SLOTS);
+            }
+            file.flush();
+            out.metadata().unwrap().len()
+        };
+        assert_eq!(copy(100, 200), Layout::V2.slot_offset(100 + 200 * 512));
+        assert_eq!(copy(mask + 8, 1), Layout::V2.slot_offset(7 + 512));
+    }
+}
