@@ -43,6 +43,9 @@ must_catch $spans 'slot_head(record), Release' 'slot_head(record), Relaxed' span
 must_catch $spans 'store(0, Release)' 'store(0, Relaxed)' span_models moves_to_the_log
 must_catch $spans 'fence(Acquire);' '/* no acquire fence */' span_models while_it_grows
 must_catch crates/core/src/spans/reading.rs 'fence(Acquire);' 'let _ = (fence, Acquire);' span_models loses_nothing
+groups=crates/core/src/spans/full_groups.rs
+must_catch $groups $'fence(SeqCst);\n            let slot' 'let slot' span_models never_left_marked
+must_catch $groups $'fence(SeqCst);\n        if word' 'if word' span_models never_left_marked
 
 # The shared totals. Three orderings are not listed. The release of a message's count and the fence in
 # `record_deallocation` order only read-modify-writes, which loom never reorders. The release that clears

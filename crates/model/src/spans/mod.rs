@@ -351,7 +351,9 @@ impl Trace {
     /// Returns the earliest start and the latest end of the trace's spans.
     pub fn bounds(&self) -> (u64, u64) {
         let start = self.spans.iter().map(|span| span.start_unix_ns).min().unwrap_or(0);
-        let end = self.spans.iter().map(|span| span.end_unix_ns).fold(start, u64::max);
+        // A span that ends before it starts counts as no time, at its start.
+        let ends = self.spans.iter().map(|span| span.end_unix_ns.max(span.start_unix_ns));
+        let end = ends.fold(start, u64::max);
         (start, end)
     }
 
