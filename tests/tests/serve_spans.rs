@@ -296,6 +296,36 @@ fn ended_rings_past_the_limit_on_descriptors_count_as_lost() {
 }
 
 #[test]
+fn a_burst_of_ended_rings_past_that_limit_is_sent_to_a_collector_that_is_up() {
+    let scratch = Scratch::new();
+    ended_rings(&scratch, (0..40).map(|number| number.to_string()));
+    // The one retry lets every ring end before its spans are settled.
+    let collector = Collector::start(&[Unavailable, Accept]);
+    let limited = &mut in_shell("ulimit -n 80 && exec \"$@\"", &command(&scratch, &collector));
+    let serve = Serve::start_with(limited);
+    serve.wait_for("ringtap_spans_finished_total", 80.0);
+    wait_until("nothing waits", || counts(&serve).waiting == 0);
+    assert_eq!(counts(&serve), Counts { forwarded: 80, lost: 0, waiting: 0 });
+    assert_each_arrived_once(&collector, 80);
+}
+
+#[test]
+fn a_server_that_stops_counts_the_waiting_spans_of_removed_files_as_lost() {
+    let scratch = Scratch::new();
+    ended_rings(&scratch, ["kept".into(), "removed".into()].into_iter());
+    let _tracer = live_ring(&scratch, 4..14);
+    let down = Collector::start(&[Unavailable]);
+    let serve = Serve::start_with(command(&scratch, &down).arg("--otlp-timeout=200ms"));
+    serve.wait_for("ringtap_spans_queued", 14.0);
+    for name in ["removed", "ring"] {
+        std::fs::remove_file(scratch.path(name)).unwrap();
+    }
+    let stopped = serve.process.terminate();
+    assert!(stopped.stderr.contains(" 2 spans were not forwarded"), "{stopped:?}");
+    assert!(stopped.stderr.contains(" 12 spans were lost in all"), "{stopped:?}");
+}
+
+#[test]
 fn a_ring_that_cannot_be_written_is_forwarded_with_a_warning() {
     let scratch = Scratch::new();
     let _tracer = live_ring(&scratch, 0..10);

@@ -17,6 +17,9 @@ const MAX_QUEUED: usize = 16_384;
 const MAX_ENDED_RINGS: u64 = 10_000;
 /// Ended rings may take one file descriptor in this many.
 const SHARE_OF_DESCRIPTORS: u64 = 4;
+/// How long an ended ring may exceed that share. When a server starts, all the dead rings end at once,
+/// before the collector has had time to answer.
+const DESCRIPTOR_GRACE: Duration = Duration::from_secs(5);
 /// The most removed files that are kept open, because the queue has no room for their last spans.
 /// Such a file takes space that no budget counts.
 const MAX_REMOVED_RINGS: usize = 64;
@@ -65,13 +68,17 @@ pub struct Backlog {
 
 struct SpanRing {
     outbox: SpanOutbox,
-    /// Whether the follower has closed the ring.
-    has_ended: bool,
+    /// When the follower closed the ring.
+    ended_at: Option<Instant>,
     has_reported_error: bool,
     has_reported_no_record: bool,
 }
 
 impl SpanRing {
+    fn has_ended(&self) -> bool {
+        self.ended_at.is_some()
+    }
+
     /// Runs one of the outbox's methods. Only a ring's first failure is logged.
     fn attempt(&mut self, log: &Log, action: impl FnOnce(&mut SpanOutbox) -> Result<(), Error>) {
         if let Err(error) = action(&mut self.outbox)
@@ -100,7 +107,7 @@ impl Backlog {
     pub fn add_ring(&mut self, id: u64, outbox: SpanOutbox) {
         let mut ring = SpanRing {
             outbox,
-            has_ended: false,
+            ended_at: None,
             has_reported_error: false,
             has_reported_no_record: false,
         };
@@ -117,10 +124,15 @@ impl Backlog {
     pub fn end_ring(&mut self, id: u64) {
         let Some(ring) = self.rings.get_mut(&id) else { return };
         ring.attempt(&self.log, SpanOutbox::recount);
-        ring.has_ended = true;
+        ring.ended_at = Some(Instant::now());
         self.ended_rings += 1;
         self.close_if_settled(id);
-        if self.ended_rings > max_ended_rings() && !self.sending.contains(&id) {
+        self.drop_if_over(MAX_ENDED_RINGS, id);
+    }
+
+    /// Counts all of an ended ring's waiting spans as lost, if more than `limit` ended rings are open.
+    fn drop_if_over(&mut self, limit: u64, id: u64) {
+        if self.ended_rings > limit && !self.sending.contains(&id) {
             let queued = self.waiting.len();
             self.waiting.retain(|(ring, _)| *ring != id);
             self.past.add_lost(queued - self.waiting.len());
@@ -137,10 +149,10 @@ impl Backlog {
         let mut ended = Vec::new();
         for (&id, ring) in &mut self.rings {
             ring.attempt(&self.log, SpanOutbox::try_take_over);
-            ended.extend(ring.has_ended.then_some(id));
+            ended.extend(ring.ended_at.map(|ended_at| (id, ended_at)));
         }
         let mut removed_rings = 0;
-        for id in ended.into_iter().rev() {
+        for &(id, _) in ended.iter().rev() {
             self.close_if_settled(id);
             let Some(SpanRing { outbox, .. }) = self.rings.get(&id) else { continue };
             if outbox.is_removed() {
@@ -152,6 +164,12 @@ impl Backlog {
                 }
             }
         }
+        let limit = descriptors_for_ended_rings();
+        for (id, ended_at) in ended.into_iter().rev() {
+            if ended_at.elapsed() > DESCRIPTOR_GRACE && self.rings.contains_key(&id) {
+                self.drop_if_over(limit, id);
+            }
+        }
     }
 
     /// Queues one batch of spans from each ring, for as long as there is room. Returns whether any
@@ -161,7 +179,8 @@ impl Backlog {
             return false;
         }
         let turns = self.rings.range(self.next_turn..).chain(self.rings.range(..self.next_turn));
-        let may_have_spans = turns.filter(|(_, ring)| !ring.has_ended || ring.outbox.unread() > 0);
+        let may_have_spans =
+            turns.filter(|(_, ring)| !ring.has_ended() || ring.outbox.unread() > 0);
         let mut has_more = false;
         for id in Vec::from_iter(may_have_spans.map(|(&id, _)| id)) {
             if !self.has_room() {
@@ -187,7 +206,7 @@ impl Backlog {
         if count == 0 {
             // An ended ring whose unread spans can't be read is damaged. It is given up once the
             // spans that it has queued are settled.
-            if ring.has_ended && ring.outbox.unsettled() == 0 {
+            if ring.has_ended() && ring.outbox.unsettled() == 0 {
                 self.abandon(id);
             }
             return 0;
@@ -230,7 +249,7 @@ impl Backlog {
     }
 
     fn close_if_settled(&mut self, id: u64) {
-        if self.rings.get(&id).is_some_and(|ring| ring.has_ended && ring.outbox.is_empty()) {
+        if self.rings.get(&id).is_some_and(|ring| ring.has_ended() && ring.outbox.is_empty()) {
             self.close(id);
         }
     }
@@ -255,9 +274,16 @@ impl Backlog {
         self.waiting.len() + self.sending.len()
     }
 
+    /// Returns how many of the waiting spans are in files that a later server can open.
+    pub fn left_in_files(&self) -> u64 {
+        let outboxes = self.rings.values().map(|ring| &ring.outbox).filter(|it| !it.is_removed());
+        let waiting = outboxes.map(|it| it.unread().saturating_add(it.unsettled() as u64));
+        waiting.fold(0, u64::saturating_add)
+    }
+
     /// Counts what the live rings have finished and overwritten, and returns the counts.
     pub fn recount(&mut self) -> Counts {
-        for ring in self.rings.values_mut().filter(|ring| !ring.has_ended) {
+        for ring in self.rings.values_mut().filter(|ring| !ring.has_ended()) {
             ring.attempt(&self.log, SpanOutbox::recount);
         }
         self.counts()
@@ -273,7 +299,6 @@ impl Backlog {
     }
 }
 
-fn max_ended_rings() -> u64 {
-    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-    MAX_ENDED_RINGS.min(descriptors / SHARE_OF_DESCRIPTORS)
+fn descriptors_for_ended_rings() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) / SHARE_OF_DESCRIPTORS
 }

@@ -101,13 +101,16 @@ impl SpanForwarder {
         while Instant::now() < deadline && !self.sender.is_finished() {
             pause();
         }
-        let counts = lock(&self.backlog).counts();
-        let unsent = counts.queued.saturating_add(counts.unread);
+        let backlog = lock(&self.backlog);
+        let counts = backlog.counts();
+        let unsent = backlog.left_in_files();
+        let in_removed_files = counts.queued.saturating_add(counts.unread).saturating_sub(unsent);
+        let lost = counts.lost.saturating_add(in_removed_files);
         if unsent > 0 {
             self.log.send(Message::UnsentSpans(unsent as usize));
         }
-        if counts.lost > 0 {
-            self.log.text(format_args!("{} spans were lost in all", counts.lost));
+        if lost > 0 {
+            self.log.text(format_args!("{lost} spans were lost in all"));
         }
     }
 }
