@@ -61,7 +61,10 @@ fn read_with(
     let fatal = RefCell::new(None);
     let read = |mut source: Source, observer: &mut dyn Observer| {
         let outcome = match (&mut reader, &mut source) {
-            (Err(problem), _) => return Ok(drop(fatal.replace(Some(source.refuse(problem))))),
+            (Err(problem), _) => {
+                fatal.replace(Some(source.refuse(problem)));
+                return Ok(());
+            }
             (Ok(reader), Source::Ring(ring)) => {
                 let (origin, spans) = read_ring(ring, &mut alignment, observer)?;
                 origins.extend(origin);
@@ -75,7 +78,10 @@ fn read_with(
         let Err(error) = outcome else { return Ok(()) };
         let refusal = source.refuse(limit::explain(&error));
         match error {
-            ImportError::OverLimit { .. } => Ok(drop(fatal.replace(Some(refusal)))),
+            ImportError::OverLimit { .. } => {
+                fatal.replace(Some(refusal));
+                Ok(())
+            }
             _ => Err(refusal),
         }
     };
