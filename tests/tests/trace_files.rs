@@ -94,6 +94,36 @@ fn two_profiles_are_compared() {
 }
 
 #[test]
+fn a_profile_is_the_same_as_its_export_and_as_a_run_with_other_addresses() {
+    let scratch = Scratch::new();
+    let text = std::fs::read_to_string(sample("pytorch-nvidia.json")).unwrap();
+    let [before, after] = ["7f01", "7f02"].map(|address| {
+        let name = format!("<built-in method run of Engine object at 0x{address}>");
+        std::fs::write(scratch.path(address), text.replace("cudaLaunchKernel", &name)).unwrap();
+        scratch.path(address)
+    });
+    run(ringtap().args(["trace", "export", "-o"]).args([&scratch.path("export"), &after]))
+        .success();
+    let compare = ["stats", "--json", "--compare"];
+    let changes = run(ringtap().args(compare).args([before, scratch.path("export")])).success();
+    let changes = json_lines(&changes);
+    assert!(changes.len() == 8 && changes.iter().all(|it| it["mean_ratio"] == 1.0), "{changes:?}");
+}
+
+#[test]
+fn the_spans_before_damage_to_the_compression_are_listed() {
+    let mut packed = flate2::write::GzEncoder::new(Vec::new(), Default::default());
+    packed.write_all(&std::fs::read(sample("otlp.jsonl")).unwrap()).unwrap();
+    let packed = packed.finish().unwrap();
+    let list = run_with_input(
+        ringtap().args(["trace", "list", "--json", "-"]),
+        &packed[..packed.len() - 4],
+    );
+    assert_eq!(json_lines(&list.stdout)[0]["span_count"], 4);
+    assert!(list.failure(3).contains("can't be read to its end"));
+}
+
+#[test]
 fn a_timelines_export_is_read_back() {
     let scratch = Scratch::new();
     hung_workload(&scratch.path("ring"), &[]).kill();
@@ -125,6 +155,8 @@ fn a_skipped_span_is_told_of_and_the_command_succeeds() {
             finished.stderr
         );
         assert!(finished.success().contains("handle"));
+        let log = "starting\n".to_owned() + &std::fs::read_to_string(sample("otlp.jsonl")).unwrap();
+        assert!(run_with_input(ringtap().args(command), log).success().contains("handle"));
     }
 }
 
@@ -132,9 +164,12 @@ fn a_skipped_span_is_told_of_and_the_command_succeeds() {
 fn no_command_takes_another_files_bytes_for_a_version() {
     let scratch = Scratch::new();
     let noise = (0..99u8).map(|byte| byte.wrapping_mul(151) ^ 0x89);
-    for (start, seems) in
-        [(&b"PAR1\0"[..], "a Parquet file"), (b"\x7fELF", "a program"), (b"", "binary data")]
-    {
+    for (start, seems) in [
+        (&b"PAR1\0"[..], "a Parquet file"),
+        (b"\x7fELF", "a program"),
+        (b"\xfd7zXZ\0\0\x04....\x02\0!\x01\x16\0\0\0", "xz data"),
+        (b"", "binary data"),
+    ] {
         std::fs::write(
             scratch.path("file"),
             Vec::from_iter(start.iter().copied().chain(noise.clone())),
@@ -179,7 +214,7 @@ fn many_spans(path: &Path, count: usize) {
 #[test]
 fn each_format_is_written_and_read_in_little_more_than_the_spans_own_memory() {
     // An emulator does not pass the limit on, and a sanitizer needs far more.
-    if is_emulated() || std::env::var_os("ASAN_OPTIONS").is_some() {
+    if is_emulated() || std::env::var_os("LSAN_OPTIONS").is_some() {
         return ringtap_tests::cannot_run("a limit on memory does not apply here");
     }
     let scratch = Scratch::new();
@@ -204,13 +239,13 @@ fn spans_past_the_limit_are_refused_and_nothing_is_listed() {
     let mut list = ringtap();
     list.args(["trace", "list"]).arg(scratch.dir());
     let mut outcomes = Vec::new();
-    if !is_emulated() && std::env::var_os("ASAN_OPTIONS").is_none() {
+    if !is_emulated() && std::env::var_os("LSAN_OPTIONS").is_none() {
         outcomes.push(run(&mut in_shell(r#"ulimit -d 8000; exec "$@""#, &list)));
     }
     outcomes.push(run(list.env("RINGTAP_TRACE_MEMORY", "1M")));
     for finished in outcomes {
         assert_eq!(finished.stdout, "");
-        assert!(finished.failure(3).contains("b: the spans need more than the limit of 1 MiB"));
+        assert!(finished.failure(3).contains("b: the spans need more than the limit of 1."));
     }
     let said = run(list.env("RINGTAP_TRACE_MEMORY", "lots")).failure(3);
     assert!(said.contains("invalid RINGTAP_TRACE_MEMORY"), "{said}");

@@ -122,9 +122,9 @@ pub fn compare<'a>(
                 add(event.name.to_text().into(), Some(event.category), event.unit(), &event.values);
             }
         }
-        for kernel in &run.kernels {
+        for (kernel, name) in run.kernels.iter().zip(comparable_names(run)) {
             if by_table && kernel.metrics.executions > 0 {
-                add(kernel.id.clone(), None, Unit::Nanoseconds, &kernel.metrics.latency);
+                add(name, None, Unit::Nanoseconds, &kernel.metrics.latency);
             }
         }
     }
@@ -134,4 +134,20 @@ pub fn compare<'a>(
         other.is_time().cmp(&one.is_time()).then(rise(other).total_cmp(&rise(one)))
     });
     changes
+}
+
+/// Returns the id of each kernel. PyTorch's profiler names a built-in method with its object's address,
+/// which differs from run to run. That is left out, unless it tells two kernels apart.
+fn comparable_names(run: &Summary) -> Vec<String> {
+    let without_address = |id: &str| match id.rsplit_once(" at 0x") {
+        Some((start, _)) if run.spans.is_some() && id.ends_with('>') => format!("{start}>"),
+        _ => id.to_owned(),
+    };
+    let mut uses = BTreeMap::<_, usize>::new();
+    for kernel in &run.kernels {
+        *uses.entry(without_address(&kernel.id)).or_default() += 1;
+    }
+    let name =
+        |id: &String| Some(without_address(id)).filter(|it| uses[it] == 1).unwrap_or(id.clone());
+    run.kernels.iter().map(|kernel| name(&kernel.id)).collect()
 }

@@ -20,10 +20,13 @@ pub(crate) fn summarize(source: String, mut spans: Vec<SpanRecord>, is_pytorch: 
     // A span that was exported twice counts once, and as finished if it ever was.
     spans.sort_unstable_by_key(|span| (span.trace_id, span.span_id, is_in_flight(span)));
     spans.dedup_by_key(|span| (span.trace_id, span.span_id));
+    // An export of the profiler's file still has its root.
+    let is_pytorch = is_pytorch || spans.iter().any(is_profilers_root);
     let is_repeat = if is_pytorch { find_repeats(&spans) } else { vec![false; spans.len()] };
-    let counted = spans.iter().zip(is_repeat).filter(|(span, is_repeat)| {
-        !(*is_repeat || is_pytorch && span.name.starts_with("PyTorch Profiler ("))
-    });
+    let counted = spans
+        .iter()
+        .zip(is_repeat)
+        .filter(|(span, is_repeat)| !is_repeat && !is_profilers_root(span));
     let start = spans.iter().map(|span| span.start_unix_ns).min().unwrap_or(0);
     let end = spans.iter().map(|span| span.end_unix_ns).fold(start, u64::max);
 
@@ -62,6 +65,10 @@ pub(crate) fn summarize(source: String, mut spans: Vec<SpanRecord>, is_pytorch: 
     let devices = devices.collect();
     summary.set_devices(devices);
     summary
+}
+
+fn is_profilers_root(span: &SpanRecord) -> bool {
+    span.name.starts_with("PyTorch Profiler (")
 }
 
 fn is_in_flight(span: &SpanRecord) -> bool {

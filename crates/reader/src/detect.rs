@@ -75,7 +75,12 @@ pub(crate) fn detect(file: &File, options: &ReadOptions) -> Result<FileFormat, C
 /// may move the other fields.
 pub(crate) fn parse_header(start: &[u8], options: &ReadOptions) -> Result<Header, Cause> {
     let header = bytemuck::try_pod_read_unaligned::<Header>(start);
-    if !header.is_ok_and(|header| (1..=MAX_VERSION).contains(&header.version)) {
+    let has_rings_version = |header: Header| {
+        Layout::ALL.iter().any(|layout| layout.version() == header.version)
+            || ((1..=MAX_VERSION).contains(&header.version)
+                && header.expected_version == header.version)
+    };
+    if !header.is_ok_and(has_rings_version) {
         let has_wild_version = header.is_ok_and(|header| header.version > MAX_VERSION);
         let unknown = has_wild_version.then_some("binary data of an unknown kind");
         if let Some(seems) = foreign::describe(start).or(unknown) {

@@ -61,6 +61,7 @@ pub(crate) fn recommendations(
         let path_share = share(step.exclusive_ns, root_ns);
         if path_share >= LARGE_SHARE
             && let Some(found) = about_step(tree, waits, step.index, path_share)
+            && recommendations.iter().all(|known| known.message != found.message)
         {
             recommendations.push(found);
         }

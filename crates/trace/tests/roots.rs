@@ -107,3 +107,17 @@ fn time_is_not_called_untraced_if_its_spans_may_be_lost() {
     trace.may_have_lost_spans = true;
     assert_eq!(advice(&analyze(&trace)), []);
 }
+
+#[test]
+fn a_root_that_ends_before_it_starts_is_still_within_the_traces_time() {
+    let found = of([span(1, 0, "first", 0, 40), span(2, 0, "backwards", 900, 50)]);
+    assert_eq!((found.root_ns, found.total_ns), (900, 900));
+}
+
+#[test]
+fn two_steps_that_call_for_the_same_advice_get_it_once() {
+    let steps = [span(2, 1, "step", 0, 50), span(3, 1, "step", 50, 100)];
+    let children = [span(4, 2, "copy", 0, 1), span(5, 3, "copy", 50, 51)];
+    let found = of([span(1, 0, "root", 0, 100)].into_iter().chain(steps).chain(children));
+    assert_eq!(advice(&found), [("untraced_time", "step")]);
+}

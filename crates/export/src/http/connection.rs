@@ -70,7 +70,7 @@ fn choose_proxy(
     let (_, exempt) = first_set(&["no_proxy", "NO_PROXY"]).unwrap_or_default();
     // The matcher judges only the exemptions, because it would pass over a bad URL in silence. It
     // applies `*` to names and not to addresses.
-    let matcher = Matcher::builder().all("http://proxy").no(&exempt).build();
+    let matcher = Matcher::builder().all("http://proxy").no(&exempt).build_lossy();
     (exempt != "*" && matcher.intercept(uri).is_some()).then_some(proxy)
 }
 

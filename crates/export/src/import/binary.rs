@@ -94,8 +94,12 @@ fn read_record(input: &mut dyn Read, reader: &mut TraceReader) -> Result<(), Imp
     if start != ZSTD_MAGIC {
         return read_plain(&mut input, reader);
     }
-    let mut frame = StreamingDecoder::new(input).map_err(io::Error::other)?;
-    read_plain(&mut frame, reader)?;
+    let bad_frame = || ImportError::Damaged("its zstd data is not valid".into());
+    let mut frame = StreamingDecoder::new(input).map_err(|_| bad_frame())?;
+    match read_plain(&mut frame, reader) {
+        Err(ImportError::Io(_)) => return Err(bad_frame()),
+        outcome => outcome?,
+    }
     match frame.decoder.get_checksum_from_data() {
         Some(stored) if Some(stored) != frame.decoder.get_calculated_checksum() => {
             Err(ImportError::Damaged("the checksum of its zstd data does not match".into()))

@@ -1,13 +1,15 @@
 //! Reads the JSON documents of a file, and tells their formats apart by their keys.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use serde::de::IgnoredAny;
 
 use super::chrome::Chrome;
 use super::collected::{Line, quoted};
 use super::json::{Json, Object, is_key};
-use super::scanner::{Scanner, Stop};
+use super::scanner::{MAX_BAD_LINES, Scanner, Stop};
 use super::{ImportError, MAX_SPAN_BYTES, TraceReader, jaeger, otlp_json, zipkin};
 
 /// How many arrays and wrappers may be around a document.
@@ -19,12 +21,14 @@ const START_LEN: usize = 128;
 /// Keys whose values are large, and hold no spans.
 const IGNORED_KEYS: [&str; 3] = ["stackFrames", "samples", "systemTraceEvents"];
 
-/// Returns whether text that begins with `start` seems to be a JSON array or object.
+/// Returns whether text that begins with `start` seems to hold a JSON array or object.
 pub(super) fn is_json(start: &[u8]) -> bool {
     let mut text = Vec::new();
     // The bytes are in memory, so reading them can't fail.
     let _ = decoded(start).read_to_end(&mut text);
+    // A log may have other lines first. CSV would double the quote.
     starts_as_json(&text)
+        || text.windows(4).any(|it| matches!(it, [b'\n' | b'[', b'{', b'"', b'a'..=b'z']))
 }
 
 fn starts_as_json(text: &[u8]) -> bool {
@@ -191,7 +195,9 @@ impl Documents<'_> {
         let mut is_wrapper = false;
         // The members that hold no list of spans, as the text of an object.
         let mut others = String::new();
-        let outcome = scanner.each_member(|scanner, key| {
+        let mut bad_values = Vec::new();
+        let mut bad_lines = Vec::new();
+        let outcome = scanner.each_member_past(&mut bad_lines, |scanner, key| {
             let collected = &mut self.reader.collected;
             let is = |keys: &[&str]| keys.iter().any(|wanted| is_key(key, wanted));
             let is_other_signal = is(&["resourceMetrics", "resourceLogs", "resourceProfiles"]);
@@ -232,15 +238,18 @@ impl Documents<'_> {
                 scanner.skip_value()
             } else {
                 let value = scanner.value()?.unwrap_or("null".into());
+                if serde_json::from_str::<IgnoredAny>(&value).is_err() {
+                    bad_values.push(scanner.last_used_line);
+                    bad_values.truncate(MAX_BAD_LINES);
+                    return Ok(());
+                }
                 let separator = if others.is_empty() { "" } else { "," };
                 others += &format!("{separator}{}:{value}", serde_json::Value::from(key));
                 Ok(())
             }
         });
         let others = format!("{{{others}}}");
-        let parsed = Object::parse(&others);
-        let none = Object::default();
-        let members = parsed.as_ref().unwrap_or(&none);
+        let members = &Json(&others).object();
         let collected = &mut self.reader.collected;
         if has_scopes {
             collected.assign(first, otlp_json::resource(members.get("resource")))?;
@@ -251,11 +260,17 @@ impl Documents<'_> {
             std::mem::take(&mut self.chrome).finish(collected)?;
         }
         outcome?;
-        match parsed {
-            _ if is_wrapper || self.known > known => Ok(None),
-            Ok(object) => self.read_single(&object, line),
-            Err(_) => Err(Stop::Expected("valid JSON")),
+        bad_lines.append(&mut bad_values);
+        if !is_wrapper && self.known == known {
+            return match bad_lines[..] {
+                [] => self.read_single(members, line),
+                _ => Err(Stop::Expected("valid JSON")),
+            };
         }
+        for line in BTreeSet::from_iter(bad_lines) {
+            self.reader.collected.skip_line(line, "it is not valid JSON");
+        }
+        Ok(None)
     }
 
     /// Reads an object that holds no list of spans.

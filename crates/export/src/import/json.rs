@@ -142,6 +142,26 @@ impl<'a> Object<'a> {
     }
 }
 
+/// Turns the bare words that Python and C++ write for NaN and the infinities into strings.
+pub(super) fn quote_non_finite(text: &str) -> String {
+    let mut quoted = String::with_capacity(text.len());
+    let mut in_string = false;
+    let mut is_escaped = false;
+    for part in text.split_inclusive(['"', '\\', ',', ':', '[', ']', '}']) {
+        let word = part.trim_end_matches([',', ']', '}']).trim();
+        match word.trim_start_matches('-') {
+            "NaN" | "nan" | "Infinity" | "inf" if !in_string => {
+                quoted += &part.replacen(word, &format!("\"{word}\""), 1);
+            }
+            _ => quoted += part,
+        }
+        let is_active = !(is_escaped && part.len() == 1);
+        in_string ^= is_active && part.ends_with('"');
+        is_escaped = is_active && part.ends_with('\\');
+    }
+    quoted
+}
+
 /// Returns whether `found` is the key `camel`, or its form in snake case.
 pub(super) fn is_key(found: &str, camel: &str) -> bool {
     let letters = found.bytes().filter(|byte| *byte != b'_');

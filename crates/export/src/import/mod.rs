@@ -14,6 +14,7 @@ mod json;
 mod otlp_json;
 mod otlp_protobuf;
 mod scanner;
+mod until_error;
 mod zipkin;
 
 use std::fmt;
@@ -22,6 +23,7 @@ use std::io::{self, Read};
 use ringtap_model::spans::SpanRecord;
 
 use self::collected::Collected;
+use self::until_error::UntilError;
 use self::zipkin::SharedIds;
 
 /// The most bytes that one span may take in a file.
@@ -43,10 +45,10 @@ pub enum ImportError {
     #[error("no span could be read: {0}")]
     NothingUsable(Skipped),
 
-    #[error("the spans need more than the limit of {} MiB of memory", .limit >> 20)]
+    #[error("the spans need more than the limit of {:.1} MiB of memory", *.limit as f64 / 1_048_576.0)]
     OverLimit { limit: usize },
 
-    #[error(transparent)]
+    #[error("can't be read to its end: {0}")]
     Io(#[from] io::Error),
 }
 
@@ -127,11 +129,16 @@ impl TraceReader {
 
     /// Adds the spans of one file. It may hold OTLP as JSON or protobuf, Jaeger's JSON, Zipkin v2 or
     /// Chrome trace JSON.
-    pub fn read(&mut self, mut input: impl Read) -> FileReport {
+    pub fn read(&mut self, input: impl Read) -> FileReport {
         let before = self.collected.len();
+        let mut input = UntilError::new(input);
         let outcome = binary::read_file(&mut input, self);
         let mut report = std::mem::take(&mut self.collected.report);
-        report.error = outcome.err();
+        report.error = match (outcome, input.error) {
+            (Err(error @ ImportError::OverLimit { .. }), _) => Some(error),
+            (_, Some(error)) => Some(error.into()),
+            (outcome, None) => outcome.err(),
+        };
         if report.error.is_none() && self.collected.len() == before && !report.skipped.is_empty() {
             report.error = Some(ImportError::NothingUsable(std::mem::take(&mut report.skipped)));
         }
@@ -159,8 +166,8 @@ impl TraceReader {
     }
 }
 
-/// Returns whether a file that begins with `start` is JSON or binary, as trace files are, and so is
-/// not CSV.
+/// Returns whether a file that begins with `start` is binary or has JSON in it, as trace files do, and
+/// so is not CSV.
 pub fn may_hold_traces(start: &[u8]) -> bool {
     binary::Encoding::of(start) != binary::Encoding::Text || documents::is_json(start)
 }

@@ -6,10 +6,12 @@
 
 use std::io::{self, Read};
 
-use super::json::Json;
+use super::json::{Json, quote_non_finite};
 use super::{ImportError, MAX_SPAN_BYTES};
 
 const BOM: &[u8] = "\u{feff}".as_bytes();
+/// The most lines of one object that are skipped.
+pub(super) const MAX_BAD_LINES: usize = 20;
 const CHUNK: u64 = 64 << 10;
 
 /// Why a document can't be read to its end.
@@ -99,17 +101,55 @@ impl<'a> Scanner<'a> {
         if !self.take_if(b'{')? {
             return self.take_null("an object");
         }
-        while !self.take_if(b'}')? {
-            if self.peek()? != Some(b'"') {
-                return Err(Stop::Expected("a key"));
-            }
-            let key = self.value()?.unwrap_or_default();
-            if !self.take_if(b':')? {
-                return Err(Stop::Expected("a colon"));
-            }
-            read(self, &Json(&key).text())?;
+        while let Some(key) = self.next_key()? {
+            read(self, &key)?;
         }
         Ok(())
+    }
+
+    /// Does what [`each_member`](Self::each_member) does. But if a member on a line of its own is
+    /// followed by something that is no key, it adds that line to `bad_lines` and goes on.
+    pub(super) fn each_member_past(
+        &mut self,
+        bad_lines: &mut Vec<u64>,
+        mut read: impl FnMut(&mut Self, &str) -> Result<(), Stop>,
+    ) -> Result<(), Stop> {
+        self.take_if(b'{')?;
+        let mut key_line = self.line;
+        let first_line = self.line;
+        loop {
+            match self.next_key() {
+                Ok(None) => return Ok(()),
+                Ok(Some(key)) => {
+                    key_line = self.line;
+                    read(self, &key)?;
+                }
+                Err(Stop::Expected(_))
+                    if self.line == key_line
+                        && key_line > first_line
+                        && bad_lines.len() < MAX_BAD_LINES =>
+                {
+                    bad_lines.push(self.line);
+                    self.skip_line()?;
+                }
+                Err(stop) => return Err(stop),
+            }
+        }
+    }
+
+    /// Takes a key and its colon, or else the end of the object.
+    fn next_key(&mut self) -> Result<Option<String>, Stop> {
+        if self.take_if(b'}')? {
+            return Ok(None);
+        }
+        if self.peek()? != Some(b'"') {
+            return Err(Stop::Expected("a key"));
+        }
+        let key = self.value()?.unwrap_or_default();
+        match self.take_if(b':')? {
+            true => Ok(Some(Json(&key).text().into())),
+            false => Err(Stop::Expected("a colon")),
+        }
     }
 
     fn take_null(&mut self, otherwise: &'static str) -> Result<(), Stop> {
@@ -131,20 +171,22 @@ impl<'a> Scanner<'a> {
     /// Takes one value, and returns its text. Returns `None` if it is longer than a span may be.
     pub(super) fn value(&mut self) -> Result<Option<String>, Stop> {
         let mut text = Vec::new();
-        self.take_value(|bytes| {
+        let has_bare_word = self.take_value(|bytes| {
             if text.len() <= MAX_SPAN_BYTES {
                 text.extend_from_slice(bytes);
             }
         })?;
         let text = text.trim_ascii_end();
-        Ok((text.len() < MAX_SPAN_BYTES).then(|| String::from_utf8_lossy(text).into_owned()))
+        let text = (text.len() < MAX_SPAN_BYTES).then(|| String::from_utf8_lossy(text));
+        Ok(text.map(|text| if has_bare_word { quote_non_finite(&text) } else { text.into() }))
     }
 
     pub(super) fn skip_value(&mut self) -> Result<(), Stop> {
-        self.take_value(|_| {})
+        self.take_value(|_| {}).map(drop)
     }
 
-    fn take_value(&mut self, mut keep: impl FnMut(&[u8])) -> Result<(), Stop> {
+    /// Passes a value's bytes to `keep`. Returns whether it may have NaN or an infinity outside a string.
+    fn take_value(&mut self, mut keep: impl FnMut(&[u8])) -> Result<bool, Stop> {
         if matches!(self.peek()?.ok_or(Stop::Cut)?, b']' | b'}') {
             return Err(Stop::Expected("a value"));
         }
@@ -153,14 +195,14 @@ impl<'a> Scanner<'a> {
             let bytes = self.ahead(1)?;
             let is_at_newline = *bytes.first().ok_or(Stop::Cut)? == b'\n';
             if is_at_newline && nesting.depth == 0 {
-                return if nesting.in_string { Err(Stop::Cut) } else { Ok(()) };
+                return if nesting.in_string { Err(Stop::Cut) } else { Ok(nesting.has_bare_word) };
             }
             if is_at_newline {
                 keep(b"\n");
                 self.take_newline()?;
                 // A value that its line broke off ends where the next one begins.
                 if matches!(self.peek_past_spaces()?, Some(b'{' | b'[')) && !nesting.wants_value() {
-                    return Ok(());
+                    return Ok(nesting.has_bare_word);
                 }
                 nesting.end_line();
                 continue;
@@ -170,7 +212,7 @@ impl<'a> Scanner<'a> {
             self.at += len;
             self.last_used_line = self.line;
             if has_ended {
-                return Ok(());
+                return Ok(nesting.has_bare_word);
             }
         }
     }
@@ -218,6 +260,7 @@ struct Nesting {
     is_escaped: bool,
     /// The last byte outside a string that is not white space.
     last: u8,
+    has_bare_word: bool,
 }
 
 impl Nesting {
@@ -249,6 +292,7 @@ impl Nesting {
                     self.objects >>= 1;
                 }
                 b' ' | b'\t' | b'\r' => continue,
+                b'N' | b'I' | b'n' | b'i' => self.has_bare_word = true,
                 _ => {}
             }
             self.last = byte;

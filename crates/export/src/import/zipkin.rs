@@ -111,6 +111,7 @@ impl SharedIds {
         }
         for (index, span) in spans.iter().enumerate().filter(|_| !self.servers.is_empty()) {
             if let Some(call) = calls.get_mut(&id_of(span))
+                && span.kind != SpanKind::Server
                 && self.servers.binary_search(&index).is_err()
             {
                 call.client = Some(index);

@@ -97,6 +97,7 @@ fn an_event_that_is_not_valid_json_costs_only_itself() {
         line.replace("(Device)", r#""x""#),
         line.replace("(Device)", r#"5" disk"#),
         line.replace("0.007", "nan"),
+        line.replace("0.007", "soon"),
         line.replace("0.007", "-3"),
         line.replace(r#""X""#, r#""x""#),
         line[..30].into(),
@@ -109,4 +110,26 @@ fn an_event_that_is_not_valid_json_costs_only_itself() {
             "{report:?}"
         );
     }
+}
+
+#[test]
+fn a_bad_line_beside_the_events_costs_only_itself() {
+    let text = sample("pytorch-nvidia.json");
+    // PyTorch's `add_metadata` does not escape quotes either.
+    for bad in [r#""note": "say "hi"","#, r#""note": "5" disk","#, r#""note": so on,"#] {
+        let (spans, report) =
+            read_with_report(text.replace("\n\"traceEvents", &format!("\n{bad}\n\"traceEvents")));
+        assert_eq!(spans, read(&text), "{bad}: {report:?}");
+        assert!(report.error.is_none() && report.skipped.lines == 1, "{report:?}");
+        assert!(report.skipped.first.starts_with("at line 2:"), "{report:?}");
+    }
+}
+
+#[test]
+fn nan_and_the_infinities_may_be_bare_words() {
+    let arguments =
+        r#"{"a": NaN, "b":[-Infinity,inf], "c": "\\", "d": "\", NaN, \"", "e":null, "f": nan}"#;
+    let spans = read(format!(r#"[{{"ph":"X","ts":1,"dur":1,"args":{arguments}}}]"#));
+    let values = Vec::from_iter(spans[0].attributes.iter().map(|(_, value)| value.to_string()));
+    assert_eq!(values, ["NaN", r#"["-Infinity","inf"]"#, "\\", "\", NaN, \"", "", "nan"]);
 }

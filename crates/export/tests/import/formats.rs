@@ -129,6 +129,16 @@ fn a_zipkin_server_shares_its_id_only_if_its_client_is_in_some_file() {
 }
 
 #[test]
+fn a_server_span_that_also_came_as_otlp_is_not_taken_for_its_own_client() {
+    let spans = read(sample("otlp.jsonl"));
+    let traces = Trace::group(spans.clone()).into_iter().map(Arc::new).collect();
+    let mut reader = TraceReader::new(usize::MAX);
+    reader.add(spans).unwrap();
+    assert!(reader.read(&Export::new(Format::Zipkin, traces).to_bytes()[..]).error.is_none());
+    assert!(reader.into_spans().iter().all(|span| span.span_id.0 <= 4));
+}
+
+#[test]
 fn ids_need_not_be_hex() {
     let span = |id: &str, parent: &str| json!({"traceId": "req-7", "id": id, "parentId": parent, "name": id, "timestamp": id.len()});
     let spans = read(

@@ -119,7 +119,10 @@ impl<R: Read> Decompressor<R> {
                     0
                 }
                 State::Gzip(frame) => frame.read(buffer)?,
-                State::Zstd(frame) => frame.read(buffer)?,
+                State::Zstd(frame) => frame.read(buffer).map_err(|_| {
+                    // The decoder's own message is a dump of its internal types.
+                    io::Error::other("a zstd block is not valid, or ends too early")
+                })?,
             };
             if len > 0 {
                 return Ok(len);

@@ -101,6 +101,16 @@ impl Settings {
             Endpoint::new(&format!("{base}{path}{query}"))
         })?;
         let Some(endpoint) = endpoint else { return Ok(None) };
+        let own = |option| format!("{PREFIX}{}_{option}", signal.name());
+        if self.values.get(&own("ENDPOINT")).is_some_and(|url| Endpoint::new(url).is_err()) {
+            // The signal's own headers may hold a key, which is meant for the endpoint that is ignored.
+            let mut general = self.clone();
+            general.values.remove(&own("ENDPOINT"));
+            if general.values.remove(&own("HEADERS")).is_some() {
+                self.warn(format!("ignoring {}, because its endpoint is ignored", own("HEADERS")));
+            }
+            return general.client(signal);
+        }
         Ok(Some(Client {
             protocol: self.protocol(signal)?,
             endpoint: self.configure(signal, endpoint)?,
@@ -155,7 +165,12 @@ impl Settings {
         let choices = [("true", true), ("false", false)];
         let is_disabled =
             self.variable("OTEL_SDK_DISABLED", |name, text| choose(name, text, choices));
+        // Whoever passes a flag expects a push, and must learn why there is none.
+        let is_asked_for = self.explicit.contains(&format!("{PREFIX}ENDPOINT"));
         if matches!(is_disabled, Ok(Some(true))) {
+            if is_asked_for {
+                self.warn("OTEL_SDK_DISABLED is true, so nothing is pushed".into());
+            }
             return true;
         }
         let name = format!("OTEL_{}_EXPORTER", signal.name());
@@ -163,7 +178,7 @@ impl Settings {
         if exporters.split(',').any(|exporter| exporter.trim().eq_ignore_ascii_case("otlp")) {
             return false;
         }
-        if !exporters.eq_ignore_ascii_case("none") {
+        if is_asked_for || !exporters.eq_ignore_ascii_case("none") {
             let signal = signal.name().to_lowercase();
             self.warn(format!("{name} does not list otlp, so no {signal} are pushed"));
         }

@@ -112,3 +112,28 @@ fn an_endpoint_needs_no_valid_protocol_or_resource() {
     settings.values.insert("OTEL_RESOURCE_ATTRIBUTES".into(), "bad".into());
     assert!(settings.endpoint(Signal::Traces, "http://a").is_ok());
 }
+
+#[test]
+fn the_headers_of_an_ignored_endpoint_go_to_no_other() {
+    let options = [
+        ("ENDPOINT", "http://a"),
+        ("HEADERS", "general=1"),
+        ("TRACES_ENDPOINT", "grpc://vendor"),
+        ("TRACES_HEADERS", "key=secret"),
+    ];
+    let settings = settings(&options).lenient();
+    let endpoint = settings.client(Signal::Traces).unwrap().unwrap().endpoint;
+    assert_eq!(endpoint.quote(b"secret 1"), "secret *");
+    assert_eq!(settings.warnings().len(), 2, "{:?}", settings.warnings());
+}
+
+#[test]
+fn a_variable_that_turns_off_what_a_flag_asked_for_is_named() {
+    for (name, value) in [("OTEL_SDK_DISABLED", "TRUE"), ("OTEL_TRACES_EXPORTER", "none")] {
+        let mut settings = Settings::default().lenient();
+        settings.values.insert(name.into(), value.into());
+        settings.set("ENDPOINT", "http://a".into());
+        assert!(settings.client(Signal::Traces).unwrap().is_none());
+        assert!(settings.warnings()[0].starts_with(name));
+    }
+}
