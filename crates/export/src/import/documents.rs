@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::de::IgnoredAny;
 
 use super::chrome::Chrome;
-use super::collected::{Line, quoted};
+use super::collected::Line;
 use super::json::{Json, Object, is_key};
 use super::scanner::{MAX_BAD_LINES, Scanner, Stop};
+use super::seems::{decoded, describe_object, describe_text};
 use super::{ImportError, MAX_SPAN_BYTES, TraceReader, jaeger, otlp_json, zipkin};
 
 /// How many arrays and wrappers may be around a document.
@@ -20,27 +20,6 @@ const MAX_UNKNOWN: u64 = 20;
 const START_LEN: usize = 128;
 /// Keys whose values are large, and hold no spans.
 const IGNORED_KEYS: [&str; 3] = ["stackFrames", "samples", "systemTraceEvents"];
-
-/// Returns whether text that begins with `start` seems to hold a JSON array or object.
-pub(super) fn is_json(start: &[u8]) -> bool {
-    let mut text = Vec::new();
-    // The bytes are in memory, so reading them can't fail.
-    let _ = decoded(start).read_to_end(&mut text);
-    // A log may have other lines first. CSV would double the quote.
-    starts_as_json(&text)
-        || text.windows(4).any(|it| matches!(it, [b'\n' | b'[', b'{', b'"', b'a'..=b'z']))
-}
-
-fn starts_as_json(text: &[u8]) -> bool {
-    match text.trim_ascii_start() {
-        [b'[', rest @ ..] => matches!(rest.trim_ascii_start(), [] | [b'{' | b'[' | b']', ..]),
-        other => other.starts_with(b"{"),
-    }
-}
-
-fn decoded(input: impl Read) -> impl Read {
-    DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)
-}
 
 /// Reads one document, or several in a row.
 pub(super) fn read(input: &mut dyn Read, reader: &mut TraceReader) -> Result<(), ImportError> {
@@ -318,35 +297,5 @@ impl Documents<'_> {
             Single::Zipkin => zipkin::add(object, Line(line), self.reader),
             Single::Chrome => self.chrome.add(object, Line(line), &mut self.reader.collected),
         }
-    }
-}
-
-fn describe_text(start: &[u8]) -> String {
-    let text = String::from_utf8_lossy(start);
-    let line = text.lines().next().unwrap_or_default();
-    if starts_as_json(start) {
-        "JSON of another kind, or JSON that is not valid".into()
-    } else if line.contains("event_name") {
-        "a recording of rows, which `ringtap stats` reads".into()
-    } else if line.starts_with('<') {
-        "HTML or XML".into()
-    } else {
-        format!("text that starts with {}", quoted(line))
-    }
-}
-
-fn describe_object(object: &Object) -> String {
-    let error = object.get("errors").objects().next().map(|error| error.get("msg"));
-    if let Some(message) = error.map(Json::text) {
-        format!("a server's reply with the error {}", quoted(&message))
-    } else if object.has("event_name") {
-        "a recording of rows, which `ringtap stats` reads".into()
-    } else if object.has("binaryAnnotations") {
-        "Zipkin v1 JSON".into()
-    } else if object.get("context").object().has("traceId") {
-        "the output of OpenTelemetry's console exporter, which is not OTLP".into()
-    } else {
-        let keys = object.members().take(4).map(|(key, _)| quoted(key));
-        format!("JSON with no resourceSpans, and the keys {}", Vec::from_iter(keys).join(", "))
     }
 }

@@ -14,6 +14,7 @@ mod json;
 mod otlp_json;
 mod otlp_protobuf;
 mod scanner;
+mod seems;
 mod until_error;
 mod zipkin;
 
@@ -169,5 +170,5 @@ impl TraceReader {
 /// Returns whether a file that begins with `start` is binary or has JSON in it, as trace files do, and
 /// so is not CSV.
 pub fn may_hold_traces(start: &[u8]) -> bool {
-    binary::Encoding::of(start) != binary::Encoding::Text || documents::is_json(start)
+    binary::Encoding::of(start) != binary::Encoding::Text || seems::is_json(start)
 }
