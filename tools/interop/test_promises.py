@@ -26,6 +26,9 @@ def is_kept(promise, lines):
     """Whether `lines` has the promised line. A non-exhaustive type may have gained members."""
     if promise in lines:
         return True
+    # No program can tell whether private fields have names.
+    if promise.replace("(/* private fields */);", " { /* private fields */ }") in lines:
+        return True
     old = OPEN_TYPE.fullmatch(promise)
     if old is None:
         return False

@@ -120,7 +120,7 @@ impl Endpoint {
     /// Returns a server's reply as text that is short and safe to show.
     ///
     /// The server might echo the request's headers, so every word of their values is masked.
-    pub(super) fn quote(&self, reply: &[u8]) -> String {
+    pub(crate) fn quote(&self, reply: &[u8]) -> String {
         let mut text = String::from_utf8_lossy(reply).into_owned();
         for value in self.headers.values() {
             for secret in String::from_utf8_lossy(value.as_bytes()).split_whitespace() {

@@ -169,6 +169,7 @@ impl TraceReader {
 
 /// Returns whether a file that begins with `start` is binary or has JSON in it, as trace files do, and
 /// so is not CSV.
+#[doc(hidden)]
 pub fn may_hold_traces(start: &[u8]) -> bool {
     binary::Encoding::of(start) != binary::Encoding::Text || seems::is_json(start)
 }

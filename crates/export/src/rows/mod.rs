@@ -173,6 +173,7 @@ impl<R: Read> RowReader<R> {
 
 /// Returns whether the first line of a file that begins with `start` is a row of JSON Lines, even one
 /// that is not valid.
+#[doc(hidden)]
 pub fn starts_json_rows(start: &[u8]) -> bool {
     let mut lines = Lines::new(start);
     let mut text = Vec::new();

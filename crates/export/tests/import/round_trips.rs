@@ -35,7 +35,7 @@ fn spans(unit: u64) -> Vec<SpanRecord> {
         span.start_unix_ns =
             (1_800_000_000_000_000_123 - number % 2 * (1 << 57)) / unit * unit + number * unit;
         span.end_unix_ns = span.start_unix_ns + 999 * unit;
-        if number % 3 == 0 {
+        if number.is_multiple_of(3) {
             span.device_id = "gpu1".into();
             span.correlation_id = "req-7".into();
             span.message = ODD_TEXT.into();
