@@ -12,7 +12,7 @@ use crate::atomic::Ordering::{Acquire, Relaxed};
 use crate::atomic::{AtomicU64, acquire, fence};
 use crate::extension::BadExtension;
 use crate::heap::{BLOCK_WORDS, Image, damaged};
-use crate::lapping::next_lead;
+use crate::lapping::Leads;
 use crate::mapping::WORD;
 
 /// How many words are copied between loads of the cursors. Each load takes that cache line from the
@@ -108,6 +108,7 @@ impl Log<'_> {
         mut try_copy: impl FnMut(Range<u64>) -> bool,
     ) -> Range<u64> {
         let mut lead = 0;
+        let mut leads = Leads::new(self.capacity());
         loop {
             let end = self.end();
             let start = from.max(self.oldest().saturating_add(lead).min(end));
@@ -115,7 +116,7 @@ impl Log<'_> {
             if try_copy(units.clone()) {
                 return units;
             }
-            lead = next_lead(lead, self.capacity());
+            lead = leads.advance();
         }
     }
 

@@ -8,6 +8,7 @@ use super::collected::{Attributes, Collected, Line, no_valid};
 use super::conventions::{self, take, take_if};
 use super::json::{Json, Object};
 use super::scanner::{Scanner, Stop};
+use super::zipkin::event_of_text;
 use super::{ImportError, ids};
 
 /// A trace's spans, which wait for the table of processes that may follow them.
@@ -129,7 +130,8 @@ fn parse_log(log: &Object) -> SpanEvent {
     let name = ["event", "message"].iter().find_map(|key| take(&mut event.attributes, key));
     event.attributes.reverse();
     event.name = name.unwrap_or_default();
-    event
+    // A log with only a name may be an annotation that reached Jaeger in Zipkin's format.
+    if event.attributes.is_empty() { event_of_text(&event.name, event.unix_ns) } else { event }
 }
 
 fn tags(list: Json) -> Attributes {

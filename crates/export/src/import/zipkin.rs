@@ -76,11 +76,16 @@ fn take_process(tags: &mut Attributes) -> Attributes {
     PROCESS_KEYS.into_iter().filter_map(take).collect()
 }
 
-/// OpenTelemetry writes an event that has attributes as `"name": {"key": "value"}`.
 fn parse_annotation(annotation: &Object) -> SpanEvent {
+    let unix_ns = annotation.get("timestamp").micros_as_ns().unwrap_or(0);
+    event_of_text(&annotation.text("value"), unix_ns)
+}
+
+/// Parses an annotation's text. OpenTelemetry writes an event that has attributes as
+/// `"name": {"key": "value"}`.
+pub(super) fn event_of_text(text: &str, unix_ns: u64) -> SpanEvent {
     let mut event = SpanEvent::default();
-    event.unix_ns = annotation.get("timestamp").micros_as_ns().unwrap_or(0);
-    let text = annotation.text("value");
+    event.unix_ns = unix_ns;
     let braced = format!("{{{text}}}");
     match Vec::from_iter(Json(&braced).object().members())[..] {
         [(name, attributes)] if attributes.0.starts_with('{') => {

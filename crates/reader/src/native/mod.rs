@@ -15,7 +15,7 @@ pub(crate) use lanes::LaneScan;
 use ringtap_core::atomic::{Ordering, acquire, fence};
 use ringtap_core::control::unmask_before;
 use ringtap_core::lanes::rows::Checkpoint;
-use ringtap_core::lapping::next_lead;
+use ringtap_core::lapping::Leads;
 use ringtap_core::shared::{SharedRing, Slot, SlotCopy};
 use ringtap_core::stamp::Stamp;
 use ringtap_model::{Event, Mode};
@@ -140,6 +140,7 @@ impl Window for EventWindow<'_> {
 /// first. That position is `from`, unless the writer has overwritten `from`.
 fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut impl Window) -> u64 {
     let mut lead = 0;
+    let mut leads = Leads::new(ring.mask());
     loop {
         let claim = claim(ring);
         let start = from.max(oldest(ring, claim).saturating_add(lead).min(claim));
@@ -147,7 +148,7 @@ fn copy_window(ring: &SharedRing, from: u64, max: u64, slots: &mut impl Window) 
         if copy_intact(ring, start, end, claim, slots) {
             return start;
         }
-        lead = next_lead(lead, ring.mask());
+        lead = leads.advance();
     }
 }
 
