@@ -46,7 +46,8 @@ def record(ringtap, scratch, layer):
             command = ("env", f"OPENCL_LAYERS={layer}:{LIBRARY}", f"LAYER_HABIT={habit}", *command)
         with launch(ringtap, scratch, *ONLY_OPENCL, *command, env=POCL | env) as job:
             output = job.finish()
-            assert job.stderr() == ""
+            # On some processors, PoCL's compiler prints this the first time it builds a program.
+            assert re.sub(r"\d+ warnings? generated\.\n", "", job.stderr()) == ""
         return output
 
     return record
