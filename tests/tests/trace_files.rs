@@ -76,6 +76,9 @@ fn a_profile_has_its_gpus_busy_times_and_the_totals_of_key_averages() {
             ["reduce<float>", 2, 120_003, 3],
         ])
     );
+    let with_point = std::fs::read_to_string(&profile).unwrap().replace("4096", "4096.0");
+    let printed = run_with_input(ringtap().args(["stats", "--json", "-"]), with_point).success();
+    assert!(printed.contains(r#""bytes":4096"#), "{printed}");
     let text = run(ringtap().arg("stats").arg(&profile)).success();
     assert!(text.starts_with("pytorch-nvidia.json: 11 spans; rank 3\n"), "{text}");
 }

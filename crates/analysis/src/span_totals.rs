@@ -141,5 +141,5 @@ fn device(of: &Summary, name: &str, mut spans: Vec<&SpanRecord>, end_ns: u64) ->
 /// Returns the size of a copy or a fill, as PyTorch's profiler or `ringtap timeline` wrote it.
 fn bytes_of(span: &SpanRecord) -> u64 {
     let size = span.attributes.iter().find(|(key, _)| BYTES_KEYS.contains(&&**key));
-    size.and_then(|(_, value)| value.to_string().parse().ok()).unwrap_or(0)
+    size.and_then(|(_, value)| value.to_string().trim_end_matches(".0").parse().ok()).unwrap_or(0)
 }
