@@ -42,3 +42,9 @@ impl Error {
         Self::Setting { setting: setting.to_string(), problem: problem.to_string() }
     }
 }
+
+/// Returns a JSON parser's message without its position, which is that in one piece of the file.
+pub(crate) fn without_position(error: &serde_json::Error) -> String {
+    let position = format!(" at line {} column {}", error.line(), error.column());
+    error.to_string().trim_end_matches(&position).into()
+}

@@ -28,7 +28,7 @@ pub struct JoinedTraces {
 }
 
 /// Reads the finished and the open spans of every ring and trace file, and joins them by trace id.
-/// It changes nothing. [`TraceReader`] lists the formats.
+/// It changes nothing. [`TraceReader::read`] lists the formats.
 ///
 /// If the spans need more memory than `RINGTAP_TRACE_MEMORY` allows, it stops at once, and returns that
 /// error and no traces.

@@ -154,7 +154,7 @@ impl Documents<'_> {
             return self.read_document(scanner, depth + 1);
         }
         let (line, text) = scanner.span()?;
-        match text.as_deref().map_err(String::clone).and_then(Object::parse) {
+        match Object::of_span(&text) {
             Ok(object) => self.read_single(&object, line),
             Err(problem) => {
                 self.note_unknown("JSON that is not valid".into());
@@ -280,7 +280,7 @@ impl Documents<'_> {
         line: u64,
         text: Result<String, String>,
     ) -> Result<(), ImportError> {
-        match text.as_deref().map_err(String::clone).and_then(Object::parse) {
+        match Object::of_span(&text) {
             Ok(object) => self.add_object(format, line, &object),
             Err(problem) => self.reader.collected.add_or_skip(Err(problem), Line(line)),
         }

@@ -32,7 +32,7 @@ impl PendingTrace {
     ) -> Result<(), Stop> {
         scanner.each_item(|scanner| {
             let (line, text) = scanner.span()?;
-            match text.as_deref().map_err(String::clone).and_then(Object::parse) {
+            match Object::of_span(&text) {
                 Ok(json) => self.add(&json, Line(line), collected)?,
                 Err(problem) => collected.skip_span(Line(line), problem),
             }

@@ -12,6 +12,7 @@ use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::collected::Attributes;
+use crate::error::without_position;
 
 /// The text of a JSON value.
 #[derive(Debug, Clone, Copy)]
@@ -109,14 +110,17 @@ impl<'a> Object<'a> {
     /// Parses the text of one span. An error says what is wrong with it.
     pub(super) fn parse(text: &'a str) -> Result<Self, String> {
         serde_json::from_str(text).map_err(|error| {
-            let position = format!(" at line {} column {}", error.line(), error.column());
-            let message = error.to_string();
             let problem = match error.is_data() {
-                true => "expected an object",
-                false => message.trim_end_matches(&position),
+                true => "expected an object".into(),
+                false => without_position(&error),
             };
             format!("the span is not valid JSON: {problem}")
         })
+    }
+
+    /// Parses what the scanner cut out, or passes on why it could cut out nothing.
+    pub(super) fn of_span(text: &'a Result<String, String>) -> Result<Self, String> {
+        Self::parse(text.as_ref()?)
     }
 
     /// Returns the member with this key, or null if there is none.

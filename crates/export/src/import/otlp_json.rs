@@ -48,7 +48,7 @@ pub(super) fn read_scopes(scanner: &mut Scanner, collected: &mut Collected) -> R
             }
             "spans" => scanner.each_item(|scanner| {
                 let (line, text) = scanner.span()?;
-                let span = text.and_then(|text| parse_span(&Object::parse(&text)?, collected));
+                let span = Object::of_span(&text).and_then(|json| parse_span(&json, collected));
                 Ok(collected.add_or_skip(span, Line(line))?)
             }),
             _ => scanner.skip_value(),

@@ -4,6 +4,7 @@ use opentelemetry_proto::tonic::collector::metrics::v1::ExportMetricsServiceRequ
 use opentelemetry_proto::tonic::common::v1::KeyValue;
 use opentelemetry_proto::tonic::metrics::v1::{self as proto, metric::Data, number_data_point};
 use opentelemetry_proto::tonic::resource::v1::Resource;
+use prost::Message;
 use ringtap_model::text::non_finite_name;
 
 use super::{Protocol, key_value, scope, to_json, with_defaults};
@@ -60,7 +61,7 @@ pub(super) fn encode(
     }];
     let request = ExportMetricsServiceRequest { resource_metrics };
     if protocol != Protocol::Json {
-        return protocol.encode(&request);
+        return request.encode_to_vec();
     }
     let mut json = to_json(&request);
     let scope = &request.resource_metrics[0].scope_metrics[0];

@@ -7,7 +7,6 @@ pub(crate) mod traces;
 
 use opentelemetry_proto::tonic::common::v1::{AnyValue, InstrumentationScope, KeyValue, any_value};
 pub use parse::read_json;
-use prost::Message;
 use ringtap_model::spans::{SpanRecord, Value};
 pub use settings::{Settings, Signal};
 
@@ -28,13 +27,6 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    pub(crate) fn encode(self, request: &(impl Message + serde::Serialize)) -> Vec<u8> {
-        match self {
-            Self::Protobuf => request.encode_to_vec(),
-            Self::Json => to_json(request).to_string().into(),
-        }
-    }
-
     fn content_type(self) -> &'static str {
         if self == Self::Json { "application/json" } else { "application/x-protobuf" }
     }

@@ -17,6 +17,7 @@ pub use self::escape::csv_field;
 use self::escape::unguard;
 use self::fields::Splitter;
 use self::lines::Lines;
+use crate::error::without_position;
 
 const DELIMITERS: [u8; 4] = [b',', b';', b'\t', b'|'];
 const MAX_TITLE_LINES: u32 = 20;
@@ -190,10 +191,8 @@ fn json_row(text: &[u8]) -> Result<Row, String> {
         value: u64,
         source: Option<String>,
     }
-    let row: JsonRow = serde_json::from_slice(text).map_err(|error| {
-        let position = format!(" at line {} column {}", error.line(), error.column());
-        format!("not a row of JSON Lines: {}", error.to_string().trim_end_matches(&position))
-    })?;
+    let row: JsonRow = serde_json::from_slice(text)
+        .map_err(|error| format!("not a row of JSON Lines: {}", without_position(&error)))?;
     Ok(Row { event: event(&row.category, &row.event_name, row.value)?, source: row.source })
 }
 
