@@ -4,9 +4,19 @@ mkdir -p "$RINGTAP_TOOLS"
 
 # Puts a Python with the checks' requirements first on PATH.
 use_python() {
-  [[ -x $RINGTAP_TOOLS/venv/bin/pip ]] || python3 -m venv "$RINGTAP_TOOLS/venv"
-  PATH=$RINGTAP_TOOLS/venv/bin:$PATH
-  pip install --quiet --requirement tools/interop/requirements.txt
+  local venv=$RINGTAP_TOOLS/venv
+  (
+    # A step in the background may be here too.
+    flock 9
+    [[ -x $venv/bin/pip ]] || python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --requirement tools/interop/requirements.txt
+  ) 9>"$venv.lock"
+  PATH=$venv/bin:$PATH
+}
+
+# Leaves out of Cargo's builds what only helps to edit and debug.
+use_throwaway_builds() {
+  export CARGO_INCREMENTAL=0 CARGO_PROFILE_DEV_DEBUG=false
 }
 
 # need_debian COMMAND PACKAGE...: installs the packages unless the command is there.

@@ -12,4 +12,5 @@ pytest tools/interop/test_{python,c}{,_*}.py
 
 rings=$(mktemp -d -p /dev/shm)
 trap 'rm -rf "$rings"' EXIT
-RINGTAP_DIR=$rings cargo test --locked --package ringtap-tests --features manual --doc
+# With the whole workspace selected, the dependencies are those that `cargo test` has built.
+RINGTAP_DIR=$rings cargo test --locked --workspace --features ringtap-tests/manual --doc

@@ -1,6 +1,7 @@
 # Installs as a user would, outside the checkout: from packages built here, and from a git URL.
 # Builds are unoptimized and share a directory, to save time.
 use_python
+use_throwaway_builds
 checkout=$PWD
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT

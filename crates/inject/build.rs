@@ -17,8 +17,12 @@ fn main() {
         return println!("cargo::rustc-cfg=ringtap_library");
     }
     let out = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    // Clippy makes no program, and Cargo keeps its output apart from that of real builds.
+    let is_clippy = env::var_os("RUSTC_WORKSPACE_WRAPPER")
+        .is_some_and(|wrapper| Path::new(&wrapper).ends_with("clippy-driver"));
+    let built = if is_clippy { Ok(Vec::new()) } else { build_library(&out.join("library")) };
     // The other commands don't need the library, so a target that can't have one still gets those.
-    let (library, problem) = match build_library(&out.join("library")) {
+    let (library, problem) = match built {
         Ok(library) => (library, String::new()),
         Err(problem) => {
             println!("cargo::warning=`ringtap run` will lack its library: {problem}");
@@ -45,7 +49,7 @@ fn build_library(directory: &Path) -> Result<Vec<u8>, String> {
     cargo.args(is_release.then_some("--release"));
     cargo.arg("--manifest-path").arg(variable("CARGO_MANIFEST_PATH"));
     cargo.env(IS_LIBRARY, "1").env("CARGO_ENCODED_RUSTFLAGS", flags.join("\x1f"));
-    // The outer build has its own directories locked. Under Clippy, the wrapper is Clippy.
+    // The outer build has its own directories locked, and its wrapper is not meant for this one.
     cargo.env("CARGO_TARGET_DIR", directory).env("CARGO_BUILD_BUILD_DIR", directory);
     cargo.env_remove("RUSTC_WORKSPACE_WRAPPER");
     for (setting, value) in [("DEBUG", "false"), ("STRIP", "symbols"), ("PANIC", "unwind")] {

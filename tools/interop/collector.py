@@ -36,7 +36,7 @@ class Request:
 
 def record_a_request(directory: Path) -> None:
     """Leaves a ring that has one trace of four spans."""
-    program = build("--package", "ringtap-writer", "--example", "request")
+    program = build("--example", "request")
     run(program, env={"RINGTAP_DIR": str(directory)})
 
 

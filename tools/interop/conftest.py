@@ -20,7 +20,7 @@ def pytest_configure() -> None:
 @pytest.fixture(scope="session")
 def ringtap() -> Path:
     """The debug binary, freshly built."""
-    return build("--package", "ringtap", "--bin", "ringtap")
+    return build("--bin", "ringtap")
 
 
 @pytest.fixture(scope="session")

@@ -52,11 +52,14 @@ def wait_until(what: str, condition: Callable[[], T | None], patience: float = P
 
 @functools.cache
 def build(*target: str) -> Path:
-    """Builds one debug binary, and gives its path."""
-    cargo = ["cargo", "build", "--locked", "--message-format=json-render-diagnostics", *target]
+    """Builds `--bin NAME` or `--example NAME` for debugging, and gives its path."""
+    # This selects the same features as `cargo test --workspace`, whose build is then reused.
+    cargo = ["cargo", "build", "--workspace", "--examples", *target, "--locked"]
+    cargo.append("--message-format=json-render-diagnostics")
     messages = subprocess.run(cargo, cwd=ROOT, check=True, stdout=subprocess.PIPE).stdout
-    (binary,) = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
-    return Path(binary)
+    built = filter(None, (json.loads(line).get("executable") for line in messages.splitlines()))
+    (binary,) = (it for it in map(Path, built) if it.name == target[-1])
+    return binary
 
 
 def documented(page: str, language: str) -> list[str]:
@@ -135,7 +138,7 @@ def run(*command: object, stdin: bytes = b"", env: dict[str, str] | None = None)
 
 def hung_device(ring: Path) -> Process:
     """Starts a writer that gives the device `npu:0` every kind of work, and hangs in `spin`."""
-    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    workload = build("--bin", "workload")
     env = {"RINGTAP_DIR": str(ring.parent), "RINGTAP_NAME": ring.name}
     process = Process(workload, "streams", "hang", env=env)
     wait_until("the workload hangs", process.stdout)
@@ -147,7 +150,7 @@ def hung_workload(ring: Path) -> Process:
 
     The latest reading of its `loss` is NaN, and that of its `norm` is infinite.
     """
-    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    workload = build("--bin", "workload")
     env = {"RINGTAP_DIR": str(ring.parent), "RINGTAP_NAME": ring.name}
     process = Process(workload, "timeline-hung", env=env)
     wait_until("the workload hangs", process.stdout)

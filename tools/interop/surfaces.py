@@ -27,8 +27,9 @@ def rust_api() -> list[str]:
         ROOT / "Cargo.toml",
     )
     docs = Path(json.loads(metadata)["target_directory"], "doc")
-    packages = [f"--package={crate}" for crate in CRATES]
-    features = "--features=ringtap-writer/metrics,ringtap-writer/tracing"
+    # The Python package has no pages. With it, the dependencies are those that `lint` has checked.
+    packages = [f"--package={crate}" for crate in [*CRATES, "ringtap-python"]]
+    features = "--features=ringtap-writer/metrics,ringtap-writer/tracing,ringtap-python/extension"
     subprocess.run(
         ["cargo", "doc", "--locked", "--no-deps", features, *packages], cwd=ROOT, check=True
     )

@@ -90,7 +90,7 @@ def test_one_trace_passes_through_rust_cpp_and_python(ringtap, cpp_example, scra
     import ringtap as package
 
     env = {"RINGTAP_DIR": str(scratch)}
-    from_rust = run(build("--package", "ringtap-writer", "--example", "request"), env=env).strip()
+    from_rust = run(build("--example", "request"), env=env).strip()
     from_cpp = run(cpp_example, env={**env, "TRACEPARENT": from_rust}).strip()
     with package.Tracer(dir=scratch) as tracer:
         tracer.span("postprocess", parent=from_cpp).finish()

@@ -10,7 +10,7 @@ from support import Process, build, run
 
 @pytest.fixture(scope="module")
 def expectations():
-    return run(build("--package", "ringtap-inject", "--example", "cupti_expectations")).splitlines()
+    return run(build("--example", "cupti_expectations")).splitlines()
 
 
 def failures(cuda, expectations, directory):

@@ -55,7 +55,7 @@ def test_live_through_many_laps(ringtap, scratch, writer):
 
 
 def test_a_default_ring_with_kernels_and_spans(ringtap, scratch):
-    request = build("--package", "ringtap-writer", "--example", "request")
+    request = build("--example", "request")
     run(request, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ring"})
     assert run(*DECODER, scratch / "ring").splitlines() == [
         "PERFORMANCE,matmul.time_ns,2000000",
@@ -67,7 +67,7 @@ def test_a_default_ring_with_kernels_and_spans(ringtap, scratch):
 
 def test_a_default_ring_with_kernels_after_a_kill(ringtap, scratch):
     ring = scratch / "ring"
-    rank = build("--package", "ringtap-writer", "--example", "rank")
+    rank = build("--example", "rank")
     with Process(rank, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ring"}):
         wait_until("there are rows", lambda: ring.exists() and info(ringtap, ring)["unread"] > 20)
     decoded = run(*DECODER, ring).splitlines()

@@ -33,12 +33,13 @@ def first_release():
         TOOLS.mkdir(parents=True, exist_ok=True)
         # Only the finished program is kept, so an interrupted build is never taken for it.
         with tempfile.TemporaryDirectory(dir=TOOLS) as source:
-            subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
-            target = Path(source, "target")
-            cargo = ["cargo", "build", "--locked", "--package=ringtap", "--bin=ringtap"]
-            env = os.environ | {"CARGO_TARGET_DIR": str(target)}
-            subprocess.run(cargo, cwd=source, env=env, check=True)
-            (target / "debug/ringtap").rename(program)
+            # The step `install` has built most of the dependencies. The sources get today's date, so
+            # that Cargo doesn't take that step's build of our own crates for theirs.
+            subprocess.run(["tar", "-xm", "-C", source], input=archive.stdout, check=True)
+            cargo = ["cargo", "install", "--debug", "--locked", "--path=tools/cli", "--root=."]
+            cargo.append(f"--target-dir={TOOLS / 'install-target'}")
+            subprocess.run(cargo, cwd=source, check=True)
+            Path(source, "bin/ringtap").rename(program)
     return program
 
 

@@ -12,7 +12,7 @@ HEIGHT = 2000
 
 class Writer(Process):
     def __init__(self, scratch):
-        workload = build("--package", "ringtap-tests", "--bin", "workload")
+        workload = build("--bin", "workload")
         env = {"RINGTAP_DIR": str(scratch), "RINGTAP_SPAN_LOG": "4M"}
         super().__init__(workload, "spans-large", env=env)
         self.total = 0

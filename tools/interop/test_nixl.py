@@ -100,7 +100,7 @@ def test_stats_gives_the_totals_of_the_workload(ringtap, scratch, release):
 
 def test_nixls_reader_consumes_a_default_ring_with_kernels_and_spans(ringtap, scratch, tmp_path):
     ring = scratch / "ring"
-    request = build("--package", "ringtap-writer", "--example", "request")
+    request = build("--example", "request")
     run(request, env={"RINGTAP_DIR": str(scratch), "RINGTAP_NAME": "ring"})
     with start_reader("1.1.0", ring, tmp_path) as reader:
         wait_until("the ring is consumed", lambda: info(ringtap, ring)["unread"] == 0)

@@ -146,7 +146,7 @@ def test_a_refusal_is_told_and_not_retried_and_no_header_is_logged(ringtap, scra
 
 def test_totals_and_spans_are_right_after_an_outage(ringtap, scratch):
     (port,) = free_ports(1)
-    request = build("--package", "ringtap-writer", "--example", "request")
+    request = build("--example", "request")
     with pushing(
         ringtap, scratch, f"http://127.0.0.1:{port}", "--otlp-timeout=1s", "--linger=0s", env={}
     ) as serve:

@@ -22,7 +22,7 @@ TOTALS = {
 
 def test_eight_agents_and_a_restart_give_exact_totals(ringtap, scratch, tmp_path):
     releases = [*LAYOUTS, *LAYOUTS][:8]
-    rank = build("--package", "ringtap-writer", "--example", "rank")
+    rank = build("--example", "rank")
     with ExitStack() as stack:
         serve = stack.enter_context(Serve(ringtap, scratch))
         prometheus = stack.enter_context(Prometheus(serve.address, tmp_path))

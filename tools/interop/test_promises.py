@@ -93,7 +93,7 @@ def test_the_flags(ringtap):
 
 def test_the_metrics(ringtap, scratch):
     run(
-        build("--package", "ringtap-writer", "--example", "request"),
+        build("--example", "request"),
         env={"RINGTAP_DIR": str(scratch)},
     )
     run(ringtap, "emit", scratch / "agent", stdin=b"TRANSFER,agent_tx_bytes,1\n")

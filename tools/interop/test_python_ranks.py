@@ -82,7 +82,7 @@ def test_workers_that_set_their_own_rank_are_ranks_of_one_run(scratch, tmp_path,
 
 
 def workload(rings, *arguments, **variables):
-    program = build("--package", "ringtap-tests", "--bin", "workload")
+    program = build("--bin", "workload")
     return Process(program, *arguments, env={"RINGTAP_DIR": str(rings), **variables})
 
 

@@ -14,7 +14,7 @@ from terminal import Terminal
 
 @pytest.fixture
 def ranks(scratch):
-    rank = build("--package", "ringtap-writer", "--example", "rank")
+    rank = build("--example", "rank")
     with ExitStack() as stack:
         yield [
             stack.enter_context(
@@ -53,7 +53,7 @@ def test_a_straggler_among_eight_ranks_is_plain_at_80_by_24(ringtap, scratch, ra
 
 
 def test_every_table_names_the_rank_at_80_by_24(ringtap, scratch):
-    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    workload = build("--bin", "workload")
     script = (
         "fork{ RANK=10 ring:a work:1 fork{ ring:b work:9 } } "
         "fork{ RANK=9 ring:c work:1 } fork{ RANK=1 ring:d work:1 }"
@@ -155,7 +155,7 @@ def test_it_ends_when_its_terminal_goes(ringtap, scratch):
 
 
 def test_of_two_ranks_the_late_one_is_the_straggler_and_not_the_one_that_waits(ringtap, scratch):
-    workload = build("--package", "ringtap-tests", "--bin", "workload")
+    workload = build("--bin", "workload")
     env = {"RINGTAP_DIR": str(scratch)}
     with Process(workload, "slow-pair", env=env), top(ringtap, scratch) as terminal:
         screen = terminal.wait_for(

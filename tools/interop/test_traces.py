@@ -20,7 +20,7 @@ ATTRIBUTES = {"model": "7b", "tokens": 512, "temperature": 0.5, "cached": False}
 
 def record(scratch, **env):
     """Runs the example, and gives its traceparent."""
-    request = build("--package", "ringtap-writer", "--example", "request")
+    request = build("--example", "request")
     return run(request, env={"RINGTAP_DIR": str(scratch), **env}).strip()
 
 
