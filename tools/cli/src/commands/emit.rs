@@ -19,13 +19,14 @@ Use emit to record events from a shell script, or to replay the output of dump. 
 first bad row.
 
 The variables RINGTAP_CAPACITY, RINGTAP_MODE, RINGTAP_PERMISSIONS, RINGTAP_BUDGET, RINGTAP_EVICT \
-and RINGTAP_LABELS configure the ring. A flag overrides the matching variable.";
+and RINGTAP_LABELS configure the ring, and so does RINGTAP_LANES with --mpsc. A flag overrides the \
+matching variable.";
 
 const EXAMPLES: &str = "\
 # Create a ring that holds one event
 echo TRANSFER,tx_bytes,4096 | ringtap emit /dev/shm/try/ring
 
-# Replay a recording, no faster than a reader consumes it
+# Replay the saved output of tail, no faster than a reader consumes it
 ringtap emit /dev/shm/try/replay run.csv --wait";
 
 #[derive(clap::Args)]

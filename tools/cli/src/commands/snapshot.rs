@@ -12,8 +12,9 @@ use crate::output::{self, Console};
 use crate::sources::{Expectations, Paths, is_standard_stream};
 
 const DESCRIPTION: &str = "\
-The copy has the ring's events, kernel totals, spans and timeline. You can read it with dump, \
-info, stats, timeline and trace, on this machine or on another. The ring itself is not changed.
+The copy has the ring's events, kernel totals, spans and timeline. You can read it with \
+diagnose, dump, info, stats, timeline and trace, on this machine or on another. The ring itself is \
+not changed.
 
 A directory becomes one archive, with a copy of each ring and the record of evicted rings. Those \
 commands read the archive as they read a directory. It is a gzip-compressed tar file, so `tar xf` \

@@ -27,7 +27,7 @@ ringtap tail
 # Watch for errors, and leave the rows for another reader
 ringtap tail --peek --category error
 
-# Record one minute of events, which `ringtap stats` can read later
+# Save one minute of events, which `ringtap stats` can read later
 ringtap tail --for 1m > run.csv";
 
 #[derive(clap::Args)]
