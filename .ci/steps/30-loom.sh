@@ -25,7 +25,8 @@ writer_models() { loom_test -p ringtap-writer --lib "$@"; }
 catchers=()
 places=()
 # weaken FILE TEXT MODELS FILTER [WEAK]: lets the first ordering in FILE's first TEXT become WEAK, by default
-# Relaxed, which removes a fence. One of the MODELS whose name contains FILTER must then fail.
+# Relaxed, which removes a fence. One of the MODELS whose name contains FILTER must then fail. Keep FILTER
+# narrow: a model that catches a weakening stops at once, but one that doesn't can run for minutes.
 weaken() {
   local file=$1 text=$2 weak=std::sync::atomic::Ordering::${5:-Relaxed} original strong either
   local is_weakened="ringtap_core::is_weakened(${#catchers[@]})"
@@ -45,15 +46,15 @@ weaken() {
 
 weaken crates/core/src/shared.rs 'store(word, Ordering::Release)' ring_models spsc
 weaken crates/writer/src/protocol.rs 'fence(Ordering::Release);' ring_models spsc
-weaken crates/writer/src/protocol.rs 'mask(), Ordering::Release)' ring_models spsc
-weaken crates/writer/src/publish.rs 'store(end, Ordering::Release)' ring_models mpsc
+weaken crates/writer/src/protocol.rs 'mask(), Ordering::Release)' ring_models spsc_with_a_reader
+weaken crates/writer/src/publish.rs 'store(end, Ordering::Release)' ring_models mpsc_with_a_reader
 
 # The release and acquire of a log entry's head are not listed: the entry's checksum rejects a stale
 # record without them.
 spans=crates/core/src/spans/mod.rs
 weaken $spans 'fetch_add(1, Release)' span_models loses_nothing
 weaken $spans 'CLAIMED, Acquire, Relaxed' span_models passes_between_threads
-weaken $spans 'fence(Release);' span_models slot_is_reused
+weaken $spans 'fence(Release);' span_models reused_by_another_thread
 weaken $spans 'slot_head(record), Release' span_models while_it_grows
 weaken $spans 'store(0, Release)' span_models moves_to_the_log
 weaken $spans 'fence(Acquire);' span_models while_it_grows
