@@ -1,7 +1,6 @@
 """The first release refuses the files that it would misread, and still reads the others."""
 
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -33,8 +32,8 @@ def first_release():
         TOOLS.mkdir(parents=True, exist_ok=True)
         # Only the finished program is kept, so an interrupted build is never taken for it.
         with tempfile.TemporaryDirectory(dir=TOOLS) as source:
-            # The step `install` has built most of the dependencies. The sources get today's date, so
-            # that Cargo doesn't take that step's build of our own crates for theirs.
+            # The step `install` has built most of the dependencies. The sources get today's date,
+            # so that Cargo doesn't take that step's build of our own crates for theirs.
             subprocess.run(["tar", "-xm", "-C", source], input=archive.stdout, check=True)
             cargo = ["cargo", "install", "--debug", "--locked", "--path=tools/cli", "--root=."]
             cargo.append(f"--target-dir={TOOLS / 'install-target'}")
