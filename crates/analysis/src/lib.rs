@@ -39,6 +39,8 @@ mod lanes;
 mod latest;
 mod load;
 mod loss;
+mod moment;
+mod recorded;
 mod signal;
 mod span_totals;
 mod stragglers;
@@ -60,6 +62,9 @@ pub use json::{KernelJson, MetricsJson, RankJson};
 pub use latest::{LatestValue, OpenExecution};
 pub use load::summarize;
 pub use loss::Loss;
+pub use moment::parse_time;
+#[doc(hidden)]
+pub use recorded::read_error;
 pub use signal::signal_name;
 pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_stragglers_with};
 pub use summary::{EventSummary, Summary};

@@ -21,6 +21,7 @@ mod log;
 mod names;
 mod nixl;
 mod push;
+mod recorder;
 mod registry;
 mod series;
 mod server;

@@ -73,6 +73,29 @@ impl Name {
     pub fn to_text(&self) -> Cow<'_, str> {
         text::decode(self.as_bytes())
     }
+
+    /// Returns a name whose [`to_text`](Self::to_text) is `text`, or `None` if there is none.
+    #[doc(hidden)]
+    pub fn from_text(text: &str) -> Option<Self> {
+        let mut field = [0; 32];
+        if let Some(start) = field.get_mut(..text.len()) {
+            start.copy_from_slice(text.as_bytes());
+            return Some(Self::from_field(field));
+        }
+        // Only escapes can make a name's text longer than its field.
+        let mut bytes = Vec::new();
+        let mut rest = text.as_bytes();
+        while let [first, after_first @ ..] = rest {
+            let digits = rest.strip_prefix(b"\\x").and_then(|digits| digits.get(..2));
+            let escaped =
+                digits.and_then(|it| u8::from_str_radix(str::from_utf8(it).ok()?, 16).ok());
+            let escaped = escaped.filter(|byte| !byte.is_ascii());
+            bytes.push(escaped.unwrap_or(*first));
+            rest = if escaped.is_some() { &rest[4..] } else { after_first };
+        }
+        field.get_mut(..bytes.len())?.copy_from_slice(&bytes);
+        Some(Self::from_field(field))
+    }
 }
 
 /// Makes a [`Name`] from a literal, and checks it at compile time.

@@ -64,7 +64,8 @@ impl Entry {
 
 /// Returns a directory's entries, sorted by name. It does not search subdirectories.
 ///
-/// The eviction record is left out, and so is any ring that is still being created.
+/// The eviction record is left out, and so is any ring that is still being created. A
+/// [recording](is_recording) is refused.
 pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
     let mut entries = Vec::new();
     for path in paths(directory)? {
@@ -77,7 +78,19 @@ pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
             Err(error) => return Err(Error::new(directory, error)),
         }
     }
+    if entries.iter().any(|entry| entry.metadata.is_dir()) && is_recording(directory) {
+        return Err(Error::new(directory, Cause::Recording));
+    }
     Ok(entries)
+}
+
+/// Returns whether a directory is one that `ringtap record` has written to, or a copy of its tables.
+pub fn is_recording(directory: &Path) -> bool {
+    let has_host = |name: &str| {
+        let mut entries = directory.join(name).read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| entry.file_name().as_encoded_bytes().starts_with(b"host="))
+    };
+    ["_recorder", "status", "rows"].into_iter().any(has_host)
 }
 
 /// Returns every path in a directory, sorted by name. Fails if there are more than [`MAX_FILES`].

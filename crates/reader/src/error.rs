@@ -15,7 +15,9 @@ pub struct Error {
 }
 
 impl Error {
-    pub(crate) fn new(path: impl Into<PathBuf>, cause: impl Into<Cause>) -> Self {
+    /// Creates an error from its parts.
+    #[doc(hidden)]
+    pub fn new(path: impl Into<PathBuf>, cause: impl Into<Cause>) -> Self {
         Self { path: path.into(), cause: cause.into() }
     }
 
@@ -121,6 +123,9 @@ pub enum Cause {
 
     #[error("it has no rings")]
     NoRings,
+
+    #[error("found a recording, expected rings")]
+    Recording,
 }
 
 impl Cause {
@@ -147,6 +152,7 @@ impl Cause {
             | Self::Refused(_)
             | Self::Archive
             | Self::ArchiveNotLive
+            | Self::Recording
             | Self::NoRings => "not_a_ring",
             Self::NotReady(_) => "not_ready",
             Self::UnknownVersion { .. } | Self::Unsupported(_) => "unknown_version",

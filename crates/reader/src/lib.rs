@@ -94,6 +94,7 @@ pub use ringtap_model::devices::{
 pub use ringtap_model::identity::Identity;
 pub use ringtap_model::kernels::{KernelEntry, KernelMetrics, LifetimeTotals};
 pub use ringtap_model::spans::SpanRecord;
+pub use ringtap_model::time::Window;
 pub use ringtap_model::timeline::{
     Activity, ActivityKind, LaneUsage, Reading, Thread, ThreadTimeline, Timeline,
 };

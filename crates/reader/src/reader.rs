@@ -112,6 +112,12 @@ impl Reader {
         &self.ring
     }
 
+    /// Returns the ring, for another thread to read.
+    #[doc(hidden)]
+    pub fn shared_ring(&self) -> Arc<Ring> {
+        self.ring.clone()
+    }
+
     /// Returns whether a writer is evicting the file, or has just evicted it. That writer counts
     /// the unread rows as lost, so this reader must not deliver them.
     pub(crate) fn is_evicted(&self) -> bool {

@@ -12,6 +12,7 @@ use crate::ring::open_file;
 use crate::source::{Content, Wanted};
 use crate::{
     Access, Error, Follower, Notice, Observer, Opened, ReadOptions, Remark, Ring, Rings, Source,
+    Window,
 };
 
 /// The paths to read, each of which is a ring, a copy of one, or a directory or an archive of them.
@@ -40,6 +41,8 @@ pub struct Sources {
     options: ReadOptions,
     dash_is_stdin: bool,
     live_only: bool,
+    skips_recordings: bool,
+    window: Window,
 }
 
 /// Which files [`Sources::read_each`] opens as text, if that is what they hold.
@@ -58,7 +61,15 @@ impl Sources {
         let given: Vec<PathBuf> = paths.into_iter().map(Into::into).collect();
         let are_defaults = given.is_empty();
         let paths = if are_defaults { directory::defaults() } else { given };
-        Self { paths, are_defaults, options: *options, dash_is_stdin: false, live_only: false }
+        Self {
+            paths,
+            are_defaults,
+            options: *options,
+            dash_is_stdin: false,
+            live_only: false,
+            skips_recordings: false,
+            window: Window::ALL,
+        }
     }
 
     /// Sets whether the path `-` means standard input. By default it is a file's name.
@@ -70,6 +81,30 @@ impl Sources {
     /// refused at once, which suits a caller that reads the list again and again.
     pub fn live_only(self, live_only: bool) -> Self {
         Self { live_only, ..self }
+    }
+
+    /// Sets the window of time that the functions of `ringtap_analysis` look at. By default it is all of time.
+    pub fn within(self, window: Window) -> Self {
+        Self { window, ..self }
+    }
+
+    /// Returns the window that [`within`](Self::within) has set.
+    pub fn window(&self) -> Window {
+        self.window
+    }
+
+    /// Returns the paths that are [recordings](directory::is_recording).
+    pub fn recordings(&self) -> Vec<PathBuf> {
+        self.paths.iter().filter(|path| self.is_recording(path)).cloned().collect()
+    }
+
+    /// Returns a list that skips the recordings. Otherwise each of them is an error, because it has no rings.
+    pub fn without_recordings(&self) -> Self {
+        Self { skips_recordings: true, ..self.clone() }
+    }
+
+    fn is_recording(&self, path: &Path) -> bool {
+        self.is_directory(path) && directory::is_recording(path)
     }
 
     /// Returns the paths in the list.
@@ -103,7 +138,7 @@ impl Sources {
         for path in &self.paths {
             if self.are_defaults && !path.exists() {
                 observer.notice(Notice::Remark(path.clone(), Remark::NoDirectory));
-            } else {
+            } else if !(self.skips_recordings && self.is_recording(path)) {
                 existing.push(path.clone());
             }
         }

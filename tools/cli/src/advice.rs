@@ -16,6 +16,9 @@ pub fn for_cause(cause: &Cause) -> &'static str {
         Cause::UnexpectedLayout { .. } => ", which --layout asked for",
         Cause::Packed(_) => "; use `dump` or `info` to read a compressed copy",
         Cause::ArchiveNotLive => "; use `dump`, `info` or `stats` without --every to read it",
+        Cause::Recording => {
+            "; `dump`, `stats`, `timeline`, `trace`, `diagnose` and `report` read recordings"
+        }
         Cause::TooManyFiles { .. } => "; `ringtap clean` removes old rings",
         Cause::TooManyRings { .. } => {
             "; raise `ulimit -n`, or remove old rings with `ringtap clean`"

@@ -11,6 +11,7 @@ mod otlp;
 mod output;
 mod signals;
 mod sources;
+mod window;
 
 use std::ffi::OsString;
 use std::process::Command;

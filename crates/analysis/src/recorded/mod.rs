@@ -1,0 +1,13 @@
+//! Reading the Parquet recordings among a list of sources.
+
+use ringtap_reader::{Cause, Error};
+
+/// Returns the error that the other sources' readers would return.
+#[doc(hidden)]
+pub fn read_error(error: ringtap_recording::Error) -> Error {
+    let cause = match error.cause {
+        ringtap_recording::Cause::Io(cause) => Cause::Io(cause),
+        other => Cause::Refused(other.to_string()),
+    };
+    Error::new(error.path, cause)
+}
