@@ -24,7 +24,8 @@ impl Loss {
 
     /// Adds any loss that `event` reports. Returns whether the row does nothing but mark a gap.
     #[inline]
-    pub(crate) fn add_row(&mut self, event: &Event) -> bool {
+    #[doc(hidden)]
+    pub fn add_row(&mut self, event: &Event) -> bool {
         if event.category != Category::SYSTEM {
             return false;
         }

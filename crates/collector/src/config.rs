@@ -2,7 +2,10 @@ use std::time::Duration;
 
 use ringtap_export::Endpoint;
 use ringtap_export::otlp::Client;
+use ringtap_reader::Sources;
 use ringtap_reader::clean::Policy;
+
+use crate::RecorderConfig;
 
 /// A writer that keeps up with the last drain can't prolong it past this.
 pub(crate) const LAST_DRAIN: Duration = Duration::from_secs(2);
@@ -26,6 +29,8 @@ pub struct Config {
     pub spans: Option<Client>,
     /// Which files to remove when their series expire. With `None`, no file is removed.
     pub clean: Option<Policy>,
+    /// What to record, if anything, and the paths that give the rings their names there.
+    pub record: Option<(RecorderConfig, Sources)>,
 }
 
 /// How many series a server keeps, and for how long.
@@ -76,6 +81,7 @@ mod tests {
                 push_interval: Duration::ZERO,
                 spans: None,
                 clean: None,
+                record: None,
             };
             assert_eq!(config.longest_shutdown().as_secs(), shutdown_seconds);
         }

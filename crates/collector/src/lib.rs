@@ -1,8 +1,8 @@
-//! The long-running consumer behind `ringtap serve`.
+//! The long-running consumers behind `ringtap serve` and `ringtap record`.
 //!
 //! A [`Server`] drains rings on one thread, which owns their totals. The threads that answer
 //! Prometheus and push over OTLP ask that thread for snapshots, so a slow client never holds up
-//! the draining.
+//! the draining. A [`Recorder`] adds rings to a Parquet recording, by itself or within a server.
 //!
 //! This crate's API is not promised. The metric names and the routes are.
 
@@ -31,4 +31,9 @@ mod witnesses;
 
 pub use config::{Config, Limits};
 pub use log::Message;
+pub use recorder::{RecordError, Recorded, Recorder, RecorderConfig, Stop};
 pub use server::{Error, Server};
+
+fn own_hostname() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}

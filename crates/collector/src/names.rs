@@ -15,6 +15,7 @@ metrics! {
     SERIES_LIMIT: Gauge "ringtap_series_limit" "The limit on series. Beyond it, new series are summed under the ring label (other).";
     VALUES_OMITTED: Gauge "ringtap_values_omitted" "Values that are not exported because of the limit on series.";
     PUSH_FAILURES: Counter "ringtap_otlp_push_failures_total" "Pushes of metrics that the collector did not fully accept.";
+    RECORDING: Gauge "ringtap_recording_up" "1 while the server writes its recording, and 0 after that has failed.";
     SPANS_FINISHED: Counter "ringtap_spans_finished_total" "Finished spans that this server has had to forward. Each is forwarded, lost, queued or unread.";
     SPANS_FORWARDED: Counter "ringtap_spans_forwarded_total" "Spans that the collector accepted.";
     SPANS_LOST: Counter "ringtap_spans_lost_total" "Spans that were overwritten before they could be forwarded, or that the collector refused.";

@@ -104,8 +104,7 @@ impl OpenRing {
 
 impl Registry {
     pub fn new(limits: Limits, hostname: Option<String>, log: Log) -> Self {
-        let own_host = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        let host = hostname.unwrap_or_else(own_host);
+        let host = hostname.unwrap_or_else(crate::own_hostname);
         let mut overflow = RingSeries::new();
         overflow.set_labels(OVERFLOW, &host, None);
         let labels = vec![("hostname".into(), host.clone())];

@@ -16,10 +16,11 @@ use crate::forwarder::SpanForwarder;
 use crate::http::{self, Heartbeat};
 use crate::log::Log;
 use crate::push::MetricPusher;
+use crate::recorder::ServerRecorder;
 use crate::registry::Registry;
 use crate::shared::{SnapshotRequest, Snapshots};
 use crate::witnesses::Witnesses;
-use crate::{Config, Message};
+use crate::{Config, Message, RecordError};
 
 /// How often series are expired and files are removed.
 const UPKEEP: Duration = Duration::from_millis(100);
@@ -39,6 +40,9 @@ pub enum Error {
     /// The system refused a thread or another resource.
     #[error(transparent)]
     Io(#[from] io::Error),
+    /// The recording could not be started.
+    #[error(transparent)]
+    Record(RecordError),
 }
 
 /// Serves the metrics of the rings that it drains, and pushes metrics and spans over OTLP.
@@ -56,6 +60,7 @@ struct Consumers {
     pusher: Option<MetricPusher>,
     forwarder: Option<SpanForwarder>,
     cleaner: Option<Cleaner>,
+    recorder: Option<ServerRecorder>,
     witnesses: Witnesses,
 }
 
@@ -71,6 +76,10 @@ impl Server {
         let last_push_time = config.last_push_time();
         let listener = std::net::TcpListener::bind(&config.listen)
             .map_err(|cause| Error::Listen { address: config.listen, cause })?;
+        let start_recorder =
+            |(config, sources)| ServerRecorder::start(config, sources, log.clone());
+        let recorder = config.record.map(start_recorder).transpose();
+        let recorder = recorder.map_err(|error| Error::Record(error.into()))?;
         log.text(format_args!("serving http://{}/metrics", listener.local_addr()?));
         let (snapshots, requests) = Snapshots::channel();
         let heartbeat = http::start(listener, snapshots.clone())?;
@@ -85,6 +94,7 @@ impl Server {
             pusher: config.metrics.map(start_pusher).transpose()?,
             forwarder: config.spans.map(start_forwarder).transpose()?,
             cleaner: config.clean.map(start_cleaner),
+            recorder,
             witnesses: Witnesses::new(),
             log,
         };
@@ -97,14 +107,16 @@ impl Server {
         mut self,
         mut follower: Follower,
         should_stop: impl Fn() -> bool,
-    ) -> Result<(), ringtap_reader::Error> {
+    ) -> Result<(), RecordError> {
         let outcome =
             self.serve(&mut follower, should_stop).and_then(|()| self.drain_last(&mut follower));
         self.heartbeat.stop();
         // Threads that wait for a snapshot now get none.
         drop(self.requests);
+        let recorder = self.consumers.recorder.take();
+        let recorded = recorder.map_or(Ok(()), |recorder| recorder.finish(follower.rings()));
         self.consumers.finish(&follower, self.last_push_time);
-        outcome
+        outcome.map_err(RecordError::from).and(recorded)
     }
 
     fn serve(
@@ -118,7 +130,7 @@ impl Server {
         follower.run(&mut self.consumers, Until::new(), |consumers, follower, pause| {
             let pause = consumers.collect_spans(pause);
             self.heartbeat.beat();
-            consumers.witnesses.observe_if_due(follower.rings());
+            consumers.witnesses.observe_if_due();
             if let Some(reply) = request.take() {
                 let _ = reply.send((consumers.snapshot(follower), consumers.registry.plan()));
             }
@@ -151,13 +163,21 @@ impl Sink for Consumers {
     type Error = ringtap_reader::Error;
 
     fn rows(&mut self, delivery: Delivery) -> Result<(), Self::Error> {
+        let delivery = match &mut self.recorder {
+            Some(recorder) => recorder.add(delivery),
+            None => Some(delivery),
+        };
+        let Some(delivery) = delivery else { return Ok(()) };
         self.registry.add_batch(delivery.from().id(), delivery.batch());
         delivery.commit_all();
         Ok(())
     }
 
     fn opened(&mut self, ring: &Followed) -> Result<(), Self::Error> {
-        self.witnesses.open(ring);
+        self.witnesses.open(ring.id(), &ring.reader().shared_ring());
+        if let Some(recorder) = &mut self.recorder {
+            recorder.open(ring);
+        }
         self.registry.open(ring);
         if let Some(forwarder) = &mut self.forwarder {
             forwarder.open(ring);
@@ -166,7 +186,10 @@ impl Sink for Consumers {
     }
 
     fn closed(&mut self, ring: Box<Followed>) -> Result<(), Self::Error> {
-        self.witnesses.close(&ring);
+        self.witnesses.close(ring.id());
+        if let Some(recorder) = &mut self.recorder {
+            recorder.close(&ring);
+        }
         self.registry.close(&ring);
         if let Some(forwarder) = &mut self.forwarder {
             forwarder.close(&ring);
@@ -175,6 +198,9 @@ impl Sink for Consumers {
     }
 
     fn notice(&mut self, notice: Notice) -> Result<(), Self::Error> {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.notice(&notice);
+        }
         match &notice {
             // These are routine on a busy host, and would flood the log.
             Notice::Remark(_, Remark::WriterGone(WriterState::Exited) | Remark::Resting) => {
@@ -198,6 +224,9 @@ impl Consumers {
     }
 
     fn upkeep(&mut self, follower: &mut Follower) {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.upkeep(follower.rings());
+        }
         for id in self.registry.take_idle_rings() {
             follower.let_rest(id);
         }
@@ -219,13 +248,16 @@ impl Consumers {
         if let Some(forwarder) = &self.forwarder {
             forwarder.report(&mut snapshot, origin);
         }
+        if let Some(recorder) = &self.recorder {
+            recorder.report(&mut snapshot, origin);
+        }
         snapshot
     }
 
     /// Pushes the last metrics and the last spans at the same time, for at most `time_limit`.
     fn finish(mut self, follower: &Follower, time_limit: Duration) {
         for followed in follower.rings() {
-            self.witnesses.close(followed);
+            self.witnesses.close(followed.id());
         }
         let mut snapshot = self.snapshot(follower);
         if self.pusher.is_some() {

@@ -7,6 +7,7 @@
 mod descriptors;
 mod hook_directory;
 mod job;
+mod job_rings;
 mod recording;
 mod report;
 mod sentinel;
@@ -14,6 +15,7 @@ mod signals;
 mod watch;
 
 pub use job::{Ended, Host, Job};
+pub use job_rings::JobRings;
 pub use recording::{Recording, Source};
 pub use report::{KernelTime, Process, Report};
 pub use watch::{FoundRings, Watch, Watched};

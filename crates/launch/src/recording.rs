@@ -66,6 +66,8 @@ pub struct Recording {
     /// The directory of the job's rings, and the id by which they name this launcher. It is `None` if
     /// there will be no rings.
     pub(crate) rings: Option<(PathBuf, String)>,
+    /// The directory in which NIXL has been told to put its rings, if there is one.
+    pub(crate) nixl_directory: Option<PathBuf>,
 }
 
 impl Recording {
@@ -136,6 +138,7 @@ impl Recording {
         if chosen.is_none() {
             self.set("NIXL_TELEMETRY_DIR", directory);
         }
+        self.nixl_directory = Some(chosen.map_or(directory.into(), PathBuf::from));
     }
 
     fn add_hooks(&mut self, sources: &[Source]) -> Result<(), String> {

@@ -12,6 +12,7 @@ use ringtap_reader::{Identity, ReadOptions, Ring, Witness};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+use crate::job_rings::is_launched_by;
 use crate::{Ended, Recording};
 
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -200,8 +201,7 @@ impl Finder {
             return None;
         }
         let ring = Ring::open_to_witness(path, &ReadOptions::new()).ok()?;
-        let &Identity { ring_id, ref role, .. } = ring.identity()?;
-        let is_ours = role.launchers.split(',').any(|id| id == self.launcher);
-        (is_ours && ring.snapshot_info().ok()?.is_none()).then_some((ring, ring_id))
+        let ring_id = ring.identity()?.ring_id;
+        is_launched_by(&ring, &self.launcher).then_some((ring, ring_id))
     }
 }

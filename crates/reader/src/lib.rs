@@ -38,6 +38,7 @@
 //! program later installs its own handler, this crate's handler replaces it only during each read.
 
 mod batch;
+mod bookmark;
 pub mod clean;
 mod detect;
 pub mod directory;
@@ -67,6 +68,8 @@ mod timeline;
 mod witness;
 
 pub use batch::{Batch, Gap};
+#[doc(hidden)]
+pub use bookmark::Bookmark;
 pub use error::{Cause, Error};
 #[doc(hidden)]
 pub use event_map::EventMap;

@@ -13,7 +13,7 @@ use crate::native::Streams;
 use crate::nixl::NixlCursor;
 use crate::ring::open_file;
 use crate::source::{compression_of, holds_archive};
-use crate::{Batch, Cause, Error, ReadOptions, Remark, Ring};
+use crate::{Batch, Bookmark, Cause, Error, Gap, ReadOptions, Remark, Ring, bookmark};
 
 /// Whether a reader moves the ring's cursor.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -183,6 +183,42 @@ impl Reader {
             Cursor::Nixl(cursor) => cursor.commit(&self.ring, count),
             Cursor::Native(streams) => streams.commit(&self.ring, count),
         };
+    }
+
+    /// Sets `place` to where this reader is. With `batch`, which must be its last poll, it is where this
+    /// reader will be once it has committed all of that.
+    #[doc(hidden)]
+    pub fn bookmark(&self, batch: Option<&Batch>, place: &mut Bookmark) {
+        place.clear();
+        match &self.cursor {
+            Cursor::Nixl(cursor) => place.extend(cursor.bookmark(batch.map(Batch::events))),
+            Cursor::Native(streams) => {
+                streams.checkpoints(batch.is_some()).for_each(|it| bookmark::push(place, it))
+            }
+        }
+    }
+
+    /// Goes on from an earlier reader's bookmark, or as near to it as is possible. If the file has changed,
+    /// the next poll reports that.
+    pub(crate) fn resume(&mut self, saved: &[u64]) {
+        let _ = match &mut self.cursor {
+            Cursor::Nixl(cursor) => cursor.resume(&self.ring, saved),
+            Cursor::Native(streams) => streams.resume(&self.ring, saved),
+        };
+    }
+
+    /// Returns the gap between a bookmark and this reader, if another consumer has taken rows in between.
+    #[doc(hidden)]
+    pub fn gap_since(&self, saved: &[u64]) -> Option<Gap> {
+        match &self.cursor {
+            Cursor::Nixl(cursor) => (!cursor.is_at(saved)).then_some(Gap::Unknown),
+            Cursor::Native(streams) => {
+                let missed = streams.checkpoints(false).enumerate().map(|(stream, current)| {
+                    bookmark::missed(current, bookmark::checkpoint(saved, stream))
+                });
+                Some(missed.fold(0, u64::saturating_add)).filter(|&rows| rows > 0).map(Gap::Lost)
+            }
+        }
     }
 
     /// Makes this reader the consumer, if it was asked to consume and the other consumer has left.

@@ -1,6 +1,6 @@
 //! One open, validated file.
 
-use std::fs::{File, FileType};
+use std::fs::{File, FileType, Metadata};
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, FileTypeExt};
@@ -92,6 +92,12 @@ impl Ring {
     /// Returns the path by which the ring was opened.
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Returns what the file system says of the open file, whatever has since become of its path.
+    #[doc(hidden)]
+    pub fn metadata(&self) -> Result<Metadata, Error> {
+        self.file.metadata().map_err(|error| self.error(error))
     }
 
     /// Returns the layout of the ring's slots. [`Layout::version`] returns the header's version.

@@ -41,6 +41,9 @@ pub enum Cause {
         printable(.0)
     )]
     UnknownVersion(String),
+
+    #[error("the recorder has stopped")]
+    Stopped,
 }
 
 impl From<ParquetError> for Cause {

@@ -20,6 +20,7 @@
 mod column;
 mod convert;
 mod error;
+mod event_columns;
 pub mod layout;
 mod read;
 mod record;
@@ -31,6 +32,7 @@ mod write;
 pub use column::{Text, Timestamp, Unsigned};
 pub use convert::{DEVICE_EXECUTION, Resources};
 pub use error::{Cause, Error};
+pub use event_columns::EventColumns;
 pub use read::TableReader;
 pub use record::{Origin, Record};
 pub use recording::{Batch, Recording, Scan};

@@ -78,6 +78,11 @@ impl<R: ChunkReader + 'static> TableReader<R> {
         self.metadata.row_group(group).num_rows().max(0) as usize
     }
 
+    /// Returns the size of a row group before compression.
+    pub fn bytes_in(&self, group: usize) -> usize {
+        self.metadata.row_group(group).total_byte_size().max(0) as usize
+    }
+
     /// Returns the earliest and the latest `observed_at` of a row group, as the footer gives them.
     pub fn window_of(&self, group: usize) -> Window {
         let mut columns = self.metadata.row_group(group).columns().iter();

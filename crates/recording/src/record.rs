@@ -19,9 +19,6 @@ pub struct Origin {
     pub rank: Option<u32>,
 }
 
-/// Where a row group's bytes go.
-pub type Sink<'a> = &'a mut (dyn Write + Send);
-
 /// One row of a table.
 pub trait Record: Default + Clone {
     /// The names of the columns.
@@ -41,7 +38,8 @@ pub trait Record: Default + Clone {
     fn declare() -> Vec<String>;
 
     #[doc(hidden)]
-    fn write(rows: &[Self], group: &mut SerializedRowGroupWriter<Sink>) -> Result<()>;
+    fn write<W: Write + Send>(rows: &[Self], group: &mut SerializedRowGroupWriter<W>)
+    -> Result<()>;
 
     /// `columns` has a typed reader for each of [`COLUMNS`](Self::COLUMNS) that is wanted.
     #[doc(hidden)]
@@ -90,9 +88,9 @@ macro_rules! record {
                 vec![$(<$type as $crate::column::Field>::declare(stringify!($field))),*]
             }
 
-            fn write(
+            fn write<W: std::io::Write + Send>(
                 rows: &[Self],
-                group: &mut parquet::file::writer::SerializedRowGroupWriter<$crate::record::Sink>,
+                group: &mut parquet::file::writer::SerializedRowGroupWriter<W>,
             ) -> parquet::errors::Result<()> {
                 $(if let Some(column) = group.next_column()? {
                     $crate::column::write(column, &mut rows.iter().map(|row| &row.$field))?;

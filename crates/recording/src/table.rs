@@ -1,5 +1,6 @@
 //! The list of a recording's tables.
 
+use std::io::Write;
 use std::path::Path;
 
 use parquet::file::reader::ChunkReader;
@@ -53,7 +54,7 @@ macro_rules! tables {
             }
 
             /// Writes its rows of the writer's table as one row group, and removes them.
-            pub fn drain_into(&mut self, writer: &mut TableWriter) -> Result<(), Cause> {
+            pub fn drain_into<W: Write + Send>(&mut self, writer: &mut TableWriter<W>) -> Result<(), Cause> {
                 match writer.table() {
                     $(Table::$variant => writer.write(&std::mem::take(&mut self.$field)),)*
                 }
@@ -145,8 +146,7 @@ impl Tables {
             let path = layout::new_file_path(directory, table, host, first, last);
             let mut save = || {
                 std::fs::create_dir_all(path.parent().unwrap_or(directory))?;
-                let mut file = std::fs::File::create_new(&path)?;
-                let mut writer = TableWriter::new(table, &mut file)?;
+                let mut writer = TableWriter::new(table, std::fs::File::create_new(&path)?)?;
                 self.drain_into(&mut writer)?;
                 writer.finish()
             };

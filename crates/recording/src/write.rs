@@ -1,17 +1,17 @@
 //! Writing one Parquet file of a table.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use parquet::basic::{Compression, Encoding, Type as PhysicalType};
 use parquet::column::writer::ColumnCloseResult;
-use parquet::file::metadata::KeyValue;
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::reader::ChunkReader;
 use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::SchemaDescriptor;
 
-use crate::record::Sink;
 use crate::{Cause, Record, SCHEMA_VERSION, Table, TableReader, VERSION_KEY};
 
 /// Returns the schema that has these lines in Parquet's schema language.
@@ -20,15 +20,27 @@ pub(crate) fn schema_of(name: &str, columns: &[String]) -> Result<SchemaDescript
     Ok(SchemaDescriptor::new(Arc::new(parse_message_type(&message)?)))
 }
 
-/// Writes one file of a table, a row group at a time.
-pub struct TableWriter<'a> {
-    table: Table,
-    pub(crate) file: SerializedFileWriter<Sink<'a>>,
+/// Describes a column that is already encoded.
+pub(crate) fn finished_column(metadata: ColumnChunkMetaData, rows: usize) -> ColumnCloseResult {
+    ColumnCloseResult {
+        bytes_written: metadata.compressed_size() as u64,
+        rows_written: rows as u64,
+        metadata,
+        bloom_filter: None,
+        column_index: None,
+        offset_index: None,
+    }
 }
 
-impl<'a> TableWriter<'a> {
+/// Writes one file of a table, a row group at a time.
+pub struct TableWriter<W: Write> {
+    table: Table,
+    pub(crate) file: SerializedFileWriter<W>,
+}
+
+impl<W: Write + Send> TableWriter<W> {
     /// Starts a file.
-    pub fn new(table: Table, sink: Sink<'a>) -> Result<Self, Cause> {
+    pub fn new(table: Table, sink: W) -> Result<Self, Cause> {
         let schema = schema_of(table.name(), &table.declare())?;
         let version = KeyValue::new(VERSION_KEY.into(), SCHEMA_VERSION.to_string());
         let mut properties = WriterProperties::builder()
@@ -81,14 +93,7 @@ impl<'a> TableWriter<'a> {
         let original = other.metadata.row_group(group);
         let mut copy = self.file.next_row_group()?;
         for column in original.columns() {
-            let column = ColumnCloseResult {
-                bytes_written: column.compressed_size() as u64,
-                rows_written: original.num_rows() as u64,
-                metadata: column.clone(),
-                bloom_filter: None,
-                column_index: None,
-                offset_index: None,
-            };
+            let column = finished_column(column.clone(), other.rows_in(group));
             copy.append_column(&*other.file, column)?;
         }
         copy.close()?;

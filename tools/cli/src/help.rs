@@ -12,6 +12,8 @@ use crate::Cli;
 pub const FILTERS: &str = "Filters";
 /// The heading of the flags that control how a command follows rings, and when it stops.
 pub const LIVE: &str = "Reading live";
+/// The heading of the flags that configure a Parquet recording.
+pub const RECORDING: &str = "Recording to Parquet";
 /// The heading of the flags that choose a window of time.
 pub const WINDOW: &str = "Choosing a time";
 /// The heading of the flags that configure requests to an OTLP collector.

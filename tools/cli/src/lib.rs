@@ -9,6 +9,7 @@ mod live;
 mod monitor;
 mod otlp;
 mod output;
+mod recording;
 mod signals;
 mod sources;
 mod window;

@@ -3,11 +3,13 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail};
+use ringtap_collector::{Message, Stop};
 use ringtap_reader::{Access, Follower, Sources, Until};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::exit::Usage;
 use crate::help;
+use crate::output::{notice, report};
 
 #[derive(clap::Args)]
 pub struct LiveArgs {
@@ -70,5 +72,18 @@ impl LiveArgs {
     /// Returns the conditions on which the command stops.
     pub fn until(&self) -> Until {
         Until::new().elapsed(self.run_for).idle(self.idle_exit)
+    }
+
+    /// Returns the same for a recorder, which also stops after this many `rows`.
+    pub fn stop(&self, rows: Option<u64>) -> Stop {
+        Stop { elapsed: self.run_for, idle: self.idle_exit, rows }
+    }
+}
+
+/// Prints what a server or a recorder has to say.
+pub fn print_message(message: Message) {
+    match message {
+        Message::Notice(file_notice) => report(file_notice),
+        _ => notice(message),
     }
 }

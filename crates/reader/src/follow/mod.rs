@@ -8,6 +8,7 @@ mod target;
 
 use std::collections::VecDeque;
 use std::mem::{Discriminant, discriminant};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use ringtap_model::identity::FileId;
 use self::backoff::Backoff;
 use self::resting::{RestingFiles, WriteMark};
 pub use self::run::{Sink, Until};
-use self::scanner::{Found, Scanner};
+use self::scanner::{Filter, Found, Scanner};
 use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, SigbusHandler};
 
 /// The most events that one ring delivers before the other rings have their turns.
@@ -193,6 +194,13 @@ impl<'a> Delivery<'a> {
     pub fn commit_all(self) {
         self.commit(usize::MAX);
     }
+
+    /// Discards the batch, and moves the ring's reader to an earlier reader's [bookmark](Reader::bookmark).
+    #[doc(hidden)]
+    pub fn resume(self, bookmark: &[u64]) -> &'a Followed {
+        self.from.reader.resume(bookmark);
+        self.from
+    }
 }
 
 impl Follower {
@@ -217,11 +225,25 @@ impl Follower {
         }
     }
 
+    /// Makes it pass over the rings that `is_wanted` refuses, without taking their locks. It asks again if
+    /// such a file is rewritten.
+    #[doc(hidden)]
+    pub fn only(
+        &mut self,
+        is_wanted: impl Fn(&Ring) -> bool + Send + Sync + RefUnwindSafe + UnwindSafe + 'static,
+    ) {
+        self.scanner.filter = Some(Filter(Box::new(is_wanted)));
+    }
+
     /// Returns the next update, without waiting.
     ///
     /// It fails only if a path that was passed to [`new`](Self::new) has never been readable. A
     /// problem with a file in a directory, or with a path that was read before, is a [`Notice`].
     pub fn poll(&mut self) -> Result<Update<'_>, Error> {
+        self.poll_up_to(EVENTS_PER_TURN)
+    }
+
+    fn poll_up_to(&mut self, most_events: usize) -> Result<Update<'_>, Error> {
         let _handler = SigbusHandler::hold();
         loop {
             match self.pending.pop_front() {
@@ -240,7 +262,7 @@ impl Follower {
                     return Ok(Update::RoundEnded(self.backoff.end_round()));
                 }
                 Some(index) => {
-                    if self.take_turn(index) {
+                    if self.take_turn(index, most_events) {
                         return Ok(Update::Rows(Delivery {
                             from: &mut self.rings[index],
                             batch: &self.batch,
@@ -340,7 +362,7 @@ impl Follower {
     }
 
     /// Polls one ring into `self.batch`, and returns whether there is a batch to deliver.
-    fn take_turn(&mut self, index: usize) -> bool {
+    fn take_turn(&mut self, index: usize, most_events: usize) -> bool {
         self.turn = Some(index + 1);
         let ring = &mut self.rings[index];
         if let Some(predecessor) = ring.predecessor {
@@ -354,7 +376,7 @@ impl Follower {
         {
             self.pending.push_back(ring.notice(Remark::TookOver));
         }
-        if ring.reader.poll(EVENTS_PER_TURN, &mut self.batch).is_err() {
+        if ring.reader.poll(most_events, &mut self.batch).is_err() {
             self.close(index, None);
             return false;
         }
@@ -370,7 +392,7 @@ impl Follower {
             let events = self.batch.events().len();
             // A lane is smaller than its ring, and so fills sooner.
             let most = if ring.reader.has_lanes() { USUAL_LANE_ROWS } else { u64::MAX };
-            self.backoff.record(ring.id, events, EVENTS_PER_TURN, ring.ring().capacity().min(most));
+            self.backoff.record(ring.id, events, most_events, ring.ring().capacity().min(most));
             return true;
         }
         if let Some(reason) = ring.close_reason.take() {

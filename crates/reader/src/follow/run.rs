@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
-use super::{Delivery, Followed, Follower, Update};
+use super::{Delivery, EVENTS_PER_TURN, Followed, Follower, Update};
 use crate::{Error, Notice, Remark};
 
 /// Receives what [`Follower::run`] reads.
@@ -33,6 +33,12 @@ pub trait Sink {
     /// next run goes on from the same place.
     fn is_full(&self) -> bool {
         false
+    }
+
+    /// Returns the most events that the next batch may have. It must be at least 1 unless the sink is full.
+    #[doc(hidden)]
+    fn room(&self) -> u64 {
+        u64::MAX
     }
 }
 
@@ -79,7 +85,10 @@ impl Follower {
         // Only a whole round without rows shows that the rings are idle.
         let mut is_idle = self.turn.is_none();
         while !sink.is_full() {
-            match self.poll().map_err(S::Error::from)? {
+            match self
+                .poll_up_to(sink.room().min(EVENTS_PER_TURN as u64) as usize)
+                .map_err(S::Error::from)?
+            {
                 Update::Rows(delivery) => {
                     is_idle = false;
                     sink.rows(delivery)?;

@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -37,8 +38,18 @@ pub(super) enum Found {
     Notice(Notice),
 }
 
+/// Says which rings to open. Its bounds keep the traits that a [`Follower`](super::Follower) has.
+pub(super) struct Filter(pub Box<dyn Fn(&Ring) -> bool + Send + Sync + RefUnwindSafe + UnwindSafe>);
+
+impl std::fmt::Debug for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Filter")
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Scanner {
+    pub(super) filter: Option<Filter>,
     targets: Vec<Target>,
     options: ReadOptions,
     access: Access,
@@ -124,6 +135,7 @@ impl Scanner {
     ) -> Self {
         let targets: Vec<_> = paths.into_iter().map(Target::new).collect();
         Self {
+            filter: None,
             present: vec![Vec::new(); targets.len()],
             targets,
             options: *options,
@@ -281,6 +293,9 @@ impl Scanner {
         now: Instant,
         found: &mut Vec<Found>,
     ) -> Result<(), Error> {
+        if self.passes_over(&entry) {
+            return Ok(());
+        }
         let opened = if self.room == 0 {
             Err(Error::new(&entry.path, Cause::TooManyRings { limit: max_rings() }))
         } else {
@@ -319,6 +334,21 @@ impl Scanner {
             }
         }
         Ok(())
+    }
+
+    /// Returns whether the file is a ring that the filter refuses. If so, it counts as finished.
+    fn passes_over(&mut self, entry: &Entry) -> bool {
+        let Some(Filter(is_wanted)) = &self.filter else { return false };
+        let reader = Reader::open(&entry.path, &self.options, Access::Watch);
+        if !reader.is_ok_and(|reader| !is_wanted(reader.ring())) {
+            return false;
+        }
+        let file = file_id(&entry.metadata);
+        let state =
+            FileState::Finished { ring_id: None, version: FileVersion::of(&entry.metadata) };
+        self.skipped.remove(&file);
+        self.known.insert(file, KnownFile { state, absent_since: None });
+        true
     }
 
     /// Schedules a retry of a file that could not be opened, and reports the failure once.

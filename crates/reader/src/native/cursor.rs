@@ -10,7 +10,7 @@ use super::{
     Checkpoint, CommitTracker, EventWindow, claim, copy_window, load_checkpoint, oldest, released,
     store_checkpoint,
 };
-use crate::{Batch, Gap, Remark, Rows};
+use crate::{Batch, Gap, Remark, Rows, bookmark};
 
 /// The reader's half of the protocol. It is public only so that models and tests can drive it.
 #[derive(Debug)]
@@ -137,6 +137,23 @@ impl NativeCursor {
             self.drops.forget(self.checkpoint.drops_reported);
             self.store();
         }
+    }
+
+    /// Returns the state after the last commit or, `with_last_batch`, after that whole batch.
+    pub(crate) fn checkpoint(&self, with_last_batch: bool) -> Checkpoint {
+        if !with_last_batch {
+            return self.checkpoint;
+        }
+        Checkpoint { position: self.offered.position + self.offered_events as u64, ..self.offered }
+    }
+
+    /// Goes on from `saved`, and withdraws the last batch.
+    pub(crate) fn resume(&mut self, saved: Checkpoint) {
+        self.checkpoint = bookmark::resumed(self.checkpoint, saved, self.claim(), self.consuming);
+        self.drops = PendingDrops::default();
+        self.offered = self.checkpoint;
+        self.offered_events = 0;
+        self.store();
     }
 
     /// Turns a watcher into the consumer. Returns `false` if it is behind the previous consumer.

@@ -7,7 +7,7 @@ use ringtap_core::lanes::{Lane, Log};
 use ringtap_core::shared::SlotCopy;
 
 use super::drops::PendingDrops;
-use crate::{Batch, Gap, Remark, Rows};
+use crate::{Batch, Gap, Remark, Rows, bookmark};
 
 /// The reader's half of the lanes' protocol. It is public only so that models can drive it.
 ///
@@ -168,6 +168,39 @@ impl LaneCursors {
                 lane.store_checkpoint(cursor.checkpoint);
             }
         }
+    }
+
+    /// Yields each lane's state after the last commit or, `with_last_batch`, after that whole batch.
+    pub(crate) fn checkpoints(&self, with_last_batch: bool) -> impl Iterator<Item = Checkpoint> {
+        self.cursors.iter().enumerate().map(move |(index, cursor)| match cursor {
+            Some(LaneCursor { offered, offered_rows, .. })
+                if with_last_batch && self.offered.contains(&index) =>
+            {
+                Checkpoint { position: offered.position + *offered_rows as u64, ..*offered }
+            }
+            Some(cursor) => cursor.checkpoint,
+            None => Checkpoint::default(),
+        })
+    }
+
+    /// Goes on from the checkpoint that `saved` returns for each lane's index, and withdraws the last batch.
+    pub(crate) fn resume(
+        &mut self,
+        heap: Heap,
+        saved: impl Fn(usize) -> Checkpoint,
+    ) -> Result<(), BadExtension> {
+        self.offered.clear();
+        for (index, cursor) in self.cursors.iter_mut().enumerate() {
+            let Some((lane, log)) = lane_with_rows(heap, index)? else { continue };
+            let cursor = cursor.get_or_insert_default();
+            cursor.checkpoint =
+                bookmark::resumed(cursor.checkpoint, saved(index), log.end(), self.consuming);
+            cursor.drops = PendingDrops::default();
+            if self.consuming {
+                lane.store_checkpoint(cursor.checkpoint);
+            }
+        }
+        Ok(())
     }
 
     /// Returns whether this watcher is at or past the previous consumer in every lane.

@@ -1,11 +1,12 @@
 //! Reads a ringtap ring's version 2 slots and its lanes in turn, as one stream.
 
 use ringtap_core::extension::Extension;
+use ringtap_core::lanes::rows::Checkpoint;
 use ringtap_core::liveness::WriterState;
 use ringtap_core::shared::SharedRing;
 
 use super::{LaneCursors, NativeCursor};
-use crate::{Batch, Cause, Error, Ring};
+use crate::{Batch, Cause, Error, Ring, bookmark};
 
 #[derive(Debug)]
 pub(crate) struct Streams {
@@ -91,6 +92,24 @@ impl Streams {
                 ring.memory.run(|_| self.slots.commit(count))?;
                 self.prefers_lanes = self.slots.position() >= self.slots_turn_end;
             }
+        }
+        Ok(())
+    }
+
+    /// Yields the state of the slots and then of each lane, after the last commit or, `with_last_batch`,
+    /// after that whole batch.
+    pub(crate) fn checkpoints(&self, with_last_batch: bool) -> impl Iterator<Item = Checkpoint> {
+        let slots = self.slots.checkpoint(with_last_batch && !self.is_batch_from_lanes);
+        let in_lanes = with_last_batch && self.is_batch_from_lanes;
+        let lanes = self.lanes.iter().flat_map(move |lanes| lanes.checkpoints(in_lanes));
+        std::iter::once(slots).chain(lanes)
+    }
+
+    pub(crate) fn resume(&mut self, ring: &Ring, saved: &[u64]) -> Result<(), Cause> {
+        ring.memory.run(|_| self.slots.resume(bookmark::checkpoint(saved, 0)))?;
+        if let Some(lanes) = &mut self.lanes {
+            let of_lane = |index| bookmark::checkpoint(saved, index + 1);
+            ring.with_mapped_heap(|heap| lanes.resume(heap, of_lane))?;
         }
         Ok(())
     }

@@ -5,6 +5,9 @@ use std::ops::Range;
 
 use ringtap_core::control::{unmask_after, unmask_before};
 
+use ringtap_model::Event;
+use ringtap_model::text::stable_hash;
+
 use super::{LiveHeader, check_format, decode, move_read_pos, read_slots};
 use crate::{Batch, Cause, Gap, Remark, Ring};
 
@@ -13,6 +16,13 @@ const SAMPLE_SLOTS: u64 = 32;
 /// A smaller sample proves nothing by staying the same, because so few slots may well be written
 /// again with the same bytes.
 const MIN_CONCLUSIVE_SLOTS: u64 = 8;
+/// How many of a batch's last events a bookmark's fingerprint covers.
+const FINGERPRINT_EVENTS: usize = 16;
+
+fn fingerprint(events: &[Event]) -> u64 {
+    let last = &events[events.len().saturating_sub(FINGERPRINT_EVENTS)..];
+    stable_hash(bytemuck::cast_slice(last)) as u64
+}
 
 #[derive(Debug)]
 pub(crate) struct NixlCursor {
@@ -111,6 +121,41 @@ impl NixlCursor {
         self.position = new;
         self.offered.start = new;
         self.first_offered.clear();
+        Ok(())
+    }
+
+    /// Returns the slot after the last batch, the batch's length, and a fingerprint of its events. The file
+    /// has only slot numbers, which repeat after a lap or a restart. With no batch, it is the next slot.
+    pub(crate) fn bookmark(&self, last_batch: Option<&[Event]>) -> [u64; 3] {
+        let end = if last_batch.is_some() { self.offered.end } else { self.position };
+        let events = last_batch.unwrap_or_default();
+        [end & self.mask, events.len() as u64, fingerprint(events)]
+    }
+
+    /// Returns whether this cursor is at the slot that a bookmark names.
+    pub(crate) fn is_at(&self, bookmark: &[u64]) -> bool {
+        bookmark.first() == Some(&(self.position & self.mask))
+    }
+
+    /// Moves past the bookmark's batch if that is still unread, and withdraws the last batch.
+    pub(crate) fn resume(&mut self, ring: &Ring, bookmark: &[u64]) -> Result<(), Cause> {
+        self.offered = self.position..self.position;
+        let &[slot, len, expected] = bookmark else { return Ok(()) };
+        let end = unmask_after(slot & self.mask, self.position, self.mask);
+        let ahead = end - self.position;
+        // A consumer has committed every batch but its last.
+        if end > self.head || ahead < len || (self.consuming && ahead != len) {
+            return Ok(());
+        }
+        let mut batch = Batch::new();
+        read_slots(ring, end - len.min(FINGERPRINT_EVENTS as u64)..end, &mut batch.bytes)?;
+        decode(ring, &mut batch, 0);
+        if fingerprint(&batch.events) == expected
+            && (!self.consuming || move_read_pos(ring, self.position, end)?)
+        {
+            self.position = end;
+            self.offered = end..end;
+        }
         Ok(())
     }
 

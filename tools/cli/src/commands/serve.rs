@@ -1,9 +1,10 @@
 //! `ringtap serve`.
 
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use ringtap_collector::{Config, Error, Limits, Message, Server};
+use ringtap_collector::{Config, Error, Limits, Server};
 use ringtap_export::otlp::Signal;
 use ringtap_reader::Access;
 use ringtap_reader::clean::Policy;
@@ -11,7 +12,7 @@ use ringtap_reader::clean::Policy;
 use crate::help;
 use crate::live::{self, duration, interval};
 use crate::otlp::{self, OtlpArgs};
-use crate::output::{notice, report};
+use crate::recording::{self, RecordingArgs};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
 
@@ -34,7 +35,10 @@ const EXAMPLES: &str = "\
 ringtap serve
 
 # Also push metrics and spans to an OpenTelemetry collector
-ringtap serve --otlp-endpoint http://localhost:4318";
+ringtap serve --otlp-endpoint http://localhost:4318
+
+# Also keep the last week as Parquet tables
+ringtap serve --record /data/telemetry --max-age 7d";
 
 #[derive(clap::Args)]
 #[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
@@ -72,7 +76,15 @@ pub struct Args {
     #[arg(long, requires = "clean", help_heading = RETENTION)]
     force: bool,
 
-    /// The hostname label for rings that don't record a host, such as NIXL's [default: this host's]
+    /// Also keep everything as Parquet tables in DIR, as `ringtap record` does
+    #[arg(id = recording::DIRECTORY, long = "record", value_name = "DIR", help_heading = help::RECORDING)]
+    record: Option<PathBuf>,
+
+    #[command(flatten)]
+    recording: RecordingArgs,
+
+    /// The hostname label for rings that don't record a host, such as NIXL's. It is also the host's name
+    /// in a recording [default: this host's]
     #[arg(long, value_name = "NAME", help_heading = help::ADVANCED)]
     hostname: Option<String>,
 
@@ -106,7 +118,13 @@ pub fn run(args: Args) -> Result<()> {
         settings.set("PROTOCOL", protocol);
     }
     let LimitArgs { linger, idle, max_series } = args.limits;
+    let sources = args.paths.sources(&args.expect.options());
+    if let Some(directory) = &args.record {
+        recording::check_apart(directory, sources.paths())?;
+    }
+    let record = args.record.map(|it| args.recording.config(it, args.hostname.clone()));
     let config = Config {
+        record: record.map(|config| (config, sources.clone())),
         listen: args.listen,
         limits: Limits { linger, idle, max_series },
         hostname: args.hostname,
@@ -120,20 +138,13 @@ pub fn run(args: Args) -> Result<()> {
     };
     otlp::print_warnings(&settings);
 
-    let follower = live::follow(&args.paths.sources(&args.expect.options()), Access::Consume)?;
+    let follower = live::follow(&sources, Access::Consume)?;
     let interrupt = Interrupt::listen(config.longest_shutdown() + STOPPING_MARGIN)?;
-    let server = Server::start(config, print).map_err(|error| match error {
+    let server = Server::start(config, live::print_message).map_err(|error| match error {
         Error::Listen { address, cause } => {
             anyhow!("can't listen on {address} (choose another HOST:PORT with --listen): {cause}")
         }
         other => other.into(),
     })?;
-    Ok(server.run(follower, || interrupt.is_requested())?)
-}
-
-fn print(message: Message) {
-    match message {
-        Message::Notice(file_notice) => report(file_notice),
-        _ => notice(message),
-    }
+    server.run(follower, || interrupt.is_requested()).map_err(recording::plain_error)
 }

@@ -2,20 +2,24 @@
 
 mod devices;
 mod diagnosis;
+mod record;
 mod summary;
 mod variables;
 
 use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use anyhow::{Context, Result, anyhow};
-use ringtap_launch::{Host, Job, Recording, Report, Source, Watch};
+use ringtap_launch::{Host, Job, JobRings, Recording, Report, Source, Watch};
 use ringtap_model::text::printable_path;
 
+use self::record::JobRecorder;
 use crate::exit::ExitWith;
+use crate::help;
 use crate::output::{self, notice};
+use crate::recording::{self, RecordingArgs};
 
 /// The heading of the flags that turn a source on or off.
 const SOURCES: &str = "What to record";
@@ -42,6 +46,9 @@ ringtap run -- torchrun --nproc-per-node 8 train.py
 
 # Also record each kernel that it runs on an NVIDIA GPU
 ringtap run --cuda -- torchrun --nproc-per-node 8 train.py
+
+# Keep the whole job, to ask about any moment of it afterwards
+ringtap run --record /data/job7 -- torchrun --nproc-per-node 8 train.py
 
 # Leave out NVTX and NIXL, and print no summary
 ringtap run --no-nvtx --no-nixl --quiet -- python train.py
@@ -93,6 +100,17 @@ pub struct Args {
     /// Don't record Python's uncaught exceptions
     #[arg(long, help_heading = SOURCES)]
     no_exceptions: bool,
+
+    /// Also keep the whole job as Parquet tables in DIR, as `ringtap record` does
+    #[arg(id = recording::DIRECTORY, long = "record", value_name = "DIR", conflicts_with = "print_env", help_heading = help::RECORDING)]
+    record: Option<PathBuf>,
+
+    #[command(flatten)]
+    recording: RecordingArgs,
+
+    /// The host's name in the recording [default: this host's]
+    #[arg(long, value_name = "NAME", value_parser = recording::hostname, requires = recording::DIRECTORY, help_heading = help::RECORDING)]
+    hostname: Option<String>,
 }
 
 impl Args {
@@ -118,9 +136,13 @@ pub fn run(args: Args) -> Result<()> {
         let format = args.print_env.unwrap_or(variables::Format::Shell);
         return output::write(variables::render(&recording.variables, format)?);
     };
+    if let Some(directory) = &args.record {
+        recording::check_apart(directory, &[])?;
+    }
     let recording = Recording::for_launch(&args.sources());
     recording.notices.iter().for_each(notice);
     let host = if crate::is_embedded() { Host::Python } else { Host::Native };
+    let to_record = args.record.clone().zip(JobRings::of(&recording));
     let started = Instant::now();
     let job = Job::start(program, arguments, &recording, host).map_err(|error| {
         notice(format_args!("can't run {}: {error}", printable_path(Path::new(program))));
@@ -130,15 +152,22 @@ pub fn run(args: Args) -> Result<()> {
         notice(format_args!("can't watch the rings, so there will be no summary: {error}"));
         None
     });
+    let recorder = to_record.and_then(|(directory, rings)| {
+        JobRecorder::start(args.recording.config(directory, args.hostname.clone()), rings)
+    });
     let monitor = watch.as_ref().filter(|_| !args.quiet).and_then(diagnosis::announce_hangs);
     let ended = job.wait().context("can't wait for the command")?;
     drop(monitor);
     let elapsed = started.elapsed();
-    if let Some(watched) = watch.map(|watch| watch.finish(&ended)).filter(|_| !args.quiet) {
+    // The recorder comes second, because it records the exit status that this notes in the rings.
+    let watched = watch.map(|watch| watch.finish(&ended));
+    let recorded = recorder.and_then(JobRecorder::finish);
+    if let Some(watched) = watched.filter(|_| !args.quiet) {
         let failure = (!ended.status.success()).then(|| diagnosis::of_failure(&watched)).flatten();
         let report = Report::of(&watched);
         let text = summary::render(&report, &watched, ended.status, elapsed, failure);
         let _ = std::io::stderr().write_all(text.as_bytes());
+        recorded.iter().for_each(notice);
     }
     Err(ExitWith(ended.into_exit_code()).into())
 }
