@@ -225,7 +225,7 @@ impl Consumers {
 
     fn upkeep(&mut self, follower: &mut Follower) {
         if let Some(recorder) = &mut self.recorder {
-            recorder.upkeep(follower.rings());
+            recorder.upkeep(follower);
         }
         for id in self.registry.take_idle_rings() {
             follower.let_rest(id);

@@ -12,6 +12,7 @@ mod launched;
 mod probe;
 mod push;
 mod readers;
+mod record;
 mod scopes;
 mod spans;
 mod support;
@@ -39,6 +40,8 @@ const GROUPS: &[Group] = &[
     ("fold", readers::fold),
     ("serve", readers::serve),
     ("tail", readers::tail),
+    ("record", record::speed),
+    ("record-memory", record::memory),
     ("diagnose", diagnose::run),
     ("c", languages::c),
     ("python", languages::python),

@@ -80,9 +80,15 @@ pub fn slowest_on_cores<T>(
 
 /// Pins a process, or this thread, to the first core or the second.
 pub fn pin(process: Option<Pid>, side: u64) {
-    let (cores, mut set) = (cores(), CpuSet::new());
-    set.set(cores[side as usize % cores.len().min(2)]);
+    let mut set = CpuSet::new();
+    set.set(core(side));
     sched_setaffinity(process, &set).expect("pin a thread");
+}
+
+/// Returns the number of the first or the second core.
+pub fn core(side: u64) -> usize {
+    let cores = cores();
+    cores[side as usize % cores.len().min(2)]
 }
 
 /// Those of the main thread, which is never pinned.

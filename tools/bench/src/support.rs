@@ -1,9 +1,9 @@
 //! Rings and programs for the benchmarks.
 
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command};
+use std::process::{Child, Command, Stdio};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use ringtap_reader::{Access, Batch, ReadOptions, Reader};
 use ringtap_writer::{Category, Options, SpscWriter, name};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -96,6 +96,18 @@ pub fn root() -> PathBuf {
 pub fn succeed(command: &mut Command) -> Result<()> {
     ensure!(command.status()?.success(), "{command:?} failed");
     Ok(())
+}
+
+/// Runs a command to its end, and returns its time and its peak resident memory as GNU time measures them.
+pub fn time_and_memory(command: &Command, output: Stdio) -> Result<String> {
+    let mut timed = Command::new("/usr/bin/time");
+    timed.args(["-f", "%e %M"]).arg(command.get_program()).args(command.get_args());
+    let finished = timed.stdout(output).output()?;
+    let said = String::from_utf8_lossy(&finished.stderr);
+    ensure!(finished.status.success(), "{command:?} failed: {said}");
+    let figures = said.lines().last().and_then(|line| line.split_once(' '));
+    let (seconds, kibibytes) = figures.context("GNU time printed nothing")?;
+    Ok(format!("{seconds} s, {} MiB", kibibytes.parse::<u64>()? >> 10))
 }
 
 /// Builds the real `ringtap` command, and gives its path.

@@ -6,7 +6,7 @@ use std::io::{BufWriter, Write};
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 
 use crate::support::{self, Scratch};
 
@@ -55,14 +55,10 @@ fn write_spans(path: &Path, count: usize) -> Result<()> {
     Ok(file.flush()?)
 }
 
-/// Runs `ringtap trace`, and returns its time and its peak memory as GNU time prints them.
+/// Runs `ringtap trace`, and returns its time and its peak memory.
 fn capped(ringtap: &Path, words: &[&str], input: &Path, output: &Path) -> Result<String> {
     let mut command = Command::new("sh");
-    command.args(["-c", r#"ulimit -v 1048576; exec /usr/bin/time -f "%e %M" "$@""#, "sh"]);
-    command.arg(ringtap).arg("trace").args(words).arg(input).stdout(File::create(output)?);
-    let finished = command.output()?;
-    let said = String::from_utf8_lossy(&finished.stderr);
-    ensure!(finished.status.success(), "{command:?} failed: {said}");
-    let (seconds, kibibytes) = said.trim().split_once(' ').context("GNU time printed nothing")?;
-    Ok(format!("{seconds} s, {} MiB", kibibytes.parse::<u64>()? >> 10))
+    command.args(["-c", r#"ulimit -v 1048576; exec "$@""#, "sh"]);
+    command.arg(ringtap).arg("trace").args(words).arg(input);
+    support::time_and_memory(&command, File::create(output)?.into())
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use ringtap_export::metrics::{Origin, Sample, Snapshot};
-use ringtap_reader::{Delivery, Followed, Notice, Sources};
+use ringtap_reader::{Delivery, Followed, Follower, Notice, Sources};
 use ringtap_recording::Error;
 
 use super::{RecordError, Recorder, RecorderConfig};
@@ -75,8 +75,8 @@ impl ServerRecorder {
     }
 
     /// Starts a new recorder if that is due. It marks the rows that the server consumed meanwhile as lost.
-    pub(crate) fn upkeep(&mut self, rings: &[Followed]) {
-        self.attempt(|recorder| recorder.check(rings));
+    pub(crate) fn upkeep(&mut self, follower: &mut Follower) {
+        self.attempt(|recorder| recorder.check(follower));
         if self.failure.is_none() || Instant::now() < self.retry_at {
             return;
         }
@@ -88,7 +88,7 @@ impl ServerRecorder {
             Ok(recorder) => {
                 self.recorder = Some(recorder);
                 self.retry_at = Instant::now() + RETRY_AFTER;
-                rings.iter().for_each(|ring| self.open(ring));
+                follower.rings().iter().for_each(|ring| self.open(ring));
             }
             Err(error) => self.fail(error),
         }

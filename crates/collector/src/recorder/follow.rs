@@ -68,7 +68,7 @@ impl Recorder {
         };
         let outcome =
             follower.run(&mut sink, Until::new().elapsed(stop.elapsed), |sink, follower, pause| {
-                sink.recorder.check(follower.rings())?;
+                sink.recorder.check(follower)?;
                 if sink.has_been_idle(stop.idle) || between_rounds(follower).is_break() {
                     return Ok(ControlFlow::Break(()));
                 }

@@ -29,7 +29,7 @@ use std::time::{Duration, Instant};
 
 use ringtap_analysis::Loss;
 use ringtap_model::text::printable_path;
-use ringtap_reader::{Batch, Bookmark, Delivery, Followed, Gap};
+use ringtap_reader::{Batch, Bookmark, Delivery, Followed, Follower, Gap};
 use ringtap_recording::{Cause, Error, Origin, Text, layout};
 
 pub(crate) use self::beside::ServerRecorder;
@@ -291,12 +291,20 @@ impl Recorder {
         Ok(())
     }
 
-    /// Call it between rounds. It returns any other thread's error, and takes over from other recorders.
-    fn check(&mut self, rings: &[Followed]) -> Result<(), Error> {
+    /// Call it between rounds. It fails if another thread has failed, and goes on from other recorders.
+    fn check(&mut self, follower: &mut Follower) -> Result<(), Error> {
         if self.sampling.is_finished() || self.publisher.is_finished() {
             return Err(stopped(&self.shared.store.config.directory));
         }
-        rings.iter().try_for_each(|followed| self.claim(followed).map(drop))
+        for index in 0..follower.rings().len() {
+            let id = follower.rings()[index].id();
+            self.claim(&follower.rings()[index])?;
+            if let Some(ring) = self.rings.get(&id).filter(|ring| ring.must_resume) {
+                follower.resume(id, &ring.rows.bookmark);
+                self.add_gap_since_last_recorder(&follower.rings()[index])?;
+            }
+        }
+        Ok(())
     }
 
     /// Ends each ring's interval, and publishes everything. `outcome` is how the reading ended.

@@ -281,6 +281,14 @@ impl Follower {
         }
     }
 
+    /// Does what [`Delivery::resume`] does, for the ring with this id. Call it between rounds.
+    #[doc(hidden)]
+    pub fn resume(&mut self, id: u64, bookmark: &[u64]) {
+        if let Some(index) = self.index_of(id) {
+            self.rings[index].reader.resume(bookmark);
+        }
+    }
+
     /// Returns the open rings, in the order in which they were opened.
     pub fn rings(&self) -> &[Followed] {
         &self.rings
