@@ -55,10 +55,7 @@ impl DeviceSummary {
         let summarize = |device: Device| {
             let memory_id = Device::memory_id(&device.name);
             let memory = kernels.iter().find(|kernel| kernel.id == memory_id);
-            let window_ns = match device.busy_since_unix_ns {
-                0 => 0,
-                since => known_until(&device, end_unix_ns).saturating_sub(since),
-            };
+            let window_ns = device.window_ns(end_unix_ns);
             let mut summary = Self {
                 ring: source.into(),
                 role: role.clone(),
@@ -136,13 +133,6 @@ impl DeviceSummary {
         rank_kernels(&mut since.kernels);
         since
     }
-}
-
-/// Returns the time up to which `device`'s busy time is known.
-fn known_until(device: &Device, end_unix_ns: u64) -> u64 {
-    let launches = device.executions.iter().map(|execution| execution.launched_unix_ns);
-    let unknown_from = launches.min().filter(|_| !device.reports_starts);
-    unknown_from.unwrap_or(end_unix_ns).max(device.busy_until_unix_ns)
 }
 
 /// Replaces each of `kernel`'s totals by its combination with `other`'s.

@@ -21,6 +21,7 @@ use crate::extension::BadExtension;
 use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, damaged, follow, load_all};
 use crate::lanes::timeline::Head;
 use crate::mapping::{WORD, store_bytes};
+use crate::slot_cursor::SlotView;
 use crate::slots::{self, Table, Words};
 
 /// The most groups in a ring.
@@ -194,6 +195,29 @@ pub struct StoredCollective {
     pub collective: Collective,
 }
 
+/// A copy of a heap's groups.
+#[derive(Debug, Default)]
+pub struct Groups {
+    /// The groups, in the order in which they were added.
+    pub all: Vec<Arc<Group>>,
+    by_block: HashMap<u64, Arc<Group>>,
+}
+
+impl Groups {
+    /// Converts what [`Slot::read`] returns. Returns `None` if the collective's group is not among these.
+    pub fn resolve(&self, slot: (Entered, Status, u64)) -> Option<StoredCollective> {
+        let (entered, status, duration_ns) = slot;
+        let mut collective = Collective::default();
+        collective.group = self.by_block.get(&entered.group)?.clone();
+        collective.sequence = entered.sequence;
+        collective.parties = entered.parties;
+        collective.bytes = entered.bytes;
+        collective.is_unobserved = status == Status::Unobserved;
+        let Entered { head, start_ns, .. } = entered;
+        Some(StoredCollective { head, start_ns, duration_ns, status, collective })
+    }
+}
+
 /// A copy of a heap's groups and collectives.
 #[derive(Debug, Default)]
 pub struct Collectives {
@@ -215,8 +239,14 @@ impl<'a> Heap<'a> {
         let overwritten = entered.saturating_sub(found.len() as u64);
 
         // The groups are read last, so that they cover every collective.
-        let mut groups = Vec::new();
-        let mut by_block = HashMap::new();
+        let groups = self.groups()?;
+        let stored = found.into_iter().filter_map(|slot| groups.resolve(slot)).collect();
+        Ok(Collectives { groups: groups.all, stored, overwritten })
+    }
+
+    /// Copies the groups.
+    pub fn groups(&self) -> Result<Groups, BadExtension> {
+        let mut groups = Groups::default();
         let mut generations = HashMap::<String, u32>::new();
         for (block, words) in self.copy_groups()? {
             let Some(mut group) = decode_group(&words) else { continue };
@@ -224,27 +254,22 @@ impl<'a> Heap<'a> {
             group.generation = *count;
             *count += 1;
             let group = Arc::new(group);
-            by_block.insert(block, group.clone());
-            groups.push(group);
+            groups.by_block.insert(block, group.clone());
+            groups.all.push(group);
         }
-        let convert = |(entered, status, duration_ns): (Entered, Status, u64)| {
-            let mut collective = Collective::default();
-            collective.group = by_block.get(&entered.group)?.clone();
-            collective.sequence = entered.sequence;
-            collective.parties = entered.parties;
-            collective.bytes = entered.bytes;
-            collective.is_unobserved = status == Status::Unobserved;
-            let Entered { head, start_ns, .. } = entered;
-            Some(StoredCollective { head, start_ns, duration_ns, status, collective })
-        };
-        let stored = found.into_iter().filter_map(convert).collect();
-        Ok(Collectives { groups, stored, overwritten })
+        Ok(groups)
     }
 
     /// Returns whether any collective is open, without copying the groups.
     pub fn has_open_collective(&self) -> Result<bool, BadExtension> {
-        let slots = self.collective_table()?.slots;
-        Ok(slots.iter().any(|words| slots::status(words) == Status::Open as u8))
+        let SlotView { slots, is_open } = self.collective_slots()?;
+        Ok(slots.iter().any(is_open))
+    }
+
+    /// Returns the table of collectives, for a [`SlotCursor`](crate::slot_cursor::SlotCursor).
+    pub fn collective_slots(&self) -> Result<SlotView<'a>, BadExtension> {
+        let is_open = |words: &Words| slots::status(words) == Status::Open as u8;
+        Ok(SlotView { slots: self.collective_table()?.slots, is_open })
     }
 
     fn collective_table(&self) -> Result<Table<'a>, BadExtension> {

@@ -21,9 +21,10 @@ use crate::atomic::{AtomicU64, acquire};
 use crate::extension::BadExtension;
 use crate::heap::{BLOCK_WORDS, Heap, HeapWord, Image, Visited, damaged, follow, load_all};
 use crate::kernels::MAX_KERNELS;
-use crate::launches::Slot;
+use crate::launches::{Launched, Progress, Slot};
 use crate::mapping::store_bytes;
-use crate::slots::Table;
+use crate::slot_cursor::SlotView;
+use crate::slots::{Table, Words};
 
 /// The most devices in a ring.
 pub const MAX_DEVICES: usize = 256;
@@ -126,13 +127,17 @@ struct DeviceCopy {
 }
 
 impl DeviceCopy {
+    fn name(&self) -> String {
+        let name: &[u8] = bytemuck::cast_slice(&self.words[BLOCK_WORDS..]);
+        let len = self.words[DeviceWord::NameLen as usize] as usize;
+        text::decode(&name[..name.len().min(len)]).into()
+    }
+
     fn decode(&self, names: &HashMap<u64, Arc<str>>, offset_ns: u64) -> Device {
         let word = |word: DeviceWord| self.words[word as usize];
         let time = |it| if word(it) == 0 { 0 } else { word(it).wrapping_add(offset_ns) };
-        let name: &[u8] = bytemuck::cast_slice(&self.words[BLOCK_WORDS..]);
         let mut device = Device::default();
-        device.name =
-            text::decode(&name[..name.len().min(word(DeviceWord::NameLen) as usize)]).into();
+        device.name = self.name();
         device.reports_starts = word(DeviceWord::Flags) & REPORTS_STARTS != 0;
         device.busy_since_unix_ns = time(DeviceWord::BusySinceNs);
         device.busy_until_unix_ns = time(DeviceWord::BusyUntilNs);
@@ -152,6 +157,28 @@ impl DeviceCopy {
         }
         device
     }
+}
+
+/// Converts a copy of a slot. `offset_ns` is that of the heap's epoch.
+pub fn decode_execution(
+    launched: &Launched,
+    progress: Progress,
+    name: Arc<str>,
+    thread: Thread,
+    offset_ns: u64,
+) -> DeviceExecution {
+    let mut execution = DeviceExecution::default();
+    execution.name = name;
+    execution.operation = launched.operation;
+    execution.bytes = launched.bytes;
+    execution.stream = launched.stream;
+    execution.state = progress.state;
+    execution.thread = thread;
+    execution.launched_unix_ns = launched.launched_ns.wrapping_add(offset_ns);
+    execution.start_unix_ns =
+        (progress.start_ns != 0).then(|| progress.start_ns.wrapping_add(offset_ns));
+    execution.duration_ns = progress.duration_ns;
+    execution
 }
 
 /// Which executions [`Heap::devices`] copies.
@@ -196,17 +223,8 @@ impl<'a> Heap<'a> {
         for (launched, progress) in found {
             let Some(&index) = indexes.get(&launched.device) else { continue };
             let Some(name) = names.get(&launched.head.name()) else { continue };
-            let mut execution = DeviceExecution::default();
-            execution.name = name.clone();
-            execution.operation = launched.operation;
-            execution.bytes = launched.bytes;
-            execution.stream = launched.stream;
-            execution.state = progress.state;
-            execution.thread = Thread::new(launched.head.thread_id(), no_name.clone());
-            execution.launched_unix_ns = launched.launched_ns.wrapping_add(offset_ns);
-            execution.start_unix_ns =
-                (progress.start_ns != 0).then(|| progress.start_ns.wrapping_add(offset_ns));
-            execution.duration_ns = progress.duration_ns;
+            let thread = Thread::new(launched.head.thread_id(), no_name.clone());
+            let execution = decode_execution(&launched, progress, name.clone(), thread, offset_ns);
             devices[index as usize].executions.push(execution);
         }
         for device in &mut devices {
@@ -222,6 +240,17 @@ impl<'a> Heap<'a> {
         let slots = self.launch_table()?.slots.iter().map(Slot).filter(Slot::is_open);
         let open = slots.filter_map(|slot| slot.read()).filter(|(_, it)| it.state.is_open());
         Ok(open.map(|(launched, _)| launched.head.name()))
+    }
+
+    /// Returns the name of every device, by its block.
+    pub fn names_of_devices(&self) -> Result<HashMap<u64, Arc<str>>, BadExtension> {
+        Ok(self.copy_devices()?.iter().map(|it| (it.block, it.name().into())).collect())
+    }
+
+    /// Returns the table of launches, for a [`SlotCursor`](crate::slot_cursor::SlotCursor).
+    pub fn launch_slots(&self) -> Result<SlotView<'a>, BadExtension> {
+        let is_open = |words: &Words| Slot(words).is_open();
+        Ok(SlotView { slots: self.launch_table()?.slots, is_open })
     }
 
     fn launch_table(&self) -> Result<Table<'a>, BadExtension> {

@@ -53,6 +53,7 @@ pub mod mapping;
 pub mod pointers;
 pub mod process;
 pub mod shared;
+pub mod slot_cursor;
 pub mod slots;
 pub mod spans;
 pub mod sparse;

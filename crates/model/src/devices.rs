@@ -145,6 +145,12 @@ impl DeviceExecution {
     pub fn end_unix_ns(&self) -> u64 {
         self.start_unix_ns.unwrap_or(self.launched_unix_ns).saturating_add(self.duration_ns)
     }
+
+    /// Adds `ns` to every time.
+    #[doc(hidden)]
+    pub fn shift(&mut self, ns: i64) {
+        shift_known(self.start_unix_ns.iter_mut().chain([&mut self.launched_unix_ns]), ns);
+    }
 }
 
 /// What one device has done under one kernel's id. A reset does not change these totals.
@@ -215,15 +221,32 @@ impl Device {
         self.busy_until_unix_ns = self.busy_until_unix_ns.max(end_unix_ns);
     }
 
+    /// Returns the time from its first execution to `end_unix_ns`. That time stops early while a launch may
+    /// be running unseen.
+    #[doc(hidden)]
+    pub fn window_ns(&self, end_unix_ns: u64) -> u64 {
+        let open = self.executions.iter().filter(|it| it.state.is_open());
+        let unknown_from =
+            open.map(|it| it.launched_unix_ns).min().filter(|_| !self.reports_starts);
+        let known_until = unknown_from.unwrap_or(end_unix_ns).max(self.busy_until_unix_ns);
+        match self.busy_since_unix_ns {
+            0 => 0,
+            since => known_until.saturating_sub(since),
+        }
+    }
+
     /// Adds `ns` to every time.
     pub(crate) fn shift(&mut self, ns: i64) {
-        let executions = self.executions.iter_mut();
-        let times =
-            executions.flat_map(|it| it.start_unix_ns.iter_mut().chain([&mut it.launched_unix_ns]));
-        // A time that is not known keeps its 0.
-        let times = times.chain([&mut self.busy_since_unix_ns, &mut self.busy_until_unix_ns]);
-        for time in times.filter(|time| **time > 0) {
-            *time = time.saturating_add_signed(ns);
+        for execution in &mut self.executions {
+            execution.shift(ns);
         }
+        shift_known([&mut self.busy_since_unix_ns, &mut self.busy_until_unix_ns], ns);
+    }
+}
+
+/// A time that is not known keeps its 0.
+fn shift_known<'a>(times: impl IntoIterator<Item = &'a mut u64>, ns: i64) {
+    for time in times.into_iter().filter(|time| **time > 0) {
+        *time = time.saturating_add_signed(ns);
     }
 }

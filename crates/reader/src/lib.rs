@@ -64,6 +64,7 @@ mod span_feed;
 mod status;
 mod stored;
 mod timeline;
+mod timeline_feed;
 mod witness;
 
 pub use batch::{Batch, Gap};
@@ -104,7 +105,9 @@ pub use source::{Source, Text, is_archive};
 pub use sources::{Sources, TextFiles};
 pub use span_feed::SpanFeed;
 #[doc(hidden)]
-pub use span_feed::SpanOutbox;
+pub use span_feed::{SpanOutbox, SpanPosition, SpanWatcher};
 pub use status::Status;
 pub use stored::{Rows, Stored};
+#[doc(hidden)]
+pub use timeline_feed::{Ended, SlotPosition, TimelineFeed, TimelineLosses, TimelinePosition};
 pub use witness::Witness;

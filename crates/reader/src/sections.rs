@@ -6,7 +6,7 @@ use ringtap_core::extension::{BadExtension, Extension, Section};
 use ringtap_core::heap::{self, Heap};
 use ringtap_core::kernels::KernelTable;
 use ringtap_core::mapping::Mapping;
-use ringtap_core::spans::{SpanLayout, Spans, StoredSpans};
+use ringtap_core::spans::{SpanLayout, SpanRecord, Spans, StoredSpans};
 
 use crate::ring::ReadMethod;
 use crate::{Cause, Error, Identity, Ring, WriterState};
@@ -48,8 +48,26 @@ impl Ring {
         writer: WriterState,
     ) -> Result<Option<StoredSpans>, Error> {
         let now_ns = (writer == WriterState::Alive).then(boot_ns);
+        self.with_all_spans(writer, |spans, heap, identity| spans.read(heap, identity, now_ns))
+    }
+
+    /// Returns the open spans of a live writer, without copying the finished ones.
+    #[doc(hidden)]
+    pub fn live_open_spans(&self) -> Result<Vec<SpanRecord>, Error> {
+        let open = self.with_all_spans(WriterState::Alive, |spans, heap, identity| {
+            spans.read_only_open(heap, identity, boot_ns())
+        });
+        open.map(Option::unwrap_or_default)
+    }
+
+    /// Passes the span section and any heap to `read`. Returns `None` if the ring has no span section.
+    fn with_all_spans<T>(
+        &self,
+        writer: WriterState,
+        read: impl Fn(Spans, Option<Heap>, &Identity) -> Result<T, BadExtension>,
+    ) -> Result<Option<T>, Error> {
         let read = |heap: Option<Heap>| {
-            let read = |spans: Spans, identity: &Identity| spans.read(heap, identity, now_ns);
+            let read = |spans: Spans, identity: &Identity| read(spans, heap, identity);
             let stored = self.read_spans(ReadMethod::for_writer(writer), read)?.transpose();
             stored.map_err(|problem| self.error(cause_in_heap(problem)))
         };

@@ -1,11 +1,12 @@
 //! Reading what a ring's threads are doing and what they did last.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::{HashMap, HashMapExt, HashSet};
 use ringtap_core::clock::{Epoch, boot_ns};
-use ringtap_core::collectives::Status;
+use ringtap_core::collectives::{Status, StoredCollective};
 use ringtap_core::devices::Executions;
 use ringtap_core::extension::{BadExtension, Extension};
 use ringtap_core::heap::{Heap, HeapWord};
@@ -31,19 +32,23 @@ impl Ring {
         self.with_kernel_heap(self.writer_state()?, |heap| Ok(heap.epoch()))
     }
 
+    /// Returns the epoch of the timeline or else of the spans, or `None` if neither can be read.
+    #[doc(hidden)]
+    pub fn epoch(&self) -> Option<Epoch> {
+        let of_spans = || self.with_spans(|spans, _| spans.epoch()).ok()?;
+        self.with_mapped_heap(|heap| Ok(heap.epoch())).ok().flatten().or_else(of_spans)
+    }
+
     /// Returns each thread's open executions, spans and collectives, and its newest finished ones,
     /// marks and values. Returns `None` if the ring has no timeline, as a ring without kernel totals and a file
     /// of the first release have none.
     pub fn timeline(&self) -> Result<Option<Timeline>, Error> {
         let writer = self.writer_state()?;
         let read = self.with_kernel_heap(writer, |heap| {
-            let mut timeline = Timeline::default();
-            timeline.missed = heap[HeapWord::MissedRecords].load(Relaxed);
-            timeline.threads_without_lane = heap[HeapWord::ThreadsWithoutLane].load(Relaxed);
-            timeline.open_without_thread = heap.open_without_thread().ok().map(BTreeMap::from_iter);
+            let mut timeline = with_only_counts(heap);
             let mut found = heap.activities()?;
             add_collectives(heap, &mut found, &mut timeline)?;
-            add_devices(heap, &found, &mut timeline)?;
+            add_devices(heap, Executions::All, &found, &mut timeline)?;
             Ok((timeline, found, heap.epoch()))
         })?;
         let Some((mut timeline, mut found, epoch)) = read else { return Ok(None) };
@@ -56,11 +61,7 @@ impl Ring {
             WriterState::Alive => boot_ns().wrapping_add(epoch.offset_ns),
             _ => latest_end(&found, &timeline.devices).max(self.last_sign_of_life()?),
         };
-        for device in &mut timeline.devices {
-            device.run_until(timeline.end_unix_ns);
-        }
-        timeline.threads = by_thread(found.activities, timeline.end_unix_ns);
-        Ok(Some(timeline))
+        Ok(Some(complete(timeline, found.activities)))
     }
 
     /// Returns the executions that a guard has started and not ended, oldest first. Those
@@ -135,7 +136,8 @@ impl Ring {
 
     /// Returns the latest Unix time, apart from its spans, at which the file shows that a writer that
     /// is now gone was running. Returns 0 if there is none.
-    pub(crate) fn last_known_alive(&self, writer: WriterState) -> Result<u64, Error> {
+    #[doc(hidden)]
+    pub fn last_known_alive(&self, writer: WriterState) -> Result<u64, Error> {
         let latest = self.with_kernel_heap(writer, |heap| {
             let mut found = heap.activities()?;
             add_collectives(heap, &mut found, &mut Timeline::default())?;
@@ -153,6 +155,38 @@ impl Ring {
         let readings = self.values()?.into_iter().map(|reading| reading.unix_ns);
         Ok(times.into_iter().flatten().map(unix_ns).chain(readings).max().unwrap_or(0))
     }
+}
+
+/// Returns the timeline of a live writer's heap, with only what is open. `found` has the open executions.
+pub(crate) fn open_timeline(
+    heap: Heap,
+    mut found: Activities,
+    open_spans: &[SpanRecord],
+) -> Result<Timeline, BadExtension> {
+    let mut timeline = with_only_counts(heap);
+    add_collectives(heap, &mut found, &mut timeline)?;
+    add_devices(heap, Executions::Open, &found, &mut timeline)?;
+    add_spans(&mut found, open_spans);
+    found.activities.retain(|activity| activity.is_open);
+    timeline.end_unix_ns = boot_ns().wrapping_add(heap.epoch().offset_ns);
+    Ok(complete(timeline, found.activities))
+}
+
+fn with_only_counts(heap: Heap) -> Timeline {
+    let mut timeline = Timeline::default();
+    timeline.missed = heap[HeapWord::MissedRecords].load(Relaxed);
+    timeline.threads_without_lane = heap[HeapWord::ThreadsWithoutLane].load(Relaxed);
+    timeline.open_without_thread = heap.open_without_thread().ok().map(BTreeMap::from_iter);
+    timeline
+}
+
+/// Adds the `activities`, and makes everything that is open last until the timeline's end.
+fn complete(mut timeline: Timeline, activities: Vec<Activity>) -> Timeline {
+    for device in &mut timeline.devices {
+        device.run_until(timeline.end_unix_ns);
+    }
+    timeline.threads = by_thread(activities, timeline.end_unix_ns);
+    timeline
 }
 
 /// Sorts activities into their threads. An open one lasts until `end_unix_ns`.
@@ -184,10 +218,11 @@ fn latest_end(found: &Activities, devices: &[Device]) -> u64 {
 
 fn add_devices(
     heap: Heap,
+    wanted: Executions,
     found: &Activities,
     timeline: &mut Timeline,
 ) -> Result<(), BadExtension> {
-    let copy = heap.devices(Executions::All)?;
+    let copy = heap.devices(wanted)?;
     timeline.devices = copy.devices;
     timeline.launches_overwritten = copy.overwritten;
     timeline.launches_missed = heap[HeapWord::MissedLaunches].load(Relaxed);
@@ -214,20 +249,30 @@ fn add_collectives(
     let mut added = Vec::with_capacity(collectives.stored.len());
     for stored in collectives.stored {
         let Some(name) = names.get(&stored.head.name()) else { continue };
-        let mut activity = Activity::default();
-        activity.kind = ActivityKind::Collective;
-        activity.name = name.clone();
-        activity.thread = found.thread(stored.head.thread_id());
-        activity.start_unix_ns = stored.start_ns.wrapping_add(heap.epoch().offset_ns);
-        activity.duration_ns = stored.duration_ns;
-        activity.is_open = stored.status == Status::Open;
-        activity.failed = stored.status == Status::Failed;
-        activity.collective = Some(Box::new(stored.collective));
-        added.push(activity);
+        added.push(activity_of(stored, name.clone(), found, heap.epoch()));
     }
     remove_executions_of(&added, found, timeline);
     found.activities.append(&mut added);
     Ok(())
+}
+
+/// Converts a collective. `threads` has the threads' names.
+pub(crate) fn activity_of(
+    stored: StoredCollective,
+    name: Arc<str>,
+    threads: &Activities,
+    epoch: Epoch,
+) -> Activity {
+    let mut activity = Activity::default();
+    activity.kind = ActivityKind::Collective;
+    activity.name = name;
+    activity.thread = threads.thread(stored.head.thread_id());
+    activity.start_unix_ns = stored.start_ns.wrapping_add(epoch.offset_ns);
+    activity.duration_ns = stored.duration_ns;
+    activity.is_open = stored.status == Status::Open;
+    activity.failed = stored.status == Status::Failed;
+    activity.collective = Some(Box::new(stored.collective));
+    activity
 }
 
 /// Removes the execution that stands for each of the `collectives`, so that none shows twice.

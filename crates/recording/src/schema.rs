@@ -252,5 +252,11 @@ record! {
         threads_without_lane: u64,
         /// A JSON object of how many executions of each kernel are open with no known thread or start.
         open_without_thread: Option<Text>,
+        /// How many collectives have found no room in the ring since it was made.
+        collectives_missed: u64,
+        /// The same for executions on devices.
+        launches_missed: u64,
+        /// At most how many of those executions have not ended.
+        open_launches_missed: u64,
     }
 }

@@ -170,6 +170,23 @@ pub struct SpanCursor {
 }
 
 impl SpanCursor {
+    /// Returns a cursor at a [`place`](Self::place).
+    pub fn at((position, accounted): (u64, u64)) -> Self {
+        Self { position, accounted, resumed_at_ns: None }
+    }
+
+    /// Returns the position, and the number of entries before it.
+    pub fn place(&self) -> (u64, u64) {
+        (self.position, self.accounted)
+    }
+
+    /// Returns the share of the log that is unread. It is more than 1 if the cursor has been lapped.
+    pub fn fill(&self, lane: &Lane) -> Result<f64, BadExtension> {
+        let fill =
+            |log: Log| log.end().saturating_sub(self.position) as f64 / log.capacity() as f64;
+        Ok(lane.span_log()?.map_or(0.0, fill))
+    }
+
     /// Returns a cursor at the place where the last forwarder left off.
     pub fn load(lane: &Lane) -> Self {
         let position = lane.load(LaneWord::SpansForwarded);

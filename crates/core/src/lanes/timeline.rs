@@ -26,6 +26,9 @@ const NAME_PART_WORDS: usize = RECORD_WORDS - 1;
 
 static_assertions::const_assert!(THREAD_NAME_WORDS == 2 * NAME_PART_WORDS);
 
+/// A copy of a record.
+pub type Record = [u64; RECORD_WORDS];
+
 /// What a record holds.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RecordKind {
@@ -96,11 +99,46 @@ impl Activities {
     pub fn thread(&self, id: u32) -> Thread {
         Thread::new(id, self.thread_names.get(&id).cloned().unwrap_or_default())
     }
+
+    /// Converts a record, with the `names` and the epoch's offset of its heap. Returns `None` if the record
+    /// holds a thread's name, or is damaged.
+    pub fn decode(
+        &self,
+        &[head, start_ns, last]: &Record,
+        names: &HashMap<u64, Arc<str>>,
+        offset_ns: u64,
+    ) -> Option<Activity> {
+        let head = Head(head);
+        let mut activity = Activity::default();
+        match head.kind()? {
+            kind @ (RecordKind::Execution | RecordKind::Failure) => {
+                activity.duration_ns = last;
+                activity.failed = kind == RecordKind::Failure;
+            }
+            RecordKind::Mark => activity.kind = ActivityKind::Mark,
+            RecordKind::Value => {
+                activity.kind = ActivityKind::Value;
+                activity.value = Some(f64::from_bits(last));
+            }
+            RecordKind::ThreadName => return None,
+        }
+        activity.name = names.get(&head.name())?.clone();
+        activity.thread = self.thread(head.thread_id());
+        activity.start_unix_ns = start_ns.wrapping_add(offset_ns);
+        Some(activity)
+    }
 }
 
 impl<'a> Lane<'a> {
-    pub(super) fn timeline_log(&self) -> Result<Option<Log<'a>>, BadExtension> {
+    /// Returns the timeline's log, or `None` if the lane has none.
+    pub fn timeline_log(&self) -> Result<Option<Log<'a>>, BadExtension> {
         self.log(LaneWord::Timeline, LaneWord::TimelineEnd, RECORD_WORDS)
+    }
+
+    /// Returns how many of the timeline's records hold a thread's name. The writer counts such a record
+    /// before it logs the record.
+    pub fn name_records(&self) -> u64 {
+        self.load(LaneWord::NameRecords)
     }
 }
 
@@ -121,9 +159,9 @@ impl Heap<'_> {
         for lane in &lanes {
             let Some(log) = lane.timeline_log()? else { continue };
             let start = log.copy(0, u64::MAX, &mut copy);
-            let copied: &[[u64; RECORD_WORDS]] = copy.as_chunks().0;
+            let copied: &[Record] = copy.as_chunks().0;
             let kept_names = add_ended_threads(copied, &mut found.thread_names);
-            let overwritten_names = lane.load(LaneWord::NameRecords).saturating_sub(kept_names);
+            let overwritten_names = lane.name_records().saturating_sub(kept_names);
             found.overwritten =
                 found.overwritten.saturating_add(start.saturating_sub(overwritten_names));
             records.extend_from_slice(copied);
@@ -131,29 +169,9 @@ impl Heap<'_> {
         found.thread_names.extend(owners.into_iter().map(|thread| (thread.id, thread.name)));
 
         // The names are read last, so that they cover every record.
-        let names: HashMap<u64, Arc<str>> =
-            self.names()?.iter().map(|name| (name.block, name.text().into())).collect();
+        let names = self.texts_of_names()?;
         let offset_ns = self.epoch().offset_ns;
-        let decode = |&[head, start_ns, last]: &[u64; RECORD_WORDS]| {
-            let head = Head(head);
-            let mut activity = Activity::default();
-            match head.kind()? {
-                kind @ (RecordKind::Execution | RecordKind::Failure) => {
-                    activity.duration_ns = last;
-                    activity.failed = kind == RecordKind::Failure;
-                }
-                RecordKind::Mark => activity.kind = ActivityKind::Mark,
-                RecordKind::Value => {
-                    activity.kind = ActivityKind::Value;
-                    activity.value = Some(f64::from_bits(last));
-                }
-                RecordKind::ThreadName => return None,
-            }
-            activity.name = names.get(&head.name())?.clone();
-            activity.thread = found.thread(head.thread_id());
-            activity.start_unix_ns = start_ns.wrapping_add(offset_ns);
-            Some(activity)
-        };
+        let decode = |record: &Record| found.decode(record, &names, offset_ns);
         let mut activities = Vec::with_capacity(records.len() + open.len());
         activities.extend(records.iter().filter_map(decode));
         for execution in without_ended(open, &records) {
@@ -168,7 +186,7 @@ impl Heap<'_> {
 }
 
 /// Adds the names of the ended threads in a lane's `records`. Returns how many records held names.
-fn add_ended_threads(records: &[[u64; RECORD_WORDS]], names: &mut HashMap<u32, Arc<str>>) -> u64 {
+pub fn add_ended_threads(records: &[Record], names: &mut HashMap<u32, Arc<str>>) -> u64 {
     let mut count = 0;
     let mut first_half = None;
     for &[head, first, second] in records {
@@ -188,7 +206,7 @@ fn add_ended_threads(records: &[[u64; RECORD_WORDS]], names: &mut HashMap<u32, A
 }
 
 /// Removes the open executions that a log shows to have ended.
-fn without_ended(open: Vec<OpenExecution>, records: &[[u64; RECORD_WORDS]]) -> Vec<OpenExecution> {
+fn without_ended(open: Vec<OpenExecution>, records: &[Record]) -> Vec<OpenExecution> {
     let starts: HashSet<u64> = open.iter().map(|execution| execution.start_ns).collect();
     let mut ended = HashSet::new();
     for &[head, start_ns, _] in records.iter().filter(|[_, start_ns, _]| starts.contains(start_ns))

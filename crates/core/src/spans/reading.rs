@@ -94,19 +94,9 @@ impl Spans<'_> {
     ) -> Result<StoredSpans, BadExtension> {
         let resource = self.resource(identity);
         let lanes = || heap.map_or(Ok(Vec::new()), |heap| heap.lanes());
-        let mut words = Vec::new();
         // All the slots are read before any log. A span that finishes meanwhile may then be found
         // twice, but it is never missed.
-        let mut open: Vec<_> = (0..self.open.len() / self.slot_words)
-            .filter_map(|index| {
-                let is_whole = (0..SLOT_READ_ATTEMPTS).any(|_| self.read_open(index, &mut words));
-                let offered = self.offered.get(index).map_or(0, |word| word.load(Relaxed));
-                record::decode_open(&words, offered, &resource).filter(|_| is_whole)
-            })
-            .collect();
-        for lane in lanes()? {
-            open.extend(lane.open_spans(&resource)?);
-        }
+        let mut open = self.copy_open(heap, &resource)?;
         let mut spans = Vec::new();
         let mut cursor = LogCursor::default();
         let mut lost = cursor.read(*self, &resource, false, usize::MAX, &mut spans);
@@ -122,12 +112,8 @@ impl Spans<'_> {
 
         let times = spans.iter().chain(&open).map(|span| span.end_unix_ns.max(span.start_unix_ns));
         let now = now_ns.map(|ns| ns.wrapping_add(self.epoch().offset_ns));
-        let latest_event = |span: &SpanRecord| span.events.last().map_or(0, |event| event.unix_ns);
         let end = now.or(times.chain(open.iter().map(latest_event)).max()).unwrap_or(0);
-        for span in &mut open {
-            span.status = SpanStatus::Open;
-            span.end_unix_ns = end.max(span.start_unix_ns).max(latest_event(span));
-        }
+        show_as_open(&mut open, end);
         let open_count = open.len();
         spans.append(&mut open);
         Ok(StoredSpans {
@@ -139,9 +125,68 @@ impl Spans<'_> {
             epoch: self.epoch(),
         })
     }
+
+    /// Does what [`read`](Self::read) does for a live writer, but returns only the open spans.
+    pub fn read_only_open(
+        &self,
+        heap: Option<Heap>,
+        identity: &Identity,
+        now_ns: u64,
+    ) -> Result<Vec<SpanRecord>, BadExtension> {
+        let mut open = self.copy_open(heap, &self.resource(identity))?;
+        show_as_open(&mut open, now_ns.wrapping_add(self.epoch().offset_ns));
+        Ok(open)
+    }
+
+    /// Copies the slots of this section and of the lanes in `heap`.
+    fn copy_open(
+        &self,
+        heap: Option<Heap>,
+        resource: &Arc<Resource>,
+    ) -> Result<Vec<SpanRecord>, BadExtension> {
+        let mut words = Vec::new();
+        let mut open: Vec<_> = (0..self.open.len() / self.slot_words)
+            .filter_map(|index| {
+                let is_whole = (0..SLOT_READ_ATTEMPTS).any(|_| self.read_open(index, &mut words));
+                let offered = self.offered.get(index).map_or(0, |word| word.load(Relaxed));
+                record::decode_open(&words, offered, resource).filter(|_| is_whole)
+            })
+            .collect();
+        for lane in heap.map_or(Ok(Vec::new()), |heap| heap.lanes())? {
+            open.extend(lane.open_spans(resource)?);
+        }
+        Ok(open)
+    }
+}
+
+fn latest_event(span: &SpanRecord) -> u64 {
+    span.events.last().map_or(0, |event| event.unix_ns)
+}
+
+fn show_as_open(spans: &mut [SpanRecord], end_unix_ns: u64) {
+    for span in spans {
+        span.status = SpanStatus::Open;
+        span.end_unix_ns = end_unix_ns.max(span.start_unix_ns).max(latest_event(span));
+    }
 }
 
 impl LogCursor {
+    /// Returns a cursor at a [`place`](Self::place).
+    pub fn at((position, accounted): (u64, u64)) -> Self {
+        Self { position, accounted, ..Self::default() }
+    }
+
+    /// Returns the position, and the number of entries before it.
+    pub fn place(&self) -> (u64, u64) {
+        (self.position, self.accounted)
+    }
+
+    /// Returns the share of the log that is unread. It is more than 1 if the cursor has been lapped.
+    pub fn fill(&self, spans: Spans) -> f64 {
+        let unread = spans[SpanHeaderWord::Claim].load(Relaxed).saturating_sub(self.position);
+        unread as f64 / spans.log.len() as f64
+    }
+
     /// Returns a cursor at the place where the last forwarder left off.
     pub fn load(spans: Spans) -> Self {
         let position = spans[SpanHeaderWord::Forwarded].load(Relaxed);

@@ -1,6 +1,7 @@
 //! Streaming a ring's finished spans, from the shared log and from each lane's log.
 
 mod outbox;
+mod watcher;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use ringtap_core::spans::LogCursor;
 use ringtap_model::spans::{Resource, SpanRecord};
 
 pub use self::outbox::SpanOutbox;
+pub use self::watcher::{SpanPosition, SpanWatcher};
 use crate::{Error, Reader, Ring, WriterState};
 
 /// One of a ring's span logs.
