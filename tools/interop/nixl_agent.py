@@ -10,6 +10,18 @@ from support import TOOLS, Process, run
 
 #: One release for each layout that NIXL has written.
 LAYOUTS = {"1.0.1": "v1", "1.1.0": "v2", "1.2.0": "v2-coded", "1.3.2": "v3", "1.5.2": "v4"}
+#: The key of `Agent.totals` that each event adds to.
+COUNTED = {
+    "agent_tx_bytes": "tx_bytes",
+    "agent_rx_bytes": "rx_bytes",
+    "agent_tx_requests_num": "tx_requests",
+    "agent_rx_requests_num": "rx_requests",
+    "agent_err_not_found": "errors",
+    "NIXL_ERR_NOT_FOUND": "errors",
+    "agent_telemetry_events_dropped": "lost",
+    "ringtap.lost": "lost",
+    "ringtap.loss_unknown": "lost",
+}
 
 
 def wheel(release: str) -> Path:
@@ -45,7 +57,7 @@ class Agent(Process):
         *,
         name: str = "agent0",
         env: dict[str, str] | None = None,
-        **options: float,
+        **options: object,
     ) -> None:
         self.ring = directory / name
         workload = Path(__file__).with_name("workload.py")

@@ -9,20 +9,8 @@ from collections import Counter
 
 import pytest
 
-from nixl_agent import LAYOUTS, Agent, start_reader
+from nixl_agent import COUNTED, LAYOUTS, Agent, start_reader
 from support import Process, build, run, wait_until
-
-COUNTED = {
-    "agent_tx_bytes": "tx_bytes",
-    "agent_rx_bytes": "rx_bytes",
-    "agent_tx_requests_num": "tx_requests",
-    "agent_rx_requests_num": "rx_requests",
-    "agent_err_not_found": "errors",
-    "NIXL_ERR_NOT_FOUND": "errors",
-    "agent_telemetry_events_dropped": "lost",
-    "ringtap.lost": "lost",
-    "ringtap.loss_unknown": "lost",
-}
 
 
 def totals(output):

@@ -45,6 +45,7 @@ def main() -> None:
     parser.add_argument("--pause", type=float, default=0.0, help="seconds between transfers")
     parser.add_argument("--linger", type=float, default=0.3, help="seconds before exit")
     parser.add_argument("--stride", type=int, default=4096, help="transfer sizes step by this")
+    parser.add_argument("--until", type=Path, help="stop transferring once this file exists")
     args = parser.parse_args()
 
     args.dir.mkdir(parents=True, exist_ok=True)
@@ -76,6 +77,8 @@ def main() -> None:
             return agent.createXferReq(operation, local, remote, args.name, "", backend)
 
         for i in range(args.transfers):
+            if args.until and args.until.exists():
+                break
             size = args.stride * (1 + i % 16)
             side = "rx" if i % 3 == 2 else "tx"
             handle = request(nixl.NIXL_READ if side == "rx" else nixl.NIXL_WRITE, address, size)

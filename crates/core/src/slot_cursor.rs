@@ -5,40 +5,21 @@
 //! there have a gap, it searches the whole table.
 
 use crate::atomic::Ordering::Relaxed;
-use crate::slots::{self, MAX_SLOTS, Words};
+use crate::slots::{self, Words};
 
 /// After this many slots in a row without a new record, a quick search stops.
 const LOOKAHEAD: usize = 16;
 /// How many slots, spread over the table, a quick search also checks.
 const PROBES: usize = 64;
 
-/// A set of numbers, as ascending ranges. Each range is its first number and the number after its last.
-pub type Ranges = Vec<(u64, u64)>;
-
-/// Packs ascending numbers.
-pub fn to_ranges(numbers: impl IntoIterator<Item = u64>) -> Ranges {
-    let mut ranges = Ranges::new();
-    for number in numbers {
-        match ranges.last_mut() {
-            Some((_, end)) if *end == number => *end = number.saturating_add(1),
-            _ => ranges.push((number, number.saturating_add(1))),
-        }
-    }
-    ranges
-}
-
-/// Returns the numbers in `ranges`, but no more than a table can hold.
-pub fn from_ranges(ranges: &Ranges) -> impl Iterator<Item = u64> {
-    ranges.iter().flat_map(|&(first, end)| first..end).take(MAX_SLOTS as usize)
-}
-
 /// Which of a table's records a reader is done with.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct SlotPosition {
     /// The number after the highest that has been seen.
     pub next: u64,
-    /// The lower numbers whose records were open, or had yet to be stored.
-    pub pending: Ranges,
+    /// The lower numbers whose records were open, or had yet to be stored. They are in ascending ranges, each
+    /// of which is its first number and the number after its last.
+    pub pending: Vec<(u64, u64)>,
 }
 
 impl SlotPosition {
@@ -142,7 +123,6 @@ impl SlotCursor {
                 ended.push((number, &table.slots[index]));
             }
         }
-        pending.sort_unstable();
         self.position = SlotPosition { next, pending: to_ranges(pending) };
         ended
     }
@@ -196,4 +176,10 @@ fn in_order(mut found: Vec<(u64, usize)>) -> Vec<(u64, usize)> {
     found.sort_unstable();
     found.dedup_by_key(|(number, _)| *number);
     found
+}
+
+fn to_ranges(mut numbers: Vec<u64>) -> Vec<(u64, u64)> {
+    numbers.sort_unstable();
+    let runs = numbers.chunk_by(|first, second| second - first == 1);
+    runs.map(|run| (run[0], run[0] + run.len() as u64)).collect()
 }

@@ -16,7 +16,8 @@ use ringtap_core::heap::{Heap, HeapWord, MAX_LANES};
 use ringtap_core::lanes::timeline::{Activities, Head, Record, add_ended_threads};
 use ringtap_core::launches;
 pub use ringtap_core::slot_cursor::SlotPosition;
-use ringtap_core::slot_cursor::{Ranges, SlotCursor, SlotView};
+use ringtap_core::slot_cursor::{SlotCursor, SlotView};
+use ringtap_core::slots::Words;
 use ringtap_model::devices::DeviceExecution;
 use ringtap_model::spans::SpanRecord;
 use ringtap_model::timeline::{Activity, Timeline};
@@ -34,7 +35,7 @@ pub struct TimelinePosition {
     /// The position in the table of collectives.
     pub collectives: SlotPosition,
     /// The unread collectives whose executions have already been passed.
-    pub collectives_ahead: Ranges,
+    pub collectives_ahead: Vec<u64>,
     /// The position in the table of launches.
     pub launches: SlotPosition,
     /// How many executions, marks, values and collectives have been returned.
@@ -285,7 +286,7 @@ fn take_ended<'a, T>(
     table: SlotView<'a>,
     is_alive: bool,
     fill: &mut f64,
-    read: impl Fn(&'a ringtap_core::slots::Words) -> Option<(u64, T)>,
+    read: impl Fn(&'a Words) -> Option<(u64, T)>,
 ) -> Vec<T> {
     let before = cursor.position().next;
     let ended = cursor.advance(table, is_alive);

@@ -9,7 +9,7 @@ use foldhash::{HashMap, HashSet};
 use ringtap_core::collectives::{Entered, Slot, Status};
 use ringtap_core::lanes::Lane;
 use ringtap_core::lanes::timeline::{Head, Record, RecordKind};
-use ringtap_core::slot_cursor::{Ranges, SlotPosition, SlotView, from_ranges, to_ranges};
+use ringtap_core::slot_cursor::{SlotPosition, SlotView};
 
 #[derive(Debug, Default)]
 pub(super) struct StandIns {
@@ -18,14 +18,12 @@ pub(super) struct StandIns {
 }
 
 impl StandIns {
-    pub fn new(ahead: &Ranges) -> Self {
-        Self { ahead: from_ranges(ahead).collect() }
+    pub fn new(ahead: &[u64]) -> Self {
+        Self { ahead: ahead.iter().copied().collect() }
     }
 
-    pub fn ahead(&self) -> Ranges {
-        let mut numbers = Vec::from_iter(self.ahead.iter().copied());
-        numbers.sort_unstable();
-        to_ranges(numbers)
+    pub fn ahead(&self) -> Vec<u64> {
+        self.ahead.iter().copied().collect()
     }
 
     /// Removes the executions of the collectives that have `ended`, and of those that `position` has yet to

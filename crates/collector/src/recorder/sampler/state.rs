@@ -57,7 +57,7 @@ struct TimelineFields {
     lanes: Vec<u64>,
     #[serde(with = "SlotFields")]
     collectives: SlotPosition,
-    collectives_ahead: Vec<(u64, u64)>,
+    collectives_ahead: Vec<u64>,
     #[serde(with = "SlotFields")]
     launches: SlotPosition,
     activities_returned: u64,
