@@ -11,7 +11,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering, compiler_fence};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering, compiler_fence, fence};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use libc::{c_int, c_void, siginfo_t};
@@ -136,7 +136,8 @@ fn take_displaced() -> Option<&'static libc::sigaction> {
 #[derive(Debug)]
 pub(crate) struct GuardedMapping {
     mapping: Arc<Mapping>,
-    /// The handler sets this on the thread that faulted, so relaxed accesses are enough.
+    /// The handler sets this before it replaces the mapping. Another thread that shares the mapping then
+    /// reads zeroes without a fault of its own.
     truncated: AtomicBool,
 }
 
@@ -162,6 +163,8 @@ impl GuardedMapping {
         compiler_fence(Ordering::SeqCst);
         let result = work(&self.mapping);
         drop(restore);
+        // Acquire: pairs with the fence in `on_sigbus`. If `work` has read the zeroes, the flag is set.
+        fence(Ordering::Acquire);
         if self.truncated.load(Ordering::Relaxed) { Err(Cause::Changed) } else { Ok(result) }
     }
 }
@@ -204,6 +207,8 @@ extern "C" fn on_sigbus(signal: c_int, info: *mut siginfo_t, context: *mut c_voi
         && guarded.mapping.addresses().contains(&address)
     {
         guarded.truncated.store(true, Ordering::Relaxed);
+        // Release: pairs with the fence in `GuardedMapping::run`, on any thread.
+        fence(Ordering::Release);
         if guarded.mapping.detach() {
             return;
         }

@@ -39,6 +39,8 @@ pub struct Reader {
     pub(crate) ring: Arc<Ring>,
     cursor: Cursor,
     role: Role,
+    /// Whether it must stay on standby, even if the ring has no consumer.
+    is_held_back: bool,
     /// The process that opened the ring. A forked child shares the consumer lock, and must not
     /// release it.
     pid: u32,
@@ -48,6 +50,15 @@ pub struct Reader {
 enum Cursor {
     Native(Streams),
     Nixl(NixlCursor),
+}
+
+impl Cursor {
+    fn new(ring: &Ring, consuming: bool) -> Result<Self, Cause> {
+        Ok(match &ring.shared {
+            Some(shared) => Self::Native(Streams::new(ring, shared, consuming)?),
+            None => Self::Nixl(NixlCursor::new(ring, consuming)?),
+        })
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -99,12 +110,14 @@ impl Reader {
         if role == Role::Standby && Lock::Consumer.try_acquire(&ring.file)? {
             role = Role::Consumer;
         }
-        let consuming = role == Role::Consumer;
-        let cursor = match &ring.shared {
-            Some(shared) => Cursor::Native(Streams::new(&ring, shared, consuming)?),
-            None => Cursor::Nixl(NixlCursor::new(&ring, consuming)?),
-        };
-        Ok(Self { ring: Arc::new(ring), cursor, role, pid: std::process::id() })
+        let cursor = Cursor::new(&ring, role == Role::Consumer)?;
+        Ok(Self {
+            ring: Arc::new(ring),
+            cursor,
+            role,
+            is_held_back: false,
+            pid: std::process::id(),
+        })
     }
 
     /// Returns the ring, which has the status and the writer's state.
@@ -198,6 +211,13 @@ impl Reader {
         }
     }
 
+    /// Notes in a bookmark that its batch has been committed, and returns whether that has changed it.
+    /// NIXL's batches are recognized by their content, which the next run in the file may repeat.
+    #[doc(hidden)]
+    pub fn mark_consumed(&self, place: &mut Bookmark) -> bool {
+        matches!(&self.cursor, Cursor::Nixl(cursor) if cursor.mark_consumed(place))
+    }
+
     /// Goes on from an earlier reader's bookmark, or as near to it as is possible. If the file has changed,
     /// the next poll reports that.
     pub(crate) fn resume(&mut self, saved: &[u64]) {
@@ -221,6 +241,21 @@ impl Reader {
         }
     }
 
+    /// Sets whether this reader is kept from consuming. A consumer then gives up its lock, withdraws its
+    /// last batch, and stands by.
+    pub(crate) fn hold_back(&mut self, is_held_back: bool) {
+        self.is_held_back = is_held_back;
+        // If the file has changed, the next poll reports that.
+        if is_held_back
+            && self.is_consuming()
+            && let Ok(cursor) = Cursor::new(&self.ring, false)
+        {
+            self.cursor = cursor;
+            self.role = Role::Standby;
+            let _ = Lock::Consumer.release(&self.ring.file);
+        }
+    }
+
     /// Makes this reader the consumer, if it was asked to consume and the other consumer has left.
     /// Returns whether it took over. Call this after a commit.
     ///
@@ -228,6 +263,7 @@ impl Reader {
     /// missed or delivered twice.
     pub fn try_take_over(&mut self) -> bool {
         if self.role != Role::Standby
+            || self.is_held_back
             || !Lock::Consumer.try_acquire(&self.ring.file).unwrap_or(false)
         {
             return false;

@@ -22,6 +22,7 @@ mod convert;
 mod error;
 mod event_columns;
 pub mod layout;
+mod pages;
 mod read;
 mod record;
 mod recording;

@@ -14,6 +14,7 @@ use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
 use ringtap_model::time::Window;
 
+use crate::pages::CheckedPages;
 use crate::write::schema_of;
 use crate::{Cause, Record, SCHEMA_VERSION, Timestamp, VERSION_KEY};
 
@@ -33,7 +34,7 @@ pub(crate) struct GroupCursor {
 }
 
 /// The `parquet` crate panics on some damaged files.
-fn guarded<T>(read: impl FnOnce() -> Result<T, Cause>) -> Result<T, Cause> {
+pub(crate) fn guarded<T>(read: impl FnOnce() -> Result<T, Cause>) -> Result<T, Cause> {
     catch_unwind(AssertUnwindSafe(read))
         .unwrap_or_else(|_| Err(Cause::Damaged("it is not valid Parquet".into())))
 }
@@ -145,7 +146,7 @@ impl<R: ChunkReader + 'static> TableReader<R> {
         let open = |place: usize| -> Result<Box<dyn Any + Send>, Cause> {
             let chunk = self.metadata.row_group(group).column(place);
             let pages = SerializedPageReader::new(self.file.clone(), chunk, rows_left, None)?;
-            Ok(match get_column_reader(chunk.column_descr_ptr(), Box::new(pages)) {
+            Ok(match get_column_reader(chunk.column_descr_ptr(), Box::new(CheckedPages(pages))) {
                 ColumnReader::BoolColumnReader(typed) => Box::new(typed),
                 ColumnReader::Int64ColumnReader(typed) => Box::new(typed),
                 ColumnReader::DoubleColumnReader(typed) => Box::new(typed),

@@ -12,6 +12,7 @@ use parquet::file::writer::SerializedFileWriter;
 use parquet::schema::parser::parse_message_type;
 use parquet::schema::types::SchemaDescriptor;
 
+use crate::read::guarded;
 use crate::{Cause, Record, SCHEMA_VERSION, Table, TableReader, VERSION_KEY};
 
 /// Returns the schema that has these lines in Parquet's schema language.
@@ -94,7 +95,7 @@ impl<W: Write + Send> TableWriter<W> {
         let mut copy = self.file.next_row_group()?;
         for column in original.columns() {
             let column = finished_column(column.clone(), other.rows_in(group));
-            copy.append_column(&*other.file, column)?;
+            guarded(|| Ok(copy.append_column(&*other.file, column)?))?;
         }
         copy.close()?;
         Ok(())

@@ -126,6 +126,25 @@ fn a_small_ring_is_drained_while_no_file_can_be_published() {
 }
 
 #[test]
+fn a_ring_that_comes_back_does_not_wait_for_a_file_either() {
+    let (rings, away, output) = (Scratch::new(), Scratch::new(), Scratch::new());
+    let flags = ["--hostname", "h"];
+    let mut writer = ring_with(&away.path("a"), 16, 0..5);
+    record_once(away.dir(), output.dir(), &flags);
+    let _other = ring_with(&rings.path("other"), 16, 5..7);
+    let recorder = start(rings.dir(), output.dir(), &flags);
+    wait_until_consumed(&rings.path("other"));
+    let lock = File::open(output.path("_recorder/host=h/lock")).unwrap();
+    lock.lock().unwrap();
+    emit(&mut writer, 7..9);
+    fs::rename(away.path("a"), rings.path("a")).unwrap();
+    wait_until_consumed(&rings.path("a"));
+    drop(lock);
+    recorder.terminate().success();
+    assert_eq!(outline(output.dir()), "0-8");
+}
+
+#[test]
 fn a_second_recorder_adds_nothing_twice_and_takes_over() {
     let (rings, output) = (Scratch::new(), Scratch::new());
     let mut writer = ring_with(&rings.path("a"), 64, 0..5);
@@ -139,6 +158,53 @@ fn a_second_recorder_adds_nothing_twice_and_takes_over() {
     second.wait_for_stderr("consuming it now");
     emit(&mut writer, 9..12);
     wait_for_outline(output.dir(), "0-11");
+}
+
+#[test]
+fn a_recorder_consumes_nothing_until_a_dying_one_has_let_go_of_its_journals() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let ring = rings.path("a");
+    let mut writer = ring_with(&ring, 64, 0..5);
+    kill_before_commit(&ring, output.dir());
+    // Linux releases a killed process's locks one at a time. This one is the last.
+    let journal = files_with("journal", output.dir()).remove(0);
+    let lock = File::open(journal.with_file_name("lock")).unwrap();
+    lock.lock().unwrap();
+    emit(&mut writer, 5..9);
+    let second = start(rings.dir(), output.dir(), &EAGER);
+    second.wait_for_stderr("another recorder is adding it");
+    wait_until("the second recorder stands by", || !open(&ring).status().unwrap().has_consumer);
+    assert_eq!(open(&ring).status().unwrap().unread, 9);
+    drop(lock);
+    wait_until_consumed(&ring);
+    second.terminate().success();
+    assert_eq!(outline(output.dir()), "0-8");
+}
+
+#[test]
+fn a_recorder_does_not_consume_the_rows_that_another_has_yet_to_record() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let ring = rings.path("a");
+    let mut writer = ring_with(&ring, 64, 0..5);
+    let first = start(&ring, output.dir(), &[&EAGER[..], &["--peek"]].concat());
+    wait_for_outline(output.dir(), "0-4");
+    record_once(&ring, output.dir(), &[]);
+    assert_eq!(dump(&ring, &[]), csv(0..5));
+    first.kill();
+    emit(&mut writer, 5..9);
+    record_once(&ring, output.dir(), &[]);
+    assert_eq!(outline(output.dir()), "0-8");
+}
+
+#[test]
+fn a_run_of_nixl_that_repeats_the_last_one_is_recorded_too() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let path = rings.path("agent");
+    for _ in 0..2 {
+        NixlRing::create(&path, Layout::V2, 64).push(0..10);
+        record_once(&path, output.dir(), &[]);
+    }
+    assert_eq!(outline(output.dir()), "0-9 unknown 0-9");
 }
 
 #[test]

@@ -45,6 +45,41 @@ fn every_event_is_recorded_in_order_and_summed_up() {
 }
 
 #[test]
+fn rows_after_a_burst_do_not_join_the_small_file_before_it() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let mut writer = ring_with(&rings.path("a"), 1 << 15, []);
+    // With this limit, a file of 32 KiB is full.
+    for rows in [5, 10_000, 5] {
+        emit(&mut writer, noise(1).take(rows));
+        record_once(rings.dir(), output.dir(), &["--max-size", "1M", "--flush-every", "1h"]);
+    }
+    assert!(events(output.dir()).iter().map(|row| row.sequence).eq(0..10_010));
+}
+
+#[test]
+fn a_dictionary_that_claims_billions_of_values_is_an_error() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let _writer = ring_with(&rings.path("a"), 16, 0..5);
+    record_once(rings.dir(), output.dir(), &[]);
+    let mut bytes = fs::read(&files_with("parquet", &output.path("rows"))[0]).unwrap();
+    // In Thrift's encoding, this starts the header of a dictionary with one value.
+    let count = bytes.windows(5).position(|it| it == b"\x4c\x15\x02\x15\x00").unwrap() + 2;
+    bytes.splice(count..=count, *b"\xfe\xff\xff\xff\x0f");
+    let file = TableReader::from_bytes(bytes).unwrap();
+    let error = file.read_group::<EventRow>(0, &mut Vec::new()).unwrap_err();
+    assert!(error.to_string().contains("a dictionary has too few values"), "{error}");
+}
+
+#[test]
+fn a_full_nixl_ring_is_marked_even_if_the_recorder_stops_before_that_place() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    NixlRing::create(&rings.path("agent"), Layout::V2, 16).push(0..15);
+    record_once(rings.dir(), output.dir(), &["--count", "5"]);
+    record_once(rings.dir(), output.dir(), &[]);
+    assert_eq!(outline(output.dir()), "0-4 unknown 5-14");
+}
+
+#[test]
 fn loss_is_recorded_where_it_happened() {
     let (rings, output) = (Scratch::new(), Scratch::new());
     let mut writer = ring_with(&rings.path("a"), 16, 0..20);

@@ -11,7 +11,7 @@ use ringtap_recording::layout::{self, DataFile};
 use ringtap_recording::{Cause, Error, Table, TableReader, TableWriter, Tables, Timestamp, Window};
 
 use super::RecorderConfig;
-use super::clock::{HOUR, nanoseconds, rest_of_period};
+use super::clock::{HOUR, nanoseconds, period_start, rest_of_period};
 
 /// A row group with fewer rows and bytes than these is joined with its neighbours. Others are copied as they
 /// are, so the work does not grow with the file.
@@ -31,9 +31,12 @@ pub(super) fn stage(
     let mut last = Timestamp::from_unix_ns(times.until_unix_ns);
     let first = Timestamp::from_unix_ns(times.since_unix_ns);
     if is_small(piece) {
-        let at_start = Window::new(times.since_unix_ns, times.since_unix_ns);
-        let files = layout::files(&config.directory, table, host, at_start)?;
+        // Only the latest file may grow. Readers take files in the order of their names, so new rows in an
+        // earlier one would come before older rows.
+        let so_far = Window::new(period_start(first, HOUR).unix_ns(), times.until_unix_ns);
+        let files = layout::files(&config.directory, table, host, so_far)?;
         if let Some(DataFile { path, window }) = files.last()
+            && window.contains(times.since_unix_ns)
             && window.contains(times.until_unix_ns)
             && is_small(path)
             // A file that is damaged, or that a later release wrote, is left as it is.

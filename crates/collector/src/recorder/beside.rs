@@ -76,7 +76,11 @@ impl ServerRecorder {
 
     /// Starts a new recorder if that is due. It marks the rows that the server consumed meanwhile as lost.
     pub(crate) fn upkeep(&mut self, follower: &mut Follower) {
-        self.attempt(|recorder| recorder.check(follower));
+        if self.attempt(|recorder| recorder.check(follower)).is_none() {
+            for id in Vec::from_iter(follower.rings().iter().map(Followed::id)) {
+                follower.hold_back(id, false);
+            }
+        }
         if self.failure.is_none() || Instant::now() < self.retry_at {
             return;
         }

@@ -30,12 +30,12 @@ use std::time::{Duration, Instant};
 use ringtap_analysis::Loss;
 use ringtap_model::text::printable_path;
 use ringtap_reader::{Batch, Bookmark, Delivery, Followed, Follower, Gap};
-use ringtap_recording::{Cause, Error, Origin, Text, layout};
+use ringtap_recording::{Cause, Error, Origin, Tables, Text, layout};
 
 pub(crate) use self::beside::ServerRecorder;
 pub use self::config::RecorderConfig;
 pub use self::follow::{RecordError, Stop};
-use self::journal::{Journal, Rows};
+use self::journal::{Journal, Rows, entry};
 use self::publisher::Publisher;
 use self::sampling::Request;
 use self::state::{Claim, RingPlace, RingState, RowsState};
@@ -78,6 +78,8 @@ pub struct Recorder {
     requests: Sender<Request>,
     sampling: JoinHandle<()>,
     publisher: JoinHandle<()>,
+    /// The name of its directory of journals.
+    id: String,
     journals_lock: File,
     /// The id under which it records the rows that were evicted unread, and how many gaps that has had.
     evictions: (Text, u64),
@@ -131,7 +133,8 @@ impl Recorder {
         let store = Store::open(config, log.clone())?;
         let mut publisher = Publisher::default();
         publisher.tidy(&store)?;
-        let (directory, journals_lock) = store.add_recorder(&store.lock()?)?;
+        let id = layout::random_id();
+        let (directory, journals_lock) = store.add_recorder(&id, &store.lock()?)?;
         let (closed, journals) = mpsc::sync_channel(store.config.waiting_journals());
         let shared = Arc::new(Shared {
             journal: Mutex::new(Journal::new(directory, &store.config, closed)),
@@ -148,6 +151,7 @@ impl Recorder {
             rings: HashMap::new(),
             claims: HashMap::new(),
             requests,
+            id,
             journals_lock,
             evictions: (layout::random_id().into(), 0),
             recorded: Recorded::default(),
@@ -192,7 +196,7 @@ impl Recorder {
         let claim = match self.claims.get(ring_id).and_then(Weak::upgrade) {
             Some(claim) => claim,
             None => {
-                let Some(claim) = self.shared.store.claim(ring_id, &ring.place)? else {
+                let Some(claim) = self.shared.store.claim(ring_id, &ring.place, &self.id)? else {
                     return Ok(false);
                 };
                 self.recorded.rings += 1;
@@ -214,14 +218,19 @@ impl Recorder {
     }
 
     /// Makes a batch safe from `kill -9`, and returns it to be committed. Returns `None` if the batch must
-    /// be discarded, because an earlier recorder has handled some of it.
+    /// be discarded, because an earlier recorder has handled some of it, or because another one is to consume it.
     fn add<'a>(&mut self, delivery: Delivery<'a>) -> Result<Option<Delivery<'a>>, Error> {
-        if !self.claim(delivery.from())? {
-            return Ok(Some(delivery));
-        }
+        self.claim(delivery.from())?;
         let Some(ring) = self.rings.get_mut(&delivery.from().id()) else {
             return Ok(Some(delivery));
         };
+        if ring.claim.is_none() {
+            if !delivery.from().reader().is_consuming() {
+                return Ok(Some(delivery));
+            }
+            delivery.hold_back();
+            return Ok(None);
+        }
         if ring.must_resume {
             let followed = delivery.resume(&ring.rows.bookmark);
             return self.add_gap_since_last_recorder(followed).map(|()| None);
@@ -280,8 +289,32 @@ impl Recorder {
         locked(&self.shared.journal).add_rows(&origin, None, &rows)
     }
 
-    fn close(&mut self, followed: &Followed) -> Result<(), Error> {
+    /// Call it when no more of a ring will be read.
+    fn leave(&mut self, followed: &Followed) -> Result<(), Error> {
         self.add_gap_since_last_recorder(followed)?;
+        let is_claimed = self.rings.get(&followed.id()).is_some_and(|ring| ring.claim.is_some());
+        // No later recorder can know that NIXL's ring was full.
+        if is_claimed && followed.reader().has_unreported_gap() {
+            self.write(followed, Some(Gap::Unknown), None)?;
+        }
+        let Some(RecordedRing { origin, claim: Some(claim), rows, .. }) =
+            self.rings.get_mut(&followed.id())
+        else {
+            return Ok(());
+        };
+        if !followed.reader().mark_consumed(&mut rows.bookmark) {
+            return Ok(());
+        }
+        let state = RingState { rows: Some(rows.clone()), ..RingState::default() };
+        let entry =
+            entry::of_samples(Tables::default(), [(origin.ring_id.to_string(), state)].into());
+        let entry = entry.map_err(Error::at(&self.shared.store.directory))?;
+        let claims = [(origin.ring_id.clone(), claim.clone())];
+        locked(&self.shared.journal).add_samples(clock::now(), claims, &entry)
+    }
+
+    fn close(&mut self, followed: &Followed) -> Result<(), Error> {
+        self.leave(followed)?;
         if let Some(RecordedRing { claim: Some(claim), rows, .. }) =
             self.rings.remove(&followed.id())
         {
@@ -299,7 +332,10 @@ impl Recorder {
         for index in 0..follower.rings().len() {
             let id = follower.rings()[index].id();
             self.claim(&follower.rings()[index])?;
-            if let Some(ring) = self.rings.get(&id).filter(|ring| ring.must_resume) {
+            let Some(ring) = self.rings.get(&id) else { continue };
+            // A consumer can't go back, so rows that it took without the claim would be in no recording.
+            follower.hold_back(id, ring.claim.is_none());
+            if ring.must_resume {
                 follower.resume(id, &ring.rows.bookmark);
                 self.add_gap_since_last_recorder(&follower.rings()[index])?;
             }
@@ -309,8 +345,7 @@ impl Recorder {
 
     /// Ends each ring's interval, and publishes everything. `outcome` is how the reading ended.
     fn finish(mut self, rings: &[Followed], outcome: Result<(), Error>) -> Result<Recorded, Error> {
-        let outcome = outcome
-            .and_then(|()| rings.iter().try_for_each(|it| self.add_gap_since_last_recorder(it)));
+        let outcome = outcome.and_then(|()| rings.iter().try_for_each(|it| self.leave(it)));
         let Self { shared, requests, sampling, publisher, journals_lock, .. } = self;
         let directory = &shared.store.config.directory;
         drop(requests);

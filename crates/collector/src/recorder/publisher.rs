@@ -28,7 +28,10 @@ impl Publisher {
     ) -> Result<(), Error> {
         loop {
             match journals.recv_timeout(2 * store.config.flush_every) {
-                Ok(journal) => store.publish(&journal.path, None)?,
+                Ok(journal) => {
+                    store.publish(&journal.path, None)?;
+                    journal.release_claims();
+                }
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return Ok(()),
             }

@@ -107,8 +107,8 @@ impl Store {
     }
 
     /// Creates a directory for a new recorder's journals, and returns it with its lock.
-    pub(super) fn add_recorder(&self, _: &HostLock) -> Result<(PathBuf, File), Error> {
-        let directory = self.directory.join(JOURNALS).join(layout::random_id());
+    pub(super) fn add_recorder(&self, id: &str, _: &HostLock) -> Result<(PathBuf, File), Error> {
+        let directory = self.directory.join(JOURNALS).join(id);
         let create = || {
             fs::create_dir(&directory)?;
             let lock = open_lock(&directory.join(LOCK))?;
@@ -215,21 +215,29 @@ impl Store {
         }))
     }
 
-    /// Claims a ring, or returns `None` if another recorder is adding it to this recording.
-    pub(super) fn claim(&self, ring_id: &str, place: &RingPlace) -> Result<Option<Claim>, Error> {
+    /// Claims a ring for the recorder with this id. Returns `None` if another is adding it to this recording.
+    pub(super) fn claim(
+        &self,
+        ring_id: &str,
+        place: &RingPlace,
+        recorder: &str,
+    ) -> Result<Option<Claim>, Error> {
         let state_path = self.state_path(ring_id);
         let path = state_path.with_extension(LOCK);
-        let Some(mut lock) = try_lock(&path)? else { return Ok(None) };
-        let mut state = RingState::default();
-        // A new ring does not wait for the host's lock, because it could overflow meanwhile.
-        if lock.metadata().map_err(Error::at(&path))?.len() == 0 {
-            let text = serde_json::to_vec(place).unwrap_or_else(|_| b"null".into());
-            io::Write::write_all(&mut lock, &text).map_err(Error::at(&path))?;
-        } else {
+        let Some(lock) = try_lock(&path)? else { return Ok(None) };
+        let text = fs::read(&path).map_err(Error::at(&path))?;
+        let (_, last_recorder) = Claim::parse(&text);
+        // Otherwise it does not wait for the host's lock, because rings could overflow meanwhile.
+        if !last_recorder.is_empty() {
             self.recover(&self.lock()?)?;
+            // A recorder that dies or fails can lose a claim before it loses the lock on its journals.
+            let recorders = names_in(&self.directory.join(JOURNALS))?;
+            if recorders.iter().any(|id| id.as_bytes() == last_recorder) {
+                return Ok(None);
+            }
         }
-        state.update(self.load_state(&state_path)?);
-        Ok(Some(Claim { _lock: lock, state: state.into() }))
+        let state = self.load_state(&state_path)?;
+        Claim::new(lock, place, recorder, state).map(Some).map_err(Error::at(&path))
     }
 
     /// Removes the state of each ring whose file is gone.
@@ -242,7 +250,7 @@ impl Store {
             if path.extension() != Some(LOCK.as_ref()) || age < Some(STATE_AGE) {
                 continue;
             }
-            let place = fs::read(&path).ok().and_then(|it| serde_json::from_slice(&it).ok());
+            let place = fs::read(&path).ok().and_then(|text| Claim::parse(&text).0);
             let Some(RingPlace { directory, inode }) = place else { continue };
             let present = inodes.entry(directory).or_insert_with_key(|it| inodes_in(it));
             if present.as_ref().is_some_and(|present| !present.contains(&inode))

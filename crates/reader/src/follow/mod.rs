@@ -201,6 +201,12 @@ impl<'a> Delivery<'a> {
         self.from.reader.resume(bookmark);
         self.from
     }
+
+    /// Discards the batch, and does what [`Follower::hold_back`] does.
+    #[doc(hidden)]
+    pub fn hold_back(self) {
+        self.from.reader.hold_back(true);
+    }
 }
 
 impl Follower {
@@ -286,6 +292,15 @@ impl Follower {
     pub fn resume(&mut self, id: u64, bookmark: &[u64]) {
         if let Some(index) = self.index_of(id) {
             self.rings[index].reader.resume(bookmark);
+        }
+    }
+
+    /// Sets whether the ring with this id is only watched, even if it has no other consumer. Call it between
+    /// rounds.
+    #[doc(hidden)]
+    pub fn hold_back(&mut self, id: u64, is_held_back: bool) {
+        if let Some(index) = self.index_of(id) {
+            self.rings[index].reader.hold_back(is_held_back);
         }
     }
 

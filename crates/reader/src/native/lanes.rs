@@ -190,6 +190,8 @@ impl LaneCursors {
         saved: impl Fn(usize) -> Checkpoint,
     ) -> Result<(), BadExtension> {
         self.offered.clear();
+        // The earlier reader may have read a lane that is newer than this reader's last poll.
+        self.cursors.resize_with(heap.lane_count().max(self.cursors.len()), || None);
         for (index, cursor) in self.cursors.iter_mut().enumerate() {
             let Some((lane, log)) = lane_with_rows(heap, index)? else { continue };
             let cursor = cursor.get_or_insert_default();

@@ -9,7 +9,7 @@ use ringtap_model::Event;
 use ringtap_model::text::stable_hash;
 
 use super::{LiveHeader, check_format, decode, move_read_pos, read_slots};
-use crate::{Batch, Cause, Gap, Remark, Ring};
+use crate::{Batch, Bookmark, Cause, Gap, Remark, Ring};
 
 /// How many slots from `head` on a watcher remembers, to tell a restart from a wrap.
 const SAMPLE_SLOTS: u64 = 32;
@@ -132,6 +132,13 @@ impl NixlCursor {
         [end & self.mask, events.len() as u64, fingerprint(events)]
     }
 
+    /// Adds a fourth word to a consumer's bookmark, unless it has one. Returns whether it did.
+    pub(crate) fn mark_consumed(&self, bookmark: &mut Bookmark) -> bool {
+        let is_due = self.consuming && bookmark.len() == 3;
+        bookmark.extend(is_due.then_some(1));
+        is_due
+    }
+
     /// Returns whether this cursor is at the slot that a bookmark names.
     pub(crate) fn is_at(&self, bookmark: &[u64]) -> bool {
         bookmark.first() == Some(&(self.position & self.mask))
@@ -140,11 +147,13 @@ impl NixlCursor {
     /// Moves past the bookmark's batch if that is still unread, and withdraws the last batch.
     pub(crate) fn resume(&mut self, ring: &Ring, bookmark: &[u64]) -> Result<(), Cause> {
         self.offered = self.position..self.position;
-        let &[slot, len, expected] = bookmark else { return Ok(()) };
+        let &[slot, len, expected, ref consumed @ ..] = bookmark else { return Ok(()) };
         let end = unmask_after(slot & self.mask, self.position, self.mask);
         let ahead = end - self.position;
         // A consumer has committed every batch but its last.
-        if end > self.head || ahead < len || (self.consuming && ahead != len) {
+        let may_be_unread =
+            if self.consuming { consumed.is_empty() && ahead == len } else { ahead >= len };
+        if end > self.head || !may_be_unread {
             return Ok(());
         }
         let mut batch = Batch::new();

@@ -49,8 +49,21 @@ impl Rows<'_> {
 /// A journal that is complete, and ready to be published.
 pub(super) struct ClosedJournal {
     pub path: PathBuf,
-    _claims: HashMap<Text, Arc<Claim>>,
+    claims: HashMap<Text, Arc<Claim>>,
     _unpublished: Arc<()>,
+}
+
+impl ClosedJournal {
+    /// Call it once the journal is published.
+    pub(super) fn release_claims(mut self) {
+        self.claims.clear();
+    }
+}
+
+impl Drop for ClosedJournal {
+    fn drop(&mut self) {
+        self.claims.values().for_each(|claim| claim.abandon());
+    }
 }
 
 struct OpenJournal {
@@ -163,8 +176,7 @@ impl Journal {
     /// Hands the open journal to the publisher. It waits if the publisher is too far behind.
     fn close(&mut self) {
         let Some(OpenJournal { path, claims, .. }) = self.open.take() else { return };
-        let closed =
-            ClosedJournal { path, _claims: claims, _unpublished: self.unpublished.clone() };
+        let closed = ClosedJournal { path, claims, _unpublished: self.unpublished.clone() };
         self.publisher.take_if(|publisher| publisher.send(closed).is_err());
     }
 

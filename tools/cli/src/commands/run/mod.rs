@@ -143,6 +143,9 @@ pub fn run(args: Args) -> Result<()> {
     recording.notices.iter().for_each(notice);
     let host = if crate::is_embedded() { Host::Python } else { Host::Native };
     let to_record = args.record.clone().zip(JobRings::of(&recording));
+    if args.record.is_some() && to_record.is_none() {
+        notice("there will be no recording, because the job will have no rings");
+    }
     let started = Instant::now();
     let job = Job::start(program, arguments, &recording, host).map_err(|error| {
         notice(format_args!("can't run {}: {error}", printable_path(Path::new(program))));
