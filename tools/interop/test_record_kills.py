@@ -143,7 +143,9 @@ def test_totals_are_exact_through_random_kills(ringtap, scratch, tmp_path):
         wait_until("both ranks train", lambda: len(list(tmp_path.glob("started*"))) == 2)
         options = {"transfers": 10**9, "errors": 3, "pause": 0.01, "capacity": 1 << 16, "linger": 1}
         agents = {
-            release: stack.enter_context(Agent(release, scratch, name=release, until=stop, **options))
+            release: stack.enter_context(
+                Agent(release, scratch, name=release, until=stop, **options)
+            )
             for release in RELEASES
         }
         wait_until("the agents run", lambda: all(it.ring.exists() for it in agents.values()))
