@@ -182,6 +182,25 @@ fn a_recorder_consumes_nothing_until_a_dying_one_has_let_go_of_its_journals() {
 }
 
 #[test]
+fn a_second_recorder_goes_back_if_the_first_has_recorded_nothing() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let ring = rings.path("a");
+    let mut writer = ring_with(&ring, 64, []);
+    record_once(&ring, output.dir(), &["--hostname", "h"]);
+    let claim = files_with("lock", &output.path("_recorder/host=h/rings")).remove(0);
+    let claim = File::open(claim).unwrap();
+    claim.lock().unwrap();
+    emit(&mut writer, 0..5);
+    let second = start(&ring, output.dir(), &["--hostname", "h"]);
+    second.wait_for_stderr("another recorder is adding it");
+    wait_until("the second recorder stands by", || !open(&ring).status().unwrap().has_consumer);
+    drop(claim);
+    wait_until_consumed(&ring);
+    second.terminate().success();
+    assert_eq!(outline(output.dir()), "0-4");
+}
+
+#[test]
 fn a_recorder_does_not_consume_the_rows_that_another_has_yet_to_record() {
     let (rings, output) = (Scratch::new(), Scratch::new());
     let ring = rings.path("a");

@@ -197,6 +197,10 @@ impl Recorder {
             Some(claim) => claim,
             None => {
                 let Some(claim) = self.shared.store.claim(ring_id, &ring.place, &self.id)? else {
+                    // If the other recorder ends before it has any rows, this one goes back to here.
+                    if ring.rows.bookmark.is_empty() {
+                        followed.reader().bookmark(None, &mut ring.rows.bookmark);
+                    }
                     return Ok(false);
                 };
                 self.recorded.rings += 1;
@@ -207,7 +211,9 @@ impl Recorder {
             self.claims.retain(|_, claim| claim.strong_count() > 0);
         }
         self.claims.insert(ring_id.clone(), Arc::downgrade(&claim));
-        ring.rows = locked(&claim.state).rows.clone().unwrap_or_default();
+        if let Some(rows) = &locked(&claim.state).rows {
+            ring.rows = rows.clone();
+        }
         ring.must_resume = !ring.rows.bookmark.is_empty();
         let shared_ring = followed.reader().shared_ring();
         let request = Request::Open(followed.id(), shared_ring, ring.origin.clone(), claim.clone());
