@@ -8,12 +8,14 @@ use ringtap_core::extension::Section;
 use ringtap_core::heap::HeapWord;
 use ringtap_core::mapping::WORD;
 use ringtap_reader::{ActivityKind, Alignment};
-use ringtap_recording::{LossRow, Record, Resources, SpanRow, TimelineRow};
+use ringtap_recording::{
+    LossRow, ProcessRow, Record, Recording, Resources, SpanRow, Table, TimelineRow, Window,
+};
 use ringtap_tests::{hung_workload, open, unpacked, used_bytes};
 
 use crate::kills::assert_kernels_add_up;
 use crate::load::{Load, create};
-use crate::{Host, lost};
+use crate::{Host, lost, read};
 
 /// Returns the rows as sorted text, in which a NaN equals itself.
 fn sorted(rows: &[impl std::fmt::Debug]) -> Vec<String> {
@@ -91,6 +93,19 @@ fn a_snapshot_and_a_crashed_ring_are_recorded_whole() {
     assert_is_recorded_whole(&host);
     assert_is_recorded_whole(&other);
     assert_eq!(lost(&host.tables(), LossRow::TIMELINE), 105 - 63);
+}
+
+#[test]
+fn a_ring_with_too_many_spans_for_two_polls_is_recorded_to_its_end() {
+    let host = Host::new();
+    let ring = create(&host.ring("ring"), |it| it.tracing(|it| it.log_bytes = 4 << 20));
+    (0..33_000).for_each(|_| drop(ring.tracer.span("request", "", None)));
+    drop(ring);
+    host.record_once();
+    let scan = Recording::open(host.output()).unwrap().scan::<SpanRow>(Table::Spans, Window::ALL);
+    let spans: usize = scan.only(&["observed_at"]).map(|batch| batch.unwrap().rows.len()).sum();
+    assert_eq!(spans, 33_000);
+    assert_eq!(read::<ProcessRow>(&host.output(), Table::Status).unwrap().len(), 1);
 }
 
 /// Leaves a closed ring that has had three rounds.

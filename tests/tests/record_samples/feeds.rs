@@ -32,7 +32,7 @@ fn follow(ring: &Ring, work: impl FnOnce() + Send) -> Found {
                 watcher = SpanWatcher::open(ring, &watcher.position()).unwrap().unwrap();
             }
             feed.poll(ring, WriterState::Alive, &mut found.ended).unwrap();
-            watcher.poll(ring, &mut found.spans).unwrap();
+            watcher.poll(ring, usize::MAX, &mut found.spans).unwrap();
             let losses = feed.losses(ring, WriterState::Alive).unwrap();
             found.losses.activities = found.losses.activities.max(losses.activities);
             found.losses.collectives = found.losses.collectives.max(losses.collectives);
@@ -105,6 +105,31 @@ fn the_fill_is_the_unread_share_and_a_position_stays_small() {
     assert_eq!(feed.position().launches.pending, [(0, stuck.len() as u64)]);
 }
 
+#[test]
+fn a_long_backlog_comes_in_pieces_and_its_collectives_are_still_not_executions() {
+    let scratch = Scratch::new();
+    let path = scratch.path("ring");
+    let kernels = create(&path, |it| it.timeline_records(1 << 18)).kernels;
+    let group = kernels.group("world", 0, &[0]);
+    for _ in 0..1400 {
+        group.collective("barrier", 0).finish(true);
+        (0..99).for_each(|_| kernels.mark("step"));
+    }
+    let ring = open(&path);
+    let mut position = TimelinePosition::default();
+    let pieces = [(); 2].map(|()| {
+        let mut feed = TimelineFeed::new(&position);
+        let mut ended = Ended::default();
+        feed.poll(&ring, WriterState::Alive, &mut ended).unwrap();
+        assert_eq!(feed.losses(&ring, WriterState::Alive).unwrap(), TimelineLosses::default());
+        assert!(ended.activities.iter().all(|it| it.kind != ActivityKind::Execution));
+        position = feed.position();
+        (ended.activities.len(), ended.has_more)
+    });
+    let first = (1 << 17) - 1311;
+    assert_eq!(pieces, [(first, true), (140_000 - first, false)]);
+}
+
 fn number() -> impl Strategy<Value = u64> {
     prop_oneof![0..200u64, any::<u64>(), (0..3u64).prop_map(|it| u64::MAX - it)]
 }
@@ -137,7 +162,7 @@ fn any_saved_position_is_safe() {
         let mut found = Found::default();
         for _ in 0..2 {
             feed.poll(&ring, WriterState::Alive, &mut found.ended).unwrap();
-            watcher.poll(&ring, &mut found.spans).unwrap();
+            watcher.poll(&ring, usize::MAX, &mut found.spans).unwrap();
         }
         prop_assert!(feed.losses(&ring, WriterState::Alive).is_ok() && watcher.lost(&ring).is_ok());
         assert_distinct(found.spans.iter().map(|it| it.span_id.0));

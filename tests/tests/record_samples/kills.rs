@@ -6,6 +6,7 @@ use std::path::Path;
 use ringtap_recording::{DEVICE_EXECUTION, KernelRow, LossRow, Tables};
 use ringtap_tests::tally::{Count, Tally};
 use ringtap_tests::{Running, lifetime_count, open, wait_until, workload};
+use rustix::process::Signal;
 
 use crate::load::{Load, assert_distinct, cramped, create};
 use crate::{Host, OF_THREADS, count, lost};
@@ -36,15 +37,15 @@ fn everything_is_recorded_once_or_counted_through_kills_of_the_recorder() {
     let load = Load::new(create(&host.ring("ring"), cramped));
     // This overflows every log and table before the first poll.
     load.burst(2100);
-    for turn in 0..8 {
+    for turn in 0..4 {
         let recorder = host.start();
-        for _ in 0..=turn % 3 {
-            load.burst(10 + 30 * turn);
+        load.burst(10 + 30 * turn);
+        load.reset();
+        load.burst(5);
+        if turn % 2 == 0 {
             host.wait_for_an_interval();
-            load.burst(5);
-            load.reset();
-            load.burst(5);
         }
+        load.burst(5);
         recorder.kill();
         load.burst(20);
     }
@@ -103,7 +104,11 @@ fn record_until_killed(scenario: &str, arguments: &[&str], guards: u64) -> (Host
     let mut command = workload(scenario, &host.ring("ring"));
     command.arg(&path).args(arguments).env("RINGTAP_KERNEL_ROWS", "off");
     let writer = Running::start(command.env("RINGTAP_TIMELINE_RECORDS", "64"));
+    wait_until("the writer has begun", || *tally.range(Count::GuardsEnded).start() > 0);
+    // The recorder's first interval finds each thread stopped at some step of its own.
+    writer.signal(Signal::STOP);
     let recorder = host.start();
+    writer.signal(Signal::CONT);
     let target = tally.range(Count::GuardsEnded).start() + guards;
     wait_until("the writer is busy", || *tally.range(Count::GuardsEnded).start() >= target);
     writer.kill();

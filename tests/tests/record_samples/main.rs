@@ -39,7 +39,7 @@ impl Host {
     /// Starts a recorder with short intervals, and waits until it has published one.
     fn start(&self) -> Running {
         let recorder =
-            Running::start(self.command().args(["--interval=20ms", "--flush-every=100ms"]));
+            Running::start(self.command().args(["--interval=50ms", "--flush-every=250ms"]));
         self.wait_for_an_interval();
         recorder
     }

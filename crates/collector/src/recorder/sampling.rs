@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use ringtap_reader::{Notice, Ring};
+use ringtap_reader::{Notice, Ring, WriterState};
 use ringtap_recording::{Error, Origin, Tables, Timestamp};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -14,6 +14,7 @@ use super::journal::entry;
 use super::sampler::Sampler;
 use super::state::{Claim, RingState};
 use super::{Shared, locked};
+use crate::config::LAST_DRAIN;
 use crate::witnesses::Witnesses;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -197,6 +198,10 @@ impl Sampling<'_> {
 
     fn close(&mut self, id: u64, now: Timestamp) -> Result<(), Error> {
         self.witnesses.close(id);
+        let deadline = Instant::now() + LAST_DRAIN;
+        while self.rings.get(&id).is_some_and(|ring| ring.must_catch_up(deadline)) {
+            self.sample(id, now, false)?;
+        }
         self.sample(id, now, true)?;
         self.save()?;
         if let Some(mut ring) = self.rings.remove(&id) {
@@ -228,6 +233,12 @@ fn is_gone(ring: &Ring) -> bool {
 }
 
 impl Sampled {
+    /// A live writer can keep the sampler behind for ever, so that case has a `deadline`.
+    fn must_catch_up(&self, deadline: Instant) -> bool {
+        let is_alive = || self.ring.writer_state().is_ok_and(|state| state == WriterState::Alive);
+        self.sampler.is_behind() && (Instant::now() < deadline || !is_alive())
+    }
+
     /// Chooses the time of the next poll, so that the logs will then be about an eighth full.
     fn schedule(&mut self, fill: f64) {
         let factor = (0.125 / fill.max(f64::MIN_POSITIVE)).clamp(0.125, 2.0);

@@ -37,15 +37,20 @@ impl SpanWatcher {
         Ok(Some(Self { feed, returned: position.returned }))
     }
 
-    /// Appends the spans that have finished since the last call, even if it then returns an error. Returns
-    /// the largest share of a log that was unread, which is more than 1 if the log had overflowed.
-    pub fn poll(&mut self, ring: &Ring, found: &mut Vec<SpanRecord>) -> Result<f64, Error> {
+    /// Appends up to `max` spans to `found`, even if it then returns an error. Returns the largest share of a
+    /// log that was unread, which is more than 1 if the log had overflowed.
+    pub fn poll(
+        &mut self,
+        ring: &Ring,
+        max: usize,
+        found: &mut Vec<SpanRecord>,
+    ) -> Result<f64, Error> {
         let mut fill = ring.with_spans(|spans, _| self.feed.cursor.fill(spans))?.unwrap_or(0.0);
         let measured = self.feed.for_each_lane(ring, |cursor, lane| {
             fill = fill.max(cursor.fill(lane)?);
             Ok(())
         });
-        self.feed.read(ring, usize::MAX, |_, span| {
+        self.feed.read(ring, max, |_, span| {
             self.returned = self.returned.saturating_add(1);
             found.push(span);
         })?;

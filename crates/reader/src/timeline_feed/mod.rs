@@ -27,6 +27,10 @@ use self::stand_ins::StandIns;
 use crate::timeline::{activity_of, open_timeline};
 use crate::{Error, Ring, WriterState};
 
+/// If the lanes hold more unread records than this, a poll takes only this many. It is as many as a ring of
+/// the default shape can hold.
+const RECORDS_PER_POLL: u64 = 1 << 17;
+
 /// How far a [`TimelineFeed`] has read. The default is before the ring's first record.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct TimelinePosition {
@@ -55,6 +59,8 @@ pub struct Ended {
     pub on_devices: Vec<(Arc<str>, DeviceExecution)>,
     /// The largest share of a log or a table that was unread. It is more than 1 if one had overflowed.
     pub fill: f64,
+    /// Whether there was too much for one poll.
+    pub has_more: bool,
 }
 
 /// What a feed will never return, since the ring was made.
@@ -143,8 +149,14 @@ impl TimelineFeed {
         let table = heap.collective_slots();
         let slots = table.as_ref().copied().unwrap_or(SlotView::EMPTY);
         let read = |words| collectives::Slot(words).read().map(|it| (it.0.number, it));
-        let found = take_ended(&mut self.collectives, slots, is_alive, &mut ended.fill, read);
-        let mut records = self.copy_lanes(heap, &mut ended.fill)?;
+        let share = self.share_of_each_lane(heap)?;
+        ended.has_more = share.is_some();
+        // The collectives must wait, if their executions may be among the records that are left.
+        let found = match share {
+            Some(_) => Vec::new(),
+            None => take_ended(&mut self.collectives, slots, is_alive, &mut ended.fill, read),
+        };
+        let mut records = self.copy_lanes(heap, share.unwrap_or(u64::MAX), &mut ended.fill)?;
         let entered = found.iter().map(|(entered, ..)| entered);
         if self.stand_ins.remove(&mut records, entered, slots, self.collectives.position()) {
             self.collectives.search_fully_next();
@@ -172,22 +184,42 @@ impl TimelineFeed {
         table.and(groups)
     }
 
-    /// Returns the lanes' new records.
-    fn copy_lanes(&mut self, heap: Heap, fill: &mut f64) -> Result<Vec<Record>, BadExtension> {
+    /// Returns how many records a poll may take from each lane, or `None` if it may take them all.
+    fn share_of_each_lane(&self, heap: Heap) -> Result<Option<u64>, BadExtension> {
+        let mut unread: u64 = 0;
+        let mut busy_lanes = 0;
+        for index in 0..heap.lane_count() {
+            let Some(lane) = heap.lane(index)? else { continue };
+            let Some(log) = lane.timeline_log()? else { continue };
+            let position = self.lanes.get(index).copied().unwrap_or(0);
+            let in_lane = log.end().saturating_sub(position.max(log.oldest()));
+            unread = unread.saturating_add(in_lane);
+            busy_lanes += u64::from(in_lane > 0);
+        }
+        Ok((unread > RECORDS_PER_POLL).then(|| RECORDS_PER_POLL / busy_lanes))
+    }
+
+    /// Returns up to `max` new records of each lane.
+    fn copy_lanes(
+        &mut self,
+        heap: Heap,
+        max: u64,
+        fill: &mut f64,
+    ) -> Result<Vec<Record>, BadExtension> {
         let mut records = Vec::new();
         let mut copy = Vec::new();
         for lane in heap.lanes()? {
             let Some(log) = lane.timeline_log()? else { continue };
             self.lanes.resize(self.lanes.len().max(lane.index + 1), 0);
             let position = &mut self.lanes[lane.index];
-            if log.end() <= *position {
+            let unread = log.end().saturating_sub(*position);
+            if unread == 0 {
                 continue;
             }
-            let start = log.copy(*position, u64::MAX, &mut copy);
+            *fill = fill.max(unread as f64 / log.capacity() as f64);
+            let start = log.copy(*position, max, &mut copy);
             let copied: &[Record] = copy.as_chunks().0;
-            let end = start.saturating_add(copied.len() as u64);
-            *fill = fill.max((end - *position) as f64 / log.capacity() as f64);
-            *position = end;
+            *position = start.saturating_add(copied.len() as u64);
             add_ended_threads(copied, &mut self.names.threads.thread_names);
             records.extend_from_slice(copied);
         }

@@ -13,6 +13,7 @@ mod state;
 mod status;
 mod values;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
@@ -27,6 +28,9 @@ use self::loss::Losses;
 use self::open::Open;
 pub(super) use self::state::{Baseline, Position};
 
+/// A poll takes no more spans than this, so that a large ring needs little memory.
+const SPANS_PER_POLL: usize = 1 << 14;
+
 pub(super) struct Sampler {
     ring: Arc<Ring>,
     origin: Origin,
@@ -38,6 +42,8 @@ pub(super) struct Sampler {
     resources: Resources,
     clock: Clock,
     created_unix_ns: u64,
+    /// Whether the last poll, if any, left records because there were too many.
+    is_behind: bool,
     /// Whether the logs have been read to their ends with no writer, so that nothing can follow.
     is_drained: bool,
     /// Whether the ring is a copy whose interval has been recorded.
@@ -84,7 +90,7 @@ impl FirstError {
 struct Polled {
     fill: f64,
     /// What may be missing because its logs are damaged, as [`LossRow::what`] names it.
-    damaged: Vec<&'static str>,
+    damaged: BTreeSet<&'static str>,
 }
 
 impl Sampler {
@@ -104,6 +110,7 @@ impl Sampler {
             resources: Resources::default(),
             clock: Clock::new(epoch),
             created_unix_ns: started.unwrap_or_else(|| unix_ns(SystemTime::now())),
+            is_behind: true,
             is_drained: baseline.is_complete || started.is_none(),
             is_recorded_copy: false,
             ring,
@@ -118,11 +125,18 @@ impl Sampler {
     ///
     /// A damaged log is no error here. The end of the interval reports it.
     pub(super) fn poll(&mut self, now: Timestamp, tables: &mut Tables) -> Result<f64, Error> {
+        self.is_behind = false;
         if self.is_drained {
             return Ok(0.0);
         }
         let writer = self.ring.writer_state()?;
-        Ok(self.read_logs(writer, now, tables, &mut FirstError::default()).fill.min(1.0))
+        let polled = self.read_logs(writer, now, tables, &mut FirstError::default());
+        Ok(if self.is_behind { 1.0 } else { polled.fill.min(1.0) })
+    }
+
+    /// Returns whether more polls are needed to catch up with what the ring already holds.
+    pub(super) fn is_behind(&self) -> bool {
+        self.is_behind
     }
 
     fn read_logs(
@@ -136,15 +150,16 @@ impl Sampler {
         let mut polled = Polled::default();
         let mut ended = Ended::default();
         if errors.ok(self.timeline.poll(&self.ring, writer, &mut ended)).is_none() {
-            polled.damaged.push(LossRow::TIMELINE);
+            polled.damaged.insert(LossRow::TIMELINE);
         }
         polled.fill = ended.fill;
+        self.is_behind = ended.has_more;
         self.add_timeline(ended, shift_ns, now, tables);
         match errors.ok(self.add_spans(shift_ns, now, tables)) {
             Some(fill) => polled.fill = polled.fill.max(fill),
-            None => polled.damaged.push(LossRow::SPANS),
+            None => _ = polled.damaged.insert(LossRow::SPANS),
         }
-        self.is_drained = writer != WriterState::Alive;
+        self.is_drained = writer != WriterState::Alive && !self.is_behind;
         polled
     }
 
@@ -180,7 +195,8 @@ impl Sampler {
         }
         let Some(watcher) = &mut self.spans else { return Ok(0.0) };
         let mut found = Vec::new();
-        let fill = watcher.poll(&self.ring, &mut found);
+        let fill = watcher.poll(&self.ring, SPANS_PER_POLL, &mut found);
+        self.is_behind |= found.len() == SPANS_PER_POLL;
         self.position.spans = watcher.position();
         for mut span in found {
             span.shift(shift_ns);
@@ -192,7 +208,8 @@ impl Sampler {
 
     /// Does what [`poll`](Self::poll) does, and then adds the interval's figures, what is open, and the
     /// process's status. Once it has recorded that the writer is gone, it adds nothing more. A copy of a ring
-    /// has one interval too.
+    /// has one interval too. With no writer, the interval does not end while the sampler [is
+    /// behind](Self::is_behind).
     ///
     /// If a part of the ring is damaged, it adds the rest and the status, and then returns an error. The
     /// rows and the state must be saved all the same.
@@ -222,7 +239,10 @@ impl Sampler {
         let readings = errors.or_default(ring.values());
         let ended_on_devices = devices::count_ended(&errors.or_default(ring.devices()));
         self.timeline.search_fully_next();
-        let polled = self.read_logs(writer, now, tables, &mut errors);
+        let mut polled = self.read_logs(writer, now, tables, &mut errors);
+        if self.is_behind && writer != WriterState::Alive {
+            return errors.into_result();
+        }
         let mut open = Open::read(&ring, writer, &mut self.timeline, &mut errors);
         if is_copy {
             self.is_recorded_copy = true;
@@ -230,6 +250,9 @@ impl Sampler {
             if std::mem::replace(&mut self.baseline.copy_unix_ns, shown_until) == shown_until {
                 return errors.into_result();
             }
+        }
+        if ring.has_timeline() && open.timeline.is_none() {
+            polled.damaged.insert(LossRow::TIMELINE);
         }
         open.shift(interval.shift_ns);
         open.add_rows(&interval, &mut self.resources, tables);
