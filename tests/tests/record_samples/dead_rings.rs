@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::unix::fs::FileExt;
 
 use ringtap_core::dead_ring;
-use ringtap_core::extension::Section;
+use ringtap_core::extension::{Section, read_at};
 use ringtap_core::heap::HeapWord;
 use ringtap_core::mapping::WORD;
 use ringtap_reader::{ActivityKind, Alignment};
@@ -93,6 +93,11 @@ fn a_snapshot_and_a_crashed_ring_are_recorded_whole() {
     assert_is_recorded_whole(&host);
     assert_is_recorded_whole(&other);
     assert_eq!(lost(&host.tables(), LossRow::TIMELINE), 105 - 63);
+
+    let later = Host::new();
+    open(&host.ring("ring")).snapshot(&File::create(later.ring("ring")).unwrap()).unwrap();
+    later.record_once();
+    assert_eq!(&*later.tables().status[0].writer, "crashed");
 }
 
 #[test]
@@ -129,6 +134,26 @@ fn the_holes_of_a_dead_ring_stay_holes() {
     assert_eq!(used_bytes(&host.ring("ring")), used);
 }
 
+/// Changes one word of the heap's header.
+fn change(file: &File, word: HeapWord, change: impl FnOnce(u64) -> u64) {
+    let heap = dead_ring::recognize(file).unwrap().unwrap().section(Section::HEAP).unwrap();
+    let offset = heap.offset + word as u64 * WORD;
+    file.write_all_at(&change(read_at(file, offset).unwrap()).to_le_bytes(), offset).unwrap();
+}
+
+#[test]
+fn times_are_on_the_present_wall_clock_although_it_has_been_stepped() {
+    const HOUR_NS: u64 = 3600 * 1_000_000_000;
+    let (host, file) = closed_ring();
+    change(&file, HeapWord::EpochOffsetNs, |offset_ns| offset_ns - HOUR_NS);
+    host.record_once();
+    let tables = host.tables();
+    let starts = tables.timeline.iter().map(|row| row.start_unix_ns.unwrap());
+    let others = [tables.values[0].last_unix_ns, tables.devices[0].busy_until_unix_ns.unwrap()];
+    let now = tables.status[0].observed_at.unix_ns();
+    assert_eq!(starts.chain(others).filter(|time| time.abs_diff(now) < HOUR_NS / 2).count(), 17);
+}
+
 #[test]
 fn a_damaged_part_is_reported_and_the_rest_is_recorded() {
     use HeapWord::*;
@@ -140,8 +165,7 @@ fn a_damaged_part_is_reported_and_the_rest_is_recorded() {
         (MaxLanes, 0, 0),
     ] {
         let (host, file) = closed_ring();
-        let heap = dead_ring::recognize(&file).unwrap().unwrap().section(Section::HEAP).unwrap();
-        file.write_all_at(&(1u64 << 40).to_le_bytes(), heap.offset + link as u64 * WORD).unwrap();
+        change(&file, link, |_| 1 << 40);
         let stderr = host.record_once();
         assert!(stderr.contains("the heap section"), "{link:?}: {stderr}");
         let tables = host.tables();

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use ringtap_core::Layout;
+use ringtap_reader::{Access, ReadOptions, Reader, SpanFeed};
 use ringtap_recording::{DEVICE_EXECUTION, LossRow};
 use ringtap_tests::{NixlRing, ODD_NAME, hung_workload, open, wait_until};
 use ringtap_writer::KernelProvider;
@@ -31,10 +32,8 @@ fn with_room_nothing_is_lost_and_no_collective_is_also_an_execution() {
     assert_eq!(tables.values.iter().map(|row| row.count).sum::<u64>(), 200);
 
     let mut unforwarded = Vec::new();
-    let options = ringtap_reader::ReadOptions::new();
-    let watch = ringtap_reader::Access::Consume;
-    let reader = ringtap_reader::Reader::open(host.ring("ring"), &options, watch).unwrap();
-    let mut feed = ringtap_reader::SpanFeed::open(reader.ring()).unwrap().unwrap();
+    let reader = Reader::open(host.ring("ring"), &ReadOptions::new(), Access::Consume).unwrap();
+    let mut feed = SpanFeed::open(reader.ring()).unwrap().unwrap();
     feed.poll(&reader, 1000, &mut unforwarded).unwrap();
     assert_eq!(unforwarded.len(), 200, "the spans are still there for `serve`");
 }

@@ -150,13 +150,13 @@ impl TimelineFeed {
         let slots = table.as_ref().copied().unwrap_or(SlotView::EMPTY);
         let read = |words| collectives::Slot(words).read().map(|it| (it.0.number, it));
         let share = self.share_of_each_lane(heap)?;
-        ended.has_more = share.is_some();
         // The collectives must wait, if their executions may be among the records that are left.
         let found = match share {
             Some(_) => Vec::new(),
             None => take_ended(&mut self.collectives, slots, is_alive, &mut ended.fill, read),
         };
         let mut records = self.copy_lanes(heap, share.unwrap_or(u64::MAX), &mut ended.fill)?;
+        ended.has_more = share.is_some();
         let entered = found.iter().map(|(entered, ..)| entered);
         if self.stand_ins.remove(&mut records, entered, slots, self.collectives.position()) {
             self.collectives.search_fully_next();

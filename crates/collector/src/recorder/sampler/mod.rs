@@ -223,7 +223,7 @@ impl Sampler {
         }
         let ring = self.ring.clone();
         let mut errors = FirstError::default();
-        let writer = errors.ok(ring.writer_state()).unwrap_or(WriterState::Unknown);
+        let writer = errors.ok(status::writer_state(&ring)).unwrap_or(WriterState::Unknown);
         let is_copy =
             errors.0.is_none() && writer == WriterState::Unknown && ring.identity().is_some();
         let start_ns = self.baseline.ended_unix_ns.unwrap_or(self.created_unix_ns);

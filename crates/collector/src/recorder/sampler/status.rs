@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use ringtap_model::time::unix_ns;
-use ringtap_reader::{Ring, WriterState};
+use ringtap_reader::{Error, Ring, WriterState};
 use ringtap_recording::ProcessRow;
 use serde_json::Value;
 
@@ -12,6 +12,13 @@ use super::{FirstError, Interval};
 
 /// A witness renews its note that a process is stopped well within this time.
 const STOP_NOTE_AGE_NS: u64 = 1_500_000_000;
+
+/// A snapshot of a ring whose writer had crashed counts as that ring does.
+pub(super) fn writer_state(ring: &Ring) -> Result<WriterState, Error> {
+    let writer = ring.writer_state()?;
+    let when_copied = ring.snapshot_info()?.map(|snapshot| snapshot.writer);
+    Ok(when_copied.filter(|it| it.is_gone() && writer == WriterState::Unknown).unwrap_or(writer))
+}
 
 /// `active_unix_ns` is the latest end of an activity that has been recorded.
 pub(super) fn row(
