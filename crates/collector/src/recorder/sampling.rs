@@ -176,7 +176,9 @@ impl Sampling<'_> {
         let count_work = |it: &Tables| it.timeline.len() + it.spans.len();
         let (rows_before, work_before) = (tables.len(), count_work(tables));
         let mut outcome = ring.sampler.poll(now, tables).map(|fill| ring.schedule(fill));
-        if ends_interval {
+        if ends_interval && ring.end_at.is_none() && !ring.is_closing {
+            outcome = outcome.and(ring.sampler.end_interval_unless_gone(now, tables));
+        } else if ends_interval {
             outcome = outcome.and(ring.sampler.end_interval(now, tables));
         }
         if let Err(error) = outcome {
@@ -198,6 +200,7 @@ impl Sampling<'_> {
 
     fn close(&mut self, id: u64, now: Timestamp) -> Result<(), Error> {
         self.witnesses.close(id);
+        self.rings.entry(id).and_modify(|ring| ring.is_closing = true);
         let deadline = Instant::now() + LAST_DRAIN;
         while self.rings.get(&id).is_some_and(|ring| ring.must_catch_up(deadline)) {
             self.sample(id, now, false)?;

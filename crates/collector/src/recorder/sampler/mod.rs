@@ -218,14 +218,36 @@ impl Sampler {
         now: Timestamp,
         tables: &mut Tables,
     ) -> Result<(), Error> {
+        self.end_interval_of(self.ring.writer_state(), now, tables)
+    }
+
+    /// Does what [`end_interval`](Self::end_interval) does, unless the writer is gone. A writer can die just
+    /// after the caller has looked, and its witnesses have then had no time.
+    pub(super) fn end_interval_unless_gone(
+        &mut self,
+        now: Timestamp,
+        tables: &mut Tables,
+    ) -> Result<(), Error> {
+        match self.ring.writer_state() {
+            Ok(writer) if writer.is_gone() => Ok(()),
+            writer => self.end_interval_of(writer, now, tables),
+        }
+    }
+
+    fn end_interval_of(
+        &mut self,
+        writer: Result<WriterState, Error>,
+        now: Timestamp,
+        tables: &mut Tables,
+    ) -> Result<(), Error> {
         if self.baseline.is_complete || self.is_recorded_copy {
             return Ok(());
         }
         let ring = self.ring.clone();
         let mut errors = FirstError::default();
-        let writer = errors.ok(status::writer_state(&ring)).unwrap_or(WriterState::Unknown);
-        let is_copy =
-            errors.0.is_none() && writer == WriterState::Unknown && ring.identity().is_some();
+        let writer = errors.ok(writer.and_then(|it| status::as_when_copied(&ring, it)));
+        let is_copy = writer == Some(WriterState::Unknown) && ring.identity().is_some();
+        let writer = writer.unwrap_or(WriterState::Unknown);
         let start_ns = self.baseline.ended_unix_ns.unwrap_or(self.created_unix_ns);
         let interval = Interval {
             origin: self.origin.clone(),

@@ -14,8 +14,7 @@ use super::{FirstError, Interval};
 const STOP_NOTE_AGE_NS: u64 = 1_500_000_000;
 
 /// A snapshot of a ring whose writer had crashed counts as that ring does.
-pub(super) fn writer_state(ring: &Ring) -> Result<WriterState, Error> {
-    let writer = ring.writer_state()?;
+pub(super) fn as_when_copied(ring: &Ring, writer: WriterState) -> Result<WriterState, Error> {
     let when_copied = ring.snapshot_info()?.map(|snapshot| snapshot.writer);
     Ok(when_copied.filter(|it| it.is_gone() && writer == WriterState::Unknown).unwrap_or(writer))
 }
