@@ -16,7 +16,7 @@ use crate::forwarder::SpanForwarder;
 use crate::http::{self, Heartbeat};
 use crate::log::Log;
 use crate::push::MetricPusher;
-use crate::recorder::ServerRecorder;
+use crate::recorder::{DESCRIPTORS_PER_RING, ServerRecorder};
 use crate::registry::Registry;
 use crate::shared::{SnapshotRequest, Snapshots};
 use crate::witnesses::Witnesses;
@@ -108,6 +108,9 @@ impl Server {
         mut follower: Follower,
         should_stop: impl Fn() -> bool,
     ) -> Result<(), RecordError> {
+        if self.consumers.recorder.is_some() {
+            follower.reserve_descriptors(DESCRIPTORS_PER_RING);
+        }
         let outcome =
             self.serve(&mut follower, should_stop).and_then(|()| self.drain_last(&mut follower));
         self.heartbeat.stop();

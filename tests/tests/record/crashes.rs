@@ -91,19 +91,28 @@ fn a_journal_that_is_cut_anywhere_or_damaged_never_yields_a_wrong_row() {
     wait_until_consumed(&rings.path("a"));
     recorder.kill();
     let whole = fs::read(&path).unwrap();
-    let mut flipped = whole.clone();
-    *flipped.last_mut().unwrap() ^= 1;
-    let cut = |len: usize| whole[..len].to_vec();
-    let cases =
-        [(cut(0), ""), (cut(30), ""), (cut(first_len + 9), "0-4"), (cut(whole.len() - 1), "0-4")];
-    for (bytes, expected) in cases.into_iter().chain([(flipped.clone(), "0-4"), (whole, "0-8")]) {
+    let flip = |place: usize| {
+        let mut bytes = whole.clone();
+        bytes[place] ^= 1;
+        (bytes, "0-4", true)
+    };
+    let cut = |len: usize, expected| (whole[..len].to_vec(), expected, false);
+    for (bytes, expected, is_damaged) in [
+        cut(0, ""),
+        cut(30, ""),
+        cut(first_len + 9, "0-4"),
+        cut(whole.len() - 1, "0-4"),
+        cut(whole.len(), "0-8"),
+        flip(first_len + 2),
+        flip(whole.len() - 1),
+    ] {
         let copy = Scratch::new();
         let journal = copy.path(path.strip_prefix(output.dir()).unwrap());
         fs::create_dir_all(journal.parent().unwrap()).unwrap();
         fs::write(journal, &bytes).unwrap();
         let said = record_once(empty.dir(), copy.dir(), &[]);
         assert_eq!(outline(copy.dir()), expected);
-        assert_eq!(said.contains("only the journal's first part"), bytes == flipped, "{said}");
+        assert_eq!(said.contains("only the journal's first part"), is_damaged, "{said}");
     }
 }
 

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use ringtap_model::time::unix_ns;
 use ringtap_recording::{EventTotalsRow, KernelRow, Origin, Tables, Timestamp, Unsigned};
-use ringtap_tests::{Scratch, emit, ring_with};
+use ringtap_tests::{Scratch, emit, in_shell, ring_with};
 
 use super::*;
 
@@ -99,4 +99,16 @@ fn the_state_of_a_ring_is_forgotten_only_when_its_file_is_gone() {
     }
     let kept = &events(output.dir())[0];
     assert!(&*kept.source == "kept" && states.join(format!("{}.json", kept.ring_id)).exists());
+}
+
+#[test]
+fn with_too_few_descriptors_it_records_what_it_can_and_names_the_rest() {
+    let (rings, output) = (Scratch::new(), Scratch::new());
+    let ring = |index| ring_with(&rings.path(format!("{index}")), 16, [index]);
+    let _writers = Vec::from_iter((0..45).map(ring));
+    let mut recorder = record(rings.dir(), output.dir());
+    let finished = run(&mut in_shell(r#"ulimit -n 80; exec "$@""#, recorder.args(["--for", "0"])));
+    assert_eq!(finished.stderr.matches("the limit is 4;").count(), 41, "{}", finished.stderr);
+    finished.success();
+    assert_eq!(events(output.dir()).len(), 4);
 }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use ringtap_reader::{Delivery, Followed, Follower, Notice, Sink, Until};
 
-use super::{Recorded, Recorder, locked};
+use super::{DESCRIPTORS_PER_RING, Recorded, Recorder, locked};
 use crate::config::LAST_DRAIN;
 
 /// When a recorder stops by itself. By default it never does.
@@ -59,6 +59,7 @@ impl Recorder {
         stop: Stop,
         mut between_rounds: impl FnMut(&mut Follower) -> ControlFlow<()>,
     ) -> Result<Recorded, RecordError> {
+        follower.reserve_descriptors(DESCRIPTORS_PER_RING);
         let mut sink = Following {
             recorder: self,
             label: &label,

@@ -43,6 +43,8 @@ use self::store::Store;
 use crate::Message;
 use crate::log::Log;
 
+/// Beside its file, a ring takes a descriptor for its claim, and one for each of up to two witnesses.
+pub(crate) const DESCRIPTORS_PER_RING: usize = 3;
 /// How often to try again for a ring that another recorder has claimed.
 const CLAIM_EVERY: Duration = Duration::from_millis(50);
 

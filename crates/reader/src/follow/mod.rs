@@ -241,6 +241,12 @@ impl Follower {
         self.scanner.filter = Some(Filter(Box::new(is_wanted)));
     }
 
+    /// Lowers the limit on open rings, for a caller that needs this many more file descriptors for each.
+    #[doc(hidden)]
+    pub fn reserve_descriptors(&mut self, per_ring: usize) {
+        self.scanner.descriptors_per_ring = per_ring.saturating_add(1);
+    }
+
     /// Returns the next update, without waiting.
     ///
     /// It fails only if a path that was passed to [`new`](Self::new) has never been readable. A

@@ -50,6 +50,7 @@ impl std::fmt::Debug for Filter {
 #[derive(Debug)]
 pub(super) struct Scanner {
     pub(super) filter: Option<Filter>,
+    pub(super) descriptors_per_ring: usize,
     targets: Vec<Target>,
     options: ReadOptions,
     access: Access,
@@ -136,6 +137,7 @@ impl Scanner {
         let targets: Vec<_> = paths.into_iter().map(Target::new).collect();
         Self {
             filter: None,
+            descriptors_per_ring: 1,
             present: vec![Vec::new(); targets.len()],
             targets,
             options: *options,
@@ -157,7 +159,7 @@ impl Scanner {
         }
         let interval = SCAN_INTERVAL_PER_TARGET * self.targets.len() as u32;
         self.scan_at = now + interval.clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL);
-        self.room = max_rings().saturating_sub(open_rings);
+        self.room = max_rings(self.descriptors_per_ring).saturating_sub(open_rings);
         let mut listing_changed = false;
         for index in 0..self.targets.len() {
             listing_changed |= self.scan_target(index, now, &mut found)?;
@@ -297,7 +299,10 @@ impl Scanner {
             return Ok(());
         }
         let opened = if self.room == 0 {
-            Err(Error::new(&entry.path, Cause::TooManyRings { limit: max_rings() }))
+            Err(Error::new(
+                &entry.path,
+                Cause::TooManyRings { limit: max_rings(self.descriptors_per_ring) },
+            ))
         } else {
             Reader::open(&entry.path, &self.options, self.access)
         };
@@ -457,10 +462,9 @@ impl Scanner {
     }
 }
 
-/// Returns how many rings may be open at once. Each ring needs a file descriptor, and a few
-/// descriptors are reserved for listings and output.
-fn max_rings() -> usize {
+/// Returns how many rings may be open at once. A few descriptors are reserved for listings and output.
+fn max_rings(descriptors_per_ring: usize) -> usize {
     let descriptors =
         getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    descriptors.saturating_sub(16).min(MAX_RINGS)
+    (descriptors / descriptors_per_ring).saturating_sub(16).min(MAX_RINGS)
 }

@@ -29,6 +29,8 @@ struct Frame {
     len: u64,
     kind: u32,
     checksum: u32,
+    /// The complement of `len`. Without it, a damaged length would pass for an entry that was cut short.
+    len_check: u64,
 }
 
 const RING: u32 = 1;
@@ -88,7 +90,7 @@ fn checksum(parts: &[&[u8]]) -> u32 {
 
 fn add_entry(out: &mut Vec<u8>, kind: u32, parts: &[&[u8]]) {
     let len = parts.iter().map(|part| part.len() as u64).sum();
-    out.extend(bytes_of(&Frame { len, kind, checksum: checksum(parts) }));
+    out.extend(bytes_of(&Frame { len, kind, checksum: checksum(parts), len_check: !len }));
     parts.iter().for_each(|part| out.extend_from_slice(part));
 }
 
@@ -132,7 +134,7 @@ pub struct JournalReader<R> {
     input: R,
     /// How much time each row of figures covers.
     pub interval: Duration,
-    /// Whether an entry that was not the last one is damaged, so that the later ones can't be found.
+    /// Whether an entry is damaged, so that the later ones can't be found.
     pub is_damaged: bool,
     payload: Vec<u8>,
 }
@@ -163,6 +165,10 @@ impl<R: Read> JournalReader<R> {
         let Some(frame) = read_pod::<Frame>(&mut self.input)?.filter(|_| !self.is_damaged) else {
             return Ok(None);
         };
+        if frame.len_check != !frame.len {
+            self.is_damaged = true;
+            return Ok(None);
+        }
         self.payload.clear();
         // A recorder that was killed in mid-write leaves a short entry, whose rows it had not consumed.
         if (self.input.by_ref().take(frame.len).read_to_end(&mut self.payload)? as u64) < frame.len
