@@ -9,8 +9,10 @@ mod live;
 mod monitor;
 mod otlp;
 mod output;
+mod recording;
 mod signals;
 mod sources;
+mod window;
 
 use std::ffi::OsString;
 use std::process::Command;

@@ -8,6 +8,7 @@ mod target;
 
 use std::collections::VecDeque;
 use std::mem::{Discriminant, discriminant};
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -18,7 +19,7 @@ use ringtap_model::identity::FileId;
 use self::backoff::Backoff;
 use self::resting::{RestingFiles, WriteMark};
 pub use self::run::{Sink, Until};
-use self::scanner::{Found, Scanner};
+use self::scanner::{Filter, Found, Scanner};
 use crate::{Access, Batch, Error, Notice, ReadOptions, Reader, Remark, Ring, SigbusHandler};
 
 /// The most events that one ring delivers before the other rings have their turns.
@@ -193,6 +194,19 @@ impl<'a> Delivery<'a> {
     pub fn commit_all(self) {
         self.commit(usize::MAX);
     }
+
+    /// Discards the batch, and moves the ring's reader to an earlier reader's [bookmark](Reader::bookmark).
+    #[doc(hidden)]
+    pub fn resume(self, bookmark: &[u64]) -> &'a Followed {
+        self.from.reader.resume(bookmark);
+        self.from
+    }
+
+    /// Discards the batch, and does what [`Follower::hold_back`] does.
+    #[doc(hidden)]
+    pub fn hold_back(self) {
+        self.from.reader.hold_back(true);
+    }
 }
 
 impl Follower {
@@ -217,11 +231,31 @@ impl Follower {
         }
     }
 
+    /// Makes it pass over the rings that `is_wanted` refuses, without taking their locks. It asks again if
+    /// such a file is rewritten.
+    #[doc(hidden)]
+    pub fn only(
+        &mut self,
+        is_wanted: impl Fn(&Ring) -> bool + Send + Sync + RefUnwindSafe + UnwindSafe + 'static,
+    ) {
+        self.scanner.filter = Some(Filter(Box::new(is_wanted)));
+    }
+
+    /// Lowers the limit on open rings, for a caller that needs this many more file descriptors for each.
+    #[doc(hidden)]
+    pub fn reserve_descriptors(&mut self, per_ring: usize) {
+        self.scanner.descriptors_per_ring = per_ring.saturating_add(1);
+    }
+
     /// Returns the next update, without waiting.
     ///
     /// It fails only if a path that was passed to [`new`](Self::new) has never been readable. A
     /// problem with a file in a directory, or with a path that was read before, is a [`Notice`].
     pub fn poll(&mut self) -> Result<Update<'_>, Error> {
+        self.poll_up_to(EVENTS_PER_TURN)
+    }
+
+    fn poll_up_to(&mut self, most_events: usize) -> Result<Update<'_>, Error> {
         let _handler = SigbusHandler::hold();
         loop {
             match self.pending.pop_front() {
@@ -240,7 +274,7 @@ impl Follower {
                     return Ok(Update::RoundEnded(self.backoff.end_round()));
                 }
                 Some(index) => {
-                    if self.take_turn(index) {
+                    if self.take_turn(index, most_events) {
                         return Ok(Update::Rows(Delivery {
                             from: &mut self.rings[index],
                             batch: &self.batch,
@@ -256,6 +290,23 @@ impl Follower {
     pub fn commit(&mut self, id: u64, count: usize) {
         if let Some(index) = self.index_of(id) {
             self.rings[index].reader.commit(count);
+        }
+    }
+
+    /// Does what [`Delivery::resume`] does, for the ring with this id. Call it between rounds.
+    #[doc(hidden)]
+    pub fn resume(&mut self, id: u64, bookmark: &[u64]) {
+        if let Some(index) = self.index_of(id) {
+            self.rings[index].reader.resume(bookmark);
+        }
+    }
+
+    /// Sets whether the ring with this id is only watched, even if it has no other consumer. Call it between
+    /// rounds.
+    #[doc(hidden)]
+    pub fn hold_back(&mut self, id: u64, is_held_back: bool) {
+        if let Some(index) = self.index_of(id) {
+            self.rings[index].reader.hold_back(is_held_back);
         }
     }
 
@@ -340,7 +391,7 @@ impl Follower {
     }
 
     /// Polls one ring into `self.batch`, and returns whether there is a batch to deliver.
-    fn take_turn(&mut self, index: usize) -> bool {
+    fn take_turn(&mut self, index: usize, most_events: usize) -> bool {
         self.turn = Some(index + 1);
         let ring = &mut self.rings[index];
         if let Some(predecessor) = ring.predecessor {
@@ -354,7 +405,7 @@ impl Follower {
         {
             self.pending.push_back(ring.notice(Remark::TookOver));
         }
-        if ring.reader.poll(EVENTS_PER_TURN, &mut self.batch).is_err() {
+        if ring.reader.poll(most_events, &mut self.batch).is_err() {
             self.close(index, None);
             return false;
         }
@@ -370,7 +421,7 @@ impl Follower {
             let events = self.batch.events().len();
             // A lane is smaller than its ring, and so fills sooner.
             let most = if ring.reader.has_lanes() { USUAL_LANE_ROWS } else { u64::MAX };
-            self.backoff.record(ring.id, events, EVENTS_PER_TURN, ring.ring().capacity().min(most));
+            self.backoff.record(ring.id, events, most_events, ring.ring().capacity().min(most));
             return true;
         }
         if let Some(reason) = ring.close_reason.take() {

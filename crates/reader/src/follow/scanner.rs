@@ -7,6 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::fs::Metadata;
 use std::io::ErrorKind;
 use std::os::unix::fs::MetadataExt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -37,8 +38,19 @@ pub(super) enum Found {
     Notice(Notice),
 }
 
+/// Says which rings to open. Its bounds keep the traits that a [`Follower`](super::Follower) has.
+pub(super) struct Filter(pub Box<dyn Fn(&Ring) -> bool + Send + Sync + RefUnwindSafe + UnwindSafe>);
+
+impl std::fmt::Debug for Filter {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Filter")
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Scanner {
+    pub(super) filter: Option<Filter>,
+    pub(super) descriptors_per_ring: usize,
     targets: Vec<Target>,
     options: ReadOptions,
     access: Access,
@@ -124,6 +136,8 @@ impl Scanner {
     ) -> Self {
         let targets: Vec<_> = paths.into_iter().map(Target::new).collect();
         Self {
+            filter: None,
+            descriptors_per_ring: 1,
             present: vec![Vec::new(); targets.len()],
             targets,
             options: *options,
@@ -145,7 +159,7 @@ impl Scanner {
         }
         let interval = SCAN_INTERVAL_PER_TARGET * self.targets.len() as u32;
         self.scan_at = now + interval.clamp(MIN_SCAN_INTERVAL, MAX_SCAN_INTERVAL);
-        self.room = max_rings().saturating_sub(open_rings);
+        self.room = max_rings(self.descriptors_per_ring).saturating_sub(open_rings);
         let mut listing_changed = false;
         for index in 0..self.targets.len() {
             listing_changed |= self.scan_target(index, now, &mut found)?;
@@ -281,8 +295,14 @@ impl Scanner {
         now: Instant,
         found: &mut Vec<Found>,
     ) -> Result<(), Error> {
+        if self.passes_over(&entry) {
+            return Ok(());
+        }
         let opened = if self.room == 0 {
-            Err(Error::new(&entry.path, Cause::TooManyRings { limit: max_rings() }))
+            Err(Error::new(
+                &entry.path,
+                Cause::TooManyRings { limit: max_rings(self.descriptors_per_ring) },
+            ))
         } else {
             Reader::open(&entry.path, &self.options, self.access)
         };
@@ -319,6 +339,21 @@ impl Scanner {
             }
         }
         Ok(())
+    }
+
+    /// Returns whether the file is a ring that the filter refuses. If so, it counts as finished.
+    fn passes_over(&mut self, entry: &Entry) -> bool {
+        let Some(Filter(is_wanted)) = &self.filter else { return false };
+        let reader = Reader::open(&entry.path, &self.options, Access::Watch);
+        if !reader.is_ok_and(|reader| !is_wanted(reader.ring())) {
+            return false;
+        }
+        let file = file_id(&entry.metadata);
+        let state =
+            FileState::Finished { ring_id: None, version: FileVersion::of(&entry.metadata) };
+        self.skipped.remove(&file);
+        self.known.insert(file, KnownFile { state, absent_since: None });
+        true
     }
 
     /// Schedules a retry of a file that could not be opened, and reports the failure once.
@@ -427,10 +462,9 @@ impl Scanner {
     }
 }
 
-/// Returns how many rings may be open at once. Each ring needs a file descriptor, and a few
-/// descriptors are reserved for listings and output.
-fn max_rings() -> usize {
+/// Returns how many rings may be open at once. A few descriptors are reserved for listings and output.
+fn max_rings(descriptors_per_ring: usize) -> usize {
     let descriptors =
         getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize);
-    descriptors.saturating_sub(16).min(MAX_RINGS)
+    (descriptors / descriptors_per_ring).saturating_sub(16).min(MAX_RINGS)
 }
