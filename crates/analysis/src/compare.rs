@@ -105,7 +105,7 @@ pub fn compare<'a>(
     after: &'a Summary,
     keep: impl Fn(&EventSummary) -> bool,
 ) -> Vec<Change<'a>> {
-    // A recording has no kernel table, so beside a recording a kernel's rows are compared instead.
+    // The output of `tail` has no kernel table, so beside it a kernel's rows are compared instead.
     let by_table = !before.kernels.is_empty() && !after.kernels.is_empty();
     let mut found = BTreeMap::new();
     for (run, is_earlier) in [(before, true), (after, false)] {

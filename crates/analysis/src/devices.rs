@@ -74,8 +74,7 @@ impl DeviceSummary {
                 at_least,
             };
             summary.running.retain(|execution| execution.state == LaunchState::Running);
-            summary.running.sort_by_key(|execution| Reverse(execution.duration_ns));
-            rank_kernels(&mut summary.kernels);
+            summary.sort();
             summary
         };
         Ok(devices.into_iter().map(summarize).collect())
@@ -115,6 +114,12 @@ impl DeviceSummary {
         let mut kernels = Vec::from_iter(sums.into_values());
         rank_kernels(&mut kernels);
         kernels
+    }
+
+    /// Puts the kernels and the running executions in their documented order.
+    pub(crate) fn sort(&mut self) {
+        self.running.sort_by_key(|execution| Reverse(execution.duration_ns));
+        rank_kernels(&mut self.kernels);
     }
 
     fn sum(&self, figure: impl Fn(&DeviceKernel) -> u64) -> u64 {

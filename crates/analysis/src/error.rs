@@ -11,10 +11,10 @@ pub enum Error {
     #[error(transparent)]
     Source(#[from] ringtap_reader::Error),
 
-    /// A CSV or JSON Lines recording has a row that can't be used.
+    /// A CSV or JSON Lines file of `tail`'s output has a row that can't be used.
     #[error("{}: {row}", printable_path(path))]
     Recording {
-        /// The recording.
+        /// The file.
         path: PathBuf,
         /// The row's line number, and what is wrong with it.
         row: BadRow,

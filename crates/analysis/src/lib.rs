@@ -64,7 +64,9 @@ pub use load::summarize;
 pub use loss::Loss;
 pub use moment::parse_time;
 #[doc(hidden)]
-pub use recorded::read_error;
+pub use recorded::{
+    read_error, recorded_label, refuse_untimed, report_empty_window, report_removed,
+};
 pub use signal::signal_name;
 pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_stragglers_with};
 pub use summary::{EventSummary, Summary};

@@ -1,4 +1,4 @@
-//! Summaries of what rings, copies, recordings and trace files hold now.
+//! Summaries of what rings, copies, recordings, `tail`'s output and trace files hold.
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -6,31 +6,48 @@ use std::path::PathBuf;
 
 use ringtap_export::may_hold_traces;
 use ringtap_export::rows::{RowReader, starts_json_rows};
-use ringtap_reader::{Gap, Notice, Observer, Remark, Ring, Rows, Source, Sources, Text, TextFiles};
+use ringtap_reader::{
+    Cause, Gap, Notice, Observer, Remark, Ring, Rows, Source, Sources, Text, TextFiles, Window,
+};
 
+use crate::recorded::{read_error, refuse_untimed, totals};
 use crate::traces::limit;
 use crate::{Error, Summary, span_totals};
 
-/// How many bytes tell a recording from a trace file.
+/// How many bytes tell `tail`'s output from a trace file.
 const START_LEN: u64 = 16 << 10;
 
-/// Yields a summary of each ring, of each trace file, and of each source in a recording. It consumes
-/// nothing.
+/// Yields a summary of each ring, of each trace file, and of each source in the CSV or JSON Lines that
+/// `ringtap tail` prints. It consumes nothing.
 ///
-/// A recording is the CSV or JSON Lines that `ringtap tail` prints. In a trace file, each span counts as
-/// an execution of the kernel with its name. Both are read only if `sources` names them, because a
-/// directory is expected to hold rings. After an error, the iterator goes on with the next path.
+/// In a trace file, each span counts as an execution of the kernel with its name. Text files are read only
+/// if `sources` names them, because a directory is expected to hold rings. After an error, the iterator
+/// goes on with the next path.
+///
+/// The rings of recordings come first. Each has the figures of the whole intervals that the
+/// [window](Sources::within) is rounded to, and [`Summary::period`] says which those are. If there is a
+/// window, any path that is not a recording is an error.
 pub fn summarize(
     sources: &Sources,
     rows: Rows,
     observer: &mut dyn Observer,
 ) -> impl Iterator<Item = Result<Summary, Error>> {
+    let mut recorded = Vec::new();
+    for path in sources.recordings() {
+        recorded.push(totals::summarize(sources, &path, observer).map_err(read_error).map(Ok));
+    }
+    recorded.extend(refuse_untimed(sources).into_iter().map(Err));
     let read = move |source, observer: &mut dyn Observer| match source {
         Source::Ring(ring) => Ok(Ok(vec![of_ring(&ring, sources, rows, observer)?])),
         Source::Text(text) => Ok(of_text(text, sources, observer)),
         other => Err(other.refuse("it has no rows to summarise")),
     };
-    sources.read_each(TextFiles::Named, observer, read).flat_map(|outcome| {
+    let has_window = sources.window() != Window::ALL;
+    let others = (!has_window).then(|| sources.read_each(TextFiles::Named, observer, read));
+    let is_recording = |error: &ringtap_reader::Error| matches!(error.cause(), Cause::Recording);
+    let others =
+        others.into_iter().flatten().filter(move |it| !it.as_ref().is_err_and(is_recording));
+    recorded.into_iter().chain(others).flat_map(|outcome| {
         match outcome.unwrap_or_else(|error| Err(error.into())) {
             Ok(summaries) => summaries.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
@@ -78,7 +95,7 @@ fn of_text(
     // The stream repeats an error, so whoever reads the rest reports it.
     let _ = text.by_ref().take(START_LEN).read_to_end(&mut start);
     if !may_hold_traces(&start) || starts_json_rows(&start) {
-        return of_recording(start.chain(text), path, label, observer);
+        return of_printed_rows(start.chain(text), path, label, observer);
     }
     let reader = limit::new_reader().map_err(|problem| text.refuse(problem))?;
     let mut reader = reader.only_attributes(span_totals::BYTES_KEYS);
@@ -88,7 +105,7 @@ fn of_text(
     Ok(vec![span_totals::summarize(label, reader.into_spans(), is_pytorch)])
 }
 
-fn of_recording(
+fn of_printed_rows(
     text: impl Read,
     path: PathBuf,
     label: String,
@@ -100,7 +117,7 @@ fn of_recording(
         let row = match rows.next_row() {
             Ok(Some(row)) => row,
             Ok(None) => break,
-            // A recorder that was killed leaves half a line.
+            // A `tail` that was killed leaves half a line.
             Err(row) if rows.ended_in_mid_row() && !by_source.is_empty() => {
                 observer.notice(Notice::Remark(path, Remark::LastLineCut(row.to_string())));
                 break;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 use ringtap_model::kernels::{KernelEntry, KernelMetrics};
 use ringtap_model::{Category, Event, Histogram, Name, name};
-use ringtap_reader::{Error, EventMap, KernelTable, Ring, Role, Status, WriterState};
+use ringtap_reader::{Error, EventMap, KernelTable, Ring, Role, Status, Window, WriterState};
 
 use crate::stragglers::Peer;
 use crate::{DeviceSummary, LatestValue, Loss, OpenExecution, Unit};
@@ -45,17 +45,21 @@ pub(crate) struct Series<'a> {
     pub(crate) kernel: Option<&'a KernelMetrics>,
 }
 
-/// The figures of one ring or recording, of several that were merged, or of one interval.
+/// The figures of one ring or file, of several that were merged, or of one interval.
 #[derive(Debug, Clone, Default)]
 #[non_exhaustive]
 pub struct Summary {
-    /// The name of the ring or the recording.
+    /// The name of the ring or the file.
     pub source: String,
-    /// The ring's state. It is `None` for a recording, and for a merged summary.
+    /// The ring's state. It is `None` unless the figures come straight from one ring.
     pub status: Option<Status>,
+    /// The time that the figures cover, if they come from a recording's intervals.
+    pub period: Option<Window>,
+    /// The state of a recorded ring's writer at the period's end. It is `None` for one of NIXL's rings.
+    pub recorded_writer: Option<WriterState>,
     /// The rows that are missing from the events' figures. Kernel totals are exact regardless.
     pub loss: Loss,
-    /// Each kernel's totals. A recording has none.
+    /// Each kernel's totals. A file of `tail`'s output has none.
     pub kernels: Vec<KernelEntry>,
     /// The totals of all kernels together.
     pub all_kernels: KernelMetrics,
@@ -65,7 +69,7 @@ pub struct Summary {
     pub values: Vec<LatestValue>,
     /// The devices that the process has used. A merged summary keeps every ring's own devices.
     pub devices: Vec<DeviceSummary>,
-    /// The place of the ring's process in its job. It is empty for a recording, for one of NIXL's
+    /// The place of the ring's process in its job. It is empty for a text file, for one of NIXL's
     /// rings, and for a merged summary.
     pub role: Arc<Role>,
     /// The number of spans, if the figures come from trace files.
@@ -90,11 +94,12 @@ impl Summary {
     }
 
     pub(crate) fn as_peer(&self) -> Peer<'_> {
+        let writer = self.status.map(|status| status.writer).or(self.recorded_writer);
         Peer {
             source: &self.source,
             role: &self.role,
             started_unix_ns: self.started_unix_ns,
-            has_ended: self.status.is_some_and(|status| status.writer != WriterState::Alive),
+            has_ended: writer.is_some_and(|writer| writer != WriterState::Alive),
         }
     }
 
@@ -113,6 +118,12 @@ impl Summary {
                 }
             }
         }
+    }
+
+    /// Counts events that have already been summed up.
+    pub(crate) fn add_values(&mut self, category: Category, name: Name, values: &Histogram) {
+        self.loss.add_reported(category, name, values.sum());
+        self.values_of(category, name).merge(values);
     }
 
     /// Replaces the kernel totals.
@@ -163,13 +174,14 @@ impl Summary {
 
     /// Returns how many events it has counted.
     pub fn rows(&self) -> u64 {
-        self.events().map(|event| event.values.count()).sum()
+        self.events().map(|event| event.values.count()).fold(0, u64::saturating_add)
     }
 
     /// Adds `other`. Events are joined by category and name, and kernels by id.
     pub fn merge(&mut self, other: Self) {
         self.loss.merge(&other.loss);
         self.spans = self.spans.into_iter().chain(other.spans).reduce(u64::saturating_add);
+        self.period = self.period.into_iter().chain(other.period).reduce(Window::union);
         self.all_kernels.merge(&other.all_kernels);
         for event in other.events() {
             self.values_of(event.category, event.name).merge(&event.values);

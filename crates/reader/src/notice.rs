@@ -129,6 +129,9 @@ pub enum Remark {
     EmptyArchive,
     #[error("{0}")]
     PartlyRead(String),
+    /// What a recording lacks of the window that was asked for.
+    #[error("{0}")]
+    Coverage(String),
 }
 
 /// Returns `count` followed by the words that agree with it.

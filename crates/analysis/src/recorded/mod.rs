@@ -1,6 +1,11 @@
 //! Reading the Parquet recordings among a list of sources.
 
+mod coverage;
+pub(crate) mod totals;
+
 use ringtap_reader::{Cause, Error};
+
+pub use self::coverage::{recorded_label, refuse_untimed, report_empty_window, report_removed};
 
 /// Returns the error that the other sources' readers would return.
 #[doc(hidden)]

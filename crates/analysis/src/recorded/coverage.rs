@@ -1,0 +1,100 @@
+//! What every command says of a recording: its rings' names, and what it lacks of a window.
+
+use std::path::Path;
+
+use ringtap_reader::{Cause, Error, Notice, Observer, Remark, Sources, Window};
+use ringtap_recording::{Recording, Table};
+
+use crate::moment::format_time;
+
+/// Returns a recorded ring's name. It begins with the recording's path if `sources` has several paths.
+#[doc(hidden)]
+pub fn recorded_label(
+    sources: &Sources,
+    recording: &Recording,
+    host: &str,
+    source: &str,
+) -> String {
+    let label = recording.label(host, source);
+    match sources.paths() {
+        [_] => label,
+        _ => format!("{}/{label}", sources.label(recording.path()).trim_end_matches('/')),
+    }
+}
+
+/// Tells `observer` that the recording has no `what`, such as "rows", in the window, and which times it covers.
+#[doc(hidden)]
+pub fn report_empty_window(
+    recording: &Recording,
+    what: &str,
+    window: Window,
+    observer: &mut dyn Observer,
+) {
+    // A file that can't be read is outside the window, so it is no reason to fail.
+    let times = [Table::Processes, Table::Status, Table::Rows].map(|it| recording.window_of(it));
+    let is_empty = times.iter().all(|times| matches!(times, Ok(None)));
+    let lack = format!("no {what}{}", describe(window));
+    let message = match times.into_iter().flatten().flatten().reduce(Window::union) {
+        Some(Window { since_unix_ns, until_unix_ns }) => {
+            let [first, last] = [since_unix_ns, until_unix_ns].map(format_time);
+            format!("{lack}; the recording covers {first} to {last}")
+        }
+        None if is_empty => "nothing has been recorded here yet".into(),
+        None => lack,
+    };
+    observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
+}
+
+/// Tells `observer` if the recorder has removed rows of `table` from the window. Returns up to when it has.
+#[doc(hidden)]
+pub fn report_removed(
+    recording: &Recording,
+    table: Table,
+    window: Window,
+    observer: &mut dyn Observer,
+) -> Option<u64> {
+    let of_hosts = recording.hosts().iter().map(|host| removed_until(recording, table, host));
+    let until = of_hosts.max().filter(|&until| until > 0 && until >= window.since_unix_ns)?;
+    let what = if table.is_detail() { "rows, spans and timeline records" } else { "figures" };
+    let message = format!(
+        "the recorder has removed {what} from before {}, to keep within its limits",
+        format_time(until)
+    );
+    observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
+    Some(until)
+}
+
+/// Returns up to when the recorder has removed a host's rows of `table`, or 0 if it has removed none.
+pub(crate) fn removed_until(recording: &Recording, table: Table, host: &str) -> u64 {
+    let removed = recording.removed(host);
+    if table.is_detail() { removed.detail_until_unix_ns } else { removed.figures_until_unix_ns }
+}
+
+/// Returns an error for each path that is not a recording, if `sources` has a window. It is for those
+/// who read rows or totals.
+#[doc(hidden)]
+pub fn refuse_untimed(sources: &Sources) -> Vec<Error> {
+    if sources.window() == Window::ALL {
+        return Vec::new();
+    }
+    let refuse = |path: &Path| match path.metadata() {
+        Err(error) if !sources.is_stdin(path) => Error::new(path, error),
+        _ => {
+            let problem = "not a recording: a window of time needs one, because a ring's rows and \
+                           totals have no times";
+            Error::new(path, Cause::Refused(problem.into()))
+        }
+    };
+    let recordings = sources.recordings();
+    sources.paths().iter().filter(|path| !recordings.contains(path)).map(|it| refuse(it)).collect()
+}
+
+/// Returns words such as ` since 2027-01-31T03:12:00.000Z`, or none for all of time.
+pub(crate) fn describe(window: Window) -> String {
+    match (window.since_unix_ns, window.until_unix_ns) {
+        (0, u64::MAX) => String::new(),
+        (0, until) => format!(" until {}", format_time(until)),
+        (since, u64::MAX) => format!(" since {}", format_time(since)),
+        (since, until) => format!(" from {} to {}", format_time(since), format_time(until)),
+    }
+}

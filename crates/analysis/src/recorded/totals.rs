@@ -1,0 +1,333 @@
+//! Summaries of a recording's rings, from the figures of whole intervals.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, UNIX_EPOCH};
+
+use foldhash::HashMap;
+use ringtap_reader::{
+    ActivityKind, DeviceKernel, Gap, Group, KernelEntry, LaunchState, Observer, Reading, Sources,
+    Window, WriterState,
+};
+use ringtap_recording::{
+    DeviceKernelRow, DeviceRow, Error, EventTotalsRow, KernelRow, LossRow, ProcessRow, Record,
+    Recording, Table, Text, TimelineRow, ValueRow,
+};
+
+use super::coverage::{recorded_label, removed_until, report_empty_window, report_removed};
+use crate::{DeviceSummary, LatestValue, OpenExecution, Summary};
+
+/// An interval counts in the window that has its middle, so that adjacent windows add up. The middle is
+/// taken to be at most this long before the end, or a window could need any later file.
+const LONGEST_HALF_NS: u64 = 2_500_000_000;
+
+/// Returns a summary of each ring that has an interval in the window of `sources`.
+pub(crate) fn summarize(
+    sources: &Sources,
+    path: &Path,
+    observer: &mut dyn Observer,
+) -> Result<Vec<Summary>, Error> {
+    let recording = Recording::open(path)?;
+    let window = sources.window();
+    report_removed(&recording, Table::Kernels, window, observer);
+    let summaries = summarize_window(sources, &recording, window)?;
+    if summaries.is_empty() {
+        report_empty_window(&recording, "whole interval", window, observer);
+    }
+    // What was open at a period's end is detail.
+    let busy = summaries.iter().filter(|summary| summary.all_kernels.in_flight > 0);
+    if let Some(end) = busy.filter_map(|summary| Some(summary.period?.until_unix_ns)).min() {
+        report_removed(&recording, Table::OpenTimeline, Window::new(end, end), observer);
+    }
+    Ok(summaries)
+}
+
+/// Returns the time by which an interval belongs to a window.
+pub(super) fn middle_of(status: &ProcessRow) -> u64 {
+    let end = status.observed_at.unix_ns();
+    end - (end.saturating_sub(status.interval_start.unix_ns()) / 2).min(LONGEST_HALF_NS)
+}
+
+pub(super) fn summarize_window(
+    sources: &Sources,
+    recording: &Recording,
+    window: Window,
+) -> Result<Vec<Summary>, Error> {
+    let mut summaries = Vec::new();
+    for name in recording.hosts() {
+        let mut host = Host { recording, name, rings: HashMap::default() };
+        host.find_intervals(sources, window)?;
+        host.add(Table::Events, RingTotals::add_events)?;
+        host.add(Table::Loss, RingTotals::add_loss)?;
+        host.add(Table::Kernels, RingTotals::add_kernel)?;
+        host.add(Table::Values, RingTotals::add_value)?;
+        host.add(Table::Devices, RingTotals::add_device)?;
+        host.add(Table::DeviceKernels, RingTotals::add_device_kernel)?;
+        host.add_what_was_open()?;
+        let mut rings = Vec::from_iter(host.rings);
+        rings.sort_by_cached_key(|(id, ring)| {
+            (ring.summary.source.clone(), ring.summary.started_unix_ns, id.clone())
+        });
+        summaries.extend(rings.into_iter().map(|(_, ring)| ring.finish()));
+    }
+    Ok(summaries)
+}
+
+/// The rings of one host, by id.
+struct Host<'a> {
+    recording: &'a Recording,
+    name: &'a str,
+    rings: HashMap<Text, RingTotals>,
+}
+
+impl Host<'_> {
+    fn find_intervals(&mut self, sources: &Sources, window: Window) -> Result<(), Error> {
+        let Window { since_unix_ns: since, until_unix_ns: until } = window;
+        // Each table has files of its own, so some of an older interval may be left.
+        let removed = removed_until(self.recording, Table::Status, self.name);
+        let ends = Window::new(since.max(removed + 1), until.saturating_add(LONGEST_HALF_NS));
+        let scan = self.recording.scan(Table::Status, ends).of_host(self.name);
+        scan.visit(|_, status: ProcessRow| {
+            if (since..until).contains(&middle_of(&status)) {
+                let ring = self.rings.entry(status.ring_id.clone()).or_insert_with(|| {
+                    let label = recorded_label(sources, self.recording, self.name, &status.source);
+                    RingTotals::new(label, &status)
+                });
+                ring.add_status(&status);
+            }
+        })
+    }
+
+    /// Passes each row of `table` that is of one of the chosen intervals to its ring.
+    fn add<T: Record>(
+        &mut self,
+        table: Table,
+        add: fn(&mut RingTotals, T) -> Result<(), &'static str>,
+    ) -> Result<(), Error> {
+        let times = self.rings.values().map(RingTotals::times_of_rows).reduce(Window::union);
+        times.map_or(Ok(()), |times| self.add_within(table, times, add))
+    }
+
+    fn add_within<T: Record>(
+        &mut self,
+        table: Table,
+        times: Window,
+        add: fn(&mut RingTotals, T) -> Result<(), &'static str>,
+    ) -> Result<(), Error> {
+        for batch in self.recording.scan::<T>(table, times).of_host(self.name) {
+            for row in batch?.rows {
+                if let Some(ring) = self.rings.get_mut(&row.origin().ring_id)
+                    && ring.times_of_rows().contains(row.observed_at().unix_ns())
+                {
+                    add(ring, row).map_err(|problem| damaged(self.recording, table, problem))?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn add_what_was_open(&mut self) -> Result<(), Error> {
+        let busy = self.rings.values().filter(|ring| ring.has_work_in_flight());
+        for end in BTreeSet::from_iter(busy.map(|ring| ring.period.until_unix_ns)) {
+            self.add_within(Table::OpenTimeline, Window::new(end, end), RingTotals::add_open)?;
+        }
+        Ok(())
+    }
+}
+
+/// Returns the error for a row that no recorder could have written.
+pub(super) fn damaged(recording: &Recording, table: Table, problem: &str) -> Error {
+    let cause = ringtap_recording::Cause::Damaged(problem.into());
+    Error { path: recording.path().join(table.name()), cause }
+}
+
+struct RingTotals {
+    summary: Summary,
+    /// From the first interval's start to the last one's end.
+    period: Window,
+    first_end_ns: u64,
+    /// Each kernel's place in the summary.
+    kernels: HashMap<Text, usize>,
+    values: HashMap<Text, Reading>,
+    devices: Vec<DeviceSummary>,
+    /// The key is a device's name and a kernel's id.
+    device_kernels: HashMap<(Text, Text), DeviceKernel>,
+}
+
+impl RingTotals {
+    fn new(label: String, status: &ProcessRow) -> Self {
+        let mut summary = Summary::new(label);
+        summary.role = status.role().into();
+        summary.started_unix_ns = status.started_unix_ns.unwrap_or(0);
+        summary.loss.uncounted = status.is_nixl;
+        let end = status.observed_at.unix_ns();
+        Self {
+            summary,
+            period: Window::new(end, end),
+            first_end_ns: end,
+            kernels: HashMap::default(),
+            values: HashMap::default(),
+            devices: Vec::new(),
+            device_kernels: HashMap::default(),
+        }
+    }
+
+    fn add_status(&mut self, status: &ProcessRow) {
+        use WriterState::{Alive, Crashed, Exited, Unknown};
+        let end = status.observed_at.unix_ns();
+        self.period = self.period.union(Window::new(status.interval_start.unix_ns(), end));
+        self.first_end_ns = self.first_end_ns.min(end);
+        let state = [Alive, Exited, Crashed].into_iter().find(|it| it.name() == &*status.writer);
+        self.summary.recorded_writer = (!status.is_nixl).then_some(state.unwrap_or(Unknown));
+    }
+
+    /// Returns the `observed_at` that the period's rows can have. The period's start belongs to the interval
+    /// before it, unless the first interval has no length.
+    fn times_of_rows(&self) -> Window {
+        let first = self.period.since_unix_ns.saturating_add(1).min(self.first_end_ns);
+        Window::new(first, self.period.until_unix_ns)
+    }
+
+    fn is_at_end(&self, row: &impl Record) -> bool {
+        row.observed_at().unix_ns() == self.period.until_unix_ns
+    }
+
+    fn has_ended(&self) -> bool {
+        self.summary.recorded_writer != Some(WriterState::Alive)
+    }
+
+    fn has_work_in_flight(&self) -> bool {
+        self.summary.kernels.iter().any(|kernel| kernel.metrics.in_flight > 0)
+            || self.devices.iter().any(|device| device.in_flight > 0)
+    }
+
+    fn add_events(&mut self, row: EventTotalsRow) -> Result<(), &'static str> {
+        let (category, name) = row.key().ok_or("no ring could hold an event's category or name")?;
+        self.summary.add_values(category, name, &row.values());
+        Ok(())
+    }
+
+    fn add_loss(&mut self, row: LossRow) -> Result<(), &'static str> {
+        if &*row.what == LossRow::ROWS {
+            self.summary.loss.add_gap(row.count.map_or(Gap::Unknown, |count| Gap::Lost(count.0)));
+        }
+        Ok(())
+    }
+
+    fn add_kernel(&mut self, row: KernelRow) -> Result<(), &'static str> {
+        let is_at_end = self.is_at_end(&row);
+        let kernels = &mut self.summary.kernels;
+        let place = *self.kernels.entry(row.kernel.clone()).or_insert_with(|| {
+            let [id, row_name] = [&row.kernel, &row.row_name].map(|text| text.to_string());
+            kernels.push(KernelEntry::new(id, row_name, Default::default(), Default::default()));
+            kernels.len() - 1
+        });
+        let metrics = &mut kernels[place].metrics;
+        let peak_bytes = metrics.peak_bytes.max(row.peak_bytes);
+        metrics.merge(&row.metrics());
+        // These are states, which `merge` has added up.
+        metrics.in_flight = if is_at_end { row.in_flight } else { 0 };
+        metrics.bytes_in_use = if is_at_end { row.bytes_in_use } else { 0 };
+        metrics.peak_bytes = peak_bytes;
+        metrics.resets = row.resets;
+        Ok(())
+    }
+
+    fn add_value(&mut self, row: ValueRow) -> Result<(), &'static str> {
+        let reading = self.values.entry(row.name).or_default();
+        reading.value = row.last;
+        reading.unix_ns = row.last_unix_ns;
+        Ok(())
+    }
+
+    fn device(&mut self, name: &str) -> &mut DeviceSummary {
+        let place =
+            self.devices.iter().position(|device| device.name == name).unwrap_or_else(|| {
+                self.devices.push(DeviceSummary {
+                    ring: self.summary.source.clone(),
+                    role: self.summary.role.clone(),
+                    name: name.into(),
+                    at_least: self.has_ended(),
+                    ..DeviceSummary::default()
+                });
+                self.devices.len() - 1
+            });
+        &mut self.devices[place]
+    }
+
+    fn add_device(&mut self, row: DeviceRow) -> Result<(), &'static str> {
+        let device = self.device(&row.device);
+        device.busy_ns = device.busy_ns.saturating_add(row.busy_ns);
+        device.window_ns = device.window_ns.saturating_add(row.window_ns);
+        device.dropped_records = device.dropped_records.saturating_add(row.dropped_records);
+        device.in_flight = row.in_flight;
+        device.bytes_in_use = row.bytes_in_use;
+        device.peak_bytes = device.peak_bytes.max(row.peak_bytes);
+        Ok(())
+    }
+
+    fn add_device_kernel(&mut self, row: DeviceKernelRow) -> Result<(), &'static str> {
+        let kernel = self.device_kernels.entry((row.device, row.kernel)).or_default();
+        kernel.executions = kernel.executions.saturating_add(row.executions);
+        kernel.failed = kernel.failed.saturating_add(row.failed);
+        kernel.total_ns = kernel.total_ns.saturating_add(row.total_ns);
+        kernel.bytes = kernel.bytes.saturating_add(row.bytes);
+        kernel.unobserved = kernel.unobserved.saturating_add(row.unobserved);
+        Ok(())
+    }
+
+    fn add_open(&mut self, row: TimelineRow) -> Result<(), &'static str> {
+        if !self.is_at_end(&row) {
+            return Ok(());
+        }
+        let group = |name: &str, generation| {
+            let mut group = Group::default();
+            group.name = name.into();
+            group.generation = generation;
+            Arc::new(group)
+        };
+        if let Some((execution, device)) = row.device_execution().zip(row.device.as_ref()) {
+            if execution.state == LaunchState::Running {
+                self.device(device).running.push(execution);
+            }
+        } else if let Some(activity) =
+            row.activity(group).filter(|it| it.kind != ActivityKind::Span)
+        {
+            self.summary.open_executions.push(OpenExecution {
+                ring: self.summary.source.clone(),
+                activity,
+                at_least: self.has_ended(),
+                role: self.summary.role.clone(),
+            });
+        }
+        Ok(())
+    }
+
+    fn finish(mut self) -> Summary {
+        for ((device, name), mut kernel) in std::mem::take(&mut self.device_kernels) {
+            kernel.name = name;
+            self.device(&device).kernels.push(kernel);
+        }
+        self.devices.iter_mut().for_each(DeviceSummary::sort);
+        let Self { mut summary, period, values, devices, .. } = self;
+        let length = Duration::from_nanos(period.until_unix_ns - period.since_unix_ns);
+        let end = UNIX_EPOCH + Duration::from_nanos(period.until_unix_ns);
+        summary.all_kernels.taken_at = end;
+        for kernel in &mut summary.kernels {
+            kernel.metrics.window = length;
+            kernel.metrics.taken_at = end;
+            summary.all_kernels.merge(&kernel.metrics);
+        }
+        for (name, mut reading) in values {
+            reading.name = name.to_string();
+            let ring = summary.source.clone();
+            summary.values.push(LatestValue { ring, reading, role: summary.role.clone() });
+        }
+        summary.values.sort_by(|one, other| one.reading.name.cmp(&other.reading.name));
+        summary.open_executions.sort_by_key(|open| open.activity.start_unix_ns);
+        summary.set_devices(devices);
+        summary.period = Some(period);
+        summary
+    }
+}
