@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use ringtap_model::time::Window;
 use ringtap_model::{Category, Histogram};
 
 use crate::{EventSummary, Loss, Summary, Unit};
@@ -33,6 +34,8 @@ pub struct Side<'a> {
     pub values: &'a Histogram,
     /// The rows that the whole run lost.
     pub loss: Loss,
+    /// The time that the run's figures cover, if they come from a recording.
+    pub period: Option<Window>,
 }
 
 /// How a mean has moved.
@@ -114,7 +117,7 @@ pub fn compare<'a>(
             let new = Change { name, category, unit, before: None, after: None };
             let change = found.entry(key).or_insert(new);
             let side = if is_earlier { &mut change.before } else { &mut change.after };
-            *side = Some(Side { values, loss: run.loss });
+            *side = Some(Side { values, loss: run.loss, period: run.period });
         };
         let is_kernel_row = run.kernel_row_test();
         for event in run.events() {

@@ -2,11 +2,14 @@
 //!
 //! A sum can pass 64 bits, which `serde_json::Value` can't hold, so these serialize directly.
 
+use std::time::{Duration, UNIX_EPOCH};
+
 use ringtap_export::display_name;
 use ringtap_model::Role;
 use ringtap_model::devices::{DeviceExecution, DeviceKernel};
 use ringtap_model::kernels::{Figure, KernelEntry, KernelMetrics};
 use ringtap_model::text::non_finite_name;
+use ringtap_model::time::Window;
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 
@@ -24,6 +27,10 @@ pub struct MetricsJson<'a>(pub &'a KernelMetrics);
 #[derive(Debug, Clone, Copy)]
 pub struct RankJson<'a>(pub &'a Role);
 
+/// Serializes a period as the keys `observed_at`, which is its end, and `interval_ns`. `None` has no keys.
+#[derive(Debug, Clone, Copy)]
+pub struct PeriodJson(pub Option<Window>);
+
 /// Serializes a process's rank, job, run and parent, as one object. What is not known is null.
 pub(crate) struct RoleJson<'a>(pub(crate) &'a Role);
 
@@ -33,6 +40,21 @@ impl Serialize for RankJson<'_> {
         add_rank(&mut map, self.0)?;
         map.end()
     }
+}
+
+impl Serialize for PeriodJson {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut map = serializer.serialize_map(None)?;
+        add_period(&mut map, self.0)?;
+        map.end()
+    }
+}
+
+fn add_period<M: SerializeMap>(map: &mut M, period: Option<Window>) -> Result<(), M::Error> {
+    let Some(Window { since_unix_ns, until_unix_ns }) = period else { return Ok(()) };
+    let end = UNIX_EPOCH + Duration::from_nanos(until_unix_ns);
+    map.serialize_entry("observed_at", &humantime::format_rfc3339_micros(end).to_string())?;
+    map.serialize_entry("interval_ns", &until_unix_ns.saturating_sub(since_unix_ns))
 }
 
 impl Serialize for RoleJson<'_> {
@@ -241,6 +263,7 @@ impl Serialize for Side<'_> {
         map.serialize_entry("p99", &self.values.percentile(99.0))?;
         map.serialize_entry("lost", &lost)?;
         map.serialize_entry("loss_unknown", &self.loss.unknown)?;
+        add_period(&mut map, self.period)?;
         map.end()
     }
 }

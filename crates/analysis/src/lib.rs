@@ -58,14 +58,17 @@ pub use error::Error;
 pub use host_ranges::HostRanges;
 pub use info::{DirectoryEvictions, RingInfo};
 pub use intervals::Intervals;
-pub use json::{KernelJson, MetricsJson, RankJson};
+pub use json::{KernelJson, MetricsJson, PeriodJson, RankJson};
 pub use latest::{LatestValue, OpenExecution};
 pub use load::summarize;
 pub use loss::Loss;
 pub use moment::parse_time;
 #[doc(hidden)]
+pub use moment::window_between;
+#[doc(hidden)]
 pub use recorded::{
-    read_error, recorded_label, refuse_untimed, report_empty_window, report_removed,
+    RecordedRows, RowChoice, read_error, recorded_label, refuse_untimed, report_empty_window,
+    report_removed, visit_recorded_periods, visit_recorded_rows,
 };
 pub use signal::signal_name;
 pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_stragglers_with};

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use ringtap_export::may_hold_traces;
 use ringtap_export::rows::{RowReader, starts_json_rows};
 use ringtap_reader::{
-    Cause, Gap, Notice, Observer, Remark, Ring, Rows, Source, Sources, Text, TextFiles, Window,
+    Gap, Notice, Observer, Remark, Ring, Rows, Source, Sources, Text, TextFiles, Window,
 };
 
-use crate::recorded::{read_error, refuse_untimed, totals};
+use crate::recorded::{is_of_recording, read_error, refuse_untimed, totals};
 use crate::traces::limit;
 use crate::{Error, Summary, span_totals};
 
@@ -44,9 +44,7 @@ pub fn summarize(
     };
     let has_window = sources.window() != Window::ALL;
     let others = (!has_window).then(|| sources.read_each(TextFiles::Named, observer, read));
-    let is_recording = |error: &ringtap_reader::Error| matches!(error.cause(), Cause::Recording);
-    let others =
-        others.into_iter().flatten().filter(move |it| !it.as_ref().is_err_and(is_recording));
+    let others = others.into_iter().flatten().filter(|it| !it.as_ref().is_err_and(is_of_recording));
     recorded.into_iter().chain(others).flat_map(|outcome| {
         match outcome.unwrap_or_else(|error| Err(error.into())) {
             Ok(summaries) => summaries.into_iter().map(Ok).collect(),

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use ringtap_model::time::unix_ns;
+use ringtap_model::time::{Window, unix_ns};
 
 const SECOND_NS: i128 = 1_000_000_000;
 const DAY_NS: i128 = 86_400 * SECOND_NS;
@@ -40,6 +40,21 @@ pub fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
     )?;
     let time_ns = u64::try_from(time_ns.max(0)).map_err(|_| "the time is too far in the future")?;
     Ok(UNIX_EPOCH + Duration::from_nanos(time_ns))
+}
+
+/// Returns the window between two times, either of which may be left out. It fails if they are in the wrong
+/// order.
+#[doc(hidden)]
+pub fn window_between(
+    since: Option<SystemTime>,
+    until: Option<SystemTime>,
+) -> Result<Window, String> {
+    let window = Window::new(since.map_or(0, unix_ns), until.map_or(u64::MAX, unix_ns));
+    if window.since_unix_ns > window.until_unix_ns {
+        let [since, until] = [window.since_unix_ns, window.until_unix_ns].map(format_time);
+        return Err(format!("the window would start at {since} and end at {until}"));
+    }
+    Ok(window)
 }
 
 /// Formats a time in UTC, to the millisecond.

@@ -7,6 +7,18 @@ use ringtap_recording::{Recording, Table};
 
 use crate::moment::format_time;
 
+pub(super) const BAD_KEY: &str = "no ring could hold an event's category or name";
+
+/// Returns the error for a row that no recorder could have written.
+pub(crate) fn damaged(
+    recording: &Recording,
+    table: Table,
+    problem: &str,
+) -> ringtap_recording::Error {
+    let cause = ringtap_recording::Cause::Damaged(problem.into());
+    ringtap_recording::Error { path: recording.path().join(table.name()), cause }
+}
+
 /// Returns a recorded ring's name. It begins with the recording's path if `sources` has several paths.
 #[doc(hidden)]
 pub fn recorded_label(
@@ -70,6 +82,11 @@ pub(crate) fn removed_until(recording: &Recording, table: Table, host: &str) -> 
     if table.is_detail() { removed.detail_until_unix_ns } else { removed.figures_until_unix_ns }
 }
 
+/// Returns whether `error` is the one with which a walk over rings passes a recording.
+pub(crate) fn is_of_recording(error: &Error) -> bool {
+    matches!(error.cause(), Cause::Recording)
+}
+
 /// Returns an error for each path that is not a recording, if `sources` has a window. It is for those
 /// who read rows or totals.
 #[doc(hidden)]
@@ -90,7 +107,7 @@ pub fn refuse_untimed(sources: &Sources) -> Vec<Error> {
 }
 
 /// Returns words such as ` since 2027-01-31T03:12:00.000Z`, or none for all of time.
-pub(crate) fn describe(window: Window) -> String {
+fn describe(window: Window) -> String {
     match (window.since_unix_ns, window.until_unix_ns) {
         (0, u64::MAX) => String::new(),
         (0, until) => format!(" until {}", format_time(until)),

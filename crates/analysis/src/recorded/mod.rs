@@ -1,11 +1,16 @@
 //! Reading the Parquet recordings among a list of sources.
 
 mod coverage;
+mod periods;
+mod rows;
 pub(crate) mod totals;
 
 use ringtap_reader::{Cause, Error};
 
+pub(crate) use self::coverage::{damaged, is_of_recording, removed_until};
 pub use self::coverage::{recorded_label, refuse_untimed, report_empty_window, report_removed};
+pub use self::periods::visit_recorded_periods;
+pub use self::rows::{RecordedRows, RowChoice, visit_recorded_rows};
 
 /// Returns the error that the other sources' readers would return.
 #[doc(hidden)]

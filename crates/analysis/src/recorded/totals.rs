@@ -15,12 +15,14 @@ use ringtap_recording::{
     Recording, Table, Text, TimelineRow, ValueRow,
 };
 
-use super::coverage::{recorded_label, removed_until, report_empty_window, report_removed};
+use super::coverage::{
+    BAD_KEY, damaged, recorded_label, removed_until, report_empty_window, report_removed,
+};
 use crate::{DeviceSummary, LatestValue, OpenExecution, Summary};
 
 /// An interval counts in the window that has its middle, so that adjacent windows add up. The middle is
 /// taken to be at most this long before the end, or a window could need any later file.
-const LONGEST_HALF_NS: u64 = 2_500_000_000;
+pub(super) const LONGEST_HALF_NS: u64 = 2_500_000_000;
 
 /// Returns a summary of each ring that has an interval in the window of `sources`.
 pub(crate) fn summarize(
@@ -136,12 +138,6 @@ impl Host<'_> {
     }
 }
 
-/// Returns the error for a row that no recorder could have written.
-pub(super) fn damaged(recording: &Recording, table: Table, problem: &str) -> Error {
-    let cause = ringtap_recording::Cause::Damaged(problem.into());
-    Error { path: recording.path().join(table.name()), cause }
-}
-
 struct RingTotals {
     summary: Summary,
     /// From the first interval's start to the last one's end.
@@ -203,7 +199,7 @@ impl RingTotals {
     }
 
     fn add_events(&mut self, row: EventTotalsRow) -> Result<(), &'static str> {
-        let (category, name) = row.key().ok_or("no ring could hold an event's category or name")?;
+        let (category, name) = row.key().ok_or(BAD_KEY)?;
         self.summary.add_values(category, name, &row.values());
         Ok(())
     }

@@ -1,7 +1,8 @@
 //! Finds the traces that may have lost spans when a span log wrapped.
 //!
 //! An overwritten span leaves no trace id behind, only a time by which it had ended. So a trace may
-//! have lost a span if it began before that time, and if it could have reached that span's ring.
+//! have lost a span if it began before that time, and if it could have reached that span's ring. A recording
+//! also knows a time before which the span had not ended.
 
 use std::collections::{HashMap, HashSet};
 
@@ -12,19 +13,22 @@ use super::origin::Origins;
 /// Sets [`Trace::may_have_lost_spans`].
 pub(super) fn mark(traces: &mut [Trace], origins: &Origins) {
     let losses = Vec::from_iter(origins.all.iter().map(|origin| origin.overwritten_until_ns));
-    if losses.iter().all(Option::is_none) {
+    let mut periods = Vec::new();
+    for (ring, origin) in origins.all.iter().enumerate() {
+        periods.extend(origin.overwritten_until_ns.map(|until| (origin.started_ns, until, ring)));
+        let recorded = origin.lost_periods.iter();
+        periods.extend(recorded.map(|period| (period.since_unix_ns, period.until_unix_ns, ring)));
+    }
+    if periods.is_empty() {
         return;
     }
     let teams = find_teams(traces, origins);
     let mut in_team = HashMap::<usize, Periods>::new();
     let mut anywhere = Periods::default();
-    let mut by_start = Vec::from_iter(origins.all.iter().zip(&teams));
-    by_start.sort_by_key(|(origin, _)| origin.started_ns);
-    for (origin, team) in by_start {
-        if let Some(until_ns) = origin.overwritten_until_ns {
-            in_team.entry(*team).or_default().push(origin.started_ns, until_ns);
-            anywhere.push(origin.started_ns, until_ns);
-        }
+    periods.sort_unstable();
+    for (start, end, ring) in periods {
+        in_team.entry(teams[ring]).or_default().push(start, end);
+        anywhere.push(start, end);
     }
     for trace in traces {
         let bounds = trace.bounds();

@@ -1,18 +1,22 @@
-//! Spans from several rings and trace files, joined into traces.
+//! Spans from several rings, recordings and trace files, joined into traces.
 
 pub(crate) mod limit;
 mod losses;
 mod origin;
+mod recorded;
 mod reuse;
 
 use std::cell::RefCell;
 
 use ringtap_export::{ImportError, TraceReader};
 use ringtap_model::spans::{Cuts, SpanRecord, Trace, TraceId};
-use ringtap_reader::{Alignment, Notice, Observer, Remark, Ring, Source, Sources, TextFiles};
+use ringtap_reader::{
+    Alignment, Cause, Notice, Observer, Remark, Ring, Source, Sources, TextFiles, Window,
+};
 
 use self::origin::{Origin, Origins};
 use crate::Error;
+use crate::recorded::is_of_recording;
 
 /// An id selects the traces whose ids start with it only if it has this many digits.
 const SHORTEST_ID_PREFIX: usize = 4;
@@ -27,8 +31,11 @@ pub struct JoinedTraces {
     pub errors: Vec<ringtap_reader::Error>,
 }
 
-/// Reads the finished and the open spans of every ring and trace file, and joins them by trace id.
-/// It changes nothing. [`TraceReader::read`] lists the formats.
+/// Reads the finished and the open spans of every ring, recording and trace file, and joins them by
+/// trace id. It changes nothing. [`TraceReader::read`] lists the formats.
+///
+/// With a [window](Sources::within), it returns the traces that have a span which ran in the window. They
+/// have their other spans too.
 ///
 /// If the spans need more memory than `RINGTAP_TRACE_MEMORY` allows, it stops at once, and returns that
 /// error and no traces.
@@ -37,7 +44,7 @@ pub struct JoinedTraces {
 /// between the processes' starts. Each trace says whether it [may have lost
 /// spans](Trace::may_have_lost_spans), and whether it [mixes runs](Trace::mixes_runs).
 pub fn read_traces(sources: &Sources, observer: &mut dyn Observer) -> JoinedTraces {
-    read_with(|reader| reader, sources, observer)
+    read_with(true, sources, observer)
 }
 
 /// Does what [`read_traces`] does, but leaves out the spans' attributes. A list or an analysis does not
@@ -46,14 +53,16 @@ pub fn read_traces_without_attributes(
     sources: &Sources,
     observer: &mut dyn Observer,
 ) -> JoinedTraces {
-    read_with(|reader| reader.only_attributes(&[]), sources, observer)
+    read_with(false, sources, observer)
 }
 
 fn read_with(
-    configure: fn(TraceReader) -> TraceReader,
+    with_attributes: bool,
     sources: &Sources,
     observer: &mut dyn Observer,
 ) -> JoinedTraces {
+    let configure =
+        |reader: TraceReader| if with_attributes { reader } else { reader.only_attributes(&[]) };
     let mut reader = limit::new_reader().map(configure);
     let mut origins = Vec::new();
     let mut alignment = Alignment::now();
@@ -88,18 +97,40 @@ fn read_with(
     let outcomes = sources.read_each(TextFiles::All, observer, read);
     let mut errors: Vec<_> =
         outcomes.take_while(|_| fatal.borrow().is_none()).filter_map(Result::err).collect();
-    let fatal = fatal.into_inner();
-    let (Ok(reader), None) = (reader, &fatal) else {
-        errors.extend(fatal);
-        return JoinedTraces { traces: Vec::new(), errors };
+    errors.retain(|error| !is_of_recording(error));
+    let outcome = match (reader, fatal.into_inner()) {
+        (_, Some(fatal)) => Err(Some(fatal)),
+        (Err(problem), None) => {
+            let refuse = |path| ringtap_reader::Error::new(path, Cause::Refused(problem));
+            Err(sources.recordings().into_iter().next().map(refuse))
+        }
+        (Ok(mut reader), None) => recorded::read(sources, &mut reader, with_attributes, observer)
+            .map(|findings| (reader, findings))
+            .map_err(Some),
     };
+    let (reader, mut findings) = match outcome {
+        Ok(read) => read,
+        Err(fatal) => {
+            errors.extend(fatal);
+            return JoinedTraces { traces: Vec::new(), errors };
+        }
+    };
+    errors.append(&mut findings.errors);
+    origins.append(&mut findings.origins);
     let mut traces = Trace::group(reader.into_spans());
     let origins = Origins::new(origins);
     losses::mark(&mut traces, &origins);
+    traces.retain(|trace| trace.spans.iter().any(|span| touches(span, sources.window())));
     for trace in &mut traces {
+        trace.may_have_lost_spans |= findings.may_lack_spans_of(trace);
         trace.mixes_runs = reuse::mixes_runs(trace, &origins);
     }
     JoinedTraces { traces, errors }
+}
+
+/// Returns whether the span ran at any moment of the window.
+fn touches(span: &SpanRecord, window: Window) -> bool {
+    window.overlaps(Window::new(span.start_unix_ns, span.start_unix_ns.max(span.end_unix_ns)))
 }
 
 fn read_ring(

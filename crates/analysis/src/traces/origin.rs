@@ -5,9 +5,24 @@ use std::sync::Arc;
 
 use ringtap_model::spans::{Resource, SpanRecord};
 use ringtap_model::time::unix_ns;
-use ringtap_reader::{Error, Ring, Role, StoredSpans, WriterState};
+use ringtap_reader::{Error, Ring, Role, StoredSpans, Window, WriterState};
+use ringtap_recording::ProcessRow;
+
+/// The columns that [`Origin::set_status`] needs.
+pub(super) const COLUMNS: &[&str] = &[
+    "ring_id",
+    "rank",
+    "writer",
+    "started_unix_ns",
+    "ended_unix_ns",
+    "seen_alive_unix_ns",
+    "run",
+    "attempt",
+    "child_of_rank",
+];
 
 /// The ring that some spans came from. Its times are aligned as those of its spans are.
+#[derive(Default)]
 pub(super) struct Origin {
     /// All the ring's spans share this allocation, so its address leads from a span to its ring.
     resource: Arc<Resource>,
@@ -18,6 +33,9 @@ pub(super) struct Origin {
     /// copied.
     pub(super) ended_ns: u64,
     pub(super) overwritten_until_ns: Option<u64>,
+    /// For a recorded ring, the periods in which the spans ended that the recorder missed.
+    pub(super) lost_periods: Vec<Window>,
+    last_span_end_ns: u64,
 }
 
 impl Origin {
@@ -46,8 +64,39 @@ impl Origin {
             started_ns: aligned(identity.started_unix_ns),
             ended_ns,
             overwritten_until_ns: stored.overwritten_until_ns.map(aligned),
+            lost_periods: Vec::new(),
+            last_span_end_ns: 0,
         }))
     }
+
+    pub(super) fn add_recorded_span(&mut self, span: &SpanRecord) {
+        self.resource = span.resource.clone();
+        self.last_span_end_ns = self.last_span_end_ns.max(span.end_unix_ns);
+        // Until the ring has a status, nothing says that its writer has ended.
+        self.ended_ns = u64::MAX;
+    }
+
+    pub(super) fn add_loss(&mut self, period: Window) {
+        match self.lost_periods.last_mut() {
+            Some(last) if last.overlaps(period) => *last = last.union(period),
+            _ => self.lost_periods.push(period),
+        }
+    }
+
+    /// Takes a recorded ring's process from its latest status. Call it after the spans have been added.
+    pub(super) fn set_status(&mut self, status: &ProcessRow) {
+        self.ring_id = u64::from_str_radix(&status.ring_id, 16).unwrap_or(0);
+        self.role = status.role();
+        self.started_ns = status.started_unix_ns.unwrap_or(0);
+        let noted = status.ended_unix_ns.max(status.seen_alive_unix_ns).unwrap_or(0);
+        let is_alive = &*status.writer == WriterState::Alive.name();
+        self.ended_ns = if is_alive { u64::MAX } else { noted.max(self.last_span_end_ns) };
+    }
+}
+
+/// Returns whether the status says that the ring's writer is gone.
+pub(super) fn is_gone(status: &ProcessRow) -> bool {
+    [WriterState::Exited, WriterState::Crashed].iter().any(|state| state.name() == &*status.writer)
 }
 
 /// The rings that were read.

@@ -159,6 +159,12 @@ impl TraceReader {
         Ok(())
     }
 
+    /// Returns the spans that have been read so far.
+    #[doc(hidden)]
+    pub fn spans(&self) -> &[SpanRecord] {
+        &self.collected.spans
+    }
+
     /// Returns all the spans, in the order in which they were read.
     pub fn into_spans(self) -> Vec<SpanRecord> {
         let mut spans = self.collected.spans;

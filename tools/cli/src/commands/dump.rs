@@ -1,22 +1,29 @@
 //! `ringtap dump`.
 
 use std::collections::VecDeque;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
+use ringtap_analysis::{RecordedRows, RowChoice, refuse_untimed, visit_recorded_rows};
 use ringtap_model::text::printable_path;
-use ringtap_reader::{Event, Rows};
+use ringtap_reader::{Event, Gap, Rows, Sources, Window};
 
+use crate::exit::Failures;
 use crate::filter::Filter;
 use crate::help;
 use crate::output::{Columns, Console, Format, RowFormatter, notice, report};
 use crate::sources::{Expectations, Paths, for_each_ring};
+use crate::window::WindowArgs;
 
 const DESCRIPTION: &str = "\
 By default, dump prints each ring's unread events, one row for each, and exits. It never changes \
 a ring.
 
 A PATH may also be a copy of a ring or an archive from `ringtap snapshot`, which may be \
-compressed with gzip or zstd. The path - means standard input.";
+compressed with gzip or zstd. The path - means standard input.
+
+A PATH may also be a recording from `ringtap record`. Its rows have the columns observed_at and \
+source, and rows mark its gaps, as with `tail --time`. Only a recording takes --since and --until.";
 
 const EXAMPLES: &str = "\
 # Print the unread events of every ring
@@ -26,7 +33,10 @@ ringtap dump
 ringtap dump /dev/shm/job/rank0 --last 20
 
 # Print the byte counts in a compressed copy, as JSON Lines
-ringtap dump rank0.gz --event '*_bytes' --format jsonl";
+ringtap dump rank0.gz --event '*_bytes' --format jsonl
+
+# Print one minute of a recording
+ringtap dump /data/job7 --since 03:12 --until 03:13";
 
 #[derive(clap::Args)]
 #[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
@@ -50,6 +60,9 @@ pub struct Args {
     #[command(flatten)]
     filter: Filter,
 
+    #[command(flatten)]
+    window: WindowArgs,
+
     /// Print the intact events of a truncated or damaged copy, and say what is missing
     #[arg(long, help_heading = help::ADVANCED)]
     salvage: bool,
@@ -59,19 +72,69 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let start_rows = |is_archive: bool| {
-        let columns = Columns { observed_at: false, source: is_archive || args.paths.are_many() };
-        let mut rows = RowFormatter::new(args.format, columns, args.filter.clone());
+    let options = args.expect.options().salvage(args.salvage);
+    let sources = args.paths.sources(&options).within(args.window.window()?);
+    let mut failures = Failures::default();
+    let mut rows = None;
+    if !sources.recordings().is_empty() {
+        let rows = rows.insert(args.start_rows(Columns { observed_at: true, source: true }));
+        print_recordings(&args, &sources, rows, &mut failures)?;
+    }
+    if sources.window() == Window::ALL {
+        print_rings(&args, &sources.without_recordings(), rows)?;
+    }
+    refuse_untimed(&sources).into_iter().for_each(|error| failures.report(error));
+    failures.into_result()
+}
+
+impl Args {
+    fn start_rows(&self, columns: Columns) -> RowFormatter {
+        let mut rows = RowFormatter::new(self.format, columns, self.filter.clone());
         rows.header();
         rows
+    }
+}
+
+fn print_recordings(
+    args: &Args,
+    sources: &Sources,
+    rows: &mut RowFormatter,
+    failures: &mut Failures,
+) -> Result<()> {
+    let keep = &|category, name: &_| args.filter.allows(category, name);
+    let choice = RowChoice { keep, last: args.last };
+    for path in sources.recordings() {
+        visit_recorded_rows(sources, &path, choice, &mut report, &mut |found| match found {
+            Ok(found) => print_recorded(rows, found),
+            Err(error) => rows.flush().map(|()| failures.report(error)),
+        })?;
+    }
+    rows.flush()
+}
+
+fn print_recorded(rows: &mut RowFormatter, found: RecordedRows) -> Result<()> {
+    let observed_at = found.observed_unix_ns.map(|ns| UNIX_EPOCH + Duration::from_nanos(ns));
+    rows.set_source(found.source, observed_at);
+    let mut events = found.events;
+    let gap_at = |(place, event)| Some((place, Gap::from_event(event)?));
+    while let Some((place, gap)) = events.iter().enumerate().find_map(gap_at) {
+        print(rows, &events[..place])?;
+        rows.gap(gap);
+        events = &events[place + 1..];
+    }
+    print(rows, events)
+}
+
+/// `rows` is `None` if the header has not been printed.
+fn print_rings(args: &Args, sources: &Sources, mut rows: Option<RowFormatter>) -> Result<()> {
+    let start_rows = |is_archive: bool| {
+        args.start_rows(Columns { observed_at: false, source: is_archive || args.paths.are_many() })
     };
     // The header waits for the first ring. So a refused file prints nothing, and standard input has
     // shown whether it is an archive.
-    let mut rows = None;
-    let sources = args.paths.sources(&args.expect.options().salvage(args.salvage));
     let which = if args.history || args.last.is_some() { Rows::History } else { Rows::Unread };
     let mut console = if args.last.is_some() { Console::default() } else { Console::beside_rows() };
-    for_each_ring(&sources, &mut console, |ring, observer| {
+    for_each_ring(sources, &mut console, |ring, observer| {
         let rows = rows.get_or_insert_with(|| start_rows(ring.is_archived()));
         rows.set_source(&sources.label(ring.path()), None);
         let mut newest = VecDeque::new();

@@ -195,7 +195,7 @@ pub fn run(args: Args) -> Result<()> {
     );
 
     output::write(ABOUT_KERNELS)?;
-    output::write(kernel_tables(&Vec::from_iter(&table.kernels), &table.aggregate(), &[]))?;
+    output::write(kernel_tables(&Vec::from_iter(&table.kernels), &table.aggregate(), &[], false))?;
     if !args.crash {
         return suggest_next_command();
     }

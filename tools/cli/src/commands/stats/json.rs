@@ -1,7 +1,7 @@
 //! A report as JSON Lines.
 
 use anyhow::Result;
-use ringtap_analysis::{EventSummary, KernelJson, Loss, MetricsJson, RankJson};
+use ringtap_analysis::{EventSummary, KernelJson, Loss, MetricsJson, PeriodJson, RankJson};
 use serde::Serialize;
 
 use super::Report;
@@ -17,6 +17,9 @@ struct Line<'a, T> {
     observed_at: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     interval_ns: Option<u128>,
+    /// A recording's period has the same two keys as a live interval.
+    #[serde(flatten)]
+    period: PeriodJson,
 }
 
 /// Figures of the whole source, with its rank. A device, an open execution and a value have their own
@@ -76,5 +79,6 @@ fn print_line(report: &Report, r#type: &'static str, figures: impl Serialize) ->
             .interval
             .map(|(end, _)| humantime::format_rfc3339_micros(end).to_string()),
         interval_ns: report.interval.map(|(_, length)| length.as_nanos()),
+        period: PeriodJson(report.summary.period),
     })
 }

@@ -13,9 +13,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{Result, bail};
 use ringtap_analysis::{
-    DeviceSummary, EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit, summarize,
+    DeviceSummary, EventSummary, Intervals, LatestValue, OpenExecution, Summary, Unit,
+    refuse_untimed, summarize, visit_recorded_periods,
 };
-use ringtap_reader::{Histogram, KernelEntry, Rows};
+use ringtap_reader::{Histogram, KernelEntry, Rows, Sources, Window};
 
 pub use self::text::kernel_tables;
 use crate::exit::{Failures, Usage};
@@ -25,6 +26,7 @@ use crate::live::{LiveArgs, interval};
 use crate::output::{self, Console, Paragraphs};
 use crate::signals::Interrupt;
 use crate::sources::{Expectations, Paths};
+use crate::window::{self, WindowArgs};
 
 const DESCRIPTION: &str = "\
 The statistics are the count, sum, minimum, mean, percentiles and maximum. For events, they cover \
@@ -32,8 +34,11 @@ the unread rows. For kernels, which are named, timed pieces of work, they come f
 are exact even if rows were lost. stats also shows how long each open execution has run, the \
 latest reading of each value, and each device's busy share and top kernels.
 
-A PATH may also be a CSV or JSON Lines recording of tail's output, or a trace file, such as one \
-from PyTorch's profiler. Each of its spans then counts as an execution of the kernel with its name. \
+A PATH may also be a recording from `ringtap record`. --since and --until then choose a window, which \
+is rounded to the recording's whole intervals.
+
+A PATH may also be a CSV or JSON Lines file of tail's output, or a trace file, such as one from \
+PyTorch's profiler. Each of its spans then counts as an execution of the kernel with its name. \
 Only --every consumes rows.";
 
 const EXAMPLES: &str = "\
@@ -43,8 +48,14 @@ ringtap stats --merge --sort p99
 # Print a summary of every ten seconds, live
 ringtap stats --every 10s
 
-# See what got slower between two recordings
-ringtap stats --compare before.csv after.csv";
+# Summarize each minute of a recording's last hour
+ringtap stats /data/job7 --merge --since 1h --every 1m
+
+# See what got slower between two runs
+ringtap stats --compare before.csv after.csv
+
+# See what got slower within one recording
+ringtap stats --compare /data/job7 --before 03:00..03:10 --after 03:12..03:13";
 
 #[derive(clap::Args)]
 #[command(before_help = DESCRIPTION, after_help = EXAMPLES)]
@@ -56,7 +67,7 @@ pub struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Print one summary of all the rings and recordings together
+    /// Print one summary of all the rings and files together
     #[arg(long)]
     merge: bool,
 
@@ -69,12 +80,14 @@ pub struct Args {
     history: bool,
 
     /// Keep running, and print a summary of each interval of this length. This consumes the rows,
-    /// unless you pass --peek. The other flags in this group need --every
+    /// unless you pass --peek. Of a recording, it summarizes each period of this length, and exits.
+    /// The other flags in this group need --every
     #[arg(long, value_name = "DURATION", value_parser = interval, help_heading = help::LIVE)]
     every: Option<Duration>,
 
-    /// Compare two rings, directories, recordings or trace files, and list what got slower first
-    #[arg(long, num_args = 2, value_names = ["BEFORE", "AFTER"], conflicts_with_all = ["given", "every", "sort"])]
+    /// Compare two rings, directories, recordings or files, and list what got slower first. To compare
+    /// two windows of one recording, name it once, and pass --before and --after
+    #[arg(long, action = clap::ArgAction::Set, num_args = 1..=2, value_names = ["BEFORE", "AFTER"], conflicts_with_all = ["given", "every", "sort"])]
     compare: Vec<PathBuf>,
 
     #[command(flatten)]
@@ -82,6 +95,17 @@ pub struct Args {
 
     #[command(flatten)]
     filter: Filter,
+
+    #[command(flatten)]
+    window: WindowArgs,
+
+    /// With --compare, the window of the first recording, such as 03:00..03:10 or 20m..10m
+    #[arg(long, value_name = "SINCE..UNTIL", value_parser = window::range, requires = "compare", conflicts_with_all = ["given", "every", "since", "until"], help_heading = help::WINDOW)]
+    before: Option<Window>,
+
+    /// With --compare, the window of the second recording. Either time may be left out, as in 10m..
+    #[arg(long, value_name = "SINCE..UNTIL", value_parser = window::range, requires = "compare", conflicts_with_all = ["given", "every", "since", "until"], help_heading = help::WINDOW)]
+    after: Option<Window>,
 
     #[command(flatten)]
     expect: Expectations,
@@ -132,17 +156,30 @@ struct Report<'a> {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let window = args.window.window()?;
+    let sources = args.paths.sources(&args.expect.options()).within(window);
     if let Some(every) = args.every {
-        return print_intervals(&args, every);
+        let is_live = window == Window::ALL && sources.recordings().is_empty();
+        return if is_live {
+            print_intervals(&args, &sources, every)
+        } else {
+            print_periods(&args, &sources, every)
+        };
     }
     if args.live.is_given() {
         bail!(Usage("--peek, --for and --idle-exit can only be used with --every".into()));
     }
-    if let [before, after] = &args.compare[..] {
-        return compare_runs(&args, before, after);
+    if let Some((before, after)) = args.compare.first().zip(args.compare.last()) {
+        if args.compare.len() == 1 && (args.before.is_none() || args.after.is_none()) {
+            bail!(Usage(
+                "--compare needs two paths, or one recording with --before and --after".into()
+            ));
+        }
+        let before = (&**before, args.before.unwrap_or(window));
+        return compare_runs(&args, before, (after, args.after.unwrap_or(window)));
     }
     let mut printer = Printer::new(&args);
-    let loaded = args.for_each_summary(&args.paths, |summary| printer.add(summary, None));
+    let loaded = args.for_each_summary(&sources, |summary| printer.add(summary, None));
     printer.print_merged(None).and(loaded)
 }
 
@@ -151,13 +188,12 @@ impl Args {
     /// the other paths are still read, and then the command fails.
     fn for_each_summary(
         &self,
-        paths: &Paths,
+        sources: &Sources,
         mut take: impl FnMut(Summary) -> Result<()>,
     ) -> Result<()> {
         let rows = if self.history { Rows::History } else { Rows::Unread };
-        let sources = paths.sources(&self.expect.options());
         let mut failures = Failures::default();
-        for outcome in summarize(&sources, rows, &mut Console::default()) {
+        for outcome in summarize(sources, rows, &mut Console::default()) {
             match outcome {
                 Err(ringtap_analysis::Error::Source(error)) => failures.report(error),
                 outcome => take(outcome?)?,
@@ -167,9 +203,10 @@ impl Args {
     }
 
     /// Returns one summary of all the sources at `path`.
-    fn merged(&self, path: &Path) -> Result<Summary> {
+    fn merged(&self, path: &Path, window: Window) -> Result<Summary> {
         let mut all = Summary::of_all();
-        self.for_each_summary(&Paths::one(path), |summary| {
+        let sources = Paths::one(path).sources(&self.expect.options()).within(window);
+        self.for_each_summary(&sources, |summary| {
             all.merge(summary);
             Ok(())
         })?;
@@ -177,9 +214,9 @@ impl Args {
     }
 }
 
-fn compare_runs(args: &Args, before: &Path, after: &Path) -> Result<()> {
+fn compare_runs(args: &Args, before: (&Path, Window), after: (&Path, Window)) -> Result<()> {
     // Both are read before either can fail, so that the problems of both are reported.
-    let [before, after] = [before, after].map(|path| args.merged(path));
+    let [before, after] = [before, after].map(|(path, window)| args.merged(path, window));
     let before = before?;
     let after = after?;
     let keep = |event: &EventSummary| args.filter.allows(event.category, &event.name);
@@ -191,11 +228,30 @@ fn compare_runs(args: &Args, before: &Path, after: &Path) -> Result<()> {
     }
 }
 
-fn print_intervals(args: &Args, every: Duration) -> Result<()> {
-    let sources = args.paths.sources(&args.expect.options());
-    let mut follower = args.live.follow(&sources)?;
+/// Prints each period of the recordings.
+fn print_periods(args: &Args, sources: &Sources, every: Duration) -> Result<()> {
+    if let Some(error) = refuse_untimed(sources).into_iter().next() {
+        return Err(error.into());
+    }
+    if sources.recordings().len() < sources.paths().len() {
+        bail!(Usage("--every takes either live rings or recordings, but not both".into()));
+    }
+    if args.live.is_given() {
+        bail!(Usage(
+            "--peek, --for and --idle-exit are for live rings, not for a recording".into()
+        ));
+    }
+    let mut printer = Printer::new(args);
+    visit_recorded_periods(sources, every, &mut output::report, |summaries| {
+        summaries.into_iter().try_for_each(|summary| printer.add(summary, None))?;
+        printer.print_merged(None)
+    })
+}
+
+fn print_intervals(args: &Args, sources: &Sources, every: Duration) -> Result<()> {
+    let mut follower = args.live.follow(sources)?;
     let interrupt = Interrupt::listen(Duration::from_secs(2))?;
-    let mut intervals = Intervals::new(&sources, output::report).open_executions(true);
+    let mut intervals = Intervals::new(sources, output::report).open_executions(true);
     let mut printer = Printer::new(args);
     let mut started = Instant::now();
     let mut wait = every;

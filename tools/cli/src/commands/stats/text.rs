@@ -1,6 +1,7 @@
 //! A report as tables.
 
 use std::collections::HashSet;
+use std::time::{Duration, UNIX_EPOCH};
 
 use ringtap_analysis::{DeviceSummary, Summary, Unit};
 use ringtap_export::short_name;
@@ -34,20 +35,24 @@ pub fn render(report: &Report) -> String {
             [name, count(event.values.count()), sum, min, mean, p50, p90, p99, p999, max, category]
         }),
     );
-    let kernels =
-        kernel_tables(&report.kernels, &report.summary.all_kernels, &report.summary.devices);
+    let Summary { all_kernels, devices, period, .. } = report.summary;
+    let kernels = kernel_tables(&report.kernels, all_kernels, devices, period.is_some());
     heading(report) + &events + &kernels + &devices::render(report) + &latest::render(report)
 }
 
-/// Says how many rows and spans the figures come from.
+/// Says how many rows and spans the figures come from, and from which period of a recording.
 pub fn contents(summary: &Summary) -> String {
     let rows = summary.rows();
     let of_rows = format!("{}, {}", counted(rows, "row", "rows"), units::loss(&summary.loss, rows));
-    match summary.spans.map(|spans| counted(spans, "span", "spans")) {
+    let counts = match summary.spans.map(|spans| counted(spans, "span", "spans")) {
         None => of_rows,
         Some(spans) if rows == 0 && !summary.loss.is_seen() => spans,
         Some(spans) => format!("{spans}, {of_rows}"),
-    }
+    };
+    let Some(period) = summary.period else { return counts };
+    let [since, until] = [period.since_unix_ns, period.until_unix_ns]
+        .map(|ns| humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(ns)));
+    format!("{counts}, from {since} to {until}")
 }
 
 fn heading(report: &Report) -> String {
@@ -57,8 +62,9 @@ fn heading(report: &Report) -> String {
         let length = Unit::Nanoseconds.short(length.as_nanos() as f64);
         line += &format!(", in the {length} to {}", humantime::format_rfc3339_seconds(end));
     }
-    if let Some(status) = summary.status.filter(|status| status.attempted.is_some()) {
-        line += &format!("; writer {}", status.writer);
+    let status = summary.status.filter(|status| status.attempted.is_some());
+    if let Some(writer) = status.map(|status| status.writer).or(summary.recorded_writer) {
+        line += &format!("; writer {writer}");
     }
     if let Some(rank) = summary.role.rank_name() {
         line += &format!("; {rank}");
@@ -91,11 +97,12 @@ fn figures(values: &Histogram, unit: Unit) -> [String; 8] {
 }
 
 /// Returns the table of executions, the table of memory and messages, and notes about the kernels.
-/// A part that would be empty is left out.
+/// A part that would be empty is left out. Totals that `are_recorded` go on across resets.
 pub fn kernel_tables(
     kernels: &[&KernelEntry],
     all: &KernelMetrics,
     devices: &[DeviceSummary],
+    are_recorded: bool,
 ) -> String {
     let names = Vec::from_iter(kernels.iter().map(|it| units::kernel(&it.id, &it.row_name)));
     let mut rows: Vec<_> =
@@ -133,7 +140,7 @@ pub fn kernel_tables(
             [name.into(), executions, failed, in_flight, total, min, mean, p50, p90, p99, p999, max]
         }),
     );
-    [executions, memory_and_messages(&rows), notes(kernels)]
+    [executions, memory_and_messages(&rows), notes(kernels, are_recorded)]
         .into_iter()
         .filter(|part| !part.is_empty())
         .map(|part| "\n".to_owned() + &part)
@@ -169,14 +176,14 @@ fn memory_and_messages(rows: &[(&str, &KernelMetrics)]) -> String {
     )
 }
 
-fn notes(kernels: &[&KernelEntry]) -> String {
+fn notes(kernels: &[&KernelEntry], are_recorded: bool) -> String {
     let notes = kernels.iter().flat_map(|KernelEntry { id, row_name, metrics, .. }| {
         let name = units::kernel(id, row_name);
         [
             (id != row_name).then(|| format!("{row_name} is {}", short_name(id))),
             (metrics.anomalies > 0)
                 .then(|| format!("{name}: anomalies: {}", count(metrics.anomalies))),
-            (metrics.resets > 0).then(|| {
+            (metrics.resets > 0 && !are_recorded).then(|| {
                 format!("{name}: resets: {}; the totals start at the last reset", metrics.resets)
             }),
         ]

@@ -28,7 +28,7 @@ A span is one timed operation, such as handling a request. A trace is a tree of 
 cross several processes. These commands join the spans from all their inputs into traces, and \
 never change a ring.
 
-They read rings, and trace files in these formats: OTLP as JSON or protobuf, Jaeger's JSON, \
+They read rings, recordings, and trace files in these formats: OTLP as JSON or protobuf, Jaeger's JSON, \
 Zipkin v2, and Chrome trace JSON, which PyTorch's profiler writes. A file may be compressed. The \
 spans may take 4 GiB of memory, unless RINGTAP_TRACE_MEMORY sets another limit.";
 
@@ -43,11 +43,14 @@ const LIST_DESCRIPTION: &str = "\
 Each line has a trace's id, name, duration, number of spans and status. Pass the start of an id \
 to --trace to select that trace in the other trace commands.
 
-A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
+A PATH may also be a recording, or a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const LIST_EXAMPLES: &str = "\
 # List the newest 20 traces
 ringtap trace list --last 20
+
+# List the traces that were running in one minute of a recording
+ringtap trace list /data/job7 --since 03:12 --until 03:13
 
 # List the ten longest traces in which a span failed
 ringtap trace list --status failed --sort duration --limit 10";
@@ -57,7 +60,7 @@ Each line is a span, indented under its parent, with a bar that shows when it ra
 critical path, which is the chain of spans that the trace had to wait for. A span that has not \
 ended has the status `open`.
 
-A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
+A PATH may also be a recording, or a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const SHOW_EXAMPLES: &str = "\
 # Draw the last five traces, for example after a crash
@@ -74,7 +77,7 @@ With --summary, it prints each operation's percentiles, and the stages that take
 slowest traces than in typical ones. A terminal gets the summary if there are more than 20 traces, \
 unless you choose them with --trace, --last or --limit.
 
-A PATH may also be a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
+A PATH may also be a recording, or a trace file in the OTLP, Jaeger, Zipkin or Chrome format.";
 
 const ANALYZE_EXAMPLES: &str = "\
 # Find the bottleneck of the newest trace

@@ -14,6 +14,7 @@ use crate::live::duration;
 use crate::output::units::{count, counted};
 use crate::output::{Console, notice};
 use crate::sources::{Expectations, Paths};
+use crate::window::WindowArgs;
 
 const STATUSES: [&str; 9] = [
     "ok",
@@ -93,6 +94,9 @@ pub struct Selection {
     filters: Filters,
 
     #[command(flatten)]
+    window: WindowArgs,
+
+    #[command(flatten)]
     expect: Expectations,
 }
 
@@ -106,6 +110,7 @@ impl Selection {
             sort: Sort::default(),
             limit: None,
             filters: Filters::default(),
+            window: WindowArgs::default(),
             expect: Expectations::default(),
         }
     }
@@ -122,7 +127,7 @@ impl Selection {
         attributes: Attributes,
         take: impl FnOnce(Vec<Trace>) -> Result<()>,
     ) -> Result<()> {
-        let sources = self.paths.sources(&self.expect.options());
+        let sources = self.paths.sources(&self.expect.options()).within(self.window.window()?);
         let read = match attributes {
             Attributes::Needed => read_traces,
             Attributes::Unused => read_traces_without_attributes,
