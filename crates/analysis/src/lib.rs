@@ -68,7 +68,7 @@ pub use moment::window_between;
 #[doc(hidden)]
 pub use recorded::{
     RecordedRows, RowChoice, read_error, recorded_label, refuse_untimed, report_empty_window,
-    report_removed, visit_recorded_periods, visit_recorded_rows,
+    report_removed, summarize_recordings, visit_recorded_periods, visit_recorded_rows,
 };
 pub use signal::signal_name;
 pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_stragglers_with};

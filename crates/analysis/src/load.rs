@@ -10,7 +10,7 @@ use ringtap_reader::{
     Gap, Notice, Observer, Remark, Ring, Rows, Source, Sources, Text, TextFiles, Window,
 };
 
-use crate::recorded::{is_of_recording, read_error, refuse_untimed, totals};
+use crate::recorded::{is_of_recording, refuse_untimed, summarize_recordings};
 use crate::traces::limit;
 use crate::{Error, Summary, span_totals};
 
@@ -32,10 +32,7 @@ pub fn summarize(
     rows: Rows,
     observer: &mut dyn Observer,
 ) -> impl Iterator<Item = Result<Summary, Error>> {
-    let mut recorded = Vec::new();
-    for path in sources.recordings() {
-        recorded.push(totals::summarize(sources, &path, observer).map_err(read_error).map(Ok));
-    }
+    let mut recorded = summarize_recordings(sources, observer);
     recorded.extend(refuse_untimed(sources).into_iter().map(Err));
     let read = move |source, observer: &mut dyn Observer| match source {
         Source::Ring(ring) => Ok(Ok(vec![of_ring(&ring, sources, rows, observer)?])),
@@ -45,7 +42,7 @@ pub fn summarize(
     let has_window = sources.window() != Window::ALL;
     let others = (!has_window).then(|| sources.read_each(TextFiles::Named, observer, read));
     let others = others.into_iter().flatten().filter(|it| !it.as_ref().is_err_and(is_of_recording));
-    recorded.into_iter().chain(others).flat_map(|outcome| {
+    recorded.into_iter().map(|outcome| outcome.map(Ok)).chain(others).flat_map(|outcome| {
         match outcome.unwrap_or_else(|error| Err(error.into())) {
             Ok(summaries) => summaries.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],

@@ -13,6 +13,7 @@ mod mirror;
 mod outcome;
 mod sources;
 mod span;
+mod tables;
 mod tail;
 mod threads;
 mod timer;
@@ -90,6 +91,8 @@ mod _native {
     use super::sources::{Sources, is_alive};
     #[pymodule_export]
     use super::span::Span;
+    #[pymodule_export]
+    use super::tables::{RecordedTable, recorded_table, recording_hosts, table_names};
     #[pymodule_export]
     use super::tail::Tail;
     #[pymodule_export]

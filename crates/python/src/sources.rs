@@ -1,17 +1,18 @@
-//! What the libraries find in rings, directories, copies and archives. Most results cross as the JSON
+//! What the libraries find in rings, directories, recordings, copies and archives. Most results cross as the JSON
 //! that the command prints, so the two can't disagree.
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use pyo3::prelude::*;
 use ringtap_analysis::diagnosis::{Options, Selection, diagnose};
 use ringtap_analysis::{
     DeviceSummary, DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson,
-    OpenExecution, RankJson, RingInfo, Summary,
+    OpenExecution, PeriodJson, RankJson, RingInfo, Summary, parse_time, refuse_untimed,
+    summarize_recordings, window_between,
 };
-use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, WriterState};
+use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, Window, WriterState};
 use serde::Serialize;
 
 use crate::traces::Trace;
@@ -32,6 +33,15 @@ pub(crate) fn read_options(
     Ok(ReadOptions::new().expect_version(expect_version).layout(layout))
 }
 
+pub(crate) fn window(since: Option<&str>, until: Option<&str>) -> PyResult<Window> {
+    let now = SystemTime::now();
+    let parse = |text| {
+        parse_time(text, now)
+            .map_err(|problem| invalid(format!("invalid time {text:?}: {problem}")))
+    };
+    window_between(since.map(parse).transpose()?, until.map(parse).transpose()?).map_err(invalid)
+}
+
 pub(crate) fn rows(history: bool) -> Rows {
     if history { Rows::History } else { Rows::Unread }
 }
@@ -42,12 +52,16 @@ pub struct Sources(ringtap_reader::Sources);
 #[pymethods]
 impl Sources {
     #[new]
+    #[pyo3(signature = (paths, expect_version, layout, since = None, until = None))]
     fn new(
         paths: Vec<PathBuf>,
         expect_version: Option<u32>,
         layout: Option<&str>,
+        since: Option<&str>,
+        until: Option<&str>,
     ) -> PyResult<Self> {
-        Ok(Self(ringtap_reader::Sources::new(paths, &read_options(expect_version, layout)?)))
+        let sources = ringtap_reader::Sources::new(paths, &read_options(expect_version, layout)?);
+        Ok(Self(sources.within(window(since, until)?)))
     }
 
     fn status_json(&self, py: Python) -> PyResult<String> {
@@ -64,13 +78,20 @@ impl Sources {
     /// Returns each ring's name and rank, with its kernels.
     fn kernels_json(&self, py: Python) -> PyResult<String> {
         without_gil(py, |observer| {
-            let tables = collect(self.0.read_rings(observer, |ring, _| {
+            if let Some(error) = refuse_untimed(&self.0).first() {
+                return Err(failed(error));
+            }
+            let recorded = collect(summarize_recordings(&self.0, observer).into_iter())?;
+            let of_summary = |summary: Summary| (summary.source, summary.role, summary.kernels);
+            let mut tables = Vec::from_iter(recorded.into_iter().flatten().map(of_summary));
+            tables.extend(collect(self.0.without_recordings().read_rings(observer, |ring, _| {
                 let role =
                     ring.identity().map(|identity| identity.role.clone()).unwrap_or_default();
-                Ok((self.0.label(ring.path()), role, ring.kernels()?.unwrap_or_default()))
-            }))?;
-            let by_source = tables.iter().map(|(source, role, table)| {
-                (source, RankJson(role), Vec::from_iter(table.kernels.iter().map(KernelJson)))
+                let table = ring.kernels()?.unwrap_or_default();
+                Ok((self.0.label(ring.path()), role.into(), table.kernels))
+            }))?);
+            let by_source = tables.iter().map(|(source, role, kernels)| {
+                (source, RankJson(role), Vec::from_iter(kernels.iter().map(KernelJson)))
             });
             to_json(&Vec::from_iter(by_source))
         })
@@ -180,6 +201,8 @@ struct SummaryJson<'a> {
     devices: &'a [DeviceSummary],
     #[serde(flatten)]
     rank: RankJson<'a>,
+    #[serde(flatten)]
+    period: PeriodJson,
 }
 
 impl<'a> SummaryJson<'a> {
@@ -195,6 +218,7 @@ impl<'a> SummaryJson<'a> {
             values: &summary.values,
             devices: &summary.devices,
             rank: RankJson(&summary.role),
+            period: PeriodJson(summary.period),
         }
     }
 }

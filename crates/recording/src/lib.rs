@@ -26,6 +26,7 @@ mod record;
 mod recording;
 mod schema;
 mod table;
+mod view;
 mod write;
 
 pub use column::{Text, Timestamp, Unsigned};
@@ -37,6 +38,7 @@ pub use recording::{Batch, Recording, Scan};
 pub use ringtap_model::time::Window;
 pub use schema::*;
 pub use table::{Table, Tables};
+pub use view::{Column, Shape, Values};
 pub use write::TableWriter;
 
 /// The version of the tables. Adding a table or a column does not change it, because readers skip

@@ -36,6 +36,9 @@ pub trait Record: Default + Clone {
     /// Returns the ring that the row is about.
     fn origin(&self) -> Origin;
 
+    /// Returns the columns of `rows`.
+    fn to_columns(rows: &[Self]) -> Vec<crate::Column>;
+
     /// Returns the columns in Parquet's schema language.
     #[doc(hidden)]
     fn declare() -> Vec<String>;
@@ -84,6 +87,10 @@ macro_rules! record {
             fn origin(&self) -> $crate::Origin {
                 let Self { source, ring_id, rank, .. } = self;
                 $crate::Origin { source: source.clone(), ring_id: ring_id.clone(), rank: *rank }
+            }
+
+            fn to_columns(rows: &[Self]) -> Vec<$crate::Column> {
+                vec![$($crate::view::column(stringify!($field), &mut rows.iter().map(|row| &row.$field))),*]
             }
 
             fn declare() -> Vec<String> {

@@ -5,7 +5,10 @@ use std::path::Path;
 use parquet::file::reader::ChunkReader;
 
 use crate::schema::*;
-use crate::{Cause, Error, Record, TableReader, TableWriter, Timestamp, layout};
+use crate::{
+    Cause, Column, Error, Record, Recording, TableReader, TableWriter, Text, Timestamp, Window,
+    layout,
+};
 
 macro_rules! tables {
     ($($(#[$doc:meta])* $variant:ident $field:ident: $row:ty,)*) => {
@@ -29,6 +32,24 @@ macro_rules! tables {
             /// Returns the names of the table's columns.
             pub fn columns(self) -> &'static [&'static str] {
                 match self { $(Self::$variant => <$row>::COLUMNS,)* }
+            }
+
+            /// Returns the table's columns with no rows, which show their types.
+            pub fn empty_columns(self) -> Vec<Column> {
+                match self { $(Self::$variant => <$row>::to_columns(&[]),)* }
+            }
+
+            /// Does what [`Recording::scan`] does, but yields each batch as its host and its columns.
+            pub fn scan_columns(
+                self,
+                recording: &Recording,
+                window: Window,
+            ) -> Box<dyn Iterator<Item = Result<(Text, Vec<Column>), Error>> + Send> {
+                match self {
+                    $(Self::$variant => Box::new(recording.scan::<$row>(self, window).map(|batch| {
+                        batch.map(|batch| (batch.host, Record::to_columns(&batch.rows)))
+                    })),)*
+                }
             }
 
             pub(crate) fn declare(self) -> Vec<String> {

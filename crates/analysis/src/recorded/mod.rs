@@ -3,7 +3,7 @@
 mod coverage;
 mod periods;
 mod rows;
-pub(crate) mod totals;
+mod totals;
 
 use ringtap_reader::{Cause, Error};
 
@@ -11,6 +11,7 @@ pub(crate) use self::coverage::{damaged, is_of_recording, removed_until};
 pub use self::coverage::{recorded_label, refuse_untimed, report_empty_window, report_removed};
 pub use self::periods::visit_recorded_periods;
 pub use self::rows::{RecordedRows, RowChoice, visit_recorded_rows};
+pub use self::totals::summarize_recordings;
 
 /// Returns the error that the other sources' readers would return.
 #[doc(hidden)]

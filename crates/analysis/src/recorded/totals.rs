@@ -18,14 +18,24 @@ use ringtap_recording::{
 use super::coverage::{
     BAD_KEY, damaged, recorded_label, removed_until, report_empty_window, report_removed,
 };
+use super::read_error;
 use crate::{DeviceSummary, LatestValue, OpenExecution, Summary};
 
 /// An interval counts in the window that has its middle, so that adjacent windows add up. The middle is
 /// taken to be at most this long before the end, or a window could need any later file.
 pub(super) const LONGEST_HALF_NS: u64 = 2_500_000_000;
 
-/// Returns a summary of each ring that has an interval in the window of `sources`.
-pub(crate) fn summarize(
+/// Returns for each recording a summary of each ring that has an interval in the window of `sources`.
+#[doc(hidden)]
+pub fn summarize_recordings(
+    sources: &Sources,
+    observer: &mut dyn Observer,
+) -> Vec<Result<Vec<Summary>, ringtap_reader::Error>> {
+    let paths = sources.recordings();
+    paths.iter().map(|path| summarize(sources, path, observer).map_err(read_error)).collect()
+}
+
+fn summarize(
     sources: &Sources,
     path: &Path,
     observer: &mut dyn Observer,

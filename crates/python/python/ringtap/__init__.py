@@ -19,8 +19,9 @@ from ._diagnosis import DeviceKernelReport, Diagnosis, ProcessReport, diagnose, 
 from ._global import cuda_timed, device, global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
-from ._native import Cancellation, Cancelled, Error, Export, Timer, Trace
+from ._native import Cancellation, Cancelled, Error, Export, RecordedTable, Timer, Trace
 from ._reading import Coded, Columns, Row, read_columns, tail
+from ._recording import Recording
 from ._results import (
     Activity,
     Change,
@@ -73,6 +74,8 @@ __all__ = [
     "OpenExecution",
     "Performance",
     "ProcessReport",
+    "RecordedTable",
+    "Recording",
     "RingStatus",
     "Row",
     "RunFigures",

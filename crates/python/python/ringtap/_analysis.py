@@ -1,4 +1,4 @@
-"""The status, totals, summaries, timelines and traces of rings, directories of rings, and copies.
+"""The status, totals, summaries, timelines and traces of rings, directories, copies and recordings.
 
 These functions change no file. With no path, they read the default directories. A path that can't
 be read raises `Error`, but a file in a directory that can't be read is only a warning in the
@@ -12,6 +12,7 @@ from typing import Any
 
 from ._kernels import KernelMetrics
 from ._native import Sources, Trace
+from ._recording import Time, open_sources
 from ._results import (
     Activity,
     Change,
@@ -44,10 +45,14 @@ def read_status(
 
 
 def read_kernels(
-    *paths: _Path, expect_version: int | None = None, layout: str | None = None
+    *paths: _Path,
+    since: Time | None = None,
+    until: Time | None = None,
+    expect_version: int | None = None,
+    layout: str | None = None,
 ) -> list[KernelTotals]:
     """Returns the totals of each kernel in each ring. Unlike `summarize`, it reads no rows."""
-    found = Sources(paths, expect_version, layout).kernels_json()
+    found = open_sources(paths, expect_version, layout, since, until).kernels_json()
     return [
         KernelTotals(source=source, **rank, **fields)
         for source, rank, kernels in json.loads(found)
@@ -59,14 +64,16 @@ def summarize(
     *paths: _Path,
     history: bool = False,
     merge: bool = False,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Summary]:
     """Returns a summary of each ring, as `ringtap stats` does, or with `merge` one of them all.
 
-    A path may also be a CSV or JSON Lines recording that `ringtap tail` made.
+    A path may also be a CSV or JSON Lines file of `ringtap tail`'s output.
     """
-    found = Sources(paths, expect_version, layout).summaries_json(history, merge)
+    found = open_sources(paths, expect_version, layout, since, until).summaries_json(history, merge)
     return [_to_summary(fields) for fields in json.loads(found)]
 
 
@@ -75,21 +82,26 @@ def compare(
     after: _Path,
     *,
     history: bool = False,
+    before_window: tuple[Time | None, Time | None] = (None, None),
+    after_window: tuple[Time | None, Time | None] = (None, None),
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Change]:
     """Returns how each kernel and event changed, as `ringtap stats --compare` does.
 
-    Times come first, and the one that grew most comes first among them.
+    Times come first, and the one that grew most comes first among them. Each window is a
+    recording's `since` and `until`. To compare two windows of one recording, pass its path twice.
     """
-    earlier = Sources([before], expect_version, layout)
-    later = Sources([after], expect_version, layout)
+    earlier = open_sources([before], expect_version, layout, *before_window)
+    later = open_sources([after], expect_version, layout, *after_window)
     return [_to_change(fields) for fields in json.loads(earlier.changes_json(later, history))]
 
 
 def find_stragglers(
     *paths: _Path,
     history: bool = False,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Straggler]:
@@ -98,13 +110,15 @@ def find_stragglers(
     In a job that records collectives, they are the ranks that `diagnose` finds slow. Otherwise they
     are the rings that take at least 1.5 times as long as their peers over the same work.
     """
-    found = Sources(paths, expect_version, layout).stragglers_json(history)
+    found = open_sources(paths, expect_version, layout, since, until).stragglers_json(history)
     return [Straggler(**fields) for fields in json.loads(found)]
 
 
 def read_timeline(
     *paths: _Path,
     last: int | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Timeline]:
@@ -113,7 +127,7 @@ def read_timeline(
     With `last`, each thread has only that many of its finished activities, and all its open ones.
     So has each stream of each device.
     """
-    found = Sources(paths, expect_version, layout).timelines_json(last)
+    found = open_sources(paths, expect_version, layout, since, until).timelines_json(last)
     return [_to_timeline(ring, lines) for ring, *lines in json.loads(found)]
 
 
@@ -121,6 +135,8 @@ def read_traces(
     *paths: _Path,
     ids: str | Sequence[str] = (),
     last: int | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Trace]:
@@ -131,7 +147,7 @@ def read_traces(
     """
     if isinstance(ids, str):
         ids = [ids]
-    return Sources(paths, expect_version, layout).traces(ids, last)
+    return open_sources(paths, expect_version, layout, since, until).traces(ids, last)
 
 
 def analyze_trace(trace: Trace) -> dict[str, Any]:

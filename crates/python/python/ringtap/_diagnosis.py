@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._native import Sources
+from ._recording import Time, open_sources
 
 _Path = str | os.PathLike[str]
 
@@ -99,6 +99,8 @@ def diagnose(
     run: str | None = None,
     attempt: int | None = None,
     hang_after: float | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> Diagnosis:
@@ -106,18 +108,24 @@ def diagnose(
 
     `hang_after` is the number of seconds after which a wait is a hang.
     """
-    found = Sources(paths, expect_version, layout).diagnoses_json(False, run, attempt, hang_after)
+    found = open_sources(paths, expect_version, layout, since, until).diagnoses_json(
+        False, run, attempt, hang_after
+    )
     return _to_diagnosis(json.loads(found)[-1])
 
 
 def diagnose_all(
     *paths: _Path,
     hang_after: float | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Diagnosis]:
     """Returns the diagnosis of every run, oldest first, as `ringtap diagnose --all` does."""
-    found = Sources(paths, expect_version, layout).diagnoses_json(True, None, None, hang_after)
+    found = open_sources(paths, expect_version, layout, since, until).diagnoses_json(
+        True, None, None, hang_after
+    )
     return [_to_diagnosis(fields) for fields in json.loads(found)]
 
 

@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, NamedTuple
 
 from . import _native
+from ._recording import Time, time_text
 
 
 class Row(NamedTuple):
@@ -53,7 +54,7 @@ class Columns:
     #: salvaged copy that no longer has the count.
     lost: int | None
     source: str
-    #: For a directory or an archive, the name of each row's ring. It is None for a single ring.
+    #: The name of each row's ring. It is None if the path is a single ring.
     sources: Coded | None = None
 
     def __len__(self) -> int:
@@ -101,15 +102,19 @@ def read_columns(
     *,
     history: bool = False,
     salvage: bool = False,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> Columns:
     """Returns the unread rows of a ring, a directory or an archive, as `ringtap dump` does.
 
+    Of a recording, it returns every row in the window, including those that mark gaps.
+
     It changes nothing. Each keyword has the meaning of that command's flag of the same name.
     """
     category, name, sources, values, lost = _native.read_columns(
-        path, history, salvage, expect_version, layout
+        path, history, salvage, expect_version, layout, (time_text(since), time_text(until))
     )
     return Columns(
         _coded(*category),

@@ -182,7 +182,7 @@ class DeviceSummary:
 
 @dataclass(frozen=True)
 class Summary:
-    """The figures of one ring or recording, or of several that were merged."""
+    """The figures of one ring or file, or of several that were merged."""
 
     source: str
     #: The number of events that were summed up.
@@ -203,6 +203,9 @@ class Summary:
     child_of_rank: int | None = field(default=None, compare=False)
     #: A merged summary keeps every ring's own devices.
     devices: list[DeviceSummary] = field(default_factory=list)
+    #: For a recording, when the period that the figures cover ended, and how long it was.
+    observed_at: str | None = None
+    interval_ns: int | None = None
 
 
 @dataclass(frozen=True)
@@ -215,6 +218,9 @@ class RunFigures:
     p99: int
     lost: int | None
     loss_unknown: bool
+    #: For a recording, when the period that the figures cover ended, and how long it was.
+    observed_at: str | None = None
+    interval_ns: int | None = None
 
 
 @dataclass(frozen=True)
