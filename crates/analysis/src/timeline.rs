@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use ringtap_export::short_name;
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{
-    Alignment, Device, Error, Identity, Observer, Ring, Sources, Timeline, WriterState,
+    Alignment, Device, Error, Identity, Observer, Ring, Sources, Timeline, Window, WriterState,
 };
 
-use crate::{HostRanges, TimelineLine, lanes};
+use crate::{HostRanges, TimelineLine, lanes, timeline_recorded, timeline_window};
 
 /// Why a ring has no timeline. Use `Display` to get the message.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
@@ -22,13 +22,15 @@ pub enum NoTimeline {
     EventsOnly,
     #[error("it has no timeline, because it was written by ringtap's first release")]
     FirstRelease,
+    #[error("the recording has no timeline of it, because its ring had none")]
+    NotRecorded,
 }
 
 /// What one ring's threads are doing, and what they did last.
 #[derive(Debug, Clone)]
 #[non_exhaustive]
 pub struct RingTimeline {
-    /// The path that the ring was opened by.
+    /// The path that the ring was opened by. For a recorded ring, it is its name under the recording's path.
     pub path: PathBuf,
     /// The ring's name.
     pub source: String,
@@ -40,7 +42,7 @@ pub struct RingTimeline {
     /// The timeline, or the reason why there is none.
     pub timeline: Result<Timeline, NoTimeline>,
     /// The finished activities and executions on devices that the file has, and that were left out for
-    /// not being among the last.
+    /// not being among the last. Of a recording, it counts only those that were read.
     pub omitted: u64,
     /// The signal that killed the writer, if a [witness](ringtap_reader::Witness) could learn it.
     pub signal: Option<i32>,
@@ -49,12 +51,22 @@ pub struct RingTimeline {
     pub seen_gone_unix_ns: Option<u64>,
     /// The ranges that launched the executions on devices, including ranges that were left out.
     pub host_ranges: HostRanges,
+    /// Whether it shows the ring as it was at some earlier time, from a recording or for a window. The
+    /// writer's state is then as of the timeline's end.
+    pub is_past: bool,
+    pub(crate) is_windowed: bool,
+    /// What a recording adds to the [notes](Self::notes).
+    pub(crate) remarks: Vec<String>,
 }
 
 /// Yields each ring's timeline. It changes nothing.
 ///
 /// With `last`, each thread keeps only that many of its finished activities, and all its open ones.
 /// So does each stream of each device.
+///
+/// If the sources have a [window](Sources::within), each timeline has what ended in it, and what was open
+/// at its end. The rings of recordings come first. A recording whose timelines would have more than
+/// 1,000,000 activities is an error.
 ///
 /// The rings of one host are put on one clock, as in [`read_traces`](crate::read_traces). After an
 /// error, the iterator goes on with the next path.
@@ -63,36 +75,70 @@ pub fn read_timelines(
     last: Option<usize>,
     observer: &mut dyn Observer,
 ) -> impl Iterator<Item = Result<RingTimeline, Error>> {
+    let mut found = Vec::new();
+    for path in sources.recordings() {
+        match timeline_recorded::read(sources, &path, last, observer) {
+            Ok(rings) => found.extend(rings.into_iter().map(Ok)),
+            Err(error) => found.push(Err(error)),
+        }
+    }
     let mut alignment = Alignment::now();
-    sources.read_rings(observer, move |ring, _| {
+    let of_rings = sources.read_rings_beside_recordings(observer, move |ring, _| {
         let writer = ring.writer_state()?;
         let ending = ring.ending()?;
         let shift_ns = ring.timeline_epoch()?.map_or(0, |epoch| alignment.shift_ns(epoch));
-        let mut timeline = read_shifted(&ring, shift_ns)?;
-        let host_ranges = timeline.as_ref().map(HostRanges::of).unwrap_or_default();
-        let mut omitted = 0;
-        for thread in timeline.iter_mut().flat_map(|timeline| &mut timeline.threads) {
-            let excess = thread.finished.len().saturating_sub(last.unwrap_or(usize::MAX));
-            thread.finished.drain(..excess);
-            omitted += excess as u64;
-        }
-        if let (Ok(timeline), Some(last)) = (&mut timeline, last) {
-            omitted += timeline.devices.iter_mut().map(|it| keep_last(it, last)).sum::<u64>();
-        }
-        Ok(RingTimeline {
+        let mut ring = RingTimeline {
             path: ring.path().into(),
             source: sources.label(ring.path()),
             identity: ring.identity().cloned(),
             writer,
-            timeline,
-            omitted,
+            timeline: read_shifted(&ring, shift_ns)?,
+            omitted: 0,
             signal: ending.signal,
             seen_gone_unix_ns: ending
                 .seen_gone_at
                 .map(|time| unix_ns(time).saturating_add_signed(shift_ns)),
-            host_ranges,
-        })
-    })
+            host_ranges: HostRanges::default(),
+            is_past: false,
+            is_windowed: false,
+            remarks: Vec::new(),
+        };
+        ring.cut(sources.window());
+        ring.keep_last(last);
+        Ok(ring)
+    });
+    found.into_iter().chain(of_rings)
+}
+
+impl RingTimeline {
+    fn cut(&mut self, window: Window) {
+        let Some(timeline) = self.timeline.as_mut().ok().filter(|_| window != Window::ALL) else {
+            return;
+        };
+        self.is_windowed = true;
+        self.is_past = window.until_unix_ns < timeline.end_unix_ns;
+        timeline_window::cut(timeline, window);
+        if self.is_past {
+            timeline.open_without_thread = Some(BTreeMap::new());
+            self.writer = WriterState::Alive;
+            self.signal = None;
+            self.seen_gone_unix_ns = None;
+        }
+    }
+
+    /// Indexes the ranges that launched something, and then leaves out all but the `last` activities.
+    pub(crate) fn keep_last(&mut self, last: Option<usize>) {
+        let Ok(timeline) = &mut self.timeline else { return };
+        self.host_ranges = HostRanges::of(timeline);
+        let Some(last) = last else { return };
+        for thread in &mut timeline.threads {
+            let excess = thread.finished.len().saturating_sub(last);
+            thread.finished.drain(..excess);
+            thread.finished.shrink_to_fit();
+            self.omitted += excess as u64;
+        }
+        self.omitted += timeline.devices.iter_mut().map(|it| keep_last(it, last)).sum::<u64>();
+    }
 }
 
 /// Keeps each stream's open executions, and the `last` that ended on it. Returns how many were removed.
@@ -135,7 +181,7 @@ impl RingTimeline {
             Ok(timeline) => timeline,
             Err(reason) => return vec![reason.to_string()],
         };
-        let mut notes = Vec::new();
+        let mut notes = self.remarks.clone();
         match &timeline.open_without_thread {
             Some(counts) if counts.is_empty() => {}
             Some(counts) => notes.push(describe_open_without_thread(counts)),
@@ -144,12 +190,15 @@ impl RingTimeline {
                     .into(),
             ),
         }
+        let is_empty = timeline.threads.is_empty() && timeline.devices.is_empty();
         if let count @ 1.. = timeline.threads_without_lane {
             notes.push(format!(
                 "{count} thread(s) got no lane, so their executions, marks and values are not shown; \
                  `ringtap info` says how to make room"
             ));
-        } else if timeline.threads.is_empty() && timeline.devices.is_empty() {
+        } else if is_empty && self.is_windowed {
+            notes.push("its timeline has nothing in this window".into());
+        } else if is_empty && self.remarks.is_empty() {
             notes.push(
                 "its timeline is empty: no thread has timed a scope, or recorded a span, a mark or \
                  a value there"
