@@ -47,6 +47,8 @@ mod stragglers;
 mod summary;
 mod timeline;
 mod timeline_json;
+mod timeline_recorded;
+mod timeline_window;
 mod traces;
 mod unit;
 mod window;

@@ -76,14 +76,15 @@ pub fn read_timelines(
     observer: &mut dyn Observer,
 ) -> impl Iterator<Item = Result<RingTimeline, Error>> {
     let mut found = Vec::new();
-    for path in sources.recordings() {
-        match timeline_recorded::read(sources, &path, last, observer) {
+    let recordings = sources.recordings();
+    for path in &recordings {
+        match timeline_recorded::read(sources, path, last, observer) {
             Ok(rings) => found.extend(rings.into_iter().map(Ok)),
             Err(error) => found.push(Err(error)),
         }
     }
     let mut alignment = Alignment::now();
-    let of_rings = sources.read_rings_beside_recordings(observer, move |ring, _| {
+    let of_rings = sources.read_rings(observer, move |ring, _| {
         let writer = ring.writer_state()?;
         let ending = ring.ending()?;
         let shift_ns = ring.timeline_epoch()?.map_or(0, |epoch| alignment.shift_ns(epoch));
@@ -107,7 +108,9 @@ pub fn read_timelines(
         ring.keep_last(last);
         Ok(ring)
     });
-    found.into_iter().chain(of_rings)
+    // A recording has no rings, which is no error here.
+    let is_recording = move |error: &Error| recordings.iter().any(|path| path == error.path());
+    found.into_iter().chain(of_rings.filter(move |it| !it.as_ref().is_err_and(&is_recording)))
 }
 
 impl RingTimeline {

@@ -47,7 +47,9 @@ pub(crate) fn read(
         };
         let mut replayed = replay::replay(host, &sightings, depth)?;
         add_losses(host, &sightings, &mut replayed, window)?;
-        for (sighting, replayed) in sightings.iter().zip(replayed) {
+        for (sighting, mut replayed) in sightings.iter().zip(replayed) {
+            // The snapshot has every thread that has something open.
+            replayed.read_back_to.take_if(|_| last == Some(0));
             let mut ring = describe(path, sighting, replayed, window);
             ring.keep_last(last);
             most_held = most_held.saturating_sub(ring.timeline.as_ref().map_or(0, activities));
@@ -107,7 +109,7 @@ fn describe(path: &Path, sighting: &Sighting, replayed: Replayed, window: Window
     if !sighting.has_detail() {
         remarks.push("the recorder has removed its timeline up to this time".into());
     }
-    if let Some(reached) = read_back_to.filter(|_| !timeline.threads.is_empty() || omitted == 0) {
+    if let Some(reached) = read_back_to {
         remarks.push(format!(
             "the recording was read back only to {}, so a thread that has been idle since then may \
              be missing",
@@ -116,7 +118,9 @@ fn describe(path: &Path, sighting: &Sighting, replayed: Replayed, window: Window
     }
     let is_gone = writer != WriterState::Alive;
     RingTimeline {
-        path: path.join(ring.host.recording.label(&ring.host.name, &status.source).trim_start_matches('/')),
+        path: path.join(
+            ring.host.recording.label(&ring.host.name, &status.source).trim_start_matches('/'),
+        ),
         source: ring.name.clone(),
         identity: status.identity(),
         writer,

@@ -60,7 +60,7 @@ impl Failures {
             finding.explain(format!("before that, the job had waited {length} for {who}, which may have been the start of a hang"));
             finding.is_certain &= awaited == finding.culprits;
             finding.culprits.splice(..0, awaited);
-        } else if !is_own && let Some(slow) = slow::find(case) {
+        } else if !is_own && let Some(slow) = slow::find_current(case) {
             finding.explain(format!("before that, it was {}", slow.conclusion));
         }
     }

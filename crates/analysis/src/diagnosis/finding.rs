@@ -26,6 +26,8 @@ pub(super) struct Case<'a> {
     pub unusual_wait: u64,
     /// How long a wait must last to be a hang.
     pub patience: u64,
+    /// Whether the processes are as a recording showed them. A slowdown then counts even if it is over.
+    pub is_past: bool,
 }
 
 impl<'a> Case<'a> {
@@ -38,7 +40,16 @@ impl<'a> Case<'a> {
         let processes = job.processes.iter().enumerate();
         let device_stalls =
             processes.map(|(at, it)| DeviceStall::of(at, it, patience, hang_after)).collect();
-        Self { job, clocks, waits, device_stalls, hang_after, unusual_wait, patience }
+        Self {
+            job,
+            clocks,
+            waits,
+            device_stalls,
+            hang_after,
+            unusual_wait,
+            patience,
+            is_past: false,
+        }
     }
 }
 
@@ -73,6 +84,8 @@ pub(super) struct Slowdown {
     pub late_by: u64,
     /// Its time divided by theirs.
     pub ratio: f64,
+    /// Whether it may have begun before the oldest collective that is known.
+    pub is_cut: bool,
 }
 
 impl Finding<'_> {

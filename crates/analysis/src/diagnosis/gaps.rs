@@ -125,11 +125,13 @@ fn all_is_well(case: &Case) -> String {
     let ended = principals(case, Process::has_succeeded);
     let mut parts = Vec::new();
     if !running.is_empty() {
-        let verb = words::agree(running.len(), "is", "are");
+        let (singular, plural, has) =
+            if case.is_past { ("was", "were", "had") } else { ("is", "are", "has") };
+        let verb = words::agree(running.len(), singular, plural);
         let silence = running.iter().map(|&it| job.processes[it].silence()).min().unwrap_or(0);
         let state = match silence < case.patience {
-            true => "and nothing is hung or slow".into(),
-            false => format!("but nothing has been recorded for {}", words::duration(silence)),
+            true => format!("and nothing {singular} hung or slow"),
+            false => format!("but nothing {has} been recorded for {}", words::duration(silence)),
         };
         parts.push(format!("{} {verb} running, {state}", job.names(&running)));
     }

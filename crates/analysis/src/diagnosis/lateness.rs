@@ -7,17 +7,17 @@ use super::job::{Job, Seat};
 use super::words::{MILLISECOND, SECOND};
 
 /// A rank must cost the others at least one part in this many of their time.
-const LEAST_SHARE: i64 = 10;
+pub(super) const LEAST_SHARE: i64 = 10;
 /// It must be late this many times. Lateness beyond that of as many rounds is cut off, so that a rare
 /// pause, such as a checkpoint, counts no more than an ordinary round.
 const FEWEST_LATE: usize = 10;
 /// It must be late at least this many times for each time that it is as early.
 const LATE_PER_EARLY: usize = 10;
 /// A busy machine's scheduler alone can hold one process up by less than this, time after time.
-const LEAST_LATENESS: i64 = 15 * MILLISECOND as i64;
+pub(super) const LEAST_LATENESS: i64 = 15 * MILLISECOND as i64;
 /// On a busy machine, any rank can be the last for a little while. So it must be late for this long, or
 /// for nearly all of a shorter job.
-const SHORTEST_PERIOD: u64 = 10 * SECOND;
+pub(super) const SHORTEST_PERIOD: u64 = 10 * SECOND;
 
 /// Some collectives that overlap, such as those of one backward pass, count as one round.
 #[derive(Debug, Clone, Copy)]
@@ -46,6 +46,8 @@ pub(super) struct Lateness<'a> {
     pub share: f64,
     /// Whether it was late from the oldest collective that the rings still have.
     pub is_from_the_start: bool,
+    /// Whether it went on until about the latest collective.
+    pub is_current: bool,
 }
 
 pub(super) fn measure<'a>(job: &Job, own: Seat<'a>, other: Seat<'a>) -> Option<Lateness<'a>> {
@@ -72,7 +74,7 @@ pub(super) fn measure<'a>(job: &Job, own: Seat<'a>, other: Seat<'a>) -> Option<L
     let is_steady = late.len() >= FEWEST_LATE.max(early * LATE_PER_EARLY)
         && is_frequent(job, own.process, period, &late);
     let cost: f64 = period.iter().map(|round| round.late as f64).sum();
-    (typical.late >= LEAST_LATENESS && is_steady && is_long && is_current).then(|| Lateness {
+    (typical.late >= LEAST_LATENESS && is_steady && is_long).then(|| Lateness {
         first: [first.own, first.other],
         last: [last.own, last.other],
         typical: typical.own,
@@ -80,6 +82,7 @@ pub(super) fn measure<'a>(job: &Job, own: Seat<'a>, other: Seat<'a>) -> Option<L
         late_rounds: late.len(),
         share: (cost / length).min(1.0),
         is_from_the_start: start <= rounds.len() / late.len(),
+        is_current,
     })
 }
 

@@ -30,6 +30,7 @@ mod hang;
 mod job;
 mod lateness;
 mod mismatch;
+mod past;
 mod places;
 mod process;
 mod ranges;
@@ -47,16 +48,18 @@ mod words;
 
 use std::time::Duration;
 
-use ringtap_reader::{Observer, Sources};
+use ringtap_reader::{Observer, Sources, Window};
 
 use self::attempts::Attempt;
+use self::calls::MemberLists;
 use self::failure::Failures;
 use self::finding::{Case, Finding};
 use self::job::Job;
 use self::process::Process;
-pub use self::report::{DeviceKernelReport, Diagnosis, ProcessReport, Verdict};
+pub use self::report::{DeviceKernelReport, Diagnosis, Episode, ProcessReport, Verdict};
 use self::runs::Run;
 use crate::Error;
+use crate::recorded::refuse_untimed;
 
 const MOST_THREADS: usize = 8;
 
@@ -87,6 +90,10 @@ impl Options {
         self.on_one_thread = on_one_thread;
         self
     }
+
+    fn hang_after_ns(&self) -> Option<u64> {
+        self.hang_after.map(|it| u64::try_from(it.as_nanos()).unwrap_or(u64::MAX))
+    }
 }
 
 /// What [`diagnose`] found.
@@ -112,11 +119,22 @@ pub struct Selection {
 }
 
 /// Reads the rings, and diagnoses each run that they belong to. It changes nothing.
+///
+/// A recording is diagnosed as of the end of the sources' [window](Sources::within), with the
+/// [episodes](Diagnosis::episodes) in it. With a window, any other path is an error.
 pub fn diagnose(sources: &Sources, options: &Options, observer: &mut dyn Observer) -> Diagnoses {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     let threads = if options.on_one_thread { 1 } else { cores.min(MOST_THREADS) };
-    let (rings, errors) = reading::read(sources, threads, observer);
-    Diagnoses { runs: diagnose_rings(rings, options), errors }
+    let lists = MemberLists::default();
+    let (rings, mut errors) = match sources.window() {
+        Window::ALL => reading::read(&sources.without_recordings(), &lists, threads, observer),
+        _ => (Vec::new(), refuse_untimed(sources)),
+    };
+    let runs = match sources.recordings().is_empty() {
+        true => diagnose_rings(rings, options),
+        false => past::diagnose(sources, rings, &lists, options, &mut errors, observer),
+    };
+    Diagnoses { runs, errors }
 }
 
 impl Diagnoses {
@@ -152,17 +170,25 @@ impl Diagnoses {
 }
 
 fn diagnose_rings(rings: Vec<Process>, options: &Options) -> Vec<Diagnosis> {
+    for_each_attempt(rings, |attempt| Some(diagnose_attempt(attempt, options)))
+}
+
+/// Sorts rings into runs and attempts, and leaves out the attempts for which `diagnose` returns `None`.
+fn for_each_attempt(
+    rings: Vec<Process>,
+    mut diagnose: impl FnMut(&Attempt) -> Option<Diagnosis>,
+) -> Vec<Diagnosis> {
     let of_run = |Run { mut ids, processes }| {
         let run = Some(ids.remove(0)).filter(|id| !id.is_empty());
-        let mut attempts = Vec::from_iter(attempts::split(processes).into_iter().map(|attempt| {
-            let diagnosis = diagnose_attempt(&attempt, options);
-            Diagnosis {
+        let attempts = attempts::split(processes).into_iter().filter_map(|attempt| {
+            Some(Diagnosis {
                 run: run.clone(),
                 joined_runs: ids.clone(),
                 attempt: attempt.number,
-                ..diagnosis
-            }
-        }));
+                ..diagnose(&attempt)?
+            })
+        });
+        let mut attempts = Vec::from_iter(attempts);
         let latest = attempts.pop()?;
         Some(Diagnosis { earlier_attempts: attempts, ..latest })
     };
@@ -170,21 +196,23 @@ fn diagnose_rings(rings: Vec<Process>, options: &Options) -> Vec<Diagnosis> {
 }
 
 fn diagnose_attempt(attempt: &Attempt, options: &Options) -> Diagnosis {
-    let hang_after = options.hang_after.map(|it| u64::try_from(it.as_nanos()).unwrap_or(u64::MAX));
-    let case = Case::of(Job::of(&attempt.processes), hang_after);
-    let failures = Failures::of(&case);
+    let case = Case::of(Job::of(&attempt.processes), options.hang_after_ns());
+    diagnose_case(&case, attempt.repeated_rank)
+}
+
+fn diagnose_case(case: &Case, repeated_rank: Option<u32>) -> Diagnosis {
+    let failures = Failures::of(case);
     // A mismatch leads to a hang, and a hang to failures. Each check steps back if a failure came first.
-    let on_host = || hang::find(&case, &failures).or_else(|| stuck::find(&case, &failures));
-    let mut finding = attempt
-        .repeated_rank
+    let on_host = || hang::find(case, &failures).or_else(|| stuck::find(case, &failures));
+    let mut finding = repeated_rank
         .map(gaps::of_repeated_rank)
-        .or_else(|| mismatch::find(&case, &failures))
-        .or_else(|| device_hang::find(&case, &failures, on_host()))
-        .or_else(|| device_missed::find(&case, &failures))
-        .or_else(|| failures.finding(&case))
-        .or_else(|| slow::find(&case))
-        .unwrap_or_else(|| gaps::conclude(&case));
-    device_words::explain(&case, &mut finding);
-    let notes = [gaps::notes(&case, &failures), device_words::notes(&case, &finding)].concat();
-    Diagnosis { notes, ..Diagnosis::of(&case, &finding) }
+        .or_else(|| mismatch::find(case, &failures))
+        .or_else(|| device_hang::find(case, &failures, on_host()))
+        .or_else(|| device_missed::find(case, &failures))
+        .or_else(|| failures.finding(case))
+        .or_else(|| slow::find_current(case))
+        .unwrap_or_else(|| gaps::conclude(case));
+    device_words::explain(case, &mut finding);
+    let notes = [gaps::notes(case, &failures), device_words::notes(case, &finding)].concat();
+    Diagnosis { notes, ..Diagnosis::of(case, &finding) }
 }

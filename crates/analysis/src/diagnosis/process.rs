@@ -41,6 +41,7 @@ pub(super) struct KernelTime {
 pub(super) struct Process {
     /// The names of its rings. The one with its collectives is first.
     pub rings: Vec<String>,
+    pub ring_ids: Vec<u64>,
     pub identity: Identity,
     pub clock: u64,
     pub life: Life,
@@ -115,6 +116,7 @@ impl Process {
         devices.unlisted = Unlisted::take(&mut without_thread, &timeline, &totals, &on_devices);
         let mut process = Self {
             rings: vec![facts.name],
+            ring_ids: vec![identity.ring_id],
             identity,
             clock: facts.clock,
             life,
@@ -185,6 +187,7 @@ impl Process {
             self.rings.len()
         };
         self.rings.splice(place..place, later.rings);
+        self.ring_ids.append(&mut later.ring_ids);
         self.devices.merge(later.devices);
         self.memberships.append(&mut later.memberships);
         self.open_without_thread.append(&mut later.open_without_thread);

@@ -12,11 +12,11 @@ use super::process::Process;
 /// Returns what each ring shows, and the errors of the paths that were named.
 pub(super) fn read(
     sources: &Sources,
+    lists: &MemberLists,
     threads: usize,
     observer: &mut dyn Observer,
 ) -> (Vec<Process>, Vec<Error>) {
-    let lists = MemberLists::default();
-    let read_one = |ring: Unread| ring.read().map(|facts| Process::of(facts, &lists));
+    let read_one = |ring: Unread| ring.read().map(|facts| Process::of(facts, lists));
     let mut outcomes = Vec::new();
     let mut errors = Vec::new();
     // A queued ring holds a descriptor and perhaps a temporary file, so the queue is short.

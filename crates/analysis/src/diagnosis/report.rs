@@ -95,6 +95,37 @@ pub struct Diagnosis {
     pub notes: Vec<String>,
     /// The diagnoses of the attempts before this one, oldest first.
     pub earlier_attempts: Vec<Diagnosis>,
+    /// For a recording, the time that the processes' states are of, in RFC 3339.
+    pub as_of: Option<String>,
+    /// The slowdowns, and the hangs that cleared, that a recording shows in the window. The gravest is first,
+    /// and gives the verdict unless the job was at fault at the window's end. Rings have none.
+    pub episodes: Vec<Episode>,
+}
+
+/// A period in which a recorded job was hung or slow. Its times are on the clock of its first culprit's host.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Episode {
+    /// It is [`Verdict::Hung`] or [`Verdict::Slow`].
+    pub verdict: Verdict,
+    /// Whether the files single out the culprits.
+    pub certain: bool,
+    /// The verdict, the culprit and the times, in a sentence or two.
+    pub conclusion: String,
+    /// A few more sentences. It can be empty.
+    pub explanation: String,
+    /// When it began, in RFC 3339. That can be before the window.
+    pub since: String,
+    /// The same time, in nanoseconds of Unix time.
+    pub since_unix_ns: u64,
+    /// When it ended, in RFC 3339, or `None` if it was still going on where the recording ends.
+    pub until: Option<String>,
+    /// The same time, in nanoseconds of Unix time.
+    pub until_unix_ns: Option<u64>,
+    /// For how long it is known to have lasted.
+    pub duration_ns: u64,
+    /// The processes that were to blame, each with its place and its times in the episode.
+    pub culprits: Vec<ProcessReport>,
 }
 
 /// What the files show of one process.

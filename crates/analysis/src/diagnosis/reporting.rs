@@ -37,6 +37,8 @@ impl Diagnosis {
             missing_ranks: Vec::new(),
             notes: Vec::new(),
             earlier_attempts: Vec::new(),
+            as_of: None,
+            episodes: Vec::new(),
         }
     }
 

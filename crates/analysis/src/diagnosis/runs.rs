@@ -17,8 +17,7 @@ pub(super) struct Run {
 /// Returns the runs in the order of their latest rings' starts.
 pub(super) fn group(rings: Vec<Process>) -> Vec<Run> {
     let mut by_id = BTreeMap::<_, Vec<Process>>::new();
-    for mut process in processes(rings) {
-        take_rank_from_groups(&mut process);
+    for process in processes(rings) {
         let role = &process.identity.role;
         // The first release recorded no run. Its ranks are taken for one, and any other ring for its own.
         let own = (role.run.is_empty() && role.rank.is_none()).then_some(process.identity.ring_id);
@@ -31,7 +30,7 @@ pub(super) fn group(rings: Vec<Process>) -> Vec<Run> {
 }
 
 /// Keeps the newest copy of each ring, and merges the rings of each process.
-fn processes(mut rings: Vec<Process>) -> Vec<Process> {
+pub(super) fn processes(mut rings: Vec<Process>) -> Vec<Process> {
     rings.sort_by_cached_key(|it| {
         let newness = std::cmp::Reverse((it.has_ended(), it.last_seen));
         (it.started_at(), it.identity.ring_id, newness, it.rings.clone())
@@ -60,6 +59,7 @@ fn processes(mut rings: Vec<Process>) -> Vec<Process> {
             }
         }
     }
+    processes.iter_mut().for_each(take_rank_from_groups);
     processes
 }
 

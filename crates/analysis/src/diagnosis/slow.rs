@@ -16,7 +16,7 @@ use crate::stragglers::Peers;
 use crate::{STRAGGLER_RATIO, Unit};
 
 /// Without collectives, a kernel counts only if it has run this many times.
-const FEWEST_EXECUTIONS: u64 = 10;
+pub(super) const FEWEST_EXECUTIONS: u64 = 10;
 /// Its extra time must also be at least its process's life, divided by this.
 const LEAST_SHARE_OF_LIFE: u64 = 10;
 
@@ -27,13 +27,19 @@ struct Late<'a> {
     lateness: Lateness<'a>,
 }
 
+/// In a recording, a slowdown is an episode, and no part of the state at the window's end.
+pub(super) fn find_current<'a>(case: &Case<'a>) -> Option<Finding<'a>> {
+    if case.is_past { None } else { find(case) }
+}
+
 pub(super) fn find<'a>(case: &Case<'a>) -> Option<Finding<'a>> {
     let job = &case.job;
     if job.groups.is_empty() {
         return by_kernel_times(job);
     }
     let mut found = BTreeMap::<usize, Late>::new();
-    for late in job.groups.iter().filter(|it| !it.is_ambiguous).flat_map(|it| late_in(job, it)) {
+    let all = job.groups.iter().filter(|it| !it.is_ambiguous).flat_map(|it| late_in(job, it));
+    for late in all.filter(|late| late.lateness.is_current || case.is_past) {
         if found.get(&late.own.process).is_none_or(|it| it.lateness.share < late.lateness.share) {
             found.insert(late.own.process, late);
         }
@@ -123,6 +129,7 @@ fn slowdown(job: &Job, late: &Late) -> Option<Slowdown> {
         late_by,
         // A job that does nothing but wait has no time of its own to compare with.
         ratio: 1.0 / (1.0 - share).max(0.01),
+        is_cut: late.lateness.is_from_the_start && late.own.calls(Parties::All)[0].sequence > 1,
     })
 }
 
@@ -177,8 +184,15 @@ fn by_kernel_times<'a>(job: &Job<'a>) -> Option<Finding<'a>> {
             kernel.executions >= FEWEST_EXECUTIONS && cost >= life / LEAST_SHARE_OF_LIFE;
         if ratio >= STRAGGLER_RATIO && is_costly && worst.get(&index).is_none_or(|it| it.1 < cost) {
             let (place, since) = (format!("in {}", kernel.id), process.started_at());
-            let slowdown =
-                Slowdown { process: index, place, since, duration: life, late_by, ratio };
+            let slowdown = Slowdown {
+                process: index,
+                place,
+                since,
+                duration: life,
+                late_by,
+                ratio,
+                is_cut: false,
+            };
             worst.insert(index, (slowdown, cost));
         }
     }

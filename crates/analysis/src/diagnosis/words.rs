@@ -32,6 +32,18 @@ pub(super) fn time_of_day(unix_ns: u64) -> String {
     format!("{:02}:{:02}:{:02} UTC", seconds / 3600, seconds / 60 % 60, seconds % 60)
 }
 
+/// Returns words such as `2027-01-31 03:12:07 UTC`.
+pub(super) fn date_and_time(unix_ns: u64) -> String {
+    format!("{} {}", &instant(unix_ns)[..10], time_of_day(unix_ns))
+}
+
+/// Returns words such as `from 2027-01-31 03:12:07 to 03:12:27 UTC`.
+pub(super) fn period(start: u64, end: u64) -> String {
+    let [first, last] = [start, end].map(date_and_time);
+    let last = last.strip_prefix(&first[..11]).unwrap_or(&last);
+    format!("from {} to {last}", first.trim_end_matches(" UTC"))
+}
+
 /// Returns `a`, `a and b`, or `a, b and c`.
 pub(super) fn list(parts: impl IntoIterator<Item = String>) -> String {
     let mut parts = Vec::from_iter(parts);

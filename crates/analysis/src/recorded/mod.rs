@@ -2,6 +2,7 @@
 
 mod coverage;
 mod periods;
+pub(crate) mod replay;
 mod rows;
 pub(crate) mod totals;
 

@@ -65,6 +65,24 @@ class ProcessReport:
 
 
 @dataclass(frozen=True)
+class Episode:
+    """A period in which a recorded job was hung or slow."""
+
+    #: It is hung or slow.
+    verdict: str
+    certain: bool
+    conclusion: str
+    explanation: str
+    since: str
+    since_unix_ns: int
+    #: It is None if the episode was still going on where the recording ends.
+    until: str | None
+    until_unix_ns: int | None
+    duration_ns: int
+    culprits: list[ProcessReport]
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """The diagnosis of one attempt of one run. `str` returns its conclusion and its explanation."""
 
@@ -89,6 +107,10 @@ class Diagnosis:
     missing_ranks: list[int]
     notes: list[str]
     earlier_attempts: list["Diagnosis"]
+    #: For a recording, the time that the processes' states are of.
+    as_of: str | None = None
+    #: The slowdowns and the cleared hangs that a recording shows, the gravest first.
+    episodes: list[Episode] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.conclusion} {self.explanation}".rstrip()
@@ -125,7 +147,13 @@ def _to_diagnosis(fields: dict[str, Any]) -> Diagnosis:
     for key in ("culprits", "waiting", "victims", "processes"):
         fields[key] = [_to_process(process) for process in fields[key]]
     fields["earlier_attempts"] = [_to_diagnosis(it) for it in fields["earlier_attempts"]]
+    fields["episodes"] = [_to_episode(it) for it in fields["episodes"]]
     return Diagnosis(**fields)
+
+
+def _to_episode(fields: dict[str, Any]) -> Episode:
+    fields["culprits"] = [_to_process(process) for process in fields["culprits"]]
+    return Episode(**fields)
 
 
 def _to_process(fields: dict[str, Any]) -> ProcessReport:

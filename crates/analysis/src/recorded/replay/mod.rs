@@ -8,7 +8,7 @@ mod roster;
 mod sighting;
 mod timelines;
 
-pub(crate) use self::host::Host;
+pub(crate) use self::host::{Backwards, Host};
 pub(crate) use self::roster::{RecordedRing, by_host, roster};
 pub(crate) use self::sighting::{Sighting, sight};
 pub(crate) use self::timelines::{Depth, MOST_HELD, Replayed, groups_of, replay};

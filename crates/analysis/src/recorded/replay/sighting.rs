@@ -124,16 +124,14 @@ pub(crate) fn sight<'a>(
 ) -> Result<Vec<Sighting<'a>>, Error> {
     let time = window.until_unix_ns;
     let made = || rings.iter().copied().filter(|ring| ring.started_at() <= time);
-    let last_row = |ring: &'a RecordedRing| {
-        ring.ending().filter(|row| row.observed_at.unix_ns() <= time)
-    };
+    let last_row =
+        |ring: &'a RecordedRing| ring.ending().filter(|row| row.observed_at.unix_ns() <= time);
     let unended = || made().filter(|ring| last_row(ring).is_none());
     let mut after = first_statuses_after(host, time, unended())?;
 
     let earliest = |ring: &RecordedRing| {
         let next = after.get(ring.id()).map(|next| next.interval_start.unix_ns());
-        let since = next.map_or(window.since_unix_ns, |start| start.saturating_sub(SECOND));
-        since.max(window.since_unix_ns).max(ring.first_seen)
+        next.map_or(window.since_unix_ns, |start| start.saturating_sub(SECOND)).max(ring.first_seen)
     };
     let wanted = unended().map(|ring| (ring.id().clone(), earliest(ring))).collect();
     let mut before = LastStatuses { time, wanted, found: HashMap::default() };
@@ -202,7 +200,8 @@ impl Backwards<ProcessRow> for LastStatuses {
 
     fn take(&mut self, _: Window, rows: Vec<ProcessRow>) -> Result<(), Error> {
         for row in rows.into_iter().rev() {
-            let is_in_range = |&since: &u64| (since..=self.time).contains(&row.observed_at.unix_ns());
+            let is_in_range =
+                |&since: &u64| (since..=self.time).contains(&row.observed_at.unix_ns());
             if self.wanted.get(&row.ring_id).is_some_and(is_in_range) {
                 self.wanted.remove(&row.ring_id);
                 self.found.insert(row.ring_id.clone(), row);

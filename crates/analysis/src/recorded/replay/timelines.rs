@@ -161,7 +161,8 @@ impl<'a> Reading<'a> {
         let began = |it: &TimelineRow| it.launched_unix_ns.or(it.start_unix_ns).unwrap_or(0);
         let is_same = |it: &TimelineRow| {
             began(it).abs_diff(began(row)) <= tolerance
-                && (it.thread_id, it.sequence, it.stream) == (row.thread_id, row.sequence, row.stream)
+                && (it.thread_id, it.sequence, it.stream)
+                    == (row.thread_id, row.sequence, row.stream)
                 && (&it.name, &it.kind) == (&row.name, &row.kind)
         };
         let may_be_open = row.observed_at.unix_ns() >= self.sighting.observed_at();

@@ -13,6 +13,7 @@ use crate::live::interval;
 use crate::output::units::counted;
 use crate::output::{self, Console, Paragraphs, notice};
 use crate::sources::{Expectations, Paths};
+use crate::window::WindowArgs;
 
 const DESCRIPTION: &str = "\
 The conclusion comes first, and then the evidence of each rank. A rank is one worker process of a \
@@ -26,7 +27,10 @@ distributed job. The verdict is one of these:
   unknown   the files can't tell, and ringtap says what they lack
 
 It reads live rings, dead ones and snapshots, from one host or many, and never changes them. By \
-default it diagnoses the latest run. The exit status is 0 whatever the verdict is.";
+default it diagnoses the latest run. The exit status is 0 whatever the verdict is.
+
+In a recording, it also finds the slowdowns and the hangs that are over, and says when each began \
+and ended. --since and --until choose the part of a recording to look at.";
 
 const EXAMPLES: &str = "\
 # Find out what happened to the latest job on this host
@@ -34,6 +38,9 @@ ringtap diagnose
 
 # Diagnose a job from the snapshots of its two hosts
 ringtap diagnose node1.tar.gz node2.tar.gz
+
+# Find out what happened at 03:12 UTC
+ringtap diagnose /data/job7 --since "2027-01-31 03:10" --until "2027-01-31 03:15"
 
 # Print the verdict of every run
 ringtap diagnose --all --json | jq -r .verdict";
@@ -66,11 +73,14 @@ pub struct Args {
     json: bool,
 
     #[command(flatten)]
+    window: WindowArgs,
+
+    #[command(flatten)]
     expect: Expectations,
 }
 
 pub fn run(args: Args) -> Result<()> {
-    let sources = args.paths.sources(&args.expect.options());
+    let sources = args.paths.sources(&args.expect.options()).within(args.window.window()?);
     let options = Options::new().hang_after(args.hang_after);
     let mut found = diagnose(&sources, &options, &mut Console::default());
     let mut failures = Failures::default();

@@ -18,6 +18,9 @@ pub fn render(diagnosis: &Diagnosis) -> String {
     if !diagnosis.explanation.is_empty() {
         text += &line(&diagnosis.explanation);
     }
+    for episode in diagnosis.episodes.iter().filter(|it| it.conclusion != diagnosis.conclusion) {
+        text += &line(&format!("Also: {}", episode.conclusion));
+    }
     let earlier = &diagnosis.earlier_attempts;
     let hidden = earlier.len().saturating_sub(MOST_ATTEMPTS);
     for attempt in earlier[hidden..].iter().rev() {

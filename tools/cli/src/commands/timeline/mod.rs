@@ -14,6 +14,7 @@ use ringtap_model::text::{printable, printable_path};
 use crate::exit::Failures;
 use crate::output::{self, Console, Paragraphs, notice};
 use crate::sources::{Expectations, Paths, output_file};
+use crate::window::WindowArgs;
 
 /// How many of each thread's finished activities the text shows by default.
 const USUAL_LAST: usize = 10;
@@ -25,7 +26,8 @@ piece of work. A collective is an operation of a group of ranks, such as an all-
 a named instant, and a value is a named number such as a loss. For each stream of each device, \
 such as a GPU, it shows the kernels, copies and fills, and what launched them.
 
-It works on a live ring, after a crash, and on a copy. It never changes a ring.";
+It works on a live ring, after a crash, on a copy, and on a recording. With --since and --until, it \
+shows what ended in that window, and what was open at its end. It never changes a ring.";
 
 const EXAMPLES: &str = "\
 # See what every thread is doing, or was doing when it crashed
@@ -33,6 +35,9 @@ ringtap timeline
 
 # Show only what is open in one job
 ringtap timeline /dev/shm/job --last 0
+
+# See what every thread was doing at 03:12 UTC
+ringtap timeline /data/job7 --until "2027-01-31 03:12"
 
 # Write a file that Perfetto's viewer can open
 ringtap timeline --format perfetto -o timeline.json";
@@ -60,6 +65,9 @@ pub struct Args {
     /// The file to export to, with --format [default: standard output]
     #[arg(short, long, value_name = "FILE", requires = "format", conflicts_with = "json")]
     output: Option<PathBuf>,
+
+    #[command(flatten)]
+    window: WindowArgs,
 
     #[command(flatten)]
     expect: Expectations,
@@ -93,7 +101,7 @@ impl Args {
         last: Option<usize>,
         mut take: impl FnMut(RingTimeline) -> Result<()>,
     ) -> Result<Failures> {
-        let sources = self.paths.sources(&self.expect.options());
+        let sources = self.paths.sources(&self.expect.options()).within(self.window.window()?);
         let mut failures = Failures::default();
         for outcome in read_timelines(&sources, last, &mut Console::default()) {
             match outcome {

@@ -22,11 +22,11 @@ pub fn render(ring: &RingTimeline) -> String {
             streams.entry(execution.stream).or_default().push(execution);
         }
         if streams.is_empty() {
-            let state = state(device, &[], ring.writer == WriterState::Alive);
+            let state = state(device, &[], ring.writer == WriterState::Alive && !ring.is_past);
             text += &format!("\ndevice {} {state}\n", printable(&device.name));
         }
         for (stream, executions) in streams {
-            let state = state(device, &executions, ring.writer == WriterState::Alive);
+            let state = state(device, &executions, ring.writer == WriterState::Alive && !ring.is_past);
             let heading = format!("device {} stream {stream} {state}", device.name);
             text += &format!("\n{}\n{}", printable(&heading), stream_table(ring, executions));
         }

@@ -10,6 +10,7 @@ use crate::output::units::{self, Show, counted};
 
 pub fn render(ring: &RingTimeline) -> String {
     let is_live = ring.writer == WriterState::Alive;
+    let is_present = is_live && !ring.is_past;
     let mut text = printable(&heading(ring)).into_owned() + "\n";
     for note in ring.notes() {
         text += &format!("note: {}\n", printable(&note));
@@ -30,7 +31,7 @@ pub fn render(ring: &RingTimeline) -> String {
     }
     let (idle, blank): (Vec<_>, Vec<_>) = idle.into_iter().partition(|it| !it.finished.is_empty());
     for thread in busy.into_iter().chain(idle) {
-        text += &format!("\n{}\n", printable(&thread_heading(thread, is_live)));
+        text += &format!("\n{}\n", printable(&thread_heading(thread, is_present)));
         let activities = thread.finished.iter().chain(&thread.open);
         let has_collective = activities.clone().any(|activity| activity.collective.is_some());
         let columns = [
@@ -45,7 +46,7 @@ pub fn render(ring: &RingTimeline) -> String {
     }
     if !blank.is_empty() {
         let (singular, plural) =
-            if is_live { ("thread has", "threads have") } else { ("thread had", "threads had") };
+            if is_present { ("thread has", "threads have") } else { ("thread had", "threads had") };
         text += &format!("\n{} nothing open\n", counted(blank.len() as u64, singular, plural));
     }
     text + &streams::render(ring)
@@ -62,8 +63,12 @@ fn heading(ring: &RingTimeline) -> String {
     if let Ok(timeline) = &ring.timeline
         && timeline.end_unix_ns > 0
     {
-        let words = if ring.writer == WriterState::Alive { "read" } else { "last seen running" };
-        line += &format!(", {words} at {}", units::instant(timeline.end_unix_ns));
+        let words = match ring.writer {
+            WriterState::Alive if ring.is_past => "as of",
+            WriterState::Alive => "read at",
+            _ => "last seen running at",
+        };
+        line += &format!(", {words} {}", units::instant(timeline.end_unix_ns));
     }
     line
 }
@@ -87,9 +92,9 @@ fn time_of_death(ring: &RingTimeline) -> String {
 }
 
 /// Names the newest open activity, which is the innermost one if they nest.
-fn thread_heading(thread: &ThreadTimeline, is_live: bool) -> String {
+fn thread_heading(thread: &ThreadTimeline, is_present: bool) -> String {
     let name = units::thread(&thread.thread);
-    match (thread.open.last(), is_live) {
+    match (thread.open.last(), is_present) {
         (Some(newest), true) => format!("thread {name} is in {}", describe(newest)),
         (Some(newest), false) => format!("thread {name} was in {}", describe(newest)),
         (None, true) => format!("thread {name} has nothing open"),
