@@ -61,6 +61,7 @@ __all__ = [
     "DeviceKernelReport",
     "DeviceSummary",
     "Diagnosis",
+    "Episode",
     "Error",
     "EventSummary",
     "Export",

@@ -40,7 +40,7 @@ ringtap diagnose
 ringtap diagnose node1.tar.gz node2.tar.gz
 
 # Find out what happened at 03:12 UTC
-ringtap diagnose /data/job7 --since "2027-01-31 03:10" --until "2027-01-31 03:15"
+ringtap diagnose /data/job7 --since 2027-01-31T03:10 --until 2027-01-31T03:15
 
 # Print the verdict of every run
 ringtap diagnose --all --json | jq -r .verdict";

@@ -37,7 +37,7 @@ ringtap timeline
 ringtap timeline /dev/shm/job --last 0
 
 # See what every thread was doing at 03:12 UTC
-ringtap timeline /data/job7 --until "2027-01-31 03:12"
+ringtap timeline /data/job7 --until 2027-01-31T03:12
 
 # Write a file that Perfetto's viewer can open
 ringtap timeline --format perfetto -o timeline.json";

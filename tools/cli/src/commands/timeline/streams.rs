@@ -26,7 +26,8 @@ pub fn render(ring: &RingTimeline) -> String {
             text += &format!("\ndevice {} {state}\n", printable(&device.name));
         }
         for (stream, executions) in streams {
-            let state = state(device, &executions, ring.writer == WriterState::Alive && !ring.is_past);
+            let state =
+                state(device, &executions, ring.writer == WriterState::Alive && !ring.is_past);
             let heading = format!("device {} stream {stream} {state}", device.name);
             text += &format!("\n{}\n{}", printable(&heading), stream_table(ring, executions));
         }
