@@ -38,6 +38,7 @@
 //! program later installs its own handler, this crate's handler replaces it only during each read.
 
 mod batch;
+mod bookmark;
 pub mod clean;
 mod detect;
 pub mod directory;
@@ -64,9 +65,12 @@ mod span_feed;
 mod status;
 mod stored;
 mod timeline;
+mod timeline_feed;
 mod witness;
 
 pub use batch::{Batch, Gap};
+#[doc(hidden)]
+pub use bookmark::Bookmark;
 pub use error::{Cause, Error};
 #[doc(hidden)]
 pub use event_map::EventMap;
@@ -104,7 +108,9 @@ pub use source::{Source, Text, is_archive};
 pub use sources::{Sources, TextFiles};
 pub use span_feed::SpanFeed;
 #[doc(hidden)]
-pub use span_feed::SpanOutbox;
+pub use span_feed::{SpanOutbox, SpanPosition, SpanWatcher};
 pub use status::Status;
 pub use stored::{Rows, Stored};
+#[doc(hidden)]
+pub use timeline_feed::{Ended, SlotPosition, TimelineFeed, TimelineLosses, TimelinePosition};
 pub use witness::Witness;
