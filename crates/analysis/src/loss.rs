@@ -1,4 +1,4 @@
-use ringtap_model::{Category, Event, Name, name};
+use ringtap_model::{Category, Event, name};
 use ringtap_reader::Gap;
 
 /// The rows that are missing from a summary.
@@ -17,7 +17,7 @@ impl Loss {
     /// Adds a gap that a reader found.
     pub fn add_gap(&mut self, gap: Gap) {
         match gap {
-            Gap::Lost(count) => self.counted = self.counted.saturating_add(count.into()),
+            Gap::Lost(count) => self.counted += u128::from(count),
             Gap::Unknown => self.unknown = true,
         }
     }
@@ -29,25 +29,19 @@ impl Loss {
         if event.category != Category::SYSTEM {
             return false;
         }
-        self.add_reported(event.category, event.name, event.value.into());
+        if event.name == name!("agent_telemetry_events_dropped") && event.value > 0 {
+            // These rows are often dropped themselves, so their sum is a lower bound.
+            self.add_gap(Gap::Lost(event.value));
+            self.add_gap(Gap::Unknown);
+        }
         let Some(gap) = Gap::from_event(event) else { return false };
         self.add_gap(gap);
         true
     }
 
-    /// Adds the loss that events whose values add up to `sum` report, if they are NIXL's count of it.
-    #[inline]
-    pub(crate) fn add_reported(&mut self, category: Category, name: Name, sum: u128) {
-        if category == Category::SYSTEM && name == name!("agent_telemetry_events_dropped") {
-            self.counted = self.counted.saturating_add(sum);
-            // These rows are often dropped themselves, so their sum is a lower bound.
-            self.unknown |= sum > 0;
-        }
-    }
-
     /// Adds `other` to this loss.
     pub fn merge(&mut self, other: &Self) {
-        self.counted = self.counted.saturating_add(other.counted);
+        self.counted += other.counted;
         self.unknown |= other.unknown;
         self.uncounted |= other.uncounted;
     }

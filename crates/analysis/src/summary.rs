@@ -122,7 +122,6 @@ impl Summary {
 
     /// Counts events that have already been summed up.
     pub(crate) fn add_values(&mut self, category: Category, name: Name, values: &Histogram) {
-        self.loss.add_reported(category, name, values.sum());
         self.values_of(category, name).merge(values);
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use ringtap_reader::{Cause, Error, Notice, Observer, Remark, Sources, Window};
-use ringtap_recording::{Recording, Table};
+use ringtap_recording::{Recording, Table, layout};
 
 use crate::moment::format_time;
 
@@ -80,6 +80,17 @@ pub fn report_removed(
 pub(crate) fn removed_until(recording: &Recording, table: Table, host: &str) -> u64 {
     let removed = recording.removed(host);
     if table.is_detail() { removed.detail_until_unix_ns } else { removed.figures_until_unix_ns }
+}
+
+/// Returns the times that the name of one of a host's files allows, or all of time if `path` is not one.
+pub(crate) fn times_of_file(
+    recording: &Recording,
+    table: Table,
+    host: &str,
+    path: &Path,
+) -> Window {
+    let files = layout::files(recording.path(), table, host, Window::ALL).unwrap_or_default();
+    files.iter().find(|file| file.path == path).map_or(Window::ALL, |file| file.window)
 }
 
 /// Returns whether `error` is the one with which a walk over rings passes a recording.

@@ -7,7 +7,7 @@ use ringtap_recording::{Error, ProcessRow, Recording, Table};
 
 use super::coverage::{report_empty_window, report_removed};
 use super::read_error;
-use super::totals::{LONGEST_HALF_NS, middle_of, summarize_window};
+use super::totals::{NOTHING, summarize_window};
 use crate::Summary;
 
 /// Passes the summaries of the recordings' rings to `visit`, once for each period of the window that has any.
@@ -20,48 +20,47 @@ pub fn visit_recorded_periods<E: From<ringtap_reader::Error>>(
     mut visit: impl FnMut(Vec<Summary>) -> Result<(), E>,
 ) -> Result<(), E> {
     let length_ns = u64::try_from(length.as_nanos()).unwrap_or(u64::MAX).max(1);
-    let mut rest = sources.window();
-    let mut recordings = Vec::new();
-    for path in sources.recordings() {
-        let recording = Recording::open(path).map_err(read_error)?;
-        report_removed(&recording, Table::Kernels, rest, observer);
-        if first_middle(std::slice::from_ref(&recording), rest).map_err(read_error)?.is_none() {
-            report_empty_window(&recording, "whole interval", rest, observer);
-        }
-        recordings.push(recording);
+    let window = sources.window();
+    let recordings: Result<Vec<_>, _> = sources.recordings().iter().map(Recording::open).collect();
+    let recordings = recordings.map_err(read_error)?;
+    for recording in &recordings {
+        report_removed(recording, Table::Kernels, window, observer);
     }
-    while let Some(middle) = first_middle(&recordings, rest).map_err(read_error)? {
-        let end = (middle - middle % length_ns).saturating_add(length_ns).min(rest.until_unix_ns);
+    let mut is_empty = true;
+    let Window { since_unix_ns: mut since, until_unix_ns: until } = window;
+    while since < until {
+        // The periods before the next interval are empty, and so are read along with its own.
+        let next = next_interval(&recordings, Window::new(since, until)).map_err(read_error)?;
+        let end = (next - next % length_ns).saturating_add(length_ns).min(until);
         let mut summaries = Vec::new();
         for recording in &recordings {
-            let found = summarize_window(sources, recording, Window::new(middle, end));
+            let found = summarize_window(sources, recording, Window::new(since, end), observer);
             summaries.extend(found.map_err(read_error)?);
         }
-        visit(summaries)?;
-        rest.since_unix_ns = end;
+        if !summaries.is_empty() {
+            is_empty = false;
+            visit(summaries)?;
+        }
+        since = end;
+    }
+    for recording in recordings.iter().filter(|_| is_empty) {
+        report_empty_window(recording, NOTHING, window, observer);
     }
     Ok(())
 }
 
-/// Returns the middle of the first interval that counts in `window`.
-fn first_middle(recordings: &[Recording], window: Window) -> Result<Option<u64>, Error> {
-    let Window { since_unix_ns: since, until_unix_ns: until } = window;
-    let mut first = until;
+/// Returns the first time in `window` at which an interval starts or ends, or else the window's end.
+fn next_interval(recordings: &[Recording], window: Window) -> Result<u64, Error> {
+    let mut first = window.until_unix_ns;
     for recording in recordings {
         for host in recording.hosts() {
-            let ends = Window::new(since, first.saturating_add(LONGEST_HALF_NS));
-            let scan = recording.scan::<ProcessRow>(Table::Status, ends);
-            for batch in scan.of_host(host).only(&["interval_start"]) {
-                let rows = batch?.rows;
-                first = rows.iter().map(middle_of).filter(|&it| it >= since).fold(first, u64::min);
-                let is_past = |row: &ProcessRow| {
-                    row.observed_at.unix_ns().saturating_sub(LONGEST_HALF_NS) >= first
-                };
-                if rows.iter().any(is_past) {
-                    break;
-                }
-            }
+            let scan = recording.scan::<ProcessRow>(Table::Status, window).of_host(host);
+            let Some(batch) = scan.only(&["interval_start"]).next() else { continue };
+            let times =
+                batch?.rows.into_iter().flat_map(|row| [row.interval_start, row.observed_at]);
+            let times = times.map(|time| time.unix_ns()).filter(|&time| window.contains(time));
+            first = times.fold(first, u64::min);
         }
     }
-    Ok((first < until).then_some(first))
+    Ok(first)
 }

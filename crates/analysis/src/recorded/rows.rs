@@ -5,7 +5,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 use ringtap_reader::{Category, Error, Event, Gap, Name, Observer, Sources, Window};
-use ringtap_recording::{EventRow, EventTotalsRow, LossRow, ProcessRow, Recording, Table, Text};
+use ringtap_recording::{EventRow, EventTotalsRow, LossRow, Recording, Table, Text};
 
 use super::coverage::{BAD_KEY, damaged, recorded_label, report_empty_window, report_removed};
 use super::read_error;
@@ -171,16 +171,13 @@ impl Host<'_> {
     /// figures say where those are, and are far smaller than the rows.
     fn find_newest(&self, count: u64) -> Result<Vec<Window>, ringtap_recording::Error> {
         let window = self.sources.window();
-        // The figures lack the rows after the last interval's end. This is read first, because a recorder
-        // may be adding files.
+        // No figures in the window count the rows after this.
         let mut last_end = 0;
-        let scan = self.recording.scan(Table::Status, window).of_host(self.name);
-        scan.only(&[]).visit(|_, row: ProcessRow| last_end = row.observed_at.unix_ns())?;
-
         let mut events = HashMap::<Text, Newest>::default();
         let columns = ["ring_id", "interval_start", "category", "event_name", "count"];
         let scan = self.recording.scan(Table::Events, window).of_host(self.name);
         scan.only(&columns).visit(|_, row: EventTotalsRow| {
+            last_end = row.observed_at.unix_ns();
             if row.key().is_some_and(|(category, name)| (self.choice.keep)(category, &name)) {
                 let period = Window::new(row.interval_start.unix_ns(), row.observed_at.unix_ns());
                 events.entry(row.ring_id).or_default().add(period, row.count, count);

@@ -11,19 +11,17 @@ use ringtap_reader::{
     Window, WriterState,
 };
 use ringtap_recording::{
-    DeviceKernelRow, DeviceRow, Error, EventTotalsRow, KernelRow, LossRow, ProcessRow, Record,
-    Recording, Table, Text, TimelineRow, ValueRow,
+    DeviceKernelRow, DeviceRow, Error, EventTotalsRow, KernelRow, LossRow, Origin, ProcessRow,
+    Record, Recording, Table, Text, TimelineRow, Timestamp, ValueRow,
 };
 
-use super::coverage::{
-    BAD_KEY, damaged, recorded_label, removed_until, report_empty_window, report_removed,
-};
+use super::coverage::{BAD_KEY, damaged, recorded_label, report_empty_window, report_removed};
 use super::read_error;
+use super::rounding::RoundedWindow;
 use crate::{DeviceSummary, LatestValue, OpenExecution, Summary};
 
-/// An interval counts in the window that has its middle, so that adjacent windows add up. The middle is
-/// taken to be at most this long before the end, or a window could need any later file.
-pub(super) const LONGEST_HALF_NS: u64 = 2_500_000_000;
+/// What an empty window has none of.
+pub(super) const NOTHING: &str = "whole intervals";
 
 /// Returns for each recording a summary of each ring that has an interval in the window of `sources`.
 #[doc(hidden)]
@@ -43,9 +41,9 @@ fn summarize(
     let recording = Recording::open(path)?;
     let window = sources.window();
     report_removed(&recording, Table::Kernels, window, observer);
-    let summaries = summarize_window(sources, &recording, window)?;
+    let summaries = summarize_window(sources, &recording, window, observer)?;
     if summaries.is_empty() {
-        report_empty_window(&recording, "whole interval", window, observer);
+        report_empty_window(&recording, NOTHING, window, observer);
     }
     // What was open at a period's end is detail.
     let busy = summaries.iter().filter(|summary| summary.all_kernels.in_flight > 0);
@@ -55,104 +53,78 @@ fn summarize(
     Ok(summaries)
 }
 
-/// Returns the time by which an interval belongs to a window.
-pub(super) fn middle_of(status: &ProcessRow) -> u64 {
-    let end = status.observed_at.unix_ns();
-    end - (end.saturating_sub(status.interval_start.unix_ns()) / 2).min(LONGEST_HALF_NS)
-}
-
 pub(super) fn summarize_window(
     sources: &Sources,
     recording: &Recording,
     window: Window,
+    observer: &mut dyn Observer,
 ) -> Result<Vec<Summary>, Error> {
     let mut summaries = Vec::new();
     for name in recording.hosts() {
-        let mut host = Host { recording, name, rings: HashMap::default() };
-        host.find_intervals(sources, window)?;
-        host.add(Table::Events, RingTotals::add_events)?;
-        host.add(Table::Loss, RingTotals::add_loss)?;
-        host.add(Table::Kernels, RingTotals::add_kernel)?;
-        host.add(Table::Values, RingTotals::add_value)?;
-        host.add(Table::Devices, RingTotals::add_device)?;
-        host.add(Table::DeviceKernels, RingTotals::add_device_kernel)?;
-        host.add_what_was_open()?;
+        let window = RoundedWindow::new(recording, name, window, observer)?;
+        let times = window.times();
+        let mut host = Host { sources, recording, name, window, rings: HashMap::default() };
+        host.add(Table::Status, times, RingTotals::add_status)?;
+        host.add(Table::Events, times, RingTotals::add_events)?;
+        host.add(Table::Loss, times, RingTotals::add_loss)?;
+        // A recorder publishes the status last, so any later figures may be incomplete.
+        if let Some(end) = host.rings.values().filter_map(|ring| ring.last_status_ns).max() {
+            let times = Window::new(times.since_unix_ns, end);
+            host.add(Table::Kernels, times, RingTotals::add_kernel)?;
+            host.add(Table::Values, times, RingTotals::add_value)?;
+            host.add(Table::Devices, times, RingTotals::add_device)?;
+            host.add(Table::DeviceKernels, times, RingTotals::add_device_kernel)?;
+        }
+        let busy = host.rings.values().filter(|ring| ring.has_work_in_flight());
+        for end in BTreeSet::from_iter(busy.filter_map(|ring| ring.last_status_ns)) {
+            host.add(Table::OpenTimeline, Window::new(end, end), RingTotals::add_open)?;
+        }
         let mut rings = Vec::from_iter(host.rings);
         rings.sort_by_cached_key(|(id, ring)| {
             (ring.summary.source.clone(), ring.summary.started_unix_ns, id.clone())
         });
-        summaries.extend(rings.into_iter().map(|(_, ring)| ring.finish()));
+        summaries.extend(rings.into_iter().filter_map(|(_, ring)| ring.finish()));
     }
     Ok(summaries)
 }
 
-/// The rings of one host, by id.
 struct Host<'a> {
+    sources: &'a Sources,
     recording: &'a Recording,
     name: &'a str,
+    window: RoundedWindow,
+    /// The key is the ring's id.
     rings: HashMap<Text, RingTotals>,
 }
 
 impl Host<'_> {
-    fn find_intervals(&mut self, sources: &Sources, window: Window) -> Result<(), Error> {
-        let Window { since_unix_ns: since, until_unix_ns: until } = window;
-        // Each table has files of its own, so some of an older interval may be left.
-        let removed = removed_until(self.recording, Table::Status, self.name);
-        let ends = Window::new(since.max(removed + 1), until.saturating_add(LONGEST_HALF_NS));
-        let scan = self.recording.scan(Table::Status, ends).of_host(self.name);
-        scan.visit(|_, status: ProcessRow| {
-            if (since..until).contains(&middle_of(&status)) {
-                let ring = self.rings.entry(status.ring_id.clone()).or_insert_with(|| {
-                    let label = recorded_label(sources, self.recording, self.name, &status.source);
-                    RingTotals::new(label, &status)
-                });
-                ring.add_status(&status);
-            }
-        })
-    }
-
-    /// Passes each row of `table` that is of one of the chosen intervals to its ring.
+    /// Passes each row of `table` that belongs to the window to its ring. Only rows of these `times` are read.
     fn add<T: Record>(
-        &mut self,
-        table: Table,
-        add: fn(&mut RingTotals, T) -> Result<(), &'static str>,
-    ) -> Result<(), Error> {
-        let times = self.rings.values().map(RingTotals::times_of_rows).reduce(Window::union);
-        times.map_or(Ok(()), |times| self.add_within(table, times, add))
-    }
-
-    fn add_within<T: Record>(
         &mut self,
         table: Table,
         times: Window,
         add: fn(&mut RingTotals, T) -> Result<(), &'static str>,
     ) -> Result<(), Error> {
-        for batch in self.recording.scan::<T>(table, times).of_host(self.name) {
+        let Self { sources, recording, name, .. } = *self;
+        for batch in recording.scan::<T>(table, times).of_host(name) {
             for row in batch?.rows {
-                if let Some(ring) = self.rings.get_mut(&row.origin().ring_id)
-                    && ring.times_of_rows().contains(row.observed_at().unix_ns())
-                {
-                    add(ring, row).map_err(|problem| damaged(self.recording, table, problem))?;
+                let Origin { source, ring_id, rank } = row.origin();
+                if self.window.contains(&ring_id, row.observed_at().unix_ns()) {
+                    let new =
+                        || RingTotals::new(recorded_label(sources, recording, name, &source), rank);
+                    let ring = self.rings.entry(ring_id).or_insert_with(new);
+                    add(ring, row).map_err(|problem| damaged(recording, table, problem))?;
                 }
             }
         }
         Ok(())
     }
-
-    fn add_what_was_open(&mut self) -> Result<(), Error> {
-        let busy = self.rings.values().filter(|ring| ring.has_work_in_flight());
-        for end in BTreeSet::from_iter(busy.map(|ring| ring.period.until_unix_ns)) {
-            self.add_within(Table::OpenTimeline, Window::new(end, end), RingTotals::add_open)?;
-        }
-        Ok(())
-    }
 }
 
+#[derive(Default)]
 struct RingTotals {
     summary: Summary,
-    /// From the first interval's start to the last one's end.
-    period: Window,
-    first_end_ns: u64,
+    last_status_ns: Option<u64>,
     /// Each kernel's place in the summary.
     kernels: HashMap<Text, usize>,
     values: HashMap<Text, Reading>,
@@ -162,41 +134,37 @@ struct RingTotals {
 }
 
 impl RingTotals {
-    fn new(label: String, status: &ProcessRow) -> Self {
+    fn new(label: String, rank: Option<u32>) -> Self {
         let mut summary = Summary::new(label);
-        summary.role = status.role().into();
-        summary.started_unix_ns = status.started_unix_ns.unwrap_or(0);
-        summary.loss.uncounted = status.is_nixl;
-        let end = status.observed_at.unix_ns();
-        Self {
-            summary,
-            period: Window::new(end, end),
-            first_end_ns: end,
-            kernels: HashMap::default(),
-            values: HashMap::default(),
-            devices: Vec::new(),
-            device_kernels: HashMap::default(),
-        }
+        Arc::make_mut(&mut summary.role).rank = rank;
+        Self { summary, ..Self::default() }
     }
 
-    fn add_status(&mut self, status: &ProcessRow) {
+    fn add_status(&mut self, status: ProcessRow) -> Result<(), &'static str> {
         use WriterState::{Alive, Crashed, Exited, Unknown};
-        let end = status.observed_at.unix_ns();
-        self.period = self.period.union(Window::new(status.interval_start.unix_ns(), end));
-        self.first_end_ns = self.first_end_ns.min(end);
+        let summary = &mut self.summary;
+        if self.last_status_ns.is_none() {
+            summary.role = status.role().into();
+            summary.started_unix_ns = status.started_unix_ns.unwrap_or(0);
+            summary.loss.uncounted = status.is_nixl;
+        }
         let state = [Alive, Exited, Crashed].into_iter().find(|it| it.name() == &*status.writer);
-        self.summary.recorded_writer = (!status.is_nixl).then_some(state.unwrap_or(Unknown));
+        summary.recorded_writer = (!status.is_nixl).then_some(state.unwrap_or(Unknown));
+        self.last_status_ns = Some(status.observed_at.unix_ns());
+        self.cover(status.interval_start, status.observed_at);
+        Ok(())
     }
 
-    /// Returns the `observed_at` that the period's rows can have. The period's start belongs to the interval
-    /// before it, unless the first interval has no length.
-    fn times_of_rows(&self) -> Window {
-        let first = self.period.since_unix_ns.saturating_add(1).min(self.first_end_ns);
-        Window::new(first, self.period.until_unix_ns)
+    /// Extends the period to a row's end. Only the first row sets its start: the ring's statuses come first,
+    /// and the interval of its first events begins before the ring did.
+    fn cover(&mut self, start: Timestamp, end: Timestamp) {
+        let end = Window::new(end.unix_ns(), end.unix_ns());
+        let first = Window { since_unix_ns: start.unix_ns(), ..end };
+        self.summary.period = Some(self.summary.period.unwrap_or(first).union(end));
     }
 
     fn is_at_end(&self, row: &impl Record) -> bool {
-        row.observed_at().unix_ns() == self.period.until_unix_ns
+        Some(row.observed_at().unix_ns()) == self.last_status_ns
     }
 
     fn has_ended(&self) -> bool {
@@ -210,12 +178,14 @@ impl RingTotals {
 
     fn add_events(&mut self, row: EventTotalsRow) -> Result<(), &'static str> {
         let (category, name) = row.key().ok_or(BAD_KEY)?;
+        self.cover(row.interval_start, row.observed_at);
         self.summary.add_values(category, name, &row.values());
         Ok(())
     }
 
     fn add_loss(&mut self, row: LossRow) -> Result<(), &'static str> {
         if &*row.what == LossRow::ROWS {
+            self.cover(row.interval_start, row.observed_at);
             self.summary.loss.add_gap(row.count.map_or(Gap::Unknown, |count| Gap::Lost(count.0)));
         }
         Ok(())
@@ -310,13 +280,14 @@ impl RingTotals {
         Ok(())
     }
 
-    fn finish(mut self) -> Summary {
+    fn finish(mut self) -> Option<Summary> {
+        let period = self.summary.period?;
         for ((device, name), mut kernel) in std::mem::take(&mut self.device_kernels) {
             kernel.name = name;
             self.device(&device).kernels.push(kernel);
         }
         self.devices.iter_mut().for_each(DeviceSummary::sort);
-        let Self { mut summary, period, values, devices, .. } = self;
+        let Self { mut summary, values, devices, .. } = self;
         let length = Duration::from_nanos(period.until_unix_ns - period.since_unix_ns);
         let end = UNIX_EPOCH + Duration::from_nanos(period.until_unix_ns);
         summary.all_kernels.taken_at = end;
@@ -333,7 +304,6 @@ impl RingTotals {
         summary.values.sort_by(|one, other| one.reading.name.cmp(&other.reading.name));
         summary.open_executions.sort_by_key(|open| open.activity.start_unix_ns);
         summary.set_devices(devices);
-        summary.period = Some(period);
-        summary
+        Some(summary)
     }
 }

@@ -94,11 +94,6 @@ impl Origin {
     }
 }
 
-/// Returns whether the status says that the ring's writer is gone.
-pub(super) fn is_gone(status: &ProcessRow) -> bool {
-    [WriterState::Exited, WriterState::Crashed].iter().any(|state| state.name() == &*status.writer)
-}
-
 /// The rings that were read.
 pub(super) struct Origins {
     pub(super) all: Vec<Origin>,

@@ -16,12 +16,15 @@ use ringtap_recording::{
 
 use super::origin::{self, Origin};
 use super::{limit, touches};
-use crate::recorded::{damaged, read_error, removed_until, report_empty_window, report_removed};
+use crate::recorded::{
+    damaged, next_interval_end, read_error, removed_until, report_empty_window, report_removed,
+    times_of_file,
+};
 
 /// How far beyond a trace's known spans to look for more of them.
 const MARGIN_NS: u64 = 10_000_000_000;
-/// How long the recorder may take to end one interval for all of a host's rings.
-const INTERVAL_END_NS: u64 = 1_000_000_000;
+/// How long after a span's end the recorder has usually seen it.
+const POLL_NS: u64 = 1_000_000_000;
 
 /// What the recordings say about the spans that were read from them.
 #[derive(Default)]
@@ -173,23 +176,11 @@ impl Search<'_> {
     }
 
     /// Returns the time by which the recorder had seen every span that began by `time`, finished or open.
-    /// That is the end of the next interval, which is much later if the recorder was down.
     fn seen_by(&mut self, host: &Host, time: u64) -> u64 {
-        let scan = host.recording.scan::<ProcessRow>(Table::Status, Window::new(time, u64::MAX));
-        for batch in scan.of_host(host.name).only(&["writer"]) {
-            match batch {
-                // The interval of a ring whose writer is gone ends before the others.
-                Ok(batch) => match batch.rows.iter().find(|row| !origin::is_gone(row)) {
-                    Some(row) => return row.observed_at.unix_ns().saturating_add(INTERVAL_END_NS),
-                    None => continue,
-                },
-                Err(error) => {
-                    self.note_unreadable(&host.files(), Table::Status, error);
-                    return time.saturating_add(MARGIN_NS);
-                }
-            }
-        }
-        u64::MAX
+        next_interval_end(host.recording, host.name, time).unwrap_or_else(|error| {
+            self.note_unreadable(&host.files(), Table::Status, error);
+            time.saturating_add(MARGIN_NS)
+        })
     }
 
     /// Reads the other finished spans of the traces that touch the window.
@@ -207,11 +198,13 @@ impl Search<'_> {
             })?;
             self.follow_open(host, times)?;
         }
-        // The step doubles, so that a trace which goes on for days takes few rounds.
-        let mut step_ns = MARGIN_NS;
+        let mut rounds = 0u32;
         let mut covered = None;
         while let Some(extent) = self.extent.filter(|_| self.extent != covered) {
             covered = Some(extent);
+            // Most traces take two rounds. The step then doubles, so that one that goes on for days takes few.
+            let step_ns = MARGIN_NS.saturating_mul(2u64.saturating_pow(rounds.saturating_sub(1)));
+            rounds += 1;
             for host in hosts.iter_mut() {
                 let Window { since_unix_ns: since, until_unix_ns: until } = host.read;
                 if extent.since_unix_ns.saturating_sub(MARGIN_NS) < since {
@@ -225,7 +218,6 @@ impl Search<'_> {
                     self.spread(host, Window::new(until + 1, end))?;
                 }
             }
-            step_ns = step_ns.saturating_mul(2);
         }
         Ok(())
     }
@@ -349,7 +341,10 @@ impl Search<'_> {
             self.findings.missing.push(Window::new(0, until));
         }
         let Window { since_unix_ns: since, until_unix_ns: until } = host.read;
-        let has_spans = |times| files.list(Table::Spans, times).is_none_or(|it| !it.is_empty());
+        let has_spans = |times| {
+            let files = layout::files(host.recording.path(), Table::Spans, host.name, times);
+            !files.is_ok_and(|files| files.is_empty())
+        };
         self.findings.has_unread_earlier |= since > 0 && has_spans(Window::new(0, since - 1));
         self.findings.has_unread_later |=
             until < u64::MAX && has_spans(Window::new(until + 1, u64::MAX));
@@ -379,9 +374,8 @@ impl Search<'_> {
         if !self.unreadable.insert(error.path.clone()) {
             return;
         }
-        let mut all = files.list(table, Window::ALL).into_iter().flatten();
-        let times = all.find(|file| file.path == error.path).map_or(Window::ALL, |it| it.window);
-        let earliest_end = times.since_unix_ns.saturating_sub(INTERVAL_END_NS);
+        let times = times_of_file(files.recording, table, files.host, &error.path);
+        let earliest_end = times.since_unix_ns.saturating_sub(POLL_NS);
         self.findings.missing.push(Window::new(earliest_end, times.until_unix_ns));
         if times.overlaps(self.window) {
             self.findings.errors.push(read_error(error));
@@ -400,11 +394,5 @@ struct Files<'a> {
 impl<'a> Host<'a> {
     fn files(&self) -> Files<'a> {
         Files { recording: self.recording, host: self.name }
-    }
-}
-
-impl Files<'_> {
-    fn list(&self, table: Table, times: Window) -> Option<Vec<layout::DataFile>> {
-        layout::files(self.recording.path(), table, self.host, times).ok()
     }
 }
