@@ -96,7 +96,10 @@ fn add_losses(
 }
 
 fn describe(path: &Path, sighting: &Sighting, replayed: Replayed, window: Window) -> RingTimeline {
-    let Replayed { timeline, omitted, read_back_to } = replayed;
+    let Replayed { mut timeline, omitted, read_back_to } = replayed;
+    // The launches that found no room count as lost too.
+    timeline.launches_overwritten =
+        timeline.launches_overwritten.saturating_sub(timeline.launches_missed);
     let Sighting { ring, status, time, .. } = sighting;
     let writer = sighting.writer();
     let mut remarks = Vec::new();

@@ -225,10 +225,14 @@ impl<'a> Subject<'a> {
                     let is_cut = replayed.read_back_to.is_some() || replayed.omitted > 0;
                     timeline.overwritten = is_cut.into();
                     timeline.collectives_overwritten = is_cut.into();
+                    // Without the devices' totals, every launch that found no room would count as open.
+                    timeline.launches_missed = sighting.status.open_launches_missed;
                     let kernels = totals.remove(sighting.ring.id()).unwrap_or_default();
                     let time = self.time_of(sighting).saturating_sub(self.least_hang());
                     let timeline = Some(timeline).filter(|_| self.has_detail_since(time));
-                    rings.push(Process::of(facts(sighting, timeline, kernels), self.lists));
+                    let mut ring = Process::of(facts(sighting, timeline, kernels), self.lists);
+                    ring.devices.missed = sighting.status.launches_missed;
+                    rings.push(ring);
                 }
             }
         }

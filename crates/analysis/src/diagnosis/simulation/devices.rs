@@ -89,7 +89,7 @@ fn warm_job() -> Simulation {
 }
 
 /// Rank 2's `gemm` never ends. Each host runs ahead by the number of collectives that `ahead` gives it.
-fn job_with_a_hung_kernel(ahead: [usize; 4], is_observed: bool) -> Simulation {
+pub(super) fn job_with_a_hung_kernel(ahead: [usize; 4], is_observed: bool) -> Simulation {
     let mut job = warm_job();
     job.rank(2).launch(COMPUTE, "gemm");
     for (rank, ahead) in job.ranks.iter_mut().zip(ahead) {

@@ -5,6 +5,8 @@ mod devices;
 mod endings;
 mod overlaps;
 mod properties;
+mod recorded;
+mod recorder;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -180,6 +182,7 @@ impl Rank {
             let mut group = Group::default();
             let seat = members.iter().position(|&rank| Some(rank) == self.identity.role.rank);
             group.name = "group".into();
+            group.generation = place as u32;
             group.rank = seat.unwrap() as u32;
             group.size = members.len() as u32;
             group.members = members.into();

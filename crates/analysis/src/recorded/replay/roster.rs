@@ -19,7 +19,7 @@ pub(crate) struct RecordedRing {
     pub name: String,
     /// The latest row about its process that was read, which has its ending if it has one.
     pub row: ProcessRow,
-    /// None of its rows was observed before this time.
+    /// It has no status before this time.
     pub first_seen: u64,
 }
 

@@ -35,7 +35,7 @@ pub(crate) struct Depth<'a> {
 }
 
 pub(crate) struct Replayed {
-    /// Its counts of lost records are 0.
+    /// Its counts of overwritten records are 0.
     pub timeline: Timeline,
     /// The activities that were read, and left out for not being among the last.
     pub omitted: u64,
@@ -86,6 +86,8 @@ pub(crate) fn replay(
         timeline.groups = groups;
         timeline.devices = devices.get(&key(sighting)).into_iter().flatten().map(device).collect();
         timeline.threads_without_lane = status.threads_without_lane;
+        timeline.collectives_missed = status.collectives_missed;
+        timeline.launches_missed = status.launches_missed;
         timeline.open_without_thread = match &status.open_without_thread {
             Some(json) if !sighting.is_within_interval() => serde_json::from_str(json).ok(),
             _ => Some(Default::default()),
@@ -128,7 +130,7 @@ impl<'a> Reading<'a> {
         open: Vec<TimelineRow>,
         depth: Depth,
     ) -> Self {
-        let since = depth.since.max(sighting.ring.first_seen.saturating_sub(SLACK));
+        let since = depth.since.max(sighting.ring.started_at().saturating_sub(SLACK));
         let slack = if sighting.ring.ending() == Some(&sighting.status) { 0 } else { SLACK };
         let mut by_name = HashMap::<Text, Vec<_>>::default();
         for group in groups {
