@@ -8,7 +8,7 @@ use crate::Error;
 
 /// Lets `fill` write the file at `path`. An existing regular file is replaced only once the new file is
 /// complete.
-pub(crate) fn replace(
+pub fn replace(
     path: &Path,
     fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
 ) -> Result<(), Error> {

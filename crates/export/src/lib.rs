@@ -28,6 +28,8 @@ mod traces;
 
 pub use cancel::Cancellation;
 pub use error::Error;
+#[doc(hidden)]
+pub use file::replace as replace_file;
 pub use http::Endpoint;
 pub use import::{FileReport, ImportError, Skipped, TraceReader, may_hold_traces};
 pub use symbols::{demangled, display_name, short_name};

@@ -7,6 +7,7 @@ mod dump;
 mod emit;
 mod info;
 mod manual;
+mod report;
 mod run;
 mod serve;
 mod snapshot;
@@ -24,6 +25,8 @@ pub enum Command {
     Run(run::Args),
     /// Say which rank hung, died or is slow, in what, and since when
     Diagnose(diagnose::Args),
+    /// Write one HTML page with the diagnosis and plots over time
+    Report(report::Args),
     /// Print events as they arrive, and consume them
     Tail(tail::Args),
     /// Print the events that are stored in rings, without consuming them
@@ -59,6 +62,7 @@ impl Command {
             Self::Demo(args) => demo::run(args),
             Self::Run(args) => run::run(args),
             Self::Diagnose(args) => diagnose::run(args),
+            Self::Report(args) => report::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Info(args) => info::run(args),

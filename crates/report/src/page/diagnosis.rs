@@ -1,0 +1,81 @@
+//! The diagnosis, and the episode that it marks on every chart.
+
+use ringtap_analysis::diagnosis::{Diagnosis, Verdict};
+use ringtap_reader::Window;
+
+use super::parts::{about, list, nothing};
+use super::{Page, header, processes};
+use crate::chart::Episode;
+use crate::gather::Content;
+use crate::html::{self, Html, html};
+use crate::words::{self, counted};
+
+const MOST_EARLIER: usize = 5;
+const MOST_INVOLVED: usize = 6;
+
+pub fn episode(content: &Content) -> Option<Episode> {
+    let run = content.runs.last()?;
+    let culprit = run.culprits.first()?;
+    let since = culprit.since_unix_ns?;
+    let until = since.saturating_add(culprit.duration_ns.unwrap_or(0));
+    let (span, words) = match run.verdict {
+        Verdict::Slow => (Window::new(since, until), "slow from"),
+        Verdict::Hung | Verdict::Mismatch => (Window::new(since, until), "stuck from"),
+        Verdict::Failed => (Window::new(until, until), "last seen at"),
+        _ => return None,
+    };
+    let who = culprit.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
+    let period = content.over_time.as_ref().map_or(span, |it| it.period);
+    Some(Episode { span, label: format!("{who}{words} {}", words::time_in(period, span.since_unix_ns)) })
+}
+
+pub fn parts(page: &Page) -> Vec<Html> {
+    let Some((run, others)) = page.content.runs.split_last() else {
+        return vec![nothing("There is no diagnosis, because that needs rings that ringtap wrote. NIXL's rings hold only events.")];
+    };
+    let mut parts = vec![verdict(run)];
+    let slow = page.ranks.as_ref().filter(|_| run.verdict == Verdict::Slow);
+    if let Some(chart) = slow.and_then(|ranks| ranks.against_peers(page)) {
+        parts.push(chart);
+    } else if run.verdict.is_fault() {
+        let others = run.processes.iter().filter(|it| it.part.is_some_and(|part| part != "culprit"));
+        let involved = Vec::from_iter(run.culprits.iter().chain(others).take(MOST_INVOLVED));
+        parts.extend((!involved.is_empty()).then(|| processes::table(run, &involved)));
+    }
+    let attempts = run.earlier_attempts.iter().rev().take(MOST_EARLIER);
+    let attempts = attempts.map(|it| html!("Earlier, in attempt {}: {}", it.attempt.to_string(), it.conclusion));
+    let runs = worst_first(others).into_iter().take(MOST_EARLIER).map(summary);
+    parts.push(list(attempts.chain(runs)));
+    for (count, noun) in [(run.earlier_attempts.len(), "older attempt"), (others.len(), "more run")] {
+        if count > MOST_EARLIER {
+            parts.push(about(format!("The plots also have {}.", counted(count - MOST_EARLIER, noun))));
+        }
+    }
+    parts.extend(run.notes.iter().map(about));
+    parts
+}
+
+fn verdict(run: &Diagnosis) -> Html {
+    let tone = match run.verdict {
+        Verdict::Healthy => "healthy",
+        verdict if verdict.is_fault() => "fault",
+        _ => "unknown",
+    };
+    let (word, rest) = run.conclusion.split_once(' ').unwrap_or((&run.conclusion, ""));
+    let explanation = (!run.explanation.is_empty()).then(|| html!("<p>{}</p>", run.explanation));
+    html!("<div class=\"verdict {}\"><p class=conclusion><b>{}</b> {}</p>{}</div>\n", tone, word, rest, explanation)
+}
+
+/// Returns the runs that have a fault and then the others, each with the latest first.
+pub fn worst_first(runs: &[Diagnosis]) -> Vec<&Diagnosis> {
+    let mut runs = Vec::from_iter(runs.iter().rev());
+    runs.sort_by_key(|run| !run.verdict.is_fault());
+    runs
+}
+
+/// Returns one line about a run.
+pub fn summary(run: &Diagnosis) -> Html {
+    let id = html::name(run.run.as_deref().unwrap_or(header::subject(run)));
+    let started = run.started_at.as_ref().map(|time| format!(", started at {time}"));
+    html!("Run <code>{}</code>{}: {}", id, started, run.conclusion)
+}
