@@ -46,7 +46,9 @@ impl Lines {
             canvas.bar(span, (top, top + 6), PURPLE)?;
         }
         if let Some([lower, upper]) = &self.band {
-            for (lower, upper) in self.steps(canvas, lower).into_iter().zip(self.steps(canvas, upper)) {
+            for (lower, upper) in
+                self.steps(canvas, lower).into_iter().zip(self.steps(canvas, upper))
+            {
                 let outline = Vec::from_iter(upper.into_iter().chain(lower.into_iter().rev()));
                 canvas.root.draw(&Polygon::new(outline, PALE_BLUE.filled()))?;
             }
@@ -66,7 +68,8 @@ impl Lines {
             let span = self.columns.span(column);
             match (point, paths.last_mut()) {
                 (&Some(value), Some(path)) => {
-                    let [left, right] = [span.since_unix_ns, span.until_unix_ns].map(|it| canvas.x(it));
+                    let [left, right] =
+                        [span.since_unix_ns, span.until_unix_ns].map(|it| canvas.x(it));
                     path.extend([(left, canvas.y(value)), (right.max(left + 1), canvas.y(value))]);
                 }
                 _ => paths.push(Vec::new()),

@@ -61,11 +61,18 @@ struct Canvas<'a, 'b> {
 
 impl Frame<'_> {
     /// `height` is that of the plot itself, and `characters` is the room for labels to its left.
-    fn draw(&self, (width, height): (u32, u32), characters: u32, scale: Scale, fill: impl FnOnce(&mut Canvas) -> Drawn) -> Html {
+    fn draw(
+        &self,
+        (width, height): (u32, u32),
+        characters: u32,
+        scale: Scale,
+        fill: impl FnOnce(&mut Canvas) -> Drawn,
+    ) -> Html {
         let left = characters.max(9) * DIGIT_WIDTH + 10;
         let mut svg = String::new();
         let draw = || {
-            let root = SVGBackend::with_string(&mut svg, (width, TOP + height + BOTTOM)).into_drawing_area();
+            let root = SVGBackend::with_string(&mut svg, (width, TOP + height + BOTTOM))
+                .into_drawing_area();
             let chart = ChartBuilder::on(&root)
                 .margin_top(TOP)
                 .margin_right(RIGHT)
@@ -102,7 +109,11 @@ impl Frame<'_> {
         }
         let mut mesh = canvas.chart.configure_mesh();
         mesh.disable_x_mesh().disable_y_axis().max_light_lines(0).x_labels(30).y_labels(10);
-        mesh.bold_line_style(RULE).axis_style(SILVER).set_all_tick_mark_size(4).label_style(font(MUTED)).draw()
+        mesh.bold_line_style(RULE)
+            .axis_style(SILVER)
+            .set_all_tick_mark_size(4)
+            .label_style(font(MUTED))
+            .draw()
     }
 
     fn draw_marks(&self, canvas: &Canvas) -> Drawn {
@@ -136,7 +147,12 @@ impl Canvas<'_, '_> {
         (rows.start, rows.end)
     }
 
-    fn rectangle(&self, (left, right): (i32, i32), (top, bottom): (i32, i32), color: RGBColor) -> Drawn {
+    fn rectangle(
+        &self,
+        (left, right): (i32, i32),
+        (top, bottom): (i32, i32),
+        color: RGBColor,
+    ) -> Drawn {
         self.root.draw(&Rectangle::new([(left, top), (right, bottom)], color.filled()))
     }
 

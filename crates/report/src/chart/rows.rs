@@ -57,13 +57,21 @@ pub fn draw(frame: Frame, rows: &[Row], row_height: u32) -> Html {
 
 impl Bar {
     fn draw(&self, canvas: &Canvas, edges: (i32, i32)) -> Drawn {
-        let [left, right] = [self.span.since_unix_ns, self.span.until_unix_ns].map(|it| canvas.x(it));
+        let [left, right] =
+            [self.span.since_unix_ns, self.span.until_unix_ns].map(|it| canvas.x(it));
         let right = right - i32::from(self.label.is_some());
         canvas.rectangle((left, right.max(left + 1)), edges, self.color)?;
         let room = (right - left - 6).max(0) as u32 / DIGIT_WIDTH;
         match &self.label {
-            Some((text, color)) if room >= width_of(text).min(6) && edges.1 - edges.0 >= LINE_HEIGHT => {
-                canvas.text(&fitted(text, room), (left + 4, (edges.0 + edges.1) / 2), HPos::Left, *color)
+            Some((text, color))
+                if room >= width_of(text).min(6) && edges.1 - edges.0 >= LINE_HEIGHT =>
+            {
+                canvas.text(
+                    &fitted(text, room),
+                    (left + 4, (edges.0 + edges.1) / 2),
+                    HPos::Left,
+                    *color,
+                )
             }
             _ => Ok(()),
         }

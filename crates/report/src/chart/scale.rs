@@ -31,7 +31,8 @@ pub struct TimeScale {
 impl TimeScale {
     pub fn new(period: Window, pixels: u32) -> Self {
         let per_pixel = length(period) as f64 / f64::from(pixels);
-        let label_ns = |shown: &Range<usize>| per_pixel * f64::from(shown.len() as u32 * DIGIT_WIDTH);
+        let label_ns =
+            |shown: &Range<usize>| per_pixel * f64::from(shown.len() as u32 * DIGIT_WIDTH);
         let mut step = 1;
         loop {
             let shown = match step {
@@ -43,7 +44,9 @@ impl TimeScale {
             };
             let least = (label_ns(&shown) + 28.0 * per_pixel) as u64;
             if step >= least {
-                let last_tick = period.until_unix_ns.saturating_sub((label_ns(&shown) / 2.0 - 8.0 * per_pixel) as u64);
+                let last_tick = period
+                    .until_unix_ns
+                    .saturating_sub((label_ns(&shown) / 2.0 - 8.0 * per_pixel) as u64);
                 return Self { period, step, shown, last_tick };
             }
             step = round_length(if step < DAY { step + 1 } else { least });
@@ -122,7 +125,12 @@ impl Scale {
             _ => 0.0,
         };
         let [lowest, highest] = [lowest - margin, highest + margin];
-        Self::linear(lowest, highest, round_step((highest - lowest) / (MOST_TICKS - 1) as f64), label)
+        Self::linear(
+            lowest,
+            highest,
+            round_step((highest - lowest) / (MOST_TICKS - 1) as f64),
+            label,
+        )
     }
 
     fn linear(lowest: f64, highest: f64, step: f64, label: impl Fn(f64) -> String) -> Self {
@@ -134,7 +142,8 @@ impl Scale {
 
     fn logarithmic(lowest: f64, highest: f64, base: f64, label: impl Fn(f64) -> String) -> Self {
         let [first, last] = [lowest.log(base).floor() as i32, highest.log(base).ceil() as i32];
-        let powers = (first..=last).step_by((first.abs_diff(last) as usize).div_ceil(MOST_TICKS).max(1));
+        let powers =
+            (first..=last).step_by((first.abs_diff(last) as usize).div_ceil(MOST_TICKS).max(1));
         let ticks = powers.map(|power| base.powi(power)).map(|tick| (tick, label(tick))).collect();
         Self { bottom: base.powi(first), top: base.powi(last), is_logarithmic: true, ticks }
     }
@@ -156,7 +165,8 @@ impl Ranged for Scale {
     type ValueType = f64;
 
     fn map(&self, value: &f64, limit: (i32, i32)) -> i32 {
-        let place = |value: f64| if self.is_logarithmic { value.max(self.bottom).ln() } else { value };
+        let place =
+            |value: f64| if self.is_logarithmic { value.max(self.bottom).ln() } else { value };
         pixel((place(*value) - place(self.bottom)) / (place(self.top) - place(self.bottom)), limit)
     }
 
@@ -182,13 +192,17 @@ mod tests {
 
     #[test]
     fn any_readings_get_a_few_different_labels_around_them() {
-        let extremes = [f64::MIN, -1.0, 0.0, 5e-324, 1e-9, 1.0, 1.0 + 1e-12, 1.0001, 1e18, f64::MAX];
+        let extremes =
+            [f64::MIN, -1.0, 0.0, 5e-324, 1e-9, 1.0, 1.0 + 1e-12, 1.0001, 1e18, f64::MAX];
         for (place, &lowest) in extremes.iter().enumerate() {
             for &highest in &extremes[place..] {
                 let scale = Scale::of_readings(lowest, highest);
                 let labels = Vec::from_iter(scale.ticks.iter().map(|(_, label)| label));
                 let are_different = labels.windows(2).all(|pair| pair[0] != pair[1]);
-                assert!((2..=7).contains(&labels.len()) && are_different, "{lowest} {highest} {labels:?}");
+                assert!(
+                    (2..=7).contains(&labels.len()) && are_different,
+                    "{lowest} {highest} {labels:?}"
+                );
                 assert!(scale.map(&lowest, (0, 100)) <= scale.map(&highest, (0, 100)));
             }
         }

@@ -82,7 +82,8 @@ impl PeerTimes {
     /// Returns the share of the slices in which some ranks can be compared.
     pub fn coverage(&self) -> f64 {
         let is_comparable = |cells: &&[Cell]| cells.iter().filter(|it| it.is_filled()).count() > 1;
-        self.cells.chunks(self.ranks.max(1)).filter(is_comparable).count() as f64 / self.slices.len() as f64
+        self.cells.chunks(self.ranks.max(1)).filter(is_comparable).count() as f64
+            / self.slices.len() as f64
     }
 
     /// Yields each rank's standing in each slice in which it and some other rank have ended an execution.
@@ -102,9 +103,14 @@ impl PeerTimes {
     /// Of two middle ranks, it takes the one that is less behind, so that one of two ranks can stand out.
     fn median(&self, cells: &[Cell]) -> Option<Cell> {
         let mut filled = Vec::from_iter(cells.iter().copied().filter(Cell::is_filled));
-        let behind = |cell: &Cell| if self.spent == Spent::Waiting { -cell.ns } else { cell.mean() };
+        let behind =
+            |cell: &Cell| if self.spent == Spent::Waiting { -cell.ns } else { cell.mean() };
         let place = filled.len().checked_sub(2)?.div_ceil(2);
-        Some(*filled.select_nth_unstable_by(place, |one, other| behind(one).total_cmp(&behind(other))).1)
+        Some(
+            *filled
+                .select_nth_unstable_by(place, |one, other| behind(one).total_cmp(&behind(other)))
+                .1,
+        )
     }
 
     fn lag(&self, own: Cell, usual: Cell, elapsed: f32) -> f32 {
@@ -112,7 +118,9 @@ impl PeerTimes {
         let lag = match self.spent {
             Spent::Working => (own.ns - usual.mean() * own.count) / elapsed.max(own.ns),
             // If fewer of a rank's collectives were recorded, that is no sign that it waited less.
-            Spent::Waiting => (usual.ns - own.mean() * own.count.max(usual.count)) / elapsed.max(usual.ns),
+            Spent::Waiting => {
+                (usual.ns - own.mean() * own.count.max(usual.count)) / elapsed.max(usual.ns)
+            }
         };
         lag.clamp(0.0, 1.0)
     }

@@ -71,7 +71,12 @@ impl Plots {
     }
 
     /// Makes plots for single executions. `count` says how many of something one rank has in the period.
-    pub fn fine(choice: &Choice, period: Window, peers: usize, count: impl Fn(&Key) -> u64) -> Self {
+    pub fn fine(
+        choice: &Choice,
+        period: Window,
+        peers: usize,
+        count: impl Fn(&Key) -> u64,
+    ) -> Self {
         Self::new(choice, 0, peers, |key| {
             let columns = key.map_or(u64::MAX, |key| count(key) / EXECUTIONS_PER_COLUMN);
             let columns = columns.clamp(FEWEST_FINE_COLUMNS, MOST_COLUMNS as u64 / 2);
@@ -81,13 +86,22 @@ impl Plots {
         })
     }
 
-    fn new(choice: &Choice, interval: u64, peers: usize, grid: impl Fn(Option<&Key>) -> Grid) -> Self {
+    fn new(
+        choice: &Choice,
+        interval: u64,
+        peers: usize,
+        grid: impl Fn(Option<&Key>) -> Grid,
+    ) -> Self {
         let trend = |key: &Key| Trend::new(grid(Some(key)), interval, key.unit() == Unit::Bytes);
         let of_peers = grid(choice.plotted.first());
         let table = |spent| PeerTimes::new(spent, of_peers, interval, peers);
         Self {
             trends: choice.plotted.iter().map(|key| (key.clone(), trend(key))).collect(),
-            values: choice.values.iter().map(|it| (it.clone(), Readings::new(grid(None)))).collect(),
+            values: choice
+                .values
+                .iter()
+                .map(|it| (it.clone(), Readings::new(grid(None))))
+                .collect(),
             waits: table(Spent::Waiting),
             work: choice.compared.iter().map(|key| (key.clone(), table(Spent::Working))).collect(),
         }
@@ -113,7 +127,13 @@ impl Plots {
         if let Some(trend) = self.trends.get_mut(key) {
             trend.add_one(span, value);
         }
-        self.add_work(key, who, Window::new(span.until_unix_ns, span.until_unix_ns), 1, value.into());
+        self.add_work(
+            key,
+            who,
+            Window::new(span.until_unix_ns, span.until_unix_ns),
+            1,
+            value.into(),
+        );
     }
 
     /// Adds one ring's executions or events of one interval.

@@ -61,7 +61,10 @@ impl Readings {
         let count = row.count.saturating_sub(row.non_finite) as f64;
         if is_long {
             let last = row.last;
-            self.add_finite(row.last_unix_ns, Spread { count: 1.0, min: last, mean: last, max: last });
+            self.add_finite(
+                row.last_unix_ns,
+                Spread { count: 1.0, min: last, mean: last, max: last },
+            );
         } else if let (Some(min), Some(mean), Some(max)) = (row.min, row.mean, row.max) {
             self.add_finite(middle(span), Spread { count, min, mean, max });
         }

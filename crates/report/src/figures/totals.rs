@@ -133,7 +133,9 @@ impl Totals {
 
     /// Returns whether an event only repeats a kernel's executions, whose totals are more exact.
     pub fn repeats_kernel(&self, event_name: &str) -> bool {
-        let mut stems = [".started", ".time_ns", ".failed"].into_iter().filter_map(|it| event_name.strip_suffix(it));
+        let mut stems = [".started", ".time_ns", ".failed"]
+            .into_iter()
+            .filter_map(|it| event_name.strip_suffix(it));
         stems.any(|stem| self.row_names.contains(stem))
     }
 
@@ -155,7 +157,8 @@ impl Totals {
         };
         let compared = kernels.iter().chain(&listed_events).filter(is_own_work);
         let compared = compared.take(MOST_COMPARED).cloned().collect();
-        let plotted = kernels.iter().take(MOST_PLOTTED).chain(listed_events.iter().take(MOST_PLOTTED));
+        let plotted =
+            kernels.iter().take(MOST_PLOTTED).chain(listed_events.iter().take(MOST_PLOTTED));
         let plotted = plotted.cloned().collect();
         listed_kernels.truncate(MOST_LISTED);
         listed_events.truncate(MOST_LISTED);
@@ -174,7 +177,8 @@ impl Totals {
 
 /// Puts NIXL's transfers first, and then times, bytes and other numbers, each with the most first.
 fn importance(key: &Key, total: &Total) -> (Option<usize>, u8, u128) {
-    let nixl = NIXL_FIRST.iter().rev().position(|name| key.category.is_some() && **name == *key.name);
+    let nixl =
+        NIXL_FIRST.iter().rev().position(|name| key.category.is_some() && **name == *key.name);
     match key.unit() {
         Unit::Bytes => (nixl, 1, total.sum),
         Unit::Number => (nixl, 0, total.count.into()),

@@ -74,7 +74,8 @@ impl Trend {
     }
 
     pub fn percentile(&self, percent: f64) -> Vec<Option<f64>> {
-        let of = |values: &Histogram| (values.count() > 0).then(|| values.percentile(percent) as f64);
+        let of =
+            |values: &Histogram| (values.count() > 0).then(|| values.percentile(percent) as f64);
         self.histograms.iter().map(of).collect()
     }
 
@@ -86,7 +87,10 @@ impl Trend {
             let missing: u64 = gaps.iter().map(|&gap| length(common(gap, span))).sum();
             // A sliver at an end of the period has too little in it to give a rate.
             let is_sliver = length(span) < self.slices.width / 2 && self.amounts.len() > 2;
-            if span.since_unix_ns >= self.whole_from && missing < length(span).div_ceil(20) && !is_sliver {
+            if span.since_unix_ns >= self.whole_from
+                && missing < length(span).div_ceil(20)
+                && !is_sliver
+            {
                 let seconds = length(span) as f64 / SECOND as f64;
                 known[self.columns.cell_at(middle(span))].push(amount / seconds);
             }
@@ -137,7 +141,8 @@ mod tests {
             trend.add_interval(Window::new(start, start + 5 * SECOND), &times(count, 1));
         }
         let rates = trend.rates(&[gap]);
-        let at = |time| rates[trend.columns.cell_at(time)].map(|it| [it.lowest, it.mean, it.highest]);
+        let at =
+            |time| rates[trend.columns.cell_at(time)].map(|it| [it.lowest, it.mean, it.highest]);
         assert_eq!(at(HOUR), Some([1.0, 9.4, 10.0]));
         assert_eq!(at(2 * HOUR), None);
         assert_eq!(at(2 * HOUR + 5 * MINUTE), Some([10.0; 3]));

@@ -25,7 +25,8 @@ impl Cadence {
     pub fn add(&mut self, streak: &mut Streak, length: u64) {
         self.lengths.record(length);
         let is_same = length.abs_diff(streak.length) <= length / 10;
-        *streak = Streak { length, count: if is_same { streak.count.saturating_add(1) } else { 1 } };
+        *streak =
+            Streak { length, count: if is_same { streak.count.saturating_add(1) } else { 1 } };
         if streak.count >= STEADY_STREAK {
             self.longest_steady = self.longest_steady.max(length);
         }

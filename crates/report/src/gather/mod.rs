@@ -55,17 +55,23 @@ impl Content {
     }
 }
 
-pub fn gather(sources: &Sources, options: &Options, observer: &mut dyn Observer) -> Result<Content, ringtap_analysis::Error> {
+pub fn gather(
+    sources: &Sources,
+    options: &Options,
+    observer: &mut dyn Observer,
+) -> Result<Content, ringtap_analysis::Error> {
     let mut listener = Listener { problems: Problems::default(), observer };
     let (runs, other_runs) = choose_runs(sources, options, &mut listener)?;
-    let opened = sources.recordings().into_iter().map(|path| Recording::open(path).map_err(read_error));
+    let opened =
+        sources.recordings().into_iter().map(|path| Recording::open(path).map_err(read_error));
     let recordings = Vec::from_iter(opened.filter_map(|it| listener.problems.check(it)));
     let scope = Scope::of(sources, &recordings, &runs, !other_runs.is_empty(), &mut listener);
     let files = sources.without_recordings();
 
     let mut totals = Totals::default();
     let mut losses = Losses::default();
-    Tables { recordings: &recordings, scope: &scope, problems: &mut listener.problems }.add_totals(&mut totals);
+    Tables { recordings: &recordings, scope: &scope, problems: &mut listener.problems }
+        .add_totals(&mut totals);
     if !scope.files.is_empty() {
         rings::add_totals(&files, &scope, &mut totals, &mut losses, &mut listener);
     }
@@ -73,7 +79,8 @@ pub fn gather(sources: &Sources, options: &Options, observer: &mut dyn Observer)
     let choice = totals.choose(blamed.as_ref());
 
     let history = History::read(&files, &scope, &choice, &mut listener);
-    let mut tables = Tables { recordings: &recordings, scope: &scope, problems: &mut listener.problems };
+    let mut tables =
+        Tables { recordings: &recordings, scope: &scope, problems: &mut listener.problems };
     let over_time = OverTime::read(&mut tables, &history, &choice, &mut totals, &mut losses);
     drop(history);
     let moments = Moments::read(sources, &scope, runs.last(), &mut listener);
@@ -113,7 +120,8 @@ fn choose_runs(
     selection.all = options.all;
     selection.run = options.run.clone();
     let selected = found.select(&selection)?;
-    let is_selected = |run: &Diagnosis| options.all && options.run.is_none() || selected.contains(run);
+    let is_selected =
+        |run: &Diagnosis| options.all && options.run.is_none() || selected.contains(run);
     Ok(found.runs.into_iter().partition(is_selected))
 }
 

@@ -44,9 +44,16 @@ pub struct Moments {
 }
 
 impl Moments {
-    pub fn read(sources: &Sources, scope: &Scope, run: Option<&Diagnosis>, listener: &mut Listener) -> Self {
+    pub fn read(
+        sources: &Sources,
+        scope: &Scope,
+        run: Option<&Diagnosis>,
+        listener: &mut Listener,
+    ) -> Self {
         let processes = run.iter().flat_map(|run| &run.processes);
-        let parts = HashMap::from_iter(processes.flat_map(|it| it.rings.iter().map(|ring| ((ring, it.pid), it.part))));
+        let parts = HashMap::from_iter(
+            processes.flat_map(|it| it.rings.iter().map(|ring| ((ring, it.pid), it.part))),
+        );
         let mut moments = Self::default();
         let mut errors = Vec::new();
         for ring in read_timelines(sources, Some(MOST_FINISHED), listener) {
@@ -75,10 +82,15 @@ impl Process {
     fn of(ring: &RingTimeline, part: Option<Option<&str>>) -> Option<Self> {
         let timeline = ring.timeline.as_ref().ok()?;
         let role = &ring.identity.as_ref()?.role;
-        let threads = timeline.threads.iter().map(|it| Lane::new(thread_name(&it.thread), &it.finished, &it.open));
+        let threads = timeline
+            .threads
+            .iter()
+            .map(|it| Lane::new(thread_name(&it.thread), &it.finished, &it.open));
         let mut lanes = Vec::from_iter(threads.chain(timeline.devices.iter().flat_map(streams)));
         lanes.retain(|lane| !lane.activities.is_empty());
-        lanes.sort_by_key(|lane| Reverse(lane.activities.last().map(|it| (it.is_open, it.end_unix_ns()))));
+        lanes.sort_by_key(|lane| {
+            Reverse(lane.activities.last().map(|it| (it.is_open, it.end_unix_ns())))
+        });
         let more_lanes = lanes.drain(MOST_LANES.min(lanes.len())..).count();
         let is_culprit = part == Some(Some("culprit"));
         (!lanes.is_empty()).then(|| Self {
@@ -96,7 +108,10 @@ impl Process {
 impl Lane {
     fn new(name: String, finished: &[Activity], open: &[Activity]) -> Self {
         let finished = &finished[finished.len().saturating_sub(MOST_FINISHED)..];
-        Self { name, activities: finished.iter().chain(open.iter().take(MOST_OPEN)).cloned().collect() }
+        Self {
+            name,
+            activities: finished.iter().chain(open.iter().take(MOST_OPEN)).cloned().collect(),
+        }
     }
 }
 

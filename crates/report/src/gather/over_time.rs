@@ -40,7 +40,8 @@ impl OverTime {
         let mut gaps = Marks::new(period);
         let mut loss = Marks::new(period);
         let fine = |count: &dyn Fn(&Key) -> u64| {
-            let mut plots = Plots::fine(choice, period, peers, |key| count(key) / peers.max(1) as u64);
+            let mut plots =
+                Plots::fine(choice, period, peers, |key| count(key) / peers.max(1) as u64);
             history.add_to(&mut plots);
             plots
         };
@@ -74,7 +75,10 @@ impl OverTime {
 fn recorded_period(tables: &mut Tables, totals: &Totals) -> Option<Window> {
     let scope = tables.scope;
     let whole = scope.recorded_period()?;
-    if !scope.cadence.is_steady() && totals.events.known.is_empty() && is_short(tables, whole, totals) {
+    if !scope.cadence.is_steady()
+        && totals.events.known.is_empty()
+        && is_short(tables, whole, totals)
+    {
         let mut busy = None::<Window>;
         tables.visit_samples(|it| busy = Some(busy.map_or(it.span, |busy| busy.union(it.span))));
         if let Some(busy) = busy.filter(|busy| busy.overlaps(whole)) {
@@ -139,7 +143,9 @@ fn refine(plots: &mut Plots, finer: Plots, totals: &Totals) {
         plots.trends.insert(key, trend);
     }
     for (name, readings) in finer.values {
-        if is_whole(readings.count, totals.values.known[&name].count) && readings.non_finite >= plots.values[&name].non_finite {
+        if is_whole(readings.count, totals.values.known[&name].count)
+            && readings.non_finite >= plots.values[&name].non_finite
+        {
             plots.values.insert(name, readings);
         }
     }

@@ -32,7 +32,12 @@ fn span(start: Timestamp, end: Timestamp) -> Window {
 
 impl Tables<'_> {
     /// Passes each row of the scope's intervals to `visit`. A file that can't be read is skipped.
-    fn visit<T: Record>(&mut self, table: Table, columns: &[&'static str], mut visit: impl FnMut(&Recorded, T)) {
+    fn visit<T: Record>(
+        &mut self,
+        table: Table,
+        columns: &[&'static str],
+        mut visit: impl FnMut(&Recorded, T),
+    ) {
         let Some(period) = self.scope.recorded_period() else { return };
         let columns = [columns, &["ring_id"]].concat();
         for (place, recording) in self.recordings.iter().enumerate() {
@@ -58,7 +63,9 @@ impl Tables<'_> {
         self.visit(Table::Kernels, &columns, |_, row: KernelRow| {
             totals.add_row_name(&row.row_name);
             let key = Key::kernel(&row.kernel);
-            totals.kernels.update(key, |it| it.add(row.executions, row.failed, row.total_ns.into()));
+            totals
+                .kernels
+                .update(key, |it| it.add(row.executions, row.failed, row.total_ns.into()));
         });
         self.visit(Table::DeviceKernels, &["kernel"], |_, row: DeviceKernelRow| {
             totals.kernels.update(Key::kernel(&row.kernel), |it| it.is_on_device = true);
@@ -94,21 +101,27 @@ impl Tables<'_> {
             marks.add(span(row.interval_start, row.observed_at));
         });
         if totals.events.known.keys().any(|key| &*key.name == NIXL_DROPPED) {
-            self.visit(Table::Events, &["interval_start", "event_name", "sum"], |_, row: EventTotalsRow| {
-                if &*row.event_name == NIXL_DROPPED && row.sum > 0 {
-                    losses.add_dropped_by_nixl(row.sum);
-                    marks.add(span(row.interval_start, row.observed_at));
-                }
-            });
+            self.visit(
+                Table::Events,
+                &["interval_start", "event_name", "sum"],
+                |_, row: EventTotalsRow| {
+                    if &*row.event_name == NIXL_DROPPED && row.sum > 0 {
+                        losses.add_dropped_by_nixl(row.sum);
+                        marks.add(span(row.interval_start, row.observed_at));
+                    }
+                },
+            );
         }
     }
 
     /// Adds the intervals' figures to `plots`, and the histograms of what is listed to `totals`.
     pub fn add_intervals(&mut self, choice: &Choice, totals: &mut Totals, plots: &mut Plots) {
-        let lists = [&choice.listed_kernels, &choice.listed_events, &choice.plotted, &choice.compared];
+        let lists =
+            [&choice.listed_kernels, &choice.listed_events, &choice.plotted, &choice.compared];
         let wanted = HashSet::from_iter(lists.into_iter().flatten());
         let longest = self.scope.cadence.longest();
-        let columns = [&HISTOGRAM[..], &["kernel", "executions", "total_ns", "min_ns", "max_ns"]].concat();
+        let columns =
+            [&HISTOGRAM[..], &["kernel", "executions", "total_ns", "min_ns", "max_ns"]].concat();
         self.visit(Table::Kernels, &columns, |ring, row: KernelRow| {
             let span = span(row.interval_start, row.observed_at);
             let is_placed = length(span) <= longest;
@@ -171,11 +184,20 @@ impl Tables<'_> {
 
     /// Adds each event at the time of the poll that read it, unless it is older than the recording.
     pub fn add_rows(&mut self, plots: &mut Plots) {
-        self.visit(Table::Rows, &["backlog", "category", "event_name", "value"], |ring, row: EventRow| {
-            if !row.backlog {
-                let key = Key::event(&row.category, &row.event_name);
-                plots.add_one(&key, ring.member.who, span(row.observed_at, row.observed_at), row.value.0);
-            }
-        });
+        self.visit(
+            Table::Rows,
+            &["backlog", "category", "event_name", "value"],
+            |ring, row: EventRow| {
+                if !row.backlog {
+                    let key = Key::event(&row.category, &row.event_name);
+                    plots.add_one(
+                        &key,
+                        ring.member.who,
+                        span(row.observed_at, row.observed_at),
+                        row.value.0,
+                    );
+                }
+            },
+        );
     }
 }

@@ -18,7 +18,13 @@ use crate::figures::totals::{Choice, Key, Totals};
 /// The most records that are kept of all the rings' timelines together.
 const MOST_SAMPLES: usize = 500_000;
 
-pub fn add_totals(files: &Sources, scope: &Scope, totals: &mut Totals, losses: &mut Losses, listener: &mut Listener) {
+pub fn add_totals(
+    files: &Sources,
+    scope: &Scope,
+    totals: &mut Totals,
+    losses: &mut Losses,
+    listener: &mut Listener,
+) {
     let mut errors = Vec::new();
     let mut seen = HashSet::default();
     for summary in summarize(files, Rows::History, listener) {
@@ -108,9 +114,11 @@ impl History {
         let mut lanes = Vec::new();
         for thread in &timeline.threads {
             let logged = thread.finished.iter().filter(|it| !matches!(it.kind, ActivityKind::Span));
-            let oldest = logged.clone().find(|it| it.collective.is_none()).map(|it| it.end_unix_ns());
+            let oldest =
+                logged.clone().find(|it| it.collective.is_none()).map(|it| it.end_unix_ns());
             let samples = logged.clone().filter_map(|activity| Sample::of(activity, who));
-            let (waits, others): (Vec<_>, Vec<_>) = samples.partition(|it| it.kind == Kind::Collective);
+            let (waits, others): (Vec<_>, Vec<_>) =
+                samples.partition(|it| it.kind == Kind::Collective);
             collectives.extend(waits);
             lanes.push((logged.count(), oldest, others));
         }
@@ -121,14 +129,21 @@ impl History {
             self.cut(&lane, oldest.filter(|_| timeline.overwritten > 0 && records >= fullest / 4));
             samples.extend(lane);
         }
-        let ended = timeline.devices.iter().flat_map(|it| &it.executions).filter(|it| !it.state.is_open());
+        let ended =
+            timeline.devices.iter().flat_map(|it| &it.executions).filter(|it| !it.state.is_open());
         let on_devices = Vec::from_iter(ended.filter_map(|execution| {
             let span = Window::new(execution.start_unix_ns?, execution.end_unix_ns());
             Some(Sample { name: execution.name.clone(), kind: Kind::Execution, span, who })
         }));
-        let logs = [(collectives, timeline.collectives_overwritten), (on_devices, timeline.launches_overwritten)];
+        let logs = [
+            (collectives, timeline.collectives_overwritten),
+            (on_devices, timeline.launches_overwritten),
+        ];
         for (log, overwritten) in logs {
-            self.cut(&log, log.iter().map(|it| it.span.until_unix_ns).min().filter(|_| overwritten > 0));
+            self.cut(
+                &log,
+                log.iter().map(|it| it.span.until_unix_ns).min().filter(|_| overwritten > 0),
+            );
             samples.extend(log);
         }
         samples
@@ -172,7 +187,8 @@ impl History {
 
     /// Returns how many executions of a kernel it has in `period`.
     pub fn count(&self, key: &Key, period: Window) -> u64 {
-        self.samples.iter().filter(|it| it.name == key.name && it.span.overlaps(period)).count() as u64
+        self.samples.iter().filter(|it| it.name == key.name && it.span.overlaps(period)).count()
+            as u64
     }
 
     pub fn add_to(&self, plots: &mut Plots) {

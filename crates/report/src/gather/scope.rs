@@ -19,7 +19,14 @@ use crate::figures::plots::Who;
 /// be at most this long before the end.
 const LONGEST_HALF: u64 = 5 * SECOND / 2;
 const STATUS_COLUMNS: &[&str] = &[
-    "source", "ring_id", "rank", "interval_start", "is_nixl", "process_host", "run", "child_of_rank",
+    "source",
+    "ring_id",
+    "rank",
+    "interval_start",
+    "is_nixl",
+    "process_host",
+    "run",
+    "child_of_rank",
 ];
 
 pub struct Member {
@@ -87,7 +94,13 @@ impl Scope {
         let is_wanted = |run: &str| run.is_empty() || ids.contains(run);
         let mut scope = Self::default();
         for (place, recording) in recordings.iter().enumerate() {
-            scope.add_recording(place, recording, sources.window(), is_wanted, &mut listener.problems);
+            scope.add_recording(
+                place,
+                recording,
+                sources.window(),
+                is_wanted,
+                &mut listener.problems,
+            );
         }
         if has_other_runs {
             scope.drop_unrelated();
@@ -124,7 +137,8 @@ impl Scope {
             let until = window.until_unix_ns.saturating_add(LONGEST_HALF);
             let ends = Window::new(window.since_unix_ns.max(kept_from), until);
             let scan = recording.scan::<ProcessRow>(Table::Status, ends).of_host(host);
-            let batches = scan.only(STATUS_COLUMNS).filter_map(|it| problems.check(it.map_err(read_error)));
+            let batches =
+                scan.only(STATUS_COLUMNS).filter_map(|it| problems.check(it.map_err(read_error)));
             for row in batches.flat_map(|batch| batch.rows) {
                 let end = row.observed_at.unix_ns();
                 let span = Window::new(row.interval_start.unix_ns().min(end), end);
@@ -137,7 +151,14 @@ impl Scope {
         }
     }
 
-    fn add_interval(&mut self, place: usize, recording: &Recording, host: &Text, span: Window, row: ProcessRow) {
+    fn add_interval(
+        &mut self,
+        place: usize,
+        recording: &Recording,
+        host: &Text,
+        span: Window,
+        row: ProcessRow,
+    ) {
         let ring = self.recorded.entry(row.ring_id.clone()).or_insert_with(|| Recorded {
             member: Member {
                 label: recording.label(host, &row.source),
@@ -170,7 +191,12 @@ impl Scope {
     }
 
     /// Of several copies of one ring, it keeps a recording's, or else the newest.
-    fn add_files(&mut self, sources: &Sources, is_wanted: impl Fn(&str) -> bool, listener: &mut Listener) {
+    fn add_files(
+        &mut self,
+        sources: &Sources,
+        is_wanted: impl Fn(&str) -> bool,
+        listener: &mut Listener,
+    ) {
         let describe = |ring: Ring| {
             let copied_at = ring.snapshot_info()?.map_or_else(SystemTime::now, |it| it.taken_at);
             let identity = ring.identity().cloned().unwrap_or_default();
@@ -186,7 +212,8 @@ impl Scope {
         };
         let files = sources.without_recordings();
         let found = Vec::from_iter(files.read_rings(listener, |ring, _| describe(ring)));
-        let mut found = Vec::from_iter(found.into_iter().filter_map(|it| listener.problems.check(it)));
+        let mut found =
+            Vec::from_iter(found.into_iter().filter_map(|it| listener.problems.check(it)));
         found.retain(|(_, _, member)| is_wanted(&member.run));
         found.sort_by_key(|&(copied_at, ..)| std::cmp::Reverse(copied_at));
         let mut seen = HashSet::from_iter(self.recorded.keys().cloned());

@@ -26,29 +26,40 @@ pub fn episode(content: &Content) -> Option<Episode> {
     };
     let who = culprit.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
     let period = content.over_time.as_ref().map_or(span, |it| it.period);
-    Some(Episode { span, label: format!("{who}{words} {}", words::time_in(period, span.since_unix_ns)) })
+    Some(Episode {
+        span,
+        label: format!("{who}{words} {}", words::time_in(period, span.since_unix_ns)),
+    })
 }
 
 pub fn parts(page: &Page) -> Vec<Html> {
     let Some((run, others)) = page.content.runs.split_last() else {
-        return vec![nothing("There is no diagnosis, because that needs rings that ringtap wrote. NIXL's rings hold only events.")];
+        return vec![nothing(
+            "There is no diagnosis, because that needs rings that ringtap wrote. NIXL's rings hold only events.",
+        )];
     };
     let mut parts = vec![verdict(run)];
     let slow = page.ranks.as_ref().filter(|_| run.verdict == Verdict::Slow);
     if let Some(chart) = slow.and_then(|ranks| ranks.against_peers(page)) {
         parts.push(chart);
     } else if run.verdict.is_fault() {
-        let others = run.processes.iter().filter(|it| it.part.is_some_and(|part| part != "culprit"));
+        let others =
+            run.processes.iter().filter(|it| it.part.is_some_and(|part| part != "culprit"));
         let involved = Vec::from_iter(run.culprits.iter().chain(others).take(MOST_INVOLVED));
         parts.extend((!involved.is_empty()).then(|| processes::table(run, &involved)));
     }
     let attempts = run.earlier_attempts.iter().rev().take(MOST_EARLIER);
-    let attempts = attempts.map(|it| html!("Earlier, in attempt {}: {}", it.attempt.to_string(), it.conclusion));
+    let attempts = attempts
+        .map(|it| html!("Earlier, in attempt {}: {}", it.attempt.to_string(), it.conclusion));
     let runs = worst_first(others).into_iter().take(MOST_EARLIER).map(summary);
     parts.push(list(attempts.chain(runs)));
-    for (count, noun) in [(run.earlier_attempts.len(), "older attempt"), (others.len(), "more run")] {
+    for (count, noun) in [(run.earlier_attempts.len(), "older attempt"), (others.len(), "more run")]
+    {
         if count > MOST_EARLIER {
-            parts.push(about(format!("The plots also have {}.", counted(count - MOST_EARLIER, noun))));
+            parts.push(about(format!(
+                "The plots also have {}.",
+                counted(count - MOST_EARLIER, noun)
+            )));
         }
     }
     parts.extend(run.notes.iter().map(about));
@@ -63,7 +74,13 @@ fn verdict(run: &Diagnosis) -> Html {
     };
     let (word, rest) = run.conclusion.split_once(' ').unwrap_or((&run.conclusion, ""));
     let explanation = (!run.explanation.is_empty()).then(|| html!("<p>{}</p>", run.explanation));
-    html!("<div class=\"verdict {}\"><p class=conclusion><b>{}</b> {}</p>{}</div>\n", tone, word, rest, explanation)
+    html!(
+        "<div class=\"verdict {}\"><p class=conclusion><b>{}</b> {}</p>{}</div>\n",
+        tone,
+        word,
+        rest,
+        explanation
+    )
 }
 
 /// Returns the runs that have a fault and then the others, each with the latest first.

@@ -15,7 +15,14 @@ const MOST_LISTED: usize = 10;
 
 pub fn parts(page: &Page) -> Vec<Html> {
     let content = page.content;
-    let items = [unread(content), lost(content), unrecorded(content), other_runs(content), past_limits(content)].concat();
+    let items = [
+        unread(content),
+        lost(content),
+        unrecorded(content),
+        other_runs(content),
+        past_limits(content),
+    ]
+    .concat();
     vec![if items.is_empty() { nothing("Nothing was lost or left out.") } else { list(items) }]
 }
 
@@ -36,7 +43,11 @@ pub fn of_nothing(page: &Page) -> Vec<Html> {
 
 fn unread(content: &Content) -> Vec<Html> {
     let problems = &content.problems;
-    let errors = problems.errors.iter().take(MOST_LISTED).map(|it| html!("{} {}", bad("Could not be read:"), it.to_string()));
+    let errors = problems
+        .errors
+        .iter()
+        .take(MOST_LISTED)
+        .map(|it| html!("{} {}", bad("Could not be read:"), it.to_string()));
     let mut items = Vec::from_iter(errors.chain(problems.notices.iter().map(ToHtml::to_html)));
     if let more @ 1.. = problems.errors.len().saturating_sub(MOST_LISTED) + problems.more_notices {
         items.push(html!("The command printed {}.", counted(more, "more message")));
@@ -45,15 +56,20 @@ fn unread(content: &Content) -> Vec<Html> {
 }
 
 fn lost(content: &Content) -> Vec<Html> {
-    let describe = |(what, &Lost { counted, has_unknown }): (&&str, &Lost)| match (counted, has_unknown) {
-        (0, _) => format!("an unknown number of {what}"),
-        (_, true) => format!("at least {} {what}", words::count(counted)),
-        (_, false) => format!("{} {what}", words::count(counted)),
-    };
+    let describe =
+        |(what, &Lost { counted, has_unknown }): (&&str, &Lost)| match (counted, has_unknown) {
+            (0, _) => format!("an unknown number of {what}"),
+            (_, true) => format!("at least {} {what}", words::count(counted)),
+            (_, false) => format!("{} {what}", words::count(counted)),
+        };
     let lost = Vec::from_iter(content.losses.0.iter().map(describe));
     let mut items = Vec::new();
     if !lost.is_empty() {
-        items.push(html!("{} {}. The totals of kernels are exact regardless.", bad("Lost:"), lost.join(", ")));
+        items.push(html!(
+            "{} {}. The totals of kernels are exact regardless.",
+            bad("Lost:"),
+            lost.join(", ")
+        ));
     }
     if content.scope.members().any(|member| member.is_nixl) {
         items.push(html!("NIXL does not count the events that a full ring drops, so there may be loss that is not shown."));
@@ -75,19 +91,33 @@ fn unrecorded(content: &Content) -> Vec<Html> {
             ));
         }
         let slack = length(period) / 2;
-        if covered.is_some_and(|it| it.since_unix_ns.saturating_add(slack.max(content.scope.cadence.longest())) < period.since_unix_ns) {
-            items.push(html!("The plots begin at {}. What came before is only in the totals.", words::date_and_time(period.since_unix_ns)));
+        if covered.is_some_and(|it| {
+            it.since_unix_ns.saturating_add(slack.max(content.scope.cadence.longest()))
+                < period.since_unix_ns
+        }) {
+            items.push(html!(
+                "The plots begin at {}. What came before is only in the totals.",
+                words::date_and_time(period.since_unix_ns)
+            ));
         }
         if over_time.has_wrapped {
-            items.push(html!("The rings have overwritten their older records. Kernels' totals still count them."));
+            items.push(html!(
+                "The rings have overwritten their older records. Kernels' totals still count them."
+            ));
         }
     }
     let removed = [
         (content.removed.figures_until_unix_ns, "all its data"),
         (content.removed.detail_until_unix_ns, "rows, spans and timeline records"),
     ];
-    for (until, what) in removed.into_iter().filter(|&(until, _)| until > content.window.since_unix_ns) {
-        items.push(html!("To keep within its limits, the recorder has removed {} from before {} UTC.", what, words::date_and_time(until)));
+    for (until, what) in
+        removed.into_iter().filter(|&(until, _)| until > content.window.since_unix_ns)
+    {
+        items.push(html!(
+            "To keep within its limits, the recorder has removed {} from before {} UTC.",
+            what,
+            words::date_and_time(until)
+        ));
     }
     items
 }
@@ -103,10 +133,16 @@ fn other_runs(content: &Content) -> Vec<Html> {
         ));
     }
     if let count @ 1.. = content.scope.unrelated {
-        items.push(html!("The recording has {} from other times than this run.", counted(count, "more ring")));
+        items.push(html!(
+            "The recording has {} from other times than this run.",
+            counted(count, "more ring")
+        ));
     }
     if let count @ 1.. = content.scope.repeated.len() {
-        items.push(html!("The sources have further copies of {}. Only one copy of each is counted.", counted(count, "ring")));
+        items.push(html!(
+            "The sources have further copies of {}. Only one copy of each is counted.",
+            counted(count, "ring")
+        ));
     }
     items
 }
@@ -119,7 +155,9 @@ fn past_limits(content: &Content) -> Vec<Html> {
         (totals.values.has_overflowed, "values"),
     ];
     let overflows = overflows.into_iter().filter(|&(has_overflowed, _)| has_overflowed);
-    let mut items = Vec::from_iter(overflows.map(|(_, what)| html!("Only the first {} {} were counted.", words::count(MOST_NAMES), what)));
+    let mut items = Vec::from_iter(overflows.map(|(_, what)| {
+        html!("Only the first {} {} were counted.", words::count(MOST_NAMES), what)
+    }));
     if let more @ 1.. = totals.values.known.len() - content.choice.values.len() {
         items.push(html!("The page has no room for {}.", counted(more, "more value")));
     }

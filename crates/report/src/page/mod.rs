@@ -38,11 +38,26 @@ struct Section {
 
 const SECTIONS: [Section; 8] = [
     Section { id: "diagnosis", title: "Diagnosis", budget: 400_000, parts: diagnosis::parts },
-    Section { id: "latency", title: "Latency and throughput", budget: 2_400_000, parts: trends::parts },
+    Section {
+        id: "latency",
+        title: "Latency and throughput",
+        budget: 2_400_000,
+        parts: trends::parts,
+    },
     Section { id: "ranks", title: "Ranks side by side", budget: 2_500_000, parts: ranks::parts },
     Section { id: "values", title: "Values", budget: 900_000, parts: values::parts },
-    Section { id: "kernels", title: "Top kernels and events", budget: 100_000, parts: tables::parts },
-    Section { id: "processes", title: "How processes ended", budget: 1_000_000, parts: processes::parts },
+    Section {
+        id: "kernels",
+        title: "Top kernels and events",
+        budget: 100_000,
+        parts: tables::parts,
+    },
+    Section {
+        id: "processes",
+        title: "How processes ended",
+        budget: 1_000_000,
+        parts: processes::parts,
+    },
     Section { id: "moments", title: "Last moments", budget: 1_800_000, parts: moments::parts },
     Section { id: "left-out", title: "What was left out", budget: 600_000, parts: left_out::parts },
 ];
@@ -78,7 +93,12 @@ impl Page<'_> {
 pub fn render(content: &Content) -> String {
     let page = Page { content, episode: diagnosis::episode(content), ranks: Ranks::of(content) };
     let (links, main) = if content.is_empty() {
-        let empty = Section { id: "nothing", title: "There is nothing to show", parts: left_out::of_nothing, ..SECTIONS[7] };
+        let empty = Section {
+            id: "nothing",
+            title: "There is nothing to show",
+            parts: left_out::of_nothing,
+            ..SECTIONS[7]
+        };
         (Html::default(), empty.render(&page))
     } else {
         let links = SECTIONS.iter().map(|it| html!("<a href=\"#{}\">{}</a>", it.id, it.title));
@@ -102,7 +122,8 @@ impl Section {
         let parts = (self.parts)(page);
         let count = parts.len();
         let (body, kept) = Html::within(self.budget, parts);
-        let cut = (kept < count).then(|| nothing("The rest of this section was left out, to keep the page small."));
+        let cut = (kept < count)
+            .then(|| nothing("The rest of this section was left out, to keep the page small."));
         html!("<section id={}><h2>{}</h2>\n{}{}</section>\n", self.id, self.title, body, cut)
     }
 }

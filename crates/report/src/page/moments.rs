@@ -24,10 +24,14 @@ const OPEN: RGBColor = RGBColor(0xf7, 0xc0, 0x6b);
 pub fn parts(page: &Page) -> Vec<Html> {
     let moments = &page.content.moments;
     if moments.processes.is_empty() {
-        return vec![nothing("No thread has a timeline here. A thread gets one when it times a scope, or records a span, a mark or a value.")];
+        return vec![nothing(
+            "No thread has a timeline here. A thread gets one when it times a scope, or records a span, a mark or a value.",
+        )];
     }
     let mut parts = Vec::from_iter(chart(&moments.processes));
-    parts.extend(moments.processes.iter().enumerate().map(|(place, process)| details(process, place == 0)));
+    parts.extend(
+        moments.processes.iter().enumerate().map(|(place, process)| details(process, place == 0)),
+    );
     if moments.count > moments.processes.len() {
         let more = counted(moments.count - moments.processes.len(), "more ring");
         parts.insert(0, about(format!("This leaves out {more}, which ringtap timeline shows.")));
@@ -45,11 +49,19 @@ fn is_instant(activity: &Activity) -> bool {
 
 /// Returns the time of the first thread's last activities, and some of what came after.
 fn period(processes: &[Process]) -> Option<Window> {
-    let work = |lane: &'_ Lane| Vec::from_iter(lane.activities.iter().filter(|it| !is_instant(it)).map(|it| (it.is_open, span_of(it))));
-    let lanes = Vec::from_iter(processes.iter().flat_map(|it| &it.lanes).map(work).filter(|it| !it.is_empty()));
+    let work = |lane: &'_ Lane| {
+        Vec::from_iter(
+            lane.activities.iter().filter(|it| !is_instant(it)).map(|it| (it.is_open, span_of(it))),
+        )
+    };
+    let lanes = Vec::from_iter(
+        processes.iter().flat_map(|it| &it.lanes).map(work).filter(|it| !it.is_empty()),
+    );
     let first = lanes.first()?;
     // An activity that encloses the others can have begun hours before them.
-    let turns = first.iter().map(|&(is_open, span)| if is_open { span.since_unix_ns } else { span.until_unix_ns });
+    let turns = first
+        .iter()
+        .map(|&(is_open, span)| if is_open { span.since_unix_ns } else { span.until_unix_ns });
     let last = turns.max()?;
     let ended = first.iter().filter(|(is_open, _)| !is_open).map(|(_, span)| span);
     let since = match Vec::from_iter(ended)[..] {
@@ -64,7 +76,8 @@ fn period(processes: &[Process]) -> Option<Window> {
 
 fn chart(processes: &[Process]) -> Option<Html> {
     let period = period(processes)?;
-    let lanes = processes.iter().flat_map(|process| process.lanes.iter().map(move |lane| (process, lane)));
+    let lanes =
+        processes.iter().flat_map(|process| process.lanes.iter().map(move |lane| (process, lane)));
     let mut rows = Vec::new();
     for levels in lanes.map(|(process, lane)| rows_of(process, lane, period)) {
         if rows.len() + levels.len() > MOST_ROWS {
@@ -73,7 +86,8 @@ fn chart(processes: &[Process]) -> Option<Html> {
         rows.extend(levels);
     }
     let frame = Frame { period, episode: None, gaps: &[], loss: &[] };
-    let legend = Legend::default().area(PALE_BLUE, "ended").area(COLLECTIVE, "collective that ended");
+    let legend =
+        Legend::default().area(PALE_BLUE, "ended").area(COLLECTIVE, "collective that ended");
     Some(html!(
         "{}<figure>{}</figure>{}",
         about(format!(
@@ -88,11 +102,15 @@ fn chart(processes: &[Process]) -> Option<Html> {
 
 /// Returns one row for each level of nesting.
 fn rows_of(process: &Process, lane: &Lane, period: Window) -> Vec<Row> {
-    let mut shown = Vec::from_iter(lane.activities.iter().filter(|it| !is_instant(it) && span_of(it).overlaps(period)));
+    let mut shown = Vec::from_iter(
+        lane.activities.iter().filter(|it| !is_instant(it) && span_of(it).overlaps(period)),
+    );
     shown.sort_by_key(|it| (it.start_unix_ns, std::cmp::Reverse(it.duration_ns)));
     let mut levels: Vec<Vec<Bar>> = Vec::new();
     for activity in shown {
-        let is_free = |bars: &Vec<Bar>| bars.last().is_none_or(|it| it.span.until_unix_ns <= activity.start_unix_ns);
+        let is_free = |bars: &Vec<Bar>| {
+            bars.last().is_none_or(|it| it.span.until_unix_ns <= activity.start_unix_ns)
+        };
         let level = levels.iter().position(is_free).unwrap_or(levels.len());
         if level < DEEPEST {
             levels.resize_with(levels.len().max(level + 1), Vec::new);
@@ -104,13 +122,18 @@ fn rows_of(process: &Process, lane: &Lane, period: Window) -> Vec<Row> {
         _ => format!("{}, {}", html::shortened(&process.short_name, 16), lane.name),
     };
     let labels = std::iter::once(name).chain(std::iter::repeat(String::new()));
-    labels.zip(levels).map(|(label, bars)| Row { label, stands_out: process.is_culprit, bars }).collect()
+    labels
+        .zip(levels)
+        .map(|(label, bars)| Row { label, stands_out: process.is_culprit, bars })
+        .collect()
 }
 
 fn bar(activity: &Activity, is_alive: bool) -> Bar {
     let name = short_name(&activity.name);
     let (color, label) = match activity {
-        Activity { is_open: true, .. } => (OPEN, (format!("{name}, for {}", lasted(activity, is_alive)), INK)),
+        Activity { is_open: true, .. } => {
+            (OPEN, (format!("{name}, for {}", lasted(activity, is_alive)), INK))
+        }
         Activity { failed: true, .. } => (RED, (name.into(), WHITE)),
         Activity { collective: Some(_), .. } => (COLLECTIVE, (name.into(), INK)),
         _ => (PALE_BLUE, (name.into(), INK)),
@@ -133,8 +156,16 @@ fn details(process: &Process, is_unfolded: bool) -> Html {
         };
         html!("{} <code>{}</code>", words, parts::kernel(&it.describe()))
     });
-    let lanes = process.lanes.iter().map(|lane| html!("<h3>{}</h3>{}", html::name(&lane.name), table(lane, process.is_alive)));
-    let more = (process.more_lanes > 0).then(|| about(format!("It has {}, which ringtap timeline shows.", counted(process.more_lanes, "more thread"))));
+    let lanes = process
+        .lanes
+        .iter()
+        .map(|lane| html!("<h3>{}</h3>{}", html::name(&lane.name), table(lane, process.is_alive)));
+    let more = (process.more_lanes > 0).then(|| {
+        about(format!(
+            "It has {}, which ringtap timeline shows.",
+            counted(process.more_lanes, "more thread")
+        ))
+    });
     let name = html::name(&process.name);
     html!(
         "<details{}><summary>{}<small>{}</small></summary>{}{}</details>\n",
@@ -153,12 +184,26 @@ fn table(lane: &Lane, is_alive: bool) -> Html {
         status @ ("open" | "failed") => bad(status),
         status => status.to_html(),
     };
-    let name = |it: &Activity| html!("{}{}", parts::kernel(&it.describe()), it.value.map(|value| format!(" = {}", words::rounded(value, 6))));
+    let name = |it: &Activity| {
+        html!(
+            "{}{}",
+            parts::kernel(&it.describe()),
+            it.value.map(|value| format!(" = {}", words::rounded(value, 6)))
+        )
+    };
     let columns = [
-        Column { title: "Started (UTC)", class: "word", cell: &|it: &Activity| words::instant(it.start_unix_ns)[..26].to_html() },
+        Column {
+            title: "Started (UTC)",
+            class: "word",
+            cell: &|it: &Activity| words::instant(it.start_unix_ns)[..26].to_html(),
+        },
         Column { title: "Kind", class: "word", cell: &|it: &Activity| it.kind.name().to_html() },
         Column { title: "Status", class: "word", cell: &status },
-        Column { title: "Duration", class: "word", cell: &|it: &Activity| (!is_instant(it)).then(|| lasted(it, is_alive)).to_html() },
+        Column {
+            title: "Duration",
+            class: "word",
+            cell: &|it: &Activity| (!is_instant(it)).then(|| lasted(it, is_alive)).to_html(),
+        },
         Column { title: "Name", class: "text", cell: &name },
     ];
     parts::table(&columns, &lane.activities[finished.saturating_sub(MOST_FINISHED_LISTED)..])

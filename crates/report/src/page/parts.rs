@@ -43,10 +43,13 @@ pub struct Column<'a, T> {
 
 /// Leaves out each column in which every cell is empty.
 pub fn table<T>(columns: &[Column<T>], rows: &[T]) -> Html {
-    let columns = Vec::from_iter(columns.iter().filter(|it| rows.iter().any(|row| !(it.cell)(row).is_empty())));
+    let columns = Vec::from_iter(
+        columns.iter().filter(|it| rows.iter().any(|row| !(it.cell)(row).is_empty())),
+    );
     let titles = columns.iter().map(|it| html!("<th class={}>{}</th>", it.class, it.title));
     let row = |row: &T| {
-        let cells = columns.iter().map(|it| html!("<td class={}>{}</td>", it.class, (it.cell)(row)));
+        let cells =
+            columns.iter().map(|it| html!("<td class={}>{}</td>", it.class, (it.cell)(row)));
         html!("<tr>{}</tr>\n", Html::from_iter(cells))
     };
     let body = Html::from_iter(rows.iter().map(row));
@@ -65,9 +68,19 @@ impl Legend {
         self.with("area", color, text)
     }
 
-    fn with(mut self, class: &str, RGBColor(red, green, blue): RGBColor, text: impl ToHtml) -> Self {
+    fn with(
+        mut self,
+        class: &str,
+        RGBColor(red, green, blue): RGBColor,
+        text: impl ToHtml,
+    ) -> Self {
         let color = format!("#{red:02x}{green:02x}{blue:02x}");
-        self.0.push(html!("<span><i class={} style=\"background:{}\"></i>{}</span>", class, color, text));
+        self.0.push(html!(
+            "<span><i class={} style=\"background:{}\"></i>{}</span>",
+            class,
+            color,
+            text
+        ));
         self
     }
 

@@ -22,26 +22,45 @@ pub fn parts(page: &Page) -> Vec<Html> {
     };
     let mut fates = BTreeMap::<_, usize>::new();
     run.processes.iter().for_each(|process| *fates.entry(fate(process)).or_default() += 1);
-    let fates = Vec::from_iter(fates.iter().map(|(fate, &count)| format!("{} {fate}", words::count(count))));
+    let fates = Vec::from_iter(
+        fates.iter().map(|(fate, &count)| format!("{} {fate}", words::count(count))),
+    );
     let attempt = (run.attempt > 0).then(|| format!(" of attempt {}", run.attempt));
-    let mut parts = vec![html!("<p>Of {}{}: {}.</p>\n", counted(run.processes.len(), "process"), attempt, fates.join(", "))];
+    let mut parts = vec![html!(
+        "<p>Of {}{}: {}.</p>\n",
+        counted(run.processes.len(), "process"),
+        attempt,
+        fates.join(", ")
+    )];
 
     let mut processes = Vec::from_iter(&run.processes);
     processes.sort_by_key(|it| (it.part != Some("culprit"), !has_failed(it)));
     let (in_view, rest) = processes.split_at(MOST_IN_VIEW.min(processes.len()));
     parts.push(table(run, in_view));
     for process in processes.iter().filter(|it| it.exception.is_some()).take(MOST_EXCEPTIONS) {
-        let lines = process.exception.iter().flat_map(|text| text.lines()).take(MOST_EXCEPTION_LINES);
+        let lines =
+            process.exception.iter().flat_map(|text| text.lines()).take(MOST_EXCEPTION_LINES);
         let lines = Html::from_iter(lines.map(|line| html!("{}\n", shortened(line, 300))));
-        parts.push(html!("<details open><summary>What {} raised</summary><pre>{}</pre></details>\n", who(process), lines));
+        parts.push(html!(
+            "<details open><summary>What {} raised</summary><pre>{}</pre></details>\n",
+            who(process),
+            lines
+        ));
     }
     let (folded, left_out) = rest.split_at(MOST_FOLDED.min(rest.len()));
     if !folded.is_empty() {
         let count = counted(folded.len(), "more process");
-        parts.push(html!("<details><summary>{}</summary>{}</details>\n", count, table(run, folded)));
+        parts.push(html!(
+            "<details><summary>{}</summary>{}</details>\n",
+            count,
+            table(run, folded)
+        ));
     }
     if !left_out.is_empty() {
-        parts.push(about(format!("The other {} are not listed; ringtap diagnose --json has them.", words::count(left_out.len()))));
+        parts.push(about(format!(
+            "The other {} are not listed; ringtap diagnose --json has them.",
+            words::count(left_out.len())
+        )));
     }
     parts
 }
@@ -73,14 +92,24 @@ pub fn table(run: &Diagnosis, processes: &[&ProcessReport]) -> Html {
         Some("culprit") => bad(if run.certain { "culprit" } else { "suspect" }),
         part => part.to_html(),
     };
-    let state = |process: &&ProcessReport| if has_failed(process) { bad(fate(process)) } else { fate(process).to_html() };
+    let state = |process: &&ProcessReport| {
+        if has_failed(process) { bad(fate(process)) } else { fate(process).to_html() }
+    };
     let has_hosts = run.processes.iter().any(|it| it.host != run.processes[0].host);
-    let host = |process: &&ProcessReport| has_hosts.then(|| html::name(&shortened(&process.host, 24))).to_html();
+    let host = |process: &&ProcessReport| {
+        has_hosts.then(|| html::name(&shortened(&process.host, 24))).to_html()
+    };
     let ring = |process: &&ProcessReport| html::name(&shortened(&process.ring, 32));
     // For a process that just ended, the evidence only repeats the state.
-    let evidence = |it: &&ProcessReport| (it.evidence != fate(it)).then(|| shortened(&it.evidence, 400)).to_html();
+    let evidence = |it: &&ProcessReport| {
+        (it.evidence != fate(it)).then(|| shortened(&it.evidence, 400)).to_html()
+    };
     let columns = [
-        Column { title: "Rank", class: "word", cell: &|process: &&ProcessReport| rank(process).to_html() },
+        Column {
+            title: "Rank",
+            class: "word",
+            cell: &|process: &&ProcessReport| rank(process).to_html(),
+        },
         Column { title: "Part", class: "word", cell: &part },
         Column { title: "State", class: "word", cell: &state },
         Column { title: "Host", class: "word", cell: &host },

@@ -41,15 +41,26 @@ impl<'a> Ranks<'a> {
         let plots = &content.over_time.as_ref()?.plots;
         let waits = plots.waits.coverage();
         let work = content.choice.compared.iter().map(|key| (Some(key), &plots.work[key]));
-        let mut tables = Vec::from_iter(work.filter(|(_, it)| it.coverage() > MUCH_MORE_OFTEN * waits));
+        let mut tables =
+            Vec::from_iter(work.filter(|(_, it)| it.coverage() > MUCH_MORE_OFTEN * waits));
         if tables.is_empty() {
             tables.push((None, &plots.waits));
         }
         let map = HeatMap::of(&Vec::from_iter(tables.iter().map(|&(_, table)| table)))?;
-        let culprits = content.runs.last().iter().flat_map(|run| &run.culprits).filter_map(|culprit| {
-            let mut peers = culprit.rank.map(Peer::Rank).into_iter().chain([Peer::Ring(culprit.ring.clone())]);
-            peers.find_map(|peer| content.scope.peers.binary_search(&peer).ok())
-        }).collect();
+        let culprits = content
+            .runs
+            .last()
+            .iter()
+            .flat_map(|run| &run.culprits)
+            .filter_map(|culprit| {
+                let mut peers = culprit
+                    .rank
+                    .map(Peer::Rank)
+                    .into_iter()
+                    .chain([Peer::Ring(culprit.ring.clone())]);
+                peers.find_map(|peer| content.scope.peers.binary_search(&peer).ok())
+            })
+            .collect();
         Some(Self { map, tables, culprits })
     }
 
@@ -59,42 +70,68 @@ impl<'a> Ranks<'a> {
         let is_slow = is_slow(page);
         let rank = if is_slow { *self.culprits.first()? } else { self.map.worst.rank };
         let blamed = page.content.blamed.as_ref().filter(|_| is_slow);
-        let blamed = blamed.and_then(|key| Some((Some(key), plots.work.get(key).filter(|it| it.coverage() > 0.0)?)));
+        let blamed = blamed.and_then(|key| {
+            Some((Some(key), plots.work.get(key).filter(|it| it.coverage() > 0.0)?))
+        });
         let tables = blamed.map_or(self.tables.clone(), |table| vec![table]);
-        let worst = |standings: &[Option<Standing>]| standings.iter().flatten().map(|it| it.lag).fold(0.0, f32::max);
+        let worst = |standings: &[Option<Standing>]| {
+            standings.iter().flatten().map(|it| it.lag).fold(0.0, f32::max)
+        };
         let all = tables.into_iter().map(|(key, table)| (key, table.columns, table.of_rank(rank)));
-        let (key, columns, standings) = all.max_by(|one, other| worst(&one.2).total_cmp(&worst(&other.2)))?;
-        let points = |of: fn(Standing) -> f32| Vec::from_iter(standings.iter().map(|&it| Some(of(it?).into())));
-        let lines = Lines::new(columns, vec![(points(|it| it.usual_ns), MUTED), (points(|it| it.own_ns), RED)]);
-        let chart = lines.draw(frame, WIDE, Scale::from_zero(lines.extremes()?.1, Unit::Nanoseconds, ""));
+        let (key, columns, standings) =
+            all.max_by(|one, other| worst(&one.2).total_cmp(&worst(&other.2)))?;
+        let points = |of: fn(Standing) -> f32| {
+            Vec::from_iter(standings.iter().map(|&it| Some(of(it?).into())))
+        };
+        let lines = Lines::new(
+            columns,
+            vec![(points(|it| it.usual_ns), MUTED), (points(|it| it.own_ns), RED)],
+        );
+        let chart =
+            lines.draw(frame, WIDE, Scale::from_zero(lines.extremes()?.1, Unit::Nanoseconds, ""));
         let caption = match key {
             Some(key) => html!("Mean time of <code>{}</code>", parts::kernel(&key.name)),
             None => html!("Mean wait in a collective. The rank that arrives last waits least."),
         };
         let name = html::name(&page.content.scope.peers[rank].label());
-        let legend = Legend::default().line(RED, name).line(MUTED, format!("the median {}", noun(page)));
+        let legend =
+            Legend::default().line(RED, name).line(MUTED, format!("the median {}", noun(page)));
         Some(html!("{}{}", figure(caption, chart), legend.finish(frame)))
     }
 
     fn row(&self, page: &Page, band: &Band) -> Row {
         let peers = &page.content.scope.peers;
-        let level = |lag: &Option<f32>| lag.map(|lag| LEVELS.iter().rposition(|it| lag >= it.0).unwrap_or(0));
+        let level = |lag: &Option<f32>| {
+            lag.map(|lag| LEVELS.iter().rposition(|it| lag >= it.0).unwrap_or(0))
+        };
         let levels = Vec::from_iter(band.lags.iter().map(level).enumerate());
         let bars = levels.chunk_by(|one, next| one.1 == next.1).filter_map(|run| {
-            let [first, last] = [run[0].0, run[run.len() - 1].0].map(|column| self.map.columns.span(column));
+            let [first, last] =
+                [run[0].0, run[run.len() - 1].0].map(|column| self.map.columns.span(column));
             Some(Bar { span: first.union(last), color: LEVELS[run[0].1?].1, label: None })
         });
         let mut bars = Vec::from_iter(bars);
         let is_culprit = self.culprits.first().is_some_and(|culprit| band.ranks.contains(culprit));
-        if let Some(episode) = page.episode.as_ref().filter(|it| is_culprit && is_stuck(page) && it.span.overlaps(self.map.columns.period)) {
+        if let Some(episode) = page
+            .episode
+            .as_ref()
+            .filter(|it| is_culprit && is_stuck(page) && it.span.overlaps(self.map.columns.period))
+        {
             let place = page.content.runs.last().and_then(|run| run.culprits[0].place.clone());
-            bars.push(Bar { span: episode.span, color: INK, label: place.map(|place| (place, WHITE)) });
+            bars.push(Bar {
+                span: episode.span,
+                color: INK,
+                label: place.map(|place| (place, WHITE)),
+            });
         }
-        let worst = Some(&self.map.worst.rank).filter(|_| self.culprits.is_empty() && self.has_straggler());
+        let worst =
+            Some(&self.map.worst.rank).filter(|_| self.culprits.is_empty() && self.has_straggler());
         let marked = self.culprits.iter().chain(worst).find(|rank| band.ranks.contains(rank));
         let label = match (&peers[band.ranks.start], &peers[band.ranks.end - 1], marked) {
             (_, _, Some(&rank)) => peers[rank].label(),
-            (Peer::Rank(first), Peer::Rank(last), _) if first != last => format!("ranks {first}-{last}"),
+            (Peer::Rank(first), Peer::Rank(last), _) if first != last => {
+                format!("ranks {first}-{last}")
+            }
             (first, ..) => first.label(),
         };
         Row { label, stands_out: marked.is_some(), bars }
@@ -108,7 +145,9 @@ impl<'a> Ranks<'a> {
     fn method(&self, page: &Page) -> Html {
         let noun = noun(page);
         let kernels = self.tables.iter().filter_map(|&(key, _)| key).enumerate();
-        let kernels = kernels.map(|(place, key)| html!("{}<code>{}</code>", (place > 0).then_some(", "), parts::kernel(&key.name)));
+        let kernels = kernels.map(|(place, key)| {
+            html!("{}<code>{}</code>", (place > 0).then_some(", "), parts::kernel(&key.name))
+        });
         let mut text = match Html::from_iter(kernels) {
             none if none.is_empty() => html!(
                 "A {0} is behind when the others wait for it in collectives. The colour is the share of the \
@@ -125,7 +164,11 @@ impl<'a> Ranks<'a> {
         };
         let HeatMap { columns, slice_ns, bands, .. } = &self.map;
         text.push(html!(" Each column is {}", words::duration(columns.width)));
-        text.push(html!("{}.", (*slice_ns < columns.width).then(|| format!(", and shows its worst {}", words::duration(*slice_ns)))));
+        text.push(html!(
+            "{}.",
+            (*slice_ns < columns.width)
+                .then(|| format!(", and shows its worst {}", words::duration(*slice_ns)))
+        ));
         if let size @ 2.. = bands[0].ranks.len() {
             text.push(html!(" Each row shows the worst of {}.", words::counted(size, noun)));
         }
@@ -166,18 +209,27 @@ pub fn parts(page: &Page) -> Vec<Html> {
     let (Some(ranks), Some((_, frame))) = (&page.ranks, page.plots()) else {
         return vec![nothing(match page.content.scope.peers.len() {
             0 | 1 => "There is nothing to compare, because there is only one process.",
-            _ => "There is nothing to compare, because no two processes have timed the same work at the same time.",
+            _ => {
+                "There is nothing to compare, because no two processes have timed the same work at the same time."
+            }
         })];
     };
     let rows = Vec::from_iter(ranks.map.bands.iter().map(|band| ranks.row(page, band)));
     let chart = rows::draw(frame, &rows, (448 / rows.len() as u32).min(28));
-    let mut legend = LEVELS.iter().fold(Legend::default(), |legend, &(_, color, text)| legend.area(color, text));
+    let mut legend =
+        LEVELS.iter().fold(Legend::default(), |legend, &(_, color, text)| legend.area(color, text));
     if is_stuck(page) && frame.shows_episode() && !ranks.culprits.is_empty() {
         legend = legend.area(INK, "stuck");
     }
-    let mut parts = vec![ranks.finding(page, frame), ranks.method(page), html!("<figure>{}</figure>\n", chart), legend.finish(frame)];
+    let mut parts = vec![
+        ranks.finding(page, frame),
+        ranks.method(page),
+        html!("<figure>{}</figure>\n", chart),
+        legend.finish(frame),
+    ];
     if !is_slow(page) && ranks.has_straggler() {
-        parts.extend(ranks.against_peers(page).map(|chart| html!("<article>{}</article>\n", chart)));
+        parts
+            .extend(ranks.against_peers(page).map(|chart| html!("<article>{}</article>\n", chart)));
     }
     parts
 }

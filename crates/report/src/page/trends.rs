@@ -22,13 +22,19 @@ pub fn parts(page: &Page) -> Vec<Html> {
     if trends.is_empty() {
         return vec![why_empty(content)];
     }
-    let mut legend = Legend::default().line(BLUE, "median").line(TEAL, "99th percentile").line(SILVER, "maximum");
+    let mut legend = Legend::default()
+        .line(BLUE, "median")
+        .line(TEAL, "99th percentile")
+        .line(SILVER, "maximum");
     if let Some((_, trend)) = trends.iter().find(|(_, it)| it.slices.width < it.columns.width) {
         let slice = words::duration(trend.slices.width);
-        legend = legend.area(PALE_BLUE, format!("throughput of the slowest to the fastest {slice}"));
+        legend =
+            legend.area(PALE_BLUE, format!("throughput of the slowest to the fastest {slice}"));
     }
     let mut parts = vec![about(introduction(content, frame)), legend.finish(frame)];
-    parts.extend(trends.iter().map(|(key, trend)| article(key, content.totals.of(key), trend, frame)));
+    parts.extend(
+        trends.iter().map(|(key, trend)| article(key, content.totals.of(key), trend, frame)),
+    );
     parts
 }
 
@@ -39,16 +45,20 @@ fn why_empty(content: &Content) -> Html {
             "There is nothing to plot, because these rings have no timed executions, and a ring's events have \
              no times. Their totals are below. To see them over time, record them with ringtap record."
         }
-        (false, false) => "There is nothing to plot, because the recorder was not running at the time. The totals are below.",
+        (false, false) => {
+            "There is nothing to plot, because the recorder was not running at the time. The totals are below."
+        }
     })
 }
 
 fn introduction(content: &Content, frame: Frame) -> String {
-    let mut text = String::from("Each plot is of all the processes together, and its times are in UTC.");
+    let mut text =
+        String::from("Each plot is of all the processes together, and its times are in UTC.");
     if content.scope.recorded.is_empty() {
         let since = words::date_and_time(frame.period.since_unix_ns);
         let length = words::duration(length(frame.period));
-        text += &format!(" The plots are from the rings' timelines, and show {length} from {since}.");
+        text +=
+            &format!(" The plots are from the rings' timelines, and show {length} from {since}.");
     }
     if content.over_time.as_ref().is_some_and(|it| it.has_wrapped) {
         text += " The rings have overwritten older records, which ringtap record would keep. Throughput is \
@@ -59,7 +69,8 @@ fn introduction(content: &Content, frame: Frame) -> String {
 
 fn article(key: &Key, total: &Total, trend: &Trend, frame: Frame) -> Html {
     // Single executions keep their own times while the recorder is down.
-    let frame = if trend.is_fine && key.category.is_none() { Frame { gaps: &[], ..frame } } else { frame };
+    let frame =
+        if trend.is_fine && key.category.is_none() { Frame { gaps: &[], ..frame } } else { frame };
     let unit = key.unit();
     let noun = if key.category.is_some() { "events" } else { "executions" };
     let (values, rate) = match unit {
@@ -67,20 +78,25 @@ fn article(key: &Key, total: &Total, trend: &Trend, frame: Frame) -> Html {
         Unit::Number => ("Value", "Events a second".into()),
         _ => ("Latency", format!("{}{} a second", noun[..1].to_uppercase(), &noun[1..])),
     };
-    let sum = (unit != Unit::Number).then(|| format!(", {} in all", amount(unit, total.sum as f64)));
+    let sum =
+        (unit != Unit::Number).then(|| format!(", {} in all", amount(unit, total.sum as f64)));
     html!(
         "<article><h3>{}<small>{} {}{}</small></h3><div class=pair>{}{}</div></article>\n",
         parts::kernel(&key.name),
         words::count(total.count),
         if total.count == 1 { &noun[..noun.len() - 1] } else { noun },
         sum,
-        figure(format!("{values}, in steps of {}", words::duration(trend.columns.width)), percentiles(trend, unit, frame)),
+        figure(
+            format!("{values}, in steps of {}", words::duration(trend.columns.width)),
+            percentiles(trend, unit, frame)
+        ),
         figure(rate, throughput(trend, unit, frame)),
     )
 }
 
 fn percentiles(trend: &Trend, unit: Unit, frame: Frame) -> Html {
-    let lines = [(100.0, SILVER), (99.0, TEAL), (50.0, BLUE)].map(|(percent, color)| (trend.percentile(percent), color));
+    let lines = [(100.0, SILVER), (99.0, TEAL), (50.0, BLUE)]
+        .map(|(percent, color)| (trend.percentile(percent), color));
     let lines = Lines::new(trend.columns, lines.into());
     let (lowest, highest) = lines.extremes().unwrap_or_default();
     lines.draw(frame, HALF, Scale::of_amounts(lowest, highest, unit))

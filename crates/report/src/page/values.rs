@@ -16,7 +16,9 @@ pub fn parts(page: &Page) -> Vec<Html> {
     }
     let mut parts = Vec::new();
     if let Some((plots, frame)) = page.plots() {
-        let mut legend = Legend::default().line(BLUE, "mean of all the processes").area(PALE_BLUE, "lowest to highest");
+        let mut legend = Legend::default()
+            .line(BLUE, "mean of all the processes")
+            .area(PALE_BLUE, "lowest to highest");
         if plots.values.values().any(|readings| readings.non_finite > 0) {
             legend = legend.area(PURPLE, "NaN or infinite");
         }
@@ -26,11 +28,22 @@ pub fn parts(page: &Page) -> Vec<Html> {
     for pair in names.chunks(2) {
         let articles = Html::from_iter(pair.iter().map(|name| {
             let last = page.content.totals.values.known[name].last.map(last_reading);
-            let chart = page.plots().and_then(|(plots, frame)| chart(&plots.values[name], frame, width));
-            let chart = chart.unwrap_or_else(|| about("It has no readings in the period of the plots."));
-            html!("<article><h3>{}<small>{}</small></h3>{}</article>", html::name(name), last, chart)
+            let chart =
+                page.plots().and_then(|(plots, frame)| chart(&plots.values[name], frame, width));
+            let chart =
+                chart.unwrap_or_else(|| about("It has no readings in the period of the plots."));
+            html!(
+                "<article><h3>{}<small>{}</small></h3>{}</article>",
+                html::name(name),
+                last,
+                chart
+            )
         }));
-        parts.push(if width == HALF { html!("<div class=pair>{}</div>\n", articles) } else { articles });
+        parts.push(if width == HALF {
+            html!("<div class=pair>{}</div>\n", articles)
+        } else {
+            articles
+        });
     }
     parts
 }
@@ -46,7 +59,8 @@ fn last_reading(Reading { unix_ns, rank, value }: Reading) -> Html {
 }
 
 fn chart(readings: &Readings, frame: Frame, width: u32) -> Option<Html> {
-    let points = |of: fn(Spread) -> f64| Vec::from_iter(readings.cells.iter().map(|cell| cell.map(of)));
+    let points =
+        |of: fn(Spread) -> f64| Vec::from_iter(readings.cells.iter().map(|cell| cell.map(of)));
     let lines = Lines {
         columns: readings.columns,
         lines: vec![(points(|it| it.mean), BLUE)],
@@ -59,5 +73,9 @@ fn chart(readings: &Readings, frame: Frame, width: u32) -> Option<Html> {
         let time = words::time_in(frame.period, unix_ns);
         about(bad(html!("NaN or infinite in {}, first by {}{}.", count, time, in_rank(rank))))
     });
-    Some(html!("<figure>{}</figure>{}", lines.draw(frame, width, Scale::of_readings(lowest, highest)), warning))
+    Some(html!(
+        "<figure>{}</figure>{}",
+        lines.draw(frame, width, Scale::of_readings(lowest, highest)),
+        warning
+    ))
 }

@@ -7,6 +7,7 @@ mod dump;
 mod emit;
 mod info;
 mod manual;
+mod record;
 mod report;
 mod run;
 mod serve;
@@ -25,6 +26,8 @@ pub enum Command {
     Run(run::Args),
     /// Say which rank hung, died or is slow, in what, and since when
     Diagnose(diagnose::Args),
+    /// Keep what rings hold as Parquet tables, to ask about the past
+    Record(record::Args),
     /// Write one HTML page with the diagnosis and plots over time
     Report(report::Args),
     /// Print events as they arrive, and consume them
@@ -62,6 +65,7 @@ impl Command {
             Self::Demo(args) => demo::run(args),
             Self::Run(args) => run::run(args),
             Self::Diagnose(args) => diagnose::run(args),
+            Self::Record(args) => record::run(args),
             Self::Report(args) => report::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Dump(args) => dump::run(args),

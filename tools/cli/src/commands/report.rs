@@ -67,7 +67,9 @@ pub fn run(args: Args) -> Result<()> {
     let options = Options { all: args.all, run: args.run, hang_after: args.hang_after };
     let page = match report(&sources, &options, &mut Console::default()) {
         Ok(page) => page,
-        Err(error @ Error::Run(_)) => return Err(anyhow!("{error}; `ringtap diagnose --all` lists them")),
+        Err(error @ Error::Run(_)) => {
+            return Err(anyhow!("{error}; `ringtap diagnose --all` lists them"));
+        }
         Err(error) => bail!(Usage(error.to_string())),
     };
     let mut failures = Failures::default();
