@@ -15,6 +15,7 @@ mod hot;
 mod kernels;
 mod lane_steps;
 mod launches;
+mod lockstep;
 mod open_guards;
 mod prepared;
 mod protocol;
@@ -54,6 +55,7 @@ fn main() {
         ["faults", script] => faults::follow(script),
         ["device-faults", script] => device_faults::follow(script),
         ["slow-pair"] => faults::slow_pair(),
+        ["lockstep", suffix] => lockstep::run(suffix),
         ["static", ending] => endings::in_a_static(ending),
         ["end", holder, ending] => endings::end(holder, ending),
         ["job", rows, ending] => endings::job(rows.parse().unwrap(), ending),
