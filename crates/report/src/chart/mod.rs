@@ -6,6 +6,8 @@ pub mod lines;
 pub mod rows;
 pub mod scale;
 
+use std::ops::Range;
+
 use plotters::coord::Shift;
 use plotters::prelude::*;
 use plotters::style::text_anchor::{HPos, Pos, VPos};
@@ -36,7 +38,7 @@ const TOP: u32 = 22;
 const BOTTOM: u32 = 24;
 const RIGHT: u32 = 12;
 
-/// The time that the diagnosis is about.
+/// A time that the diagnosis is about. Its label has only ASCII, and none of other people's text.
 pub struct Episode {
     pub span: Window,
     pub label: String,
@@ -46,7 +48,8 @@ pub struct Episode {
 #[derive(Clone, Copy)]
 pub struct Frame<'a> {
     pub period: Window,
-    pub episode: Option<&'a Episode>,
+    /// The most important is first.
+    pub episodes: &'a [Episode],
     pub gaps: &'a [Window],
     pub loss: &'a [Window],
 }
@@ -91,17 +94,14 @@ impl Frame<'_> {
         }
     }
 
-    pub fn shows_episode(&self) -> bool {
-        self.episode().is_some()
-    }
-
-    fn episode(&self) -> Option<&Episode> {
-        self.episode.filter(|episode| episode.span.overlaps(self.period))
+    /// Returns the episodes that are in the period.
+    pub fn shown_episodes(&self) -> impl Iterator<Item = &Episode> {
+        self.episodes.iter().filter(|episode| episode.span.overlaps(self.period))
     }
 
     fn draw_background(&self, canvas: &mut Canvas) -> Drawn {
         let (top, bottom) = canvas.top_and_bottom();
-        if let Some(episode) = self.episode() {
+        for episode in self.shown_episodes() {
             canvas.bar(episode.span, (top, bottom), PALE_RED)?;
         }
         for &gap in self.gaps {
@@ -121,15 +121,21 @@ impl Frame<'_> {
         for &loss in self.loss {
             canvas.bar(loss, (bottom - 2, bottom + 3), AMBER)?;
         }
-        let Some(Episode { span, label }) = self.episode() else { return Ok(()) };
-        canvas.bar(*span, (top - 3, top), RED)?;
-        let x = canvas.x(span.since_unix_ns);
-        if self.period.contains(span.since_unix_ns) {
-            canvas.root.draw(&PathElement::new([(x, top - 7), (x, bottom)], RED))?;
+        let mut labels = Vec::<Range<i32>>::new();
+        for Episode { span, label } in self.shown_episodes() {
+            canvas.bar(*span, (top - 3, top), RED)?;
+            let x = canvas.x(span.since_unix_ns);
+            if self.period.contains(span.since_unix_ns) {
+                canvas.root.draw(&PathElement::new([(x, top - 7), (x, bottom)], RED))?;
+            }
+            let width = (label.len() as u32 * DIGIT_WIDTH) as i32;
+            let left = x.min(canvas.x(u64::MAX) - width);
+            if labels.iter().all(|other| other.end < left || left + width < other.start) {
+                canvas.text(label, (left, top - 14), HPos::Left, RED)?;
+                labels.push(left..left + width);
+            }
         }
-        let width = (label.len() as u32 * DIGIT_WIDTH) as i32;
-        let x = x.min(canvas.x(u64::MAX) - width);
-        canvas.text(label, (x, top - 14), HPos::Left, RED)
+        Ok(())
     }
 }
 

@@ -1,36 +1,16 @@
-//! The diagnosis, and the episode that it marks on every chart.
+//! The diagnosis.
 
 use ringtap_analysis::diagnosis::{Diagnosis, Verdict};
-use ringtap_reader::Window;
 
 use super::parts::{about, list, nothing};
 use super::{Page, header, processes};
-use crate::chart::Episode;
-use crate::gather::Content;
+
 use crate::html::{self, Html, html};
-use crate::words::{self, counted};
+use crate::words::counted;
 
 const MOST_EARLIER: usize = 5;
+const MOST_EPISODES: usize = 16;
 const MOST_INVOLVED: usize = 6;
-
-pub fn episode(content: &Content) -> Option<Episode> {
-    let run = content.runs.last()?;
-    let culprit = run.culprits.first()?;
-    let since = culprit.since_unix_ns?;
-    let until = since.saturating_add(culprit.duration_ns.unwrap_or(0));
-    let (span, words) = match run.verdict {
-        Verdict::Slow => (Window::new(since, until), "slow from"),
-        Verdict::Hung | Verdict::Mismatch => (Window::new(since, until), "stuck from"),
-        Verdict::Failed => (Window::new(until, until), "last seen at"),
-        _ => return None,
-    };
-    let who = culprit.rank.map(|rank| format!("rank {rank} ")).unwrap_or_default();
-    let period = content.over_time.as_ref().map_or(span, |it| it.period);
-    Some(Episode {
-        span,
-        label: format!("{who}{words} {}", words::time_in(period, span.since_unix_ns)),
-    })
-}
 
 pub fn parts(page: &Page) -> Vec<Html> {
     let Some((run, others)) = page.content.runs.split_last() else {
@@ -52,7 +32,9 @@ pub fn parts(page: &Page) -> Vec<Html> {
     let attempts = attempts
         .map(|it| html!("Earlier, in attempt {}: {}", it.attempt.to_string(), it.conclusion));
     let runs = worst_first(others).into_iter().take(MOST_EARLIER).map(summary);
-    parts.push(list(attempts.chain(runs)));
+    let episodes = run.episodes.iter().filter(|it| it.conclusion != run.conclusion);
+    let episodes = episodes.map(|it| html!("Also: {} {}", it.conclusion, it.explanation));
+    parts.push(list(episodes.take(MOST_EPISODES).chain(attempts).chain(runs)));
     for (count, noun) in [(run.earlier_attempts.len(), "older attempt"), (others.len(), "more run")]
     {
         if count > MOST_EARLIER {

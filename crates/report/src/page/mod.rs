@@ -1,6 +1,7 @@
 //! The page, with one module for each section.
 
 mod diagnosis;
+mod faults;
 mod header;
 mod left_out;
 mod moments;
@@ -11,6 +12,7 @@ mod tables;
 mod trends;
 mod values;
 
+use self::faults::Fault;
 use self::parts::nothing;
 use self::ranks::Ranks;
 use crate::chart::{Episode, Frame};
@@ -77,7 +79,8 @@ const _: () = {
 
 struct Page<'a> {
     content: &'a Content,
-    episode: Option<Episode>,
+    faults: Vec<Fault<'a>>,
+    episodes: Vec<Episode>,
     ranks: Option<Ranks<'a>>,
 }
 
@@ -85,13 +88,16 @@ impl Page<'_> {
     /// Returns `None` if nothing has a time.
     fn plots(&self) -> Option<(&Plots, Frame<'_>)> {
         let it = self.content.over_time.as_ref()?;
-        let episode = self.episode.as_ref();
-        Some((&it.plots, Frame { period: it.period, episode, gaps: &it.gaps, loss: &it.loss }))
+        let episodes = &self.episodes;
+        Some((&it.plots, Frame { period: it.period, episodes, gaps: &it.gaps, loss: &it.loss }))
     }
 }
 
 pub fn render(content: &Content) -> String {
-    let page = Page { content, episode: diagnosis::episode(content), ranks: Ranks::of(content) };
+    let faults = Fault::all_of(content);
+    let period = content.over_time.as_ref().map(|it| it.period).unwrap_or_default();
+    let episodes = faults.iter().map(|fault| fault.episode(period)).collect();
+    let page = Page { content, ranks: Ranks::of(content, &faults), faults, episodes };
     let (links, main) = if content.is_empty() {
         let empty = Section {
             id: "nothing",

@@ -85,7 +85,7 @@ fn chart(processes: &[Process]) -> Option<Html> {
         }
         rows.extend(levels);
     }
-    let frame = Frame { period, episode: None, gaps: &[], loss: &[] };
+    let frame = Frame { period, episodes: &[], gaps: &[], loss: &[] };
     let legend =
         Legend::default().area(PALE_BLUE, "ended").area(COLLECTIVE, "collective that ended");
     Some(html!(

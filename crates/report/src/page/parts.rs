@@ -87,7 +87,7 @@ impl Legend {
     /// Adds the marks that charts in this frame have.
     pub fn finish(mut self, frame: Frame) -> Html {
         let marks = [
-            (frame.shows_episode(), PALE_RED, "what the diagnosis found"),
+            (frame.shown_episodes().next().is_some(), PALE_RED, "what the diagnosis found"),
             (!frame.loss.is_empty(), AMBER, "records were lost"),
             (!frame.gaps.is_empty(), GAP, "not recorded"),
         ];

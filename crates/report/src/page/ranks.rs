@@ -37,7 +37,7 @@ pub struct Ranks<'a> {
 }
 
 impl<'a> Ranks<'a> {
-    pub fn of(content: &'a Content) -> Option<Self> {
+    pub fn of(content: &'a Content, faults: &[Fault]) -> Option<Self> {
         let plots = &content.over_time.as_ref()?.plots;
         let waits = plots.waits.coverage();
         let work = content.choice.compared.iter().map(|key| (Some(key), &plots.work[key]));
@@ -47,20 +47,8 @@ impl<'a> Ranks<'a> {
             tables.push((None, &plots.waits));
         }
         let map = HeatMap::of(&Vec::from_iter(tables.iter().map(|&(_, table)| table)))?;
-        let culprits = content
-            .runs
-            .last()
-            .iter()
-            .flat_map(|run| &run.culprits)
-            .filter_map(|culprit| {
-                let mut peers = culprit
-                    .rank
-                    .map(Peer::Rank)
-                    .into_iter()
-                    .chain([Peer::Ring(culprit.ring.clone())]);
-                peers.find_map(|peer| content.scope.peers.binary_search(&peer).ok())
-            })
-            .collect();
+        let culprits = faults.iter().flat_map(|fault| fault.culprits);
+        let culprits = culprits.filter_map(|culprit| place_of(content, culprit)).collect();
         Some(Self { map, tables, culprits })
     }
 

@@ -9,12 +9,14 @@ use ringtap_writer::Kernels;
 ///
 /// Each of its names ends in `suffix`. `RANK` and `WORLD_SIZE` give its place in the job.
 pub fn run(suffix: &str) {
-    let [rank, size] = ["RANK", "WORLD_SIZE"].map(|name| std::env::var(name).unwrap().parse().unwrap());
+    let [rank, size] =
+        ["RANK", "WORLD_SIZE"].map(|name| std::env::var(name).unwrap().parse().unwrap());
     let named = |name: &str| format!("{name}{suffix}");
     let kernels = Kernels::from_env().unwrap();
     kernels.writer().set_thread_name(if suffix.is_empty() { "trainer" } else { suffix });
     let world = kernels.group(&named("world"), rank, &Vec::from_iter(0..size));
-    let [step, load, forward] = ["step", "load_batch", "forward"].map(|it| kernels.kernel(&named(it)));
+    let [step, load, forward] =
+        ["step", "load_batch", "forward"].map(|it| kernels.kernel(&named(it)));
     let mut lines = std::io::stdin().lines().map(Result::unwrap);
     while let Some(line) = lines.next() {
         let (milliseconds, loss) = line.split_once(' ').unwrap();
