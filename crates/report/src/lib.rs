@@ -14,8 +14,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use ringtap_analysis::refuse_untimed;
 use ringtap_model::text::printable_path;
-use ringtap_reader::{Observer, Sources, Window};
+use ringtap_reader::{Observer, Sources};
 
 /// What to report on. By default it is the latest run.
 #[derive(Debug, Clone, Default)]
@@ -54,11 +55,8 @@ pub enum Error {
     Pipe(PathBuf),
 
     /// The sources have a window, and a path that is not a recording.
-    #[error(
-        "{}: not a recording: a window of time needs one, because a ring's rows and totals have no times",
-        printable_path(.0)
-    )]
-    Untimed(PathBuf),
+    #[error(transparent)]
+    Untimed(ringtap_reader::Error),
 }
 
 /// Makes the page for the rings, archives and recordings in `sources`, within its window. It changes
@@ -69,14 +67,11 @@ pub fn report(
     observer: &mut dyn Observer,
 ) -> Result<Report, Error> {
     let is_pipe = |path: &Path| path.metadata().is_ok_and(|it| it.file_type().is_fifo());
-    let recordings = sources.recordings();
-    for path in sources.paths() {
-        if sources.is_stdin(path) || is_pipe(path) {
-            return Err(Error::Pipe(path.clone()));
-        }
-        if sources.window() != Window::ALL && path.exists() && !recordings.contains(path) {
-            return Err(Error::Untimed(path.clone()));
-        }
+    if let Some(path) = sources.paths().iter().find(|it| sources.is_stdin(it) || is_pipe(it)) {
+        return Err(Error::Pipe(path.clone()));
+    }
+    if let Some(error) = refuse_untimed(sources).into_iter().next() {
+        return Err(Error::Untimed(error));
     }
     let content = gather::gather(sources, options, observer).map_err(Error::Run)?;
     Ok(Report {

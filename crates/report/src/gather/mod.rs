@@ -13,9 +13,9 @@ mod rings;
 pub mod scope;
 
 use ringtap_analysis::diagnosis::{self, Diagnosis, Selection, diagnose};
-use ringtap_analysis::read_error;
+use ringtap_analysis::{read_error, report_removed};
 use ringtap_reader::{Observer, Sources, Window};
-use ringtap_recording::layout::Removed;
+
 use ringtap_recording::{Recording, Table};
 
 use self::losses::Losses;
@@ -42,10 +42,6 @@ pub struct Content {
     pub over_time: Option<OverTime>,
     pub losses: Losses,
     pub moments: Moments,
-    /// Up to when any host's data has been removed.
-    pub removed: Removed,
-    /// The time that the recordings cover, if they have nothing in the window.
-    pub available: Option<Window>,
     pub problems: Problems,
 }
 
@@ -85,8 +81,11 @@ pub fn gather(
     drop(history);
     let moments = Moments::read(sources, &scope, runs.last(), &mut listener);
 
-    let covered = recordings.iter().filter_map(|it| it.window_of(Table::Status).ok()?);
-    let available = scope.recorded.is_empty().then(|| covered.reduce(Window::union)).flatten();
+    for recording in &recordings {
+        for table in [Table::Kernels, Table::Timeline] {
+            report_removed(recording, table, sources.window(), &mut listener);
+        }
+    }
     Ok(Content {
         window: sources.window(),
         runs,
@@ -98,8 +97,7 @@ pub fn gather(
         over_time,
         losses,
         moments,
-        removed: removed(&recordings),
-        available,
+
         problems: listener.problems,
     })
 }
@@ -128,12 +126,4 @@ fn choose_runs(
 fn blamed_kernel(run: &Diagnosis, totals: &Totals) -> Option<Key> {
     let name = run.culprits.first()?.place.as_deref()?.strip_prefix("in ")?;
     Some(Key::kernel(&name.into())).filter(|key| totals.kernels.known.contains_key(key))
-}
-
-fn removed(recordings: &[Recording]) -> Removed {
-    let of_hosts = recordings.iter().flat_map(|it| it.hosts().iter().map(|host| it.removed(host)));
-    of_hosts.fold(Removed::default(), |one, other| Removed {
-        detail_until_unix_ns: one.detail_until_unix_ns.max(other.detail_until_unix_ns),
-        figures_until_unix_ns: one.figures_until_unix_ns.max(other.figures_until_unix_ns),
-    })
 }

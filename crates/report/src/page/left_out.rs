@@ -28,17 +28,13 @@ pub fn parts(page: &Page) -> Vec<Html> {
 
 /// Returns the parts of a page for which no ring was found.
 pub fn of_nothing(page: &Page) -> Vec<Html> {
-    let content = page.content;
-    let why = match content.available {
-        Some(available) if content.window != Window::ALL => format!(
-            "The recording has nothing in the time that was asked for. Its intervals end from {}.",
-            words::period(available)
-        ),
-        _ => "No ring was found, and nothing has been recorded here. Run the job with ringtap run, or name the \
-              directory of its rings or of its recording."
-            .into(),
+    let why = match page.content.window {
+        Window::ALL => {
+            "No ring was found. Run the job with ringtap run, or name the directory of its rings or of its recording."
+        }
+        _ => "Nothing was recorded in the time that was asked for.",
     };
-    vec![nothing(&why), list([unread(content), unrecorded(content)].concat())]
+    vec![nothing(why), list(unread(page.content))]
 }
 
 fn unread(content: &Content) -> Vec<Html> {
@@ -105,19 +101,6 @@ fn unrecorded(content: &Content) -> Vec<Html> {
                 "The rings have overwritten their older records. Kernels' totals still count them."
             ));
         }
-    }
-    let removed = [
-        (content.removed.figures_until_unix_ns, "all its data"),
-        (content.removed.detail_until_unix_ns, "rows, spans and timeline records"),
-    ];
-    for (until, what) in
-        removed.into_iter().filter(|&(until, _)| until > content.window.since_unix_ns)
-    {
-        items.push(html!(
-            "To keep within its limits, the recorder has removed {} from before {} UTC.",
-            what,
-            words::date_and_time(until)
-        ));
     }
     items
 }

@@ -2,9 +2,11 @@
 
 use plotters::style::{RGBColor, WHITE};
 use ringtap_analysis::Unit;
-use ringtap_analysis::diagnosis::Verdict;
+use ringtap_analysis::diagnosis::{ProcessReport, Verdict};
+use ringtap_reader::Window;
 
 use super::Page;
+use super::faults::Fault;
 use super::parts::{self, Legend, about, figure, nothing};
 use crate::chart::lines::Lines;
 use crate::chart::rows::{self, Bar, Row};
@@ -99,18 +101,15 @@ impl<'a> Ranks<'a> {
             Some(Bar { span: first.union(last), color: LEVELS[run[0].1?].1, label: None })
         });
         let mut bars = Vec::from_iter(bars);
-        let is_culprit = self.culprits.first().is_some_and(|culprit| band.ranks.contains(culprit));
-        if let Some(episode) = page
-            .episode
-            .as_ref()
-            .filter(|it| is_culprit && is_stuck(page) && it.span.overlaps(self.map.columns.period))
+        for fault in page.faults.iter().filter(|it| is_shown_as_stuck(it, self.map.columns.period))
         {
-            let place = page.content.runs.last().and_then(|run| run.culprits[0].place.clone());
-            bars.push(Bar {
-                span: episode.span,
-                color: INK,
-                label: place.map(|place| (place, WHITE)),
-            });
+            let is_here = |it: &&ProcessReport| {
+                place_of(page.content, it).is_some_and(|it| band.ranks.contains(&it))
+            };
+            if let Some(culprit) = fault.culprits.iter().find(is_here) {
+                let label = culprit.place.clone().map(|place| (place, WHITE));
+                bars.push(Bar { span: fault.span, color: INK, label });
+            }
         }
         let worst =
             Some(&self.map.worst.rank).filter(|_| self.culprits.is_empty() && self.has_straggler());
@@ -177,16 +176,20 @@ impl<'a> Ranks<'a> {
     }
 }
 
-fn verdict(page: &Page) -> Option<Verdict> {
-    page.content.runs.last().map(|run| run.verdict)
+/// Returns a process's place among the peers.
+fn place_of(content: &Content, process: &ProcessReport) -> Option<usize> {
+    let mut peers =
+        process.rank.map(Peer::Rank).into_iter().chain([Peer::Ring(process.ring.clone())]);
+    peers.find_map(|peer| content.scope.peers.binary_search(&peer).ok())
 }
 
 fn is_slow(page: &Page) -> bool {
-    verdict(page) == Some(Verdict::Slow)
+    page.content.runs.last().is_some_and(|run| run.verdict == Verdict::Slow)
 }
 
-fn is_stuck(page: &Page) -> bool {
-    matches!(verdict(page), Some(Verdict::Hung | Verdict::Mismatch))
+/// No collective ends in a hang, so only the diagnosis can say who is behind then.
+fn is_shown_as_stuck(fault: &Fault, period: Window) -> bool {
+    fault.is_a_hang() && fault.span.overlaps(period) && !fault.culprits.is_empty()
 }
 
 fn noun(page: &Page) -> &'static str {
@@ -206,7 +209,7 @@ pub fn parts(page: &Page) -> Vec<Html> {
     let chart = rows::draw(frame, &rows, (448 / rows.len() as u32).min(28));
     let mut legend =
         LEVELS.iter().fold(Legend::default(), |legend, &(_, color, text)| legend.area(color, text));
-    if is_stuck(page) && frame.shows_episode() && !ranks.culprits.is_empty() {
+    if page.faults.iter().any(|fault| is_shown_as_stuck(fault, frame.period)) {
         legend = legend.area(INK, "stuck");
     }
     let mut parts = vec![

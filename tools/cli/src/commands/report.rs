@@ -70,7 +70,8 @@ pub fn run(args: Args) -> Result<()> {
         Err(error @ Error::Run(_)) => {
             return Err(anyhow!("{error}; `ringtap diagnose --all` lists them"));
         }
-        Err(error) => bail!(Usage(error.to_string())),
+        Err(Error::Untimed(error)) => bail!(error),
+        Err(error @ Error::Pipe(_)) => bail!(Usage(error.to_string())),
     };
     let mut failures = Failures::default();
     for error in page.errors {
