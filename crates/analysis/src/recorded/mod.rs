@@ -4,7 +4,7 @@ mod coverage;
 mod periods;
 pub(crate) mod replay;
 mod rows;
-pub(crate) mod totals;
+mod totals;
 
 use ringtap_reader::{Cause, Error};
 
@@ -12,6 +12,7 @@ pub(crate) use self::coverage::{damaged, is_of_recording, removed_until};
 pub use self::coverage::{recorded_label, refuse_untimed, report_empty_window, report_removed};
 pub use self::periods::visit_recorded_periods;
 pub use self::rows::{RecordedRows, RowChoice, visit_recorded_rows};
+pub use self::totals::summarize_recordings;
 
 /// Returns the error that the other sources' readers would return.
 #[doc(hidden)]
