@@ -110,7 +110,12 @@ pub fn read_timelines(
     });
     // A recording has no rings, which is no error here.
     let is_recording = move |error: &Error| recordings.iter().any(|path| path == error.path());
-    found.into_iter().chain(of_rings.filter(move |it| !it.as_ref().is_err_and(&is_recording)))
+    let until = sources.window().until_unix_ns;
+    let is_wanted = move |ring: &Result<RingTimeline, Error>| match ring {
+        Ok(ring) => ring.identity.as_ref().is_none_or(|it| it.started_unix_ns <= until),
+        Err(error) => !is_recording(error),
+    };
+    found.into_iter().chain(of_rings.filter(is_wanted))
 }
 
 impl RingTimeline {

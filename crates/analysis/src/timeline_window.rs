@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringtap_reader::{
     Activity, ActivityKind, Device, DeviceExecution, Group, LaunchState, Parties, ThreadTimeline,
     Timeline, Window,
@@ -245,6 +245,17 @@ fn add_executions(timeline: &mut Timeline, executions: Vec<(Arc<str>, DeviceExec
 pub(crate) fn cut(timeline: &mut Timeline, mut window: Window) {
     window.until_unix_ns = window.until_unix_ns.min(timeline.end_unix_ns);
     let mut gathering = Gathering::new(window, Keep::ALL);
+    if timeline.collectives_overwritten > 0 {
+        // Nothing shows how far a group had got before its oldest collective that is left.
+        let activities =
+            || timeline.threads.iter().flat_map(|it| it.finished.iter().chain(&it.open));
+        let earlier = activities().filter(|it| it.start_unix_ns <= window.until_unix_ns);
+        let known = HashSet::from_iter(
+            earlier.filter_map(|it| Some(Arc::as_ptr(&it.collective.as_ref()?.group))),
+        );
+        let is_whole = window.until_unix_ns == timeline.end_unix_ns;
+        timeline.groups.retain(|group| is_whole || known.contains(&Arc::as_ptr(group)));
+    }
     let has_ended_before = timeline.end_unix_ns < window.since_unix_ns;
     for thread in std::mem::take(&mut timeline.threads).into_iter().filter(|_| !has_ended_before) {
         let activities = thread.finished.into_iter().rev().chain(thread.open.into_iter().rev());

@@ -103,6 +103,18 @@ impl<R: ChunkReader + 'static> TableReader<R> {
         (0..self.groups()).map(|group| self.window_of(group)).reduce(Window::union)
     }
 
+    /// Returns false if the footer says that every value of a column of integers is less than `least`.
+    pub(crate) fn may_reach(&self, group: usize, name: &str, least: u64) -> bool {
+        let mut columns = self.metadata.row_group(group).columns().iter();
+        let column = columns.find(|column| column.column_descr().name() == name);
+        match column.and_then(|column| column.statistics()) {
+            Some(Statistics::Int64(values)) => {
+                values.max_opt().is_none_or(|&max| max as u64 >= least)
+            }
+            _ => true,
+        }
+    }
+
     /// Adds all the rows of a row group to `rows`.
     pub fn read_group<T: Record>(&self, group: usize, rows: &mut Vec<T>) -> Result<(), Cause> {
         let mut cursor = self.cursor(group, &self.find_columns::<T>(|_| true)?)?;

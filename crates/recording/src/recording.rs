@@ -73,6 +73,7 @@ impl Recording {
             table,
             window,
             only: None,
+            least: None,
             hosts: self.hosts.iter().cloned().collect(),
             host: Text::default(),
             files: VecDeque::new(),
@@ -123,6 +124,7 @@ pub struct Scan<T> {
     table: Table,
     window: Window,
     only: Option<Vec<&'static str>>,
+    least: Option<(&'static str, u64)>,
     hosts: VecDeque<Text>,
     host: Text,
     files: VecDeque<DataFile>,
@@ -145,6 +147,11 @@ impl<T: Record> Scan<T> {
         Self { only: Some([columns, &["observed_at"]].concat()), ..self }
     }
 
+    /// Skips the row groups in which, by the footer, no value of this column of integers reaches `least`.
+    pub fn reaching(self, column: &'static str, least: u64) -> Self {
+        Self { least: Some((column, least)), ..self }
+    }
+
     /// Reads only one host's files.
     pub fn of_host(mut self, host: &str) -> Self {
         self.hosts.retain(|known| **known == *host);
@@ -163,7 +170,9 @@ impl<T: Record> Scan<T> {
     fn next_batch(&mut self) -> Result<Option<Batch<T>>, Error> {
         loop {
             if let Some(mut open) = self.open.take() {
-                if let Some(rows) = open.next_rows(self.window).map_err(Error::at(&open.path))? {
+                if let Some(rows) =
+                    open.next_rows(self.window, self.least).map_err(Error::at(&open.path))?
+                {
                     self.open = Some(open);
                     return Ok(Some(Batch { host: self.host.clone(), rows }));
                 }
@@ -187,7 +196,11 @@ impl<T: Record> Scan<T> {
 }
 
 impl OpenFile {
-    fn next_rows<T: Record>(&mut self, window: Window) -> Result<Option<Vec<T>>, Cause> {
+    fn next_rows<T: Record>(
+        &mut self,
+        window: Window,
+        least: Option<(&str, u64)>,
+    ) -> Result<Option<Vec<T>>, Cause> {
         loop {
             while let Some(cursor) = &mut self.cursor
                 && let Some(mut rows) = cursor.next_rows::<T>()?
@@ -197,8 +210,13 @@ impl OpenFile {
                     return Ok(Some(rows));
                 }
             }
+            let is_wanted = |&group: &usize| {
+                self.reader.window_of(group).overlaps(window)
+                    && least
+                        .is_none_or(|(column, least)| self.reader.may_reach(group, column, least))
+            };
             let mut groups = self.next_group..self.reader.groups();
-            let Some(group) = groups.find(|&it| self.reader.window_of(it).overlaps(window)) else {
+            let Some(group) = groups.find(is_wanted) else {
                 return Ok(None);
             };
             self.next_group = group + 1;

@@ -3,8 +3,7 @@
 use std::collections::BTreeMap;
 
 use ringtap_reader::{Error, Window, WriterState};
-use ringtap_recording::KernelRow;
-use ringtap_recording::Table;
+use ringtap_recording::{KernelRow, Table};
 
 use super::incident::Incident;
 use super::subject::{Subject, ids_of, ring_id};
@@ -13,7 +12,7 @@ use crate::diagnosis::job::Job;
 use crate::diagnosis::process::{Life, Process};
 use crate::diagnosis::words::{self, SECOND};
 use crate::diagnosis::{Diagnosis, Verdict, diagnose_case, runs};
-use crate::recorded::replay::Sighting;
+use crate::recorded::replay::{Sighting, sight};
 use crate::stragglers::is_waiting;
 
 /// Rings whose data end this close together are taken as of one moment.
@@ -30,12 +29,14 @@ pub(super) struct Ending {
     /// The time that it is of.
     pub time: u64,
     pub has_failure: bool,
+    /// The longest time for which a running process has recorded nothing.
+    pub silence: u64,
     /// A slowdown in the latest collectives, which the intervals may be too long to show.
     pub slowdown: Option<Incident>,
 }
 
 impl Ending {
-    fn has_trouble(&self) -> bool {
+    pub fn has_trouble(&self) -> bool {
         self.diagnosis.verdict.is_fault() || self.diagnosis.stalled_ns.is_some() || self.has_failure
     }
 }
@@ -128,7 +129,13 @@ fn of_lost_window(subject: &Subject, outline: &Case) -> Ending {
     let mut finding = Finding::new(Verdict::Unknown, conclusion.into());
     finding.explain("no recorder was running, or it could not keep up");
     let diagnosis = Diagnosis { processes: Vec::new(), ..Diagnosis::of(outline, &finding) };
-    Ending { diagnosis, time: subject.window.until_unix_ns, has_failure: false, slowdown: None }
+    Ending {
+        diagnosis,
+        time: subject.window.until_unix_ns,
+        has_failure: false,
+        silence: 0,
+        slowdown: None,
+    }
 }
 
 /// Runs the checks. A ring that was also read directly is taken from there, if the moment is the latest.
@@ -150,12 +157,17 @@ fn look<'a>(
         let processes = runs::processes(rings);
         let case = Case { is_past: true, ..Case::of(Job::of(&processes), subject.hang_after) };
         let diagnosis = diagnose_case(&case, subject.attempt.repeated_rank);
+        let running = processes
+            .iter()
+            .enumerate()
+            .filter(|(at, it)| it.life == Life::Running && !case.job.is_helper(*at));
         let has_failed =
             |it: &Process| it.rank().is_some() && it.has_ended() && !it.has_succeeded();
         Ok(Ending {
             diagnosis: Diagnosis { as_of: Some(words::instant(time)), ..diagnosis },
             time,
             has_failure: processes.iter().any(has_failed),
+            silence: running.map(|(_, process)| process.silence()).max().unwrap_or(0),
             slowdown: super::slowdowns::in_case(subject, &case, time),
         })
     };
@@ -190,7 +202,7 @@ fn without_detail(subject: &Subject, ending: &mut Ending) -> Result<(), Error> {
     let recent = Window::new(time.saturating_sub(subject.least_hang()), *time);
     let mut has_progressed = false;
     for part in &subject.parts {
-        let sightings = crate::recorded::replay::sight(part.host, &part.rings, part.own(recent))?;
+        let sightings = sight(part.host, &part.rings, part.own(recent))?;
         let last = sightings.iter().map(Sighting::observed_at).max().unwrap_or(0);
         let window = Window::new(part.own(recent).since_unix_ns, last);
         part.host.visit(

@@ -5,6 +5,7 @@ use std::cmp::Reverse;
 use ringtap_reader::{Error, Window};
 use ringtap_recording::{KernelRow, Table, TimelineRow};
 
+use super::ending::Ending;
 use super::incident::{Culprit, Incident};
 use super::long::{Long, Longs};
 use super::subject::Subject;
@@ -13,11 +14,13 @@ use crate::diagnosis::finding::Case;
 use crate::diagnosis::job::Job;
 use crate::diagnosis::stuck::FAR_LONGER;
 use crate::diagnosis::words::{self, SECOND};
-use crate::diagnosis::{Diagnosis, ProcessReport, Verdict, diagnose_case};
+use crate::diagnosis::{ProcessReport, Verdict, diagnose_case};
 use crate::stragglers::is_waiting;
 
-/// How far past the window to look for the end of a hang that is going on at its end.
-const LOOKAHEAD: u64 = 3600 * SECOND;
+/// How far past the window to look for the end of a stall, and then of a hang.
+const LOOKAHEADS: [u64; 2] = [60 * SECOND, 3600 * SECOND];
+/// A process that has been silent for this long may be at the start of a hang.
+const SHORTEST_SILENCE: u64 = 2 * SECOND;
 /// A job is still starting up until it has entered this many collectives of some group.
 const FIRST_COLLECTIVES: u64 = 16;
 /// Work that ends this shortly before its job fails was cut short by that, and did not clear.
@@ -42,13 +45,11 @@ impl Suspect<'_> {
     }
 }
 
-/// `ending` is the diagnosis at the window's end, which is at `time`.
 pub(super) fn find(
     subject: &Subject,
     job: &Job,
     in_window: &Longs,
-    ending: &Diagnosis,
-    time: u64,
+    ending: &Ending,
     notes: &mut Vec<String>,
 ) -> Result<Vec<Incident>, Error> {
     let least = subject.least_hang();
@@ -57,12 +58,21 @@ pub(super) fn find(
     for part in &subject.parts {
         let own = part.rings.iter().flat_map(|ring| in_window.of_ring(ring.id()));
         own.for_each(|long| longs.add(long.clone()));
-        if ending.verdict == Verdict::Hung && until < subject.recorded().until_unix_ns {
-            longs.read(
-                part.host,
-                part.own(Window::new(time, time.saturating_add(LOOKAHEAD))),
-                least,
-            )?;
+    }
+    // A stall that is going on at the window's end shows in the figures only once it is over.
+    let time = ending.time;
+    let is_hung = ending.diagnosis.verdict == Verdict::Hung;
+    let is_stalled = is_hung || ending.silence >= SHORTEST_SILENCE.min(least);
+    for lookahead in &LOOKAHEADS[..usize::from(is_stalled) + usize::from(is_hung)] {
+        let has_end = |it: &Suspect| it.long.length >= ending.silence && it.period.contains(time);
+        if until >= subject.recorded().until_unix_ns
+            || suspects(subject, &longs).iter().any(has_end)
+        {
+            break;
+        }
+        for part in &subject.parts {
+            let later = Window::new(time, time.saturating_add(*lookahead));
+            longs.read(part.host, part.own(later), least)?;
         }
     }
     let is_eligible = |it: &Suspect| it.long.length >= least && it.period.overlaps(subject.window);

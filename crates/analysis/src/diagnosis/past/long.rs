@@ -8,6 +8,7 @@ use ringtap_recording::{KernelRow, Table, Text};
 
 use super::MOST_EXAMINED;
 use crate::diagnosis::stuck::FAR_LONGER;
+use crate::read_error;
 use crate::recorded::replay::Host;
 
 /// The longest execution of a kernel in one interval.
@@ -28,8 +29,10 @@ impl Longs {
     /// Adds those that ended in `window`, and that can be a hang of `least` or show that one is usual.
     pub fn read(&mut self, host: &Host, window: Window, least: u64) -> Result<(), Error> {
         let columns = ["ring_id", "interval_start", "kernel", "max_ns"];
-        host.visit(Table::Kernels, window, &columns, |row: KernelRow| {
-            if row.max_ns >= least / FAR_LONGER {
+        let least = least / FAR_LONGER;
+        let scan = host.scan(Table::Kernels, window).only(&columns).reaching("max_ns", least);
+        let add = |_: &Text, row: KernelRow| {
+            if row.max_ns >= least {
                 let interval = Window::new(row.interval_start.unix_ns(), row.observed_at.unix_ns());
                 self.add(Long {
                     ring: row.ring_id,
@@ -38,7 +41,8 @@ impl Longs {
                     interval,
                 });
             }
-        })
+        };
+        scan.visit(add).map_err(read_error)
     }
 
     pub fn add(&mut self, long: Long) {

@@ -150,21 +150,18 @@ fn diagnose_subject(
         return Ok(Diagnosis { as_of, ..super::diagnose_case(&outline, None) });
     }
     offsets::measure(&mut subject, &outline.job)?;
-    let ending = ending::diagnose(&subject, &outline)?;
-    let mut diagnosis = ending.diagnosis;
+    let mut ending = ending::diagnose(&subject, &outline)?;
     if attempt.repeated_rank.is_some() {
-        return Ok(diagnosis);
+        return Ok(ending.diagnosis);
     }
     let mut notes = Vec::new();
-    let mut incidents =
-        hangs::find(&subject, &outline.job, longs, &diagnosis, ending.time, &mut notes)?;
-    incidents.extend(slowdowns::find(&subject, &outline.job, ending.slowdown, &mut notes)?);
+    let mut incidents = hangs::find(&subject, &outline.job, longs, &ending, &mut notes)?;
+    incidents.extend(slowdowns::find(&subject, &outline.job, ending.slowdown.take(), &mut notes)?);
     incidents.retain(|incident| incident.is_in(subject.window));
-    let has_cleared = diagnosis.verdict == Verdict::Hung
+    let has_cleared = ending.diagnosis.verdict == Verdict::Hung
         && incidents.iter().any(|it| it.verdict == Verdict::Hung && it.covers(ending.time));
-    let has_fault =
-        diagnosis.verdict.is_fault() || diagnosis.stalled_ns.is_some() || ending.has_failure;
-    incident::add_episodes(&mut diagnosis, &outline, incidents, has_cleared || !has_fault);
-    diagnosis.notes.append(&mut notes);
-    Ok(diagnosis)
+    let lead = has_cleared || !ending.has_trouble();
+    incident::add_episodes(&mut ending.diagnosis, &outline, incidents, lead);
+    ending.diagnosis.notes.append(&mut notes);
+    Ok(ending.diagnosis)
 }

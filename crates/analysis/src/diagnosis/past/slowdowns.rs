@@ -208,7 +208,11 @@ impl Search<'_> {
         };
         let mut incident = match look(end.saturating_add(STEP))? {
             // By then, later work may have pushed the slow work out of what the checks get.
-            Some(first) => Incident { is_over: first.is_over, ..look(first.end)?.unwrap_or(first) },
+            Some(first) => Incident {
+                end: first.end,
+                is_over: first.is_over,
+                ..look(first.end)?.unwrap_or(first)
+            },
             None => {
                 let middle = lag.worst.1.max(start.midpoint(end));
                 let Some(found) = look(middle)? else { return Ok(None) };

@@ -12,6 +12,7 @@ use crate::diagnosis::calls::MemberLists;
 use crate::diagnosis::facts::Facts;
 use crate::diagnosis::finding::DEFAULT_PATIENCE;
 use crate::diagnosis::process::Process;
+use crate::diagnosis::words::SECOND;
 use crate::diagnosis::{Options, runs};
 use crate::recorded::replay::{self, Depth, Host, RecordedRing, Sighting};
 use crate::timeline_window::{Gathering, Keep};
@@ -20,6 +21,8 @@ use crate::timeline_window::{Gathering, Keep};
 const KEEP: Keep = Keep { last: 1024, collectives: Some(2048) };
 /// For one moment, no more than this many rows are read for each ring of a host.
 const MOST_READ: u64 = 1 << 16;
+/// Histograms take long to read. Before this much of the past, one duration stands for each interval.
+const RECENT: u64 = 600 * SECOND;
 /// How many rings' activities are held at once.
 const MOST_AT_ONCE: usize = 64;
 
@@ -259,13 +262,26 @@ fn totals(host: &Host, sightings: &[Sighting]) -> Result<HashMap<Text, Vec<Kerne
     let windows = HashMap::from_iter(sightings.iter().map(|it| (it.ring.id(), window(it))));
     let all = windows.values().copied().reduce(Window::union).unwrap_or_default();
     let mut sums = HashMap::<(Text, Text), KernelMetrics>::default();
-    host.visit(Table::Kernels, all, &[], |row: KernelRow| {
-        if windows.get(&row.ring_id).is_some_and(|it| it.contains(row.observed_at.unix_ns())) {
+    let mut add = |row: KernelRow, is_recent: bool| {
+        let is_wanted =
+            windows.get(&row.ring_id).is_some_and(|it| it.contains(row.observed_at.unix_ns()));
+        if is_wanted && row.executions > 0 {
             let sum = sums.entry((row.ring_id.clone(), row.kernel.clone())).or_default();
-            sum.latency.merge(&row.latency());
             sum.failed = sum.failed.saturating_add(row.failed);
+            match row.max_ns {
+                _ if is_recent => sum.latency.merge(&row.latency()),
+                SECOND.. => sum.latency.record(row.max_ns),
+                _ => sum.latency.record(row.p50_ns),
+            }
         }
-    })?;
+    };
+    let recent = all.until_unix_ns.saturating_sub(RECENT).max(all.since_unix_ns);
+    host.visit(Table::Kernels, Window::new(recent, all.until_unix_ns), &[], |row| add(row, true))?;
+    if recent > all.since_unix_ns {
+        let columns = ["ring_id", "kernel", "executions", "failed", "p50_ns", "max_ns"];
+        let older = Window::new(all.since_unix_ns, recent - 1);
+        host.visit(Table::Kernels, older, &columns, |row| add(row, false))?;
+    }
     let mut found = HashMap::<Text, Vec<_>>::default();
     for ((ring, kernel), metrics) in sums {
         let entry =

@@ -166,6 +166,12 @@ fn interval_rows(
         }
     }
     tables.groups = groups;
+    let executions = timeline.devices.iter().flat_map(|device| &device.executions);
+    for ended in executions.filter(|it| !it.state.is_open() && period.contains(&it.end_unix_ns())) {
+        let kernel = kernels.entry(&ended.name).or_default();
+        kernel.executions += 1;
+        kernel.latency.record(ended.duration_ns);
+    }
     for (kernel, metrics) in kernels {
         let row = KernelRow { interval_start, kernel: kernel.into(), ..KernelRow::at(now, origin) };
         tables.kernels.push(row.with_metrics(&metrics));
