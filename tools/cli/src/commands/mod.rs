@@ -8,6 +8,7 @@ mod emit;
 mod info;
 mod manual;
 mod record;
+mod report;
 mod run;
 mod serve;
 mod snapshot;
@@ -27,6 +28,8 @@ pub enum Command {
     Diagnose(diagnose::Args),
     /// Keep what rings hold as Parquet tables, to ask about the past
     Record(record::Args),
+    /// Write one HTML page with the diagnosis and plots over time
+    Report(report::Args),
     /// Print events as they arrive, and consume them
     Tail(tail::Args),
     /// Print the events that are stored in rings, without consuming them
@@ -63,6 +66,7 @@ impl Command {
             Self::Run(args) => run::run(args),
             Self::Diagnose(args) => diagnose::run(args),
             Self::Record(args) => record::run(args),
+            Self::Report(args) => report::run(args),
             Self::Tail(args) => tail::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Info(args) => info::run(args),
