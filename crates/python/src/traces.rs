@@ -65,7 +65,7 @@ impl Trace {
         self.0.correlation_id()
     }
 
-    /// Whether a span log has overwritten spans that could belong to this trace.
+    /// Whether spans that could belong to this trace were overwritten, or not read from a recording.
     #[getter]
     fn may_have_lost_spans(&self) -> bool {
         self.0.may_have_lost_spans

@@ -50,7 +50,7 @@ impl ProblemKind {
             Self::EndsBeforeStart => "spans that end before they start; each counts as no time",
             Self::Cut => "spans from which a limit cut attributes or events",
             Self::MayHaveLostSpans => {
-                "this trace may have lost spans, because a span log has overwritten spans from its time"
+                "this trace may have lost spans, because spans from its time were overwritten or not read"
             }
             Self::MixesRuns => {
                 "separate runs used this correlation id, so this trace mixes their spans; the critical path is that of the longest root"

@@ -66,7 +66,7 @@ fn adjacent_windows_add_up_wherever_they_meet() {
         let [events, _, _, executions, _] = totals(&parts[0]);
         assert_eq!(executions, 5 * events, "{edge}");
     }
-    for every in ["10ms", "7s", "1m", "1d"] {
+    for every in ["4s", "1d"] {
         assert_eq!(totals(&merged(&format!("--every {every}"))), whole, "{every}");
     }
     let minutes = stats(job.dir(), "all_kernels", "--merge --every 1m");

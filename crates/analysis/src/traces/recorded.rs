@@ -25,6 +25,8 @@ use crate::recorded::{
 const MARGIN_NS: u64 = 10_000_000_000;
 /// How long after a span's end the recorder has usually seen it.
 const POLL_NS: u64 = 1_000_000_000;
+/// What [`times_of`] and the choice of a trace need.
+const TIME_COLUMNS: &[&str] = &["trace_id", "start_unix_ns", "duration_ns"];
 
 /// What the recordings say about the spans that were read from them.
 #[derive(Default)]
@@ -107,7 +109,7 @@ pub(super) fn read(
     }
     search.add_open_spans(&mut hosts)?;
     for host in hosts {
-        search.describe_rings(host);
+        search.describe_rings(host)?;
     }
     Ok(search.findings)
 }
@@ -162,13 +164,12 @@ impl Search<'_> {
         let known = self.reader.spans().len();
         self.add_finished(&mut host, times, |_, row| times_of(row).overlaps(window))?;
         host.is_empty = self.reader.spans().len() == known;
-        let columns = ["trace_id", "start_unix_ns", "duration_ns"];
-        self.scan(&host.files(), Table::OpenSpans, times, &columns, |search, row: SpanRow| {
+        self.scan(&host.files(), Table::OpenSpans, times, TIME_COLUMNS, |search, row: SpanRow| {
             if times_of(&row).overlaps(window) {
                 host.is_empty = false;
-                search
-                    .chosen
-                    .extend(TraceId::from_hex(&row.trace_id).filter(|_| window != Window::ALL));
+                if window != Window::ALL {
+                    search.chosen.extend(TraceId::from_hex(&row.trace_id));
+                }
             }
             Ok(())
         })?;
@@ -243,8 +244,7 @@ impl Search<'_> {
     }
 
     fn follow_open(&mut self, host: &Host, times: Window) -> Result<(), Error> {
-        let columns = ["trace_id", "start_unix_ns", "duration_ns"];
-        self.scan(&host.files(), Table::OpenSpans, times, &columns, |search, row: SpanRow| {
+        self.scan(&host.files(), Table::OpenSpans, times, TIME_COLUMNS, |search, row: SpanRow| {
             search.follow(&row);
             Ok(())
         })
@@ -277,10 +277,7 @@ impl Search<'_> {
                 |search, row: SpanRow| {
                     let id = TraceId::from_hex(&row.trace_id).zip(SpanId::from_hex(&row.span_id));
                     if search.is_chosen(&row) && id.is_none_or(|id| !ended.contains(&id)) {
-                        latest.insert(
-                            (row.trace_id.clone(), row.span_id.clone(), row.ring_id.clone()),
-                            row,
-                        );
+                        latest.insert((id, row.ring_id.clone()), row);
                     }
                     Ok(())
                 },
@@ -306,15 +303,16 @@ impl Search<'_> {
     }
 
     /// Notes who wrote the host's spans, and what is missing from them.
-    fn describe_rings(&mut self, mut host: Host) {
+    fn describe_rings(&mut self, mut host: Host) -> Result<(), Error> {
         let files = host.files();
         let mut lost = 0u64;
         // A loss is recorded only at its interval's end.
-        let last_end = self.extent.map_or(0, |extent| extent.until_unix_ns);
-        let until =
-            host.read.until_unix_ns.max(self.seen_by(&host, last_end.max(host.read.since_unix_ns)));
-        let times = Window::new(host.read.since_unix_ns, until);
-        let _ = self.scan(&files, Table::Loss, times, LossRow::COLUMNS, |search, row: LossRow| {
+        let mut times = host.read;
+        if let Some(extent) = self.extent {
+            times.until_unix_ns =
+                times.until_unix_ns.max(self.seen_by(&host, extent.until_unix_ns));
+        }
+        self.scan(&files, Table::Loss, times, LossRow::COLUMNS, |search, row: LossRow| {
             if &*row.what == LossRow::SPANS {
                 let period = Window::new(row.interval_start.unix_ns(), row.observed_at.unix_ns());
                 if period.overlaps(search.window) {
@@ -323,15 +321,14 @@ impl Search<'_> {
                 host.rings.entry(row.ring_id).or_default().add_loss(period);
             }
             Ok(())
-        });
+        })?;
         if !host.rings.is_empty() {
-            let _ =
-                self.scan(&files, Table::Status, times, origin::COLUMNS, |_, row: ProcessRow| {
-                    if let Some(origin) = host.rings.get_mut(&row.ring_id) {
-                        origin.set_status(&row);
-                    }
-                    Ok(())
-                });
+            self.scan(&files, Table::Status, times, origin::COLUMNS, |_, row: ProcessRow| {
+                if let Some(origin) = host.rings.get_mut(&row.ring_id) {
+                    origin.set_status(&row);
+                }
+                Ok(())
+            })?;
         }
         if lost > 0 {
             let path = host.recording.path().into();
@@ -349,6 +346,7 @@ impl Search<'_> {
         self.findings.has_unread_later |=
             until < u64::MAX && has_spans(Window::new(until + 1, u64::MAX));
         self.findings.origins.extend(host.rings.into_values());
+        Ok(())
     }
 
     /// Passes each row to `visit`, and goes on past a file that can't be read.

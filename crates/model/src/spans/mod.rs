@@ -312,7 +312,7 @@ pub struct Trace {
     pub trace_id: TraceId,
     /// The spans, in the order of their start times.
     pub spans: Vec<SpanRecord>,
-    /// Whether a span log has overwritten spans that could belong to this trace.
+    /// Whether spans that could belong to this trace were overwritten, or not read from a recording.
     pub may_have_lost_spans: bool,
     /// Whether separate runs used this trace's correlation id, so that it mixes their spans.
     pub mixes_runs: bool,
