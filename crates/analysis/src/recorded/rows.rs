@@ -45,7 +45,7 @@ pub fn visit_recorded_rows<E>(
     path: &Path,
     choice: RowChoice,
     observer: &mut dyn Observer,
-    visit: &mut dyn FnMut(Result<RecordedRows, Error>) -> Result<(), E>,
+    visit: VisitRows<E>,
 ) -> Result<(), E> {
     let recording = match Recording::open(path) {
         Ok(recording) => recording,
@@ -78,11 +78,12 @@ struct Host<'a> {
     choice: RowChoice<'a>,
 }
 
-/// Takes a ring's id and its rows.
-type Visit<'a, E> = &'a mut dyn FnMut(&str, Result<RecordedRows, Error>) -> Result<(), E>;
+type VisitRows<'a, E> = &'a mut dyn FnMut(Result<RecordedRows, Error>) -> Result<(), E>;
+/// Takes a ring's id too.
+type VisitRing<'a, E> = &'a mut dyn FnMut(&str, Result<RecordedRows, Error>) -> Result<(), E>;
 
 impl Host<'_> {
-    fn visit_within<E>(&self, window: Window, visit: Visit<E>) -> Result<(), E> {
+    fn visit_within<E>(&self, window: Window, visit: VisitRing<E>) -> Result<(), E> {
         let columns = ["source", "ring_id", "backlog", "category", "event_name", "value"];
         let scan = self.recording.scan::<EventRow>(Table::Rows, window);
         let mut events = Vec::new();
@@ -134,11 +135,7 @@ impl Host<'_> {
         Some((category, name, is_gap || (self.choice.keep)(category, &name)))
     }
 
-    fn visit_newest<E>(
-        &self,
-        count: usize,
-        visit: &mut dyn FnMut(Result<RecordedRows, Error>) -> Result<(), E>,
-    ) -> Result<(), E> {
+    fn visit_newest<E>(&self, count: usize, visit: VisitRows<E>) -> Result<(), E> {
         let periods = match self.find_newest(count as u64) {
             Ok(periods) => periods,
             Err(error) => return visit(Err(read_error(error))),

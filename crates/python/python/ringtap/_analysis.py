@@ -209,5 +209,7 @@ def _with_float_value(fields: dict[str, Any]) -> dict[str, Any]:
 def _to_change(fields: dict[str, Any]) -> Change:
     for run in ("before", "after"):
         if fields[run] is not None:
-            fields[run] = RunFigures(**fields[run])
+            # A recording's period is left out. `summarize` returns it.
+            figures = {key: fields[run][key] for key in RunFigures.__dataclass_fields__}
+            fields[run] = RunFigures(**figures)
     return Change(**fields)

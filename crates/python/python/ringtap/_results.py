@@ -218,9 +218,6 @@ class RunFigures:
     p99: int
     lost: int | None
     loss_unknown: bool
-    #: For a recording, when the period that the figures cover ended, and how long it was.
-    observed_at: str | None = None
-    interval_ns: int | None = None
 
 
 @dataclass(frozen=True)
