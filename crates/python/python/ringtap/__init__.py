@@ -15,12 +15,20 @@ from ._analysis import (
 from ._collectives import Collective, Group, group
 from ._cuda_timer import CudaTimer
 from ._devices import Device, Launch
-from ._diagnosis import DeviceKernelReport, Diagnosis, ProcessReport, diagnose, diagnose_all
+from ._diagnosis import (
+    DeviceKernelReport,
+    Diagnosis,
+    Episode,
+    ProcessReport,
+    diagnose,
+    diagnose_all,
+)
 from ._global import cuda_timed, device, global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__
-from ._native import Cancellation, Cancelled, Error, Export, Timer, Trace
+from ._native import Cancellation, Cancelled, Error, Export, RecordedTable, Timer, Trace
 from ._reading import Coded, Columns, Row, read_columns, tail
+from ._recording import Recording
 from ._results import (
     Activity,
     Change,
@@ -61,6 +69,7 @@ __all__ = [
     "DeviceKernelReport",
     "DeviceSummary",
     "Diagnosis",
+    "Episode",
     "Error",
     "EventSummary",
     "Export",
@@ -73,6 +82,8 @@ __all__ = [
     "OpenExecution",
     "Performance",
     "ProcessReport",
+    "RecordedTable",
+    "Recording",
     "RingStatus",
     "Row",
     "RunFigures",
