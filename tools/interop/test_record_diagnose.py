@@ -73,5 +73,10 @@ def test_a_slowdown_is_named_after_the_rings_have_wrapped(ringtap, scratch, tmp_
         assert episode["culprits"][0]["where"] == "in load_batch"
         assert abs(episode["since_unix_ns"] / 1e9 - start) < 2, (episode, start)
         assert abs(episode["until_unix_ns"] / 1e9 - end) < 2, (episode, end)
+    page = tmp_path / "report.html"
+    run(ringtap, "report", recording, "--output", page)
+    began = datetime.fromtimestamp(episode["since_unix_ns"] // 10**9, UTC)
+    assert f"from {began:%Y-%m-%d %H:%M:%S} to" in page.read_text()
+    assert f"Rank {SLOW_RANK} lost" in page.read_text()
     for flags in (window(start - 3, start - 1), window(end + 1, end + 120)):
         assert diagnose(recording, *flags)["verdict"] == "healthy", flags

@@ -104,6 +104,7 @@ pub struct Diagnoses {
     pub runs: Vec<Diagnosis>,
     /// One error for each named path that could not be read.
     pub errors: Vec<ringtap_reader::Error>,
+    has_recordings: bool,
 }
 
 /// Which diagnoses [`Diagnoses::select`] returns. By default, it is that of the latest run.
@@ -130,11 +131,12 @@ pub fn diagnose(sources: &Sources, options: &Options, observer: &mut dyn Observe
         Window::ALL => reading::read(&sources.without_recordings(), &lists, threads, observer),
         _ => (Vec::new(), refuse_untimed(sources)),
     };
-    let runs = match sources.recordings().is_empty() {
-        true => diagnose_rings(rings, options),
-        false => past::diagnose(sources, rings, &lists, options, &mut errors, observer),
+    let has_recordings = !sources.recordings().is_empty();
+    let runs = match has_recordings {
+        true => past::diagnose(sources, rings, &lists, options, &mut errors, observer),
+        false => diagnose_rings(rings, options),
     };
-    Diagnoses { runs, errors }
+    Diagnoses { runs, errors, has_recordings }
 }
 
 impl Diagnoses {
@@ -148,6 +150,14 @@ impl Diagnoses {
             };
             runs.retain(|run| ids(run));
             runs.first().ok_or_else(|| Error::UnknownRun(id.clone()))?;
+        }
+        if runs.is_empty() && self.has_recordings {
+            let conclusion =
+                "UNKNOWN. The recording has no process that used ringtap at that time.";
+            return Ok(vec![Diagnosis::of_nothing(&Finding::new(
+                Verdict::Unknown,
+                conclusion.into(),
+            ))]);
         }
         if runs.is_empty() {
             let conclusion = "UNKNOWN. There is no ring that ringtap wrote.".into();

@@ -56,9 +56,12 @@ impl Lag {
         self.cost as f64 / self.shown.max(1) as f64
     }
 
-    /// One pause, such as a checkpoint, counts for nothing.
+    /// One pause, such as a checkpoint, counts for nothing. Length counts only up to a point, so that a slight
+    /// imbalance that lasts all day does not outweigh a real slowdown.
     fn weight(&self) -> (u64, u64) {
-        (self.cost - self.worst.0, self.cost)
+        let share = (self.cost - self.worst.0) as f64 / self.shown.max(1) as f64;
+        let length = self.shown.min(6 * SHORTEST_PERIOD) as f64;
+        ((share * length.sqrt()) as u64, self.cost)
     }
 
     pub fn join(&mut self, other: &Self) {
@@ -96,7 +99,7 @@ type Name = (Text, u64);
 type Step = BTreeMap<(Name, usize), Figure>;
 
 pub(super) struct Survey {
-    /// The weightiest lags first, and then any others that touch an end of the range.
+    /// The weightiest is first. A brief one is kept only if it touches an end of the range.
     pub lags: Vec<Lag>,
     /// The time that the intervals cover.
     pub covered: Option<Window>,

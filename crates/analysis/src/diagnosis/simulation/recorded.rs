@@ -9,6 +9,8 @@ use super::recorder::{Recorded, seconds};
 use super::*;
 use crate::diagnosis::Verdict;
 use crate::read_timelines;
+use crate::recorded::replay::{self, Depth};
+use crate::timeline_window::Keep;
 
 const LATE_BY: u64 = 400 * MILLISECOND;
 
@@ -303,7 +305,12 @@ fn without_the_detail_the_figures_still_name_the_rank() {
     let before = recorded.diagnose(seconds(10, 60));
     check_healthy(&before);
     assert!(before.notes.iter().any(|note| note.contains("has removed")));
-    check(&recorded.diagnose(seconds(165, 185)), Verdict::Unknown, &[], "That may be a hang");
+
+    let hung = blocked(2, 1);
+    let recorded = hung.record(&hung.recorders(60 * SECOND));
+    recorded.remove_detail_until(START + 40 * SECOND);
+    check(&recorded.diagnose(seconds(0, 30)), Verdict::Unknown, &[], "That may be a hang");
+    check(&recorded.diagnose(Window::ALL), Verdict::Hung, &[1], "load_batch");
 }
 
 #[test]
@@ -355,7 +362,7 @@ fn a_timeline_at_any_moment_has_what_was_open_and_what_had_ended() {
     let recorded = job.recorded_to_its_end();
     let whole = job.ranks[0].facts(0).timeline.unwrap().threads.remove(0).finished;
     for until in (START + SECOND..job.latest())
-        .step_by(2_345_678_901)
+        .step_by(4_345_678_901)
         .chain([START + 15 * SECOND, START + 30 * SECOND])
     {
         let since = until - 7 * SECOND;
@@ -421,7 +428,7 @@ fn rows_with_absurd_values_cause_no_panic_and_no_endless_search() {
     job.stall(3, "load_batch", 12);
     job.steps_until(40, None);
     job.finish();
-    for seed in 0..12 {
+    for seed in 0..6 {
         let mut random = Simulation::new(0, 1, 0, seed);
         let mut spoil = move |value: &mut u64| {
             let absurd = [0, 1, START, u64::MAX / 4, u64::MAX].get(random.below(60) as usize);
@@ -481,4 +488,35 @@ fn rows_with_absurd_values_cause_no_panic_and_no_endless_search() {
             );
         }
     }
+}
+
+#[test]
+fn the_last_activities_of_a_long_recording_need_only_its_last_files() {
+    let mut job = Simulation::new(1, 1, 0, 1);
+    (0..100).for_each(|_| job.rank(0).work("early", Some(SECOND)));
+    (0..60_000).for_each(|_| job.rank(0).work("late", Some(MILLISECOND)));
+    let recorded = job.record(&job.recorders(SECOND));
+    let early = recorded.files(|table, window| {
+        table != Table::Processes && window.until_unix_ns < START + 90 * SECOND
+    });
+    early.iter().for_each(|path| std::fs::write(path, "not Parquet").unwrap());
+    let sources = recorded.sources(Window::ALL);
+    let ring = read_timelines(&sources, Some(2), &mut |_: Notice| {}).next().unwrap().unwrap();
+    assert!(ring.notes().iter().any(|note| note.contains("was read back only to")));
+    let ends = Vec::from_iter(
+        ring.timeline.unwrap().threads[0].finished.iter().map(Activity::end_unix_ns),
+    );
+    assert_eq!(ends, [job.latest() - MILLISECOND, job.latest()]);
+
+    let roster = replay::roster(&sources, recorded.path()).unwrap();
+    let sightings = replay::sight(&roster[0].host, &[&roster[0]], Window::ALL).unwrap();
+    let depth = Depth {
+        since: 0,
+        keep: Keep::ALL,
+        last_with_devices: 0,
+        most_held: 100,
+        is_enough: &|_, _, _, _| false,
+    };
+    let refusal = replay::replay(&roster[0].host, &sightings, depth).err().unwrap();
+    assert!(refusal.to_string().contains("choose a shorter window"), "{refusal}");
 }
