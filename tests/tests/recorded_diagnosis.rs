@@ -105,7 +105,7 @@ fn a_recording_and_its_ring_have_the_same_timeline_in_any_window() {
 fn a_window_needs_a_recording_and_an_empty_one_is_explained() {
     let [rings, output] = [Scratch::new(), Scratch::new()];
     let _process = FAULTS.start(&rings.path("ring"), "load", &[]);
-    let refusal = run(ringtap().args(["diagnose", "--since=1m"]).arg(rings.dir())).failure(1);
+    let refusal = run(ringtap().args(["diagnose", "--since=1m"]).arg(rings.dir())).failure(3);
     assert!(refusal.contains("not a recording"), "{refusal}");
 
     let recording = record(&rings, &output);
