@@ -15,7 +15,14 @@ from ._analysis import (
 from ._collectives import Collective, Group, group
 from ._cuda_timer import CudaTimer
 from ._devices import Device, Launch
-from ._diagnosis import DeviceKernelReport, Diagnosis, Episode, ProcessReport, diagnose, diagnose_all
+from ._diagnosis import (
+    DeviceKernelReport,
+    Diagnosis,
+    Episode,
+    ProcessReport,
+    diagnose,
+    diagnose_all,
+)
 from ._global import cuda_timed, device, global_tracer, mark, record_value, span, time
 from ._kernels import KernelMetrics, Kernels
 from ._native import VERSION as __version__

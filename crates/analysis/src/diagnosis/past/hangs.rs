@@ -63,8 +63,8 @@ pub(super) fn find(
     let time = ending.time;
     let is_hung = ending.diagnosis.verdict == Verdict::Hung;
     let is_stalled = is_hung || ending.silence >= SHORTEST_SILENCE.min(least);
+    let has_end = |it: &Suspect| it.long.length >= ending.silence && it.period.contains(time);
     for lookahead in &LOOKAHEADS[..usize::from(is_stalled) + usize::from(is_hung)] {
-        let has_end = |it: &Suspect| it.long.length >= ending.silence && it.period.contains(time);
         if until >= subject.recorded().until_unix_ns
             || suspects(subject, &longs).iter().any(has_end)
         {
@@ -124,6 +124,12 @@ pub(super) fn find(
     let has_ended =
         subject.attempt.processes.iter().any(|it| it.has_ended() && !it.has_succeeded());
     incidents.retain(|it| !has_ended || it.end.saturating_add(UNWINDING) < time);
+    let is_unexplained = is_hung && !has_ended && !incidents.iter().any(|it| it.covers(time));
+    let ends =
+        eligible.iter().filter(|it| it.is_wait && has_end(it)).map(|it| it.period.until_unix_ns);
+    if let Some(end) = ends.max().filter(|_| is_unexplained) {
+        notes.push(format!("The wait had ended by {}.", words::date_and_time(end)));
+    }
     Ok(incidents)
 }
 

@@ -103,12 +103,13 @@ pub(super) struct Survey {
     pub lags: Vec<Lag>,
     /// The time that the intervals cover.
     pub covered: Option<Window>,
-    /// The longest interval that was far longer than the one before it.
+    /// The longest interval that was far longer than those before it.
     pub outage: Option<Window>,
     /// Whether it has left out some lags.
     pub is_cut: bool,
     open: HashMap<usize, Lag>,
-    previous_length: u64,
+    /// The longest interval so far, apart from outages.
+    usual_length: Option<u64>,
 }
 
 impl Survey {
@@ -120,14 +121,8 @@ impl Survey {
         on_devices: &HashSet<Text>,
     ) -> Result<Self, Error> {
         let (lags, open) = Default::default();
-        let mut survey = Self {
-            lags,
-            covered: None,
-            outage: None,
-            is_cut: false,
-            open,
-            previous_length: u64::MAX,
-        };
+        let mut survey =
+            Self { lags, covered: None, outage: None, is_cut: false, open, usual_length: None };
         let has_groups = !job.groups.is_empty();
         let table = if has_groups { Table::Groups } else { Table::Kernels };
         let mut files = Vec::new();
@@ -181,16 +176,7 @@ impl Survey {
         else {
             return;
         };
-        let length = |it: Window| it.until_unix_ns.saturating_sub(it.since_unix_ns);
-        if length(period)
-            > self
-                .previous_length
-                .saturating_mul(4)
-                .max(self.outage.map_or(SHORTEST_PERIOD, length))
-        {
-            self.outage = Some(period);
-        }
-        self.previous_length = length(period);
+        self.look_for_outage(period);
         let whole = step.values().map(|it| it.period).fold(period, Window::union);
         self.covered = Some(self.covered.map_or(whole, |covered| covered.union(whole)));
         if step.values().all(|figure| figure.count == 0) {
@@ -213,6 +199,17 @@ impl Survey {
         self.lags.extend(ended.map(|(_, lag)| lag));
         if self.lags.len() > 1024 {
             self.prune();
+        }
+    }
+
+    fn look_for_outage(&mut self, interval: Window) {
+        let length = |it: Window| it.until_unix_ns.saturating_sub(it.since_unix_ns);
+        let limit = self.usual_length.map(|usual| usual.saturating_mul(4));
+        if limit.is_some_and(|limit| length(interval) > limit) {
+            self.outage = self.outage.into_iter().chain([interval]).max_by_key(|&it| length(it));
+        } else if self.covered.is_some() {
+            // A ring's first interval can have any length.
+            self.usual_length = self.usual_length.max(Some(length(interval).max(STEP)));
         }
     }
 

@@ -100,6 +100,7 @@ fn a_slowdown_is_found_with_any_interval_and_on_hosts_whose_clocks_differ() {
         let diagnosis = job.record(&recorders).diagnose(Window::ALL);
         check(&diagnosis, Verdict::Slow, &[2], "in load_batch");
         check_times(&diagnosis, truth, job.ranks[2].skew, SECOND / 2);
+        assert!(!diagnosis.notes.iter().any(|note| note.contains("No recorder")), "{diagnosis:#?}");
     }
 }
 
@@ -193,6 +194,9 @@ fn warm_up_checkpoints_and_brief_pauses_are_no_fault() {
     for window in [Window::ALL, seconds(60, 110), seconds(104, 109)] {
         check_healthy(&recorded.diagnose(window));
     }
+    // A ring would have shown a hang during the warm-up too.
+    let warming_up = recorded.diagnose(seconds(0, 20));
+    assert!(warming_up.notes.iter().any(|note| note.starts_with("The wait had ended by")));
     let impatient = Options::new().hang_after(Some(Duration::from_secs(3)));
     check(&recorded.runs(pause, &impatient).runs[0], Verdict::Hung, &[2], "HUNG for 4.");
 }
