@@ -206,29 +206,50 @@ impl Search<'_> {
             let found = in_case(self.subject, &case, known_until);
             Ok(found.filter(|it| it.blames(lag.process) && it.overlap(lag.period) > 0))
         };
-        let mut incident = match look(end.saturating_add(STEP))? {
-            // By then, later work may have pushed the slow work out of what the checks get.
-            Some(first) => Incident {
-                end: first.end,
-                is_over: first.is_over,
-                ..look(first.end)?.unwrap_or(first)
-            },
-            None => {
-                let middle = lag.worst.1.max(start.midpoint(end));
-                let Some(found) = look(middle)? else { return Ok(None) };
-                match found.end.saturating_add(SECOND) >= middle {
-                    true => Incident { end, is_rough: true, is_over: end < known_until, ..found },
-                    false => found,
-                }
-            }
+        let after = end.saturating_add(STEP);
+        let last = match look(after)? {
+            Some(found) => Some(found),
+            None => look_for_the_end(lag, after, &look)?,
         };
+        let Some(last) = last else { return Ok(None) };
+        // By then, later work may have pushed the slow work out of what the checks get.
+        let mut incident =
+            Incident { end: last.end, is_over: last.is_over, ..look(last.end)?.unwrap_or(last) };
         if incident.is_rough && start < incident.start {
-            let early = start.saturating_add(SHORTEST_PERIOD + STEP);
+            let early = start
+                .saturating_add(SHORTEST_PERIOD + STEP)
+                .min(incident.start.saturating_add(STEP));
             let early = if self.subject.has_detail_since(start) { look(early)? } else { None };
             let exact = early.filter(|it| !it.is_rough).map(|it| it.start);
-            incident.is_rough = exact.is_none() || incident.end == end;
+            incident.is_rough = exact.is_none();
             incident.start = exact.unwrap_or(start);
         }
         Ok(Some(incident).filter(|it| is_long(self.subject, it)))
     }
+}
+
+/// A job that is fast again soon pushes a slowdown out of what the checks get. This finds about the latest time
+/// before `too_late` at which they still see it, and returns what they see then.
+fn look_for_the_end(
+    lag: &Lag,
+    mut too_late: u64,
+    look: &dyn Fn(u64) -> Result<Option<Incident>, Error>,
+) -> Result<Option<Incident>, Error> {
+    let mut seen = None;
+    for time in
+        [lag.period.until_unix_ns.saturating_sub(STEP), lag.worst.1.saturating_sub(STEP / 2)]
+    {
+        if seen.is_none() {
+            seen = look(time)?.map(|found| (time, found));
+        }
+    }
+    let Some((mut time, mut found)) = seen else { return Ok(None) };
+    while too_late.saturating_sub(time) > SECOND / 2 {
+        let middle = time.midpoint(too_late);
+        match look(middle)? {
+            Some(later) => (time, found) = (middle, later),
+            None => too_late = middle,
+        }
+    }
+    Ok(Some(found))
 }

@@ -135,6 +135,22 @@ fn a_slowdown_of_more_collectives_than_a_ring_keeps_has_its_true_start() {
 }
 
 #[test]
+fn a_slowdown_of_a_job_that_soon_fills_a_ring_has_its_true_end() {
+    let mut job = running(2);
+    let race_until = |job: &mut Simulation, second: u64| {
+        while job.latest() < START + second * SECOND {
+            job.all_reduce(&[0, 1]);
+        }
+    };
+    race_until(&mut job, 7);
+    let truth = job.steps_until(27, Some(1));
+    race_until(&mut job, 38);
+    let diagnosis = job.recorded_to_its_end().diagnose(Window::ALL);
+    check(&diagnosis, Verdict::Slow, &[1], "each time in load_batch");
+    check_times(&diagnosis, truth, 0, SECOND / 2);
+}
+
+#[test]
 fn the_gravest_episode_leads_unless_the_job_ends_in_a_fault() {
     let mut job = running(4);
     job.steps_until(20, None);
