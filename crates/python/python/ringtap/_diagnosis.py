@@ -5,7 +5,7 @@ import os
 from dataclasses import dataclass, field
 from typing import Any
 
-from ._native import Sources
+from ._recording import Time, open_sources
 
 _Path = str | os.PathLike[str]
 
@@ -65,6 +65,24 @@ class ProcessReport:
 
 
 @dataclass(frozen=True)
+class Episode:
+    """A period in which a recorded job was hung or slow."""
+
+    #: It is hung or slow.
+    verdict: str
+    certain: bool
+    conclusion: str
+    explanation: str
+    since: str
+    since_unix_ns: int
+    #: It is None if the episode was still going on where the recording ends.
+    until: str | None
+    until_unix_ns: int | None
+    duration_ns: int
+    culprits: list[ProcessReport]
+
+
+@dataclass(frozen=True)
 class Diagnosis:
     """The diagnosis of one attempt of one run. `str` returns its conclusion and its explanation."""
 
@@ -89,6 +107,10 @@ class Diagnosis:
     missing_ranks: list[int]
     notes: list[str]
     earlier_attempts: list["Diagnosis"]
+    #: For a recording, the time that the processes' states are of.
+    as_of: str | None = None
+    #: The slowdowns and the cleared hangs that a recording shows, the gravest first.
+    episodes: list[Episode] = field(default_factory=list)
 
     def __str__(self) -> str:
         return f"{self.conclusion} {self.explanation}".rstrip()
@@ -99,6 +121,8 @@ def diagnose(
     run: str | None = None,
     attempt: int | None = None,
     hang_after: float | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> Diagnosis:
@@ -106,18 +130,24 @@ def diagnose(
 
     `hang_after` is the number of seconds after which a wait is a hang.
     """
-    found = Sources(paths, expect_version, layout).diagnoses_json(False, run, attempt, hang_after)
+    found = open_sources(paths, expect_version, layout, since, until).diagnoses_json(
+        False, run, attempt, hang_after
+    )
     return _to_diagnosis(json.loads(found)[-1])
 
 
 def diagnose_all(
     *paths: _Path,
     hang_after: float | None = None,
+    since: Time | None = None,
+    until: Time | None = None,
     expect_version: int | None = None,
     layout: str | None = None,
 ) -> list[Diagnosis]:
     """Returns the diagnosis of every run, oldest first, as `ringtap diagnose --all` does."""
-    found = Sources(paths, expect_version, layout).diagnoses_json(True, None, None, hang_after)
+    found = open_sources(paths, expect_version, layout, since, until).diagnoses_json(
+        True, None, None, hang_after
+    )
     return [_to_diagnosis(fields) for fields in json.loads(found)]
 
 
@@ -125,7 +155,13 @@ def _to_diagnosis(fields: dict[str, Any]) -> Diagnosis:
     for key in ("culprits", "waiting", "victims", "processes"):
         fields[key] = [_to_process(process) for process in fields[key]]
     fields["earlier_attempts"] = [_to_diagnosis(it) for it in fields["earlier_attempts"]]
+    fields["episodes"] = [_to_episode(it) for it in fields["episodes"]]
     return Diagnosis(**fields)
+
+
+def _to_episode(fields: dict[str, Any]) -> Episode:
+    fields["culprits"] = [_to_process(process) for process in fields["culprits"]]
+    return Episode(**fields)
 
 
 def _to_process(fields: dict[str, Any]) -> ProcessReport:
