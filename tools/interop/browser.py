@@ -81,5 +81,7 @@ def visit(browser: Browser, path: Path, screenshot: Path | None = None) -> Visit
         problems += page.evaluate(FIND_UNREADABLE)
         if screenshot:
             page.screenshot(path=screenshot, full_page=True)
-        sections = page.eval_on_selector_all("section", "all => all.map(it => [it.id, it.innerText])")
+        sections = page.eval_on_selector_all(
+            "section", "all => all.map(it => [it.id, it.innerText])"
+        )
     return Visit(problems, dict(sections))

@@ -58,7 +58,7 @@ class Job:
                 "RINGTAP_DIR": str(rings),
                 "RINGTAP_NAME": f"rank{rank}{suffix.replace('/', '')[:150]}",
                 "RINGTAP_RUN": f"run{suffix}",
-                "RINGTAP_JOB": f"train{suffix}",
+                "SLURM_JOB_ID": f"train{suffix}",
                 "RANK": str(rank),
                 "WORLD_SIZE": str(RANKS),
             }

@@ -56,7 +56,7 @@ fn a_recording_shows_the_slow_rank_and_when_it_began() {
     assert_says(section(&page, "diagnosis"), &["SLOW", "Rank 2"]);
     assert_says(
         section(&page, "ranks"),
-        &["Furthest behind was rank 2, by up to 60% of the time, at 00:05:00"],
+        &["was rank 2, from 00:05:00 to 00:05:20 UTC, when it cost up to 60% of the time"],
     );
     let charts = page.split("<svg").skip(1);
     assert!(
@@ -64,8 +64,10 @@ fn a_recording_shows_the_slow_rank_and_when_it_began() {
             && charts.clone().all(|it| it.contains("rank 2 slow from 00:05:00"))
     );
     // Each rank takes 50 steps in each of 116 intervals, and 20 in each of 4.
-    assert_says(section(&page, "kernels"), &["load_batch 36.6 min", "23,520"]);
+    assert_says(section(&page, "kernels"), &["load_batch 35.5 min", "23,520"]);
+    assert_says(section(&page, "latency"), &["100 ms", "40/s"]);
     assert_says(section(&page, "processes"), &["4 exited with code 0"]);
+    assert_says(section(&page, "left-out"), &["has removed rows, spans and timeline records"]);
 
     let before =
         report_of(&job, &["--since", "2027-01-31T00:01:00Z", "--until", "2027-01-31T00:04:30Z"]);

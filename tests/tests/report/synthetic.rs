@@ -1,4 +1,4 @@
-//! A recording of a training job that never ran.
+//! A recording of a training job that never ran. It has only the intervals' figures, as an old one does.
 
 use std::ops::Range;
 use std::path::Path;
@@ -6,6 +6,7 @@ use std::path::Path;
 use ringtap_model::collectives::Group;
 use ringtap_model::identity::Identity;
 use ringtap_model::kernels::KernelMetrics;
+use ringtap_recording::layout::{self, REMOVED_FILE, Removed};
 use ringtap_recording::{
     GroupRow, KernelRow, LossRow, Origin, ProcessRow, Record, Tables, Timestamp, Unsigned, ValueRow,
 };
@@ -76,6 +77,12 @@ impl Job {
                 }
                 tables.save(directory, &host).unwrap();
             }
+            let state = layout::recorder_directory(directory, &host);
+            let removed =
+                Removed { detail_until_unix_ns: at(self.time.end).unix_ns(), ..Removed::default() };
+            std::fs::create_dir_all(&state).unwrap();
+            std::fs::write(state.join(REMOVED_FILE), serde_json::to_vec(&removed).unwrap())
+                .unwrap();
         }
     }
 
@@ -135,6 +142,7 @@ impl Job {
         group.name = "world".into();
         group.rank = rank;
         group.size = self.ranks;
+        group.last_sequence = interval.end * 10;
         let group = GroupRow::at(end, &origin).with_group(&group);
         tables.groups.push(GroupRow {
             interval_start,

@@ -108,7 +108,7 @@ impl Frame<'_> {
             canvas.bar(gap, (top, bottom), GAP)?;
         }
         let mut mesh = canvas.chart.configure_mesh();
-        mesh.disable_x_mesh().disable_y_axis().max_light_lines(0).x_labels(30).y_labels(10);
+        mesh.disable_x_mesh().max_light_lines(0).x_labels(30).y_labels(10);
         mesh.bold_line_style(RULE)
             .axis_style(SILVER)
             .set_all_tick_mark_size(4)

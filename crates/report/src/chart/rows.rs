@@ -11,10 +11,13 @@ use crate::html::Html;
 const LONGEST_LABEL: u32 = 34;
 const LINE_HEIGHT: i32 = 14;
 
+#[derive(Default)]
 pub struct Row {
     pub label: String,
     /// Whether its label is red, and is kept where there is no room for every label.
     pub stands_out: bool,
+    /// Whether some space sets it apart from the next row.
+    pub ends_group: bool,
     /// Later bars cover earlier ones.
     pub bars: Vec<Bar>,
 }
@@ -32,7 +35,8 @@ pub fn draw(frame: Frame, rows: &[Row], row_height: u32) -> Html {
     let size = (WIDE, row_height * rows.len() as u32 + 1);
     frame.draw(size, characters, Scale::of_rows(rows.len()), |canvas| {
         for (place, row) in rows.iter().enumerate() {
-            let edges = (canvas.y(place as f64), canvas.y(place as f64 + 1.0) - 1);
+            let space = if row.ends_group { 6 } else { 1 };
+            let edges = (canvas.y(place as f64), canvas.y(place as f64 + 1.0) - space);
             row.bars.iter().try_for_each(|bar| bar.draw(canvas, edges))?;
         }
         // Where rows are lower than a line of text, only every second or fourth has a label.

@@ -125,6 +125,15 @@ impl PeerTimes {
         lag.clamp(0.0, 1.0)
     }
 
+    /// Returns the unbroken time around `worst` in which its rank had at least a third of that lag.
+    fn stretch_around(&self, worst: Standing) -> Window {
+        let own = Vec::from_iter(self.standings().filter(|it| it.rank == worst.rank));
+        let behind = own.split(|standing| standing.lag < worst.lag / 3.0);
+        let mut stretches =
+            behind.filter_map(|run| Some(run.first()?.span.union(run.last()?.span)));
+        stretches.find(|stretch| stretch.contains(middle(worst.span))).unwrap_or(worst.span)
+    }
+
     /// Returns one rank's standing in the worst slice of each column.
     pub fn of_rank(&self, rank: usize) -> Vec<Option<Standing>> {
         let mut columns = vec![None; self.columns.len()];
@@ -150,6 +159,8 @@ pub struct HeatMap {
     pub bands: Vec<Band>,
     /// The worst standing of the rank that lagged most.
     pub worst: Standing,
+    /// The time around that in which the rank stayed behind.
+    pub stretch: Window,
 }
 
 #[derive(Debug, Clone)]
@@ -180,7 +191,9 @@ impl HeatMap {
         }
         let compared = by_rank.into_iter().filter_map(|(weight, worst)| Some((weight, worst?)));
         let (_, worst) = compared.max_by(|one, other| f32::total_cmp(&one.0, &other.0))?;
-        Some(Self { columns, slice_ns: slices.width, bands, worst })
+        let stretches = tables.iter().map(|table| table.stretch_around(worst));
+        let stretch = stretches.fold(worst.span, Window::union);
+        Some(Self { columns, slice_ns: slices.width, bands, worst, stretch })
     }
 }
 
@@ -228,6 +241,7 @@ mod tests {
         }
         let map = HeatMap::of(&[&table]).unwrap();
         assert_eq!((map.worst.rank, map.worst.span.since_unix_ns), (37, HOUR + 20 * SECOND));
+        assert_eq!(map.stretch, Window::new(HOUR + 10 * SECOND, HOUR + 40 * SECOND));
         assert_eq!(map.bands[37].lags[columns.cell_at(HOUR)], Some(0.8));
         let behind = map.bands.iter().flat_map(|band| &band.lags).filter(|lag| **lag > Some(0.0));
         assert_eq!(behind.count(), 1);

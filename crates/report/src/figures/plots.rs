@@ -113,6 +113,7 @@ impl Plots {
                 readings.add_one(Reading { unix_ns: span.until_unix_ns, rank: who.rank, value });
             }
         } else if kind == Kind::Collective {
+            // The ranks enter a collective at different times, but leave it together.
             let end = Window::new(span.until_unix_ns, span.until_unix_ns);
             self.add_waits(who, end, 1, length(span));
             // A collective is not a rank's own work, whatever its name is.
@@ -130,7 +131,7 @@ impl Plots {
         self.add_work(
             key,
             who,
-            Window::new(span.until_unix_ns, span.until_unix_ns),
+            Window::new(span.since_unix_ns, span.since_unix_ns),
             1,
             value.into(),
         );

@@ -73,6 +73,22 @@ impl Readings {
         }
     }
 
+    /// Returns each column's mean. A value holds until its next reading, unless that is NaN, or there is a gap.
+    pub fn means(&self, gaps: &[Window]) -> Vec<Option<f64>> {
+        let mut breaks = vec![false; self.cells.len()];
+        for &span in gaps.iter().chain(&self.non_finite_at.spans()) {
+            self.columns.shares(span).for_each(|(column, _)| breaks[column] = true);
+        }
+        let end = self.cells.iter().rposition(Option::is_some).unwrap_or(0);
+        let mut held = None;
+        let mut mean = |column: usize| {
+            let own = self.cells[column].map(|cell| cell.mean);
+            held = own.or(held).filter(|_| !breaks[column] && column < end);
+            own.or(held)
+        };
+        (0..self.cells.len()).map(&mut mean).collect()
+    }
+
     fn add_finite(&mut self, unix_ns: u64, added: Spread) {
         let is_finite = [added.min, added.mean, added.max].iter().all(|it| it.is_finite());
         if !is_finite || added.count == 0.0 || !self.columns.period.contains(unix_ns) {
@@ -111,5 +127,15 @@ mod tests {
         assert_eq!(readings.cells[1].map(|it| it.mean), Some(f64::MAX));
         assert_eq!(readings.non_finite_at.spans(), [Window::new(2, 2)]);
         assert_eq!(readings.first_non_finite, Some((2, Some(3))));
+    }
+
+    #[test]
+    fn a_value_holds_between_readings_but_not_through_a_gap_or_nan() {
+        let mut readings = Readings::new(Grid::new(Window::new(0, 100), 10, 20));
+        for (unix_ns, value) in [(5, 1.0), (35, 2.0), (55, f64::NAN), (75, 3.0)] {
+            readings.add_one(Reading { unix_ns, rank: None, value });
+        }
+        let means = readings.means(&[Window::new(20, 30)]).into_iter().map(|it| it.unwrap_or(0.0));
+        assert_eq!(Vec::from_iter(means), [1.0, 1.0, 0.0, 2.0, 2.0, 0.0, 0.0, 3.0, 0.0, 0.0]);
     }
 }

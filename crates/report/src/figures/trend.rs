@@ -53,11 +53,11 @@ impl Trend {
         self.spread(span, amount as f64);
     }
 
-    /// An execution counts towards the throughput of all the time that it ran, which evens out the
-    /// columns that have only a few.
+    /// An execution's latency is drawn at its start, which is when a slowdown begins. It counts towards the
+    /// throughput of all the time that it ran, which evens out the columns that have only a few.
     pub fn add_one(&mut self, span: Window, value: u64) {
-        if self.columns.period.contains(span.until_unix_ns) {
-            self.histograms[self.columns.cell_at(span.until_unix_ns)].record(value);
+        if self.columns.period.overlaps(span) {
+            self.histograms[self.columns.cell_at(span.since_unix_ns)].record(value);
         }
         self.spread(span, if self.adds_values { value as f64 } else { 1.0 });
     }

@@ -95,7 +95,7 @@ fn chart(processes: &[Process]) -> Option<Html> {
             words::duration(length(period)),
             words::date_and_time(period.since_unix_ns),
         )),
-        rows::draw(frame, &rows, 20),
+        rows::draw(frame, &rows, 22),
         legend.area(OPEN, "had not ended").area(RED, "failed").finish(frame),
     ))
 }
@@ -121,11 +121,13 @@ fn rows_of(process: &Process, lane: &Lane, period: Window) -> Vec<Row> {
         1 => process.short_name.clone(),
         _ => format!("{}, {}", html::shortened(&process.short_name, 16), lane.name),
     };
-    let labels = std::iter::once(name).chain(std::iter::repeat(String::new()));
-    labels
-        .zip(levels)
-        .map(|(label, bars)| Row { label, stands_out: process.is_culprit, bars })
-        .collect()
+    let mut rows = Vec::from_iter(levels.into_iter().map(|bars| Row { bars, ..Row::default() }));
+    if let Some(last) = rows.last_mut() {
+        last.ends_group = true;
+        rows[0].label = name;
+        rows[0].stands_out = process.is_culprit;
+    }
+    rows
 }
 
 fn bar(activity: &Activity, is_alive: bool) -> Bar {

@@ -121,7 +121,7 @@ impl<'a> Ranks<'a> {
             }
             (first, ..) => first.label(),
         };
-        Row { label, stands_out: marked.is_some(), bars }
+        Row { label, stands_out: marked.is_some(), ends_group: false, bars }
     }
 
     /// A busy host alone can put any rank behind by less.
@@ -163,15 +163,23 @@ impl<'a> Ranks<'a> {
     }
 
     fn finding(&self, page: &Page, frame: Frame) -> Html {
-        let Standing { rank, span, lag, .. } = self.map.worst;
-        if lag < LEVELS[1].0 {
-            return html!("<p>No {} was as much as 10% behind its peers.</p>\n", noun(page));
+        let HeatMap { worst, stretch, .. } = self.map;
+        let is_stuck = page.faults.iter().any(|fault| is_shown_as_stuck(fault, frame.period));
+        let apart = is_stuck.then_some(" That does not count the time in which the job was stuck.");
+        if worst.lag < LEVELS[1].0 {
+            return html!(
+                "<p>No {} was as much as 10% behind its peers.{}</p>\n",
+                noun(page),
+                apart
+            );
         }
         html!(
-            "<p>Furthest behind was <strong>{}</strong>, by up to {}% of the time, at {} UTC.</p>\n",
-            html::name(&page.content.scope.peers[rank].label()),
-            format!("{:.0}", 100.0 * lag),
-            words::time_in(frame.period, span.since_unix_ns),
+            "<p>Furthest behind was <strong>{}</strong>, from {} to {} UTC, when it cost up to {}% of the time.{}</p>\n",
+            html::name(&page.content.scope.peers[worst.rank].label()),
+            words::time_in(frame.period, stretch.since_unix_ns),
+            words::time_in(frame.period, stretch.until_unix_ns),
+            format!("{:.0}", 100.0 * worst.lag),
+            apart,
         )
     }
 }

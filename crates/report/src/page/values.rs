@@ -63,7 +63,7 @@ fn chart(readings: &Readings, frame: Frame, width: u32) -> Option<Html> {
         |of: fn(Spread) -> f64| Vec::from_iter(readings.cells.iter().map(|cell| cell.map(of)));
     let lines = Lines {
         columns: readings.columns,
-        lines: vec![(points(|it| it.mean), BLUE)],
+        lines: vec![(readings.means(frame.gaps), BLUE)],
         band: Some([points(|it| it.min), points(|it| it.max)]),
         non_finite: readings.non_finite_at.spans(),
     };
