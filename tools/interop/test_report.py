@@ -125,7 +125,7 @@ def test_a_healthy_job(ringtap, start, look, scratch, tmp_path):
         sections = look(name, path)
         assert "HEALTHY" in sections["diagnosis"]
         assert re.search(r"load_batch\s*400 executions", sections["latency"])
-        assert "4 exited with code 0" in sections["processes"]
+        assert "Exited with code 0: 4 processes" in sections["processes"]
         assert "loss" in sections["values"] and "trainer" in sections["moments"]
 
 

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use ringtap_reader::Layout;
 use ringtap_tests::{
-    NixlRing, Scratch, data, hung_workload, ring_with, ringtap, run, run_with_input,
+    NixlRing, Running, Scratch, data, hung_workload, ring_with, ringtap, run, run_with_input,
+    wait_until,
 };
 use ringtap_writer::{Kernels, Options};
 
@@ -31,7 +32,7 @@ fn section<'a>(page: &'a str, id: &str) -> &'a str {
 
 /// Returns the words without their markup.
 fn text(html: &str) -> String {
-    let parts = html.replace("<td", " <td").replace("<small", " <small");
+    let parts = html.replace("<td", " <td").replace("<small", " <small").replace("<dd", " <dd");
     let parts = parts.split('<').map(|part| part.split_once('>').map_or(part, |(_, text)| text));
     Vec::from_iter(String::from_iter(parts).split_whitespace()).join(" ")
 }
@@ -51,7 +52,7 @@ fn a_recording_shows_the_slow_rank_and_when_it_began() {
     let page = report_of(&job, &[]);
     assert_says(
         &page,
-        &["2027-01-31 00:00:00 to 00:10:00 UTC (10 min)", "night", "node0, node1", "4 ranks"],
+        &["2027-01-31 00:00:00 to 00:10:00 UTC (10 min)", "night", "node0, node1", "Ranks 4"],
     );
     assert_says(section(&page, "diagnosis"), &["SLOW", "Rank 2"]);
     assert_says(
@@ -66,7 +67,7 @@ fn a_recording_shows_the_slow_rank_and_when_it_began() {
     // Each rank takes 50 steps in each of 116 intervals, and 20 in each of 4.
     assert_says(section(&page, "kernels"), &["load_batch 35.5 min", "23,520"]);
     assert_says(section(&page, "latency"), &["100 ms", "40/s"]);
-    assert_says(section(&page, "processes"), &["4 exited with code 0"]);
+    assert_says(section(&page, "processes"), &["Exited with code 0: 4 processes"]);
     assert_says(section(&page, "left-out"), &["has removed rows, spans and timeline records"]);
 
     let before =
@@ -138,7 +139,7 @@ fn a_day_of_64_ranks_that_never_keep_pace_fits_with_nothing_cut() {
     let page = report_of(&job, &[]);
     assert!(page.len() < MOST_BYTES && !page.contains("to keep the page small"), "{}", page.len());
     assert!(section(&page, "ranks").matches("<rect").count() > 64 * 288 / 2);
-    assert_says(&page, &["(24 h)", "64 ranks", "and 4 more", "Each column is 5 min"]);
+    assert_says(&page, &["(24 h)", "Ranks 64", "and 4 more", "Each column is 5 min"]);
 }
 
 #[test]
@@ -156,7 +157,7 @@ fn thousands_of_ranks_and_kernels_are_summed_up() {
     assert!(page.len() < MOST_BYTES / 10, "{}", page.len());
     assert_says(section(&page, "ranks"), &["was rank 3001", "the worst of 64 ranks", "ranks 0-63"]);
     assert_says(section(&page, "kernels"), &["the top 25 of 4,096 kernels", "kernel4093"]);
-    assert_says(section(&page, "processes"), &["Of 4,096 processes", "The other 3,840"]);
+    assert_says(section(&page, "processes"), &["4,096 processes", "The other 3,840"]);
 }
 
 #[test]
@@ -203,6 +204,36 @@ fn archives_and_nixl_rings_are_read_and_each_empty_section_says_why() {
     for id in ["diagnosis", "latency", "ranks", "values", "processes", "moments"] {
         assert!(section(&page, id).contains("<p class=nothing>"), "{id}");
     }
+}
+
+#[test]
+fn a_recorded_nixl_ring_has_its_bytes_over_time_apart_from_those_that_were_there_before() {
+    let [rings, recording] = [(); 2].map(|()| Scratch::new());
+    let ring = NixlRing::create(&rings.path("agent"), Layout::V2, 64);
+    ring.push([1 << 30; 8]);
+    let mut record = ringtap();
+    record.arg("record").arg(rings.dir()).arg("-o").arg(recording.dir()).args(["-n", "12"]);
+    let recorder = Running::start(&mut record);
+    wait_until("the recorder has read the ring", || ring.read_pos() == 8);
+    ring.push([1024; 4]);
+    recorder.finish().success();
+    let page = report(recording.dir(), &[]);
+    let latency = text(section(&page, "latency"));
+    assert_says(&latency, &["agent_rx_bytes 12 events, 8 GiB in all", "Bytes a second", "B/s"]);
+    assert_eq!(latency.matches("GiB").count(), 1, "{latency}");
+}
+
+#[test]
+fn a_damaged_file_is_named_and_the_rest_is_shown() {
+    let scratch = Scratch::new();
+    Job::default().save(scratch.dir());
+    let day = scratch.path("groups/host=node0/date=2027-01-31");
+    std::fs::write(day.read_dir().unwrap().next().unwrap().unwrap().path(), "PAR1").unwrap();
+    let output = scratch.path("page.html");
+    let finished = run(ringtap().arg("report").arg(scratch.dir()).arg("-o").arg(&output));
+    assert_eq!(finished.failure(3).matches("groups/host=node0").count(), 1);
+    let page = std::fs::read_to_string(output).unwrap();
+    assert_says(&page, &["24,000 executions", "Could not be read", "groups/host=node0"]);
 }
 
 #[test]

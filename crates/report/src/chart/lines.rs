@@ -4,7 +4,7 @@ use plotters::prelude::*;
 use ringtap_reader::Window;
 
 use super::scale::Scale;
-use super::{Canvas, Drawn, Frame, PALE_BLUE, PURPLE};
+use super::{BLUE, Canvas, Drawn, Frame, PALE_BLUE, PURPLE};
 use crate::figures::grid::Grid;
 use crate::html::Html;
 
@@ -50,7 +50,9 @@ impl Lines {
                 self.steps(canvas, lower).into_iter().zip(self.steps(canvas, upper))
             {
                 let outline = Vec::from_iter(upper.into_iter().chain(lower.into_iter().rev()));
-                canvas.root.draw(&Polygon::new(outline, PALE_BLUE.filled()))?;
+                canvas.root.draw(&Polygon::new(outline.clone(), PALE_BLUE.filled()))?;
+                // Without an edge, a dip in one narrow column would be too faint to see.
+                canvas.root.draw(&PathElement::new(outline, BLUE.mix(0.35)))?;
             }
         }
         for (points, color) in &self.lines {

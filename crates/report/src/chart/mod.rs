@@ -101,8 +101,13 @@ impl Frame<'_> {
 
     fn draw_background(&self, canvas: &mut Canvas) -> Drawn {
         let (top, bottom) = canvas.top_and_bottom();
-        for episode in self.shown_episodes() {
-            canvas.bar(episode.span, (top, bottom), PALE_RED)?;
+        for &Episode { span, .. } in self.shown_episodes() {
+            canvas.bar(span, (top, bottom), PALE_RED)?;
+            // The line is behind the data, because a short episode is no wider than it.
+            if self.period.contains(span.since_unix_ns) {
+                let x = canvas.x(span.since_unix_ns);
+                canvas.rectangle((x - 1, x), (top - 7, bottom), RED.to_rgba())?;
+            }
         }
         for &gap in self.gaps {
             canvas.bar(gap, (top, bottom), GAP)?;
@@ -125,9 +130,6 @@ impl Frame<'_> {
         for Episode { span, label } in self.shown_episodes() {
             canvas.bar(*span, (top - 3, top), RED)?;
             let x = canvas.x(span.since_unix_ns);
-            if self.period.contains(span.since_unix_ns) {
-                canvas.root.draw(&PathElement::new([(x, top - 7), (x, bottom)], RED))?;
-            }
             let width = (label.len() as u32 * DIGIT_WIDTH) as i32;
             let left = x.min(canvas.x(u64::MAX) - width);
             if labels.iter().all(|other| other.end < left || left + width < other.start) {
@@ -157,7 +159,7 @@ impl Canvas<'_, '_> {
         &self,
         (left, right): (i32, i32),
         (top, bottom): (i32, i32),
-        color: RGBColor,
+        color: RGBAColor,
     ) -> Drawn {
         self.root.draw(&Rectangle::new([(left, top), (right, bottom)], color.filled()))
     }
@@ -165,7 +167,7 @@ impl Canvas<'_, '_> {
     /// Fills the width of `span`, or a few pixels if it is too short to see.
     fn bar(&self, span: Window, rows: (i32, i32), color: RGBColor) -> Drawn {
         let left = self.x(span.since_unix_ns);
-        self.rectangle((left, self.x(span.until_unix_ns).max(left + 3)), rows, color)
+        self.rectangle((left, self.x(span.until_unix_ns).max(left + 4)), rows, color.to_rgba())
     }
 
     fn text(&self, text: &str, at: (i32, i32), anchor: HPos, color: RGBColor) -> Drawn {

@@ -1,6 +1,6 @@
 //! Charts with a labelled row for each rank or thread.
 
-use plotters::prelude::RGBColor;
+use plotters::prelude::{RGBAColor, RGBColor};
 use plotters::style::text_anchor::HPos;
 use ringtap_reader::Window;
 
@@ -24,7 +24,9 @@ pub struct Row {
 
 pub struct Bar {
     pub span: Window,
-    pub color: RGBColor,
+    pub color: RGBAColor,
+    /// It is drawn at least this many pixels wide.
+    pub least_width: i32,
     /// It is drawn in the bar if there is room, and the bar is then set apart from the next.
     pub label: Option<(String, RGBColor)>,
 }
@@ -39,8 +41,9 @@ pub fn draw(frame: Frame, rows: &[Row], row_height: u32) -> Html {
             let edges = (canvas.y(place as f64), canvas.y(place as f64 + 1.0) - space);
             row.bars.iter().try_for_each(|bar| bar.draw(canvas, edges))?;
         }
-        // Where rows are lower than a line of text, only every second or fourth has a label.
-        let every = (LINE_HEIGHT as u32).div_ceil(row_height).next_power_of_two() as usize;
+        // Where rows are lower than a line of text, only some have a label.
+        let is_low = row_height < LINE_HEIGHT as u32;
+        let every = if is_low { (2 * LINE_HEIGHT as u32).div_ceil(row_height) as usize } else { 1 };
         let standing_out = (0..rows.len()).filter(|&place| rows[place].stands_out);
         let mut taken = Vec::new();
         for place in standing_out.chain((0..rows.len()).step_by(every)) {
@@ -48,7 +51,7 @@ pub fn draw(frame: Frame, rows: &[Row], row_height: u32) -> Html {
             if taken.iter().all(|other: &i32| (y - other).abs() >= LINE_HEIGHT) {
                 let color = match rows[place].stands_out {
                     true => RED,
-                    false if every > 1 => MUTED,
+                    false if is_low => MUTED,
                     false => INK,
                 };
                 canvas.text(&labels[place], (canvas.x(0) - 8, y), HPos::Right, color)?;
@@ -64,7 +67,8 @@ impl Bar {
         let [left, right] =
             [self.span.since_unix_ns, self.span.until_unix_ns].map(|it| canvas.x(it));
         let right = right - i32::from(self.label.is_some());
-        canvas.rectangle((left, right.max(left + 1)), edges, self.color)?;
+        let right = right.max(left + self.least_width.max(1));
+        canvas.rectangle((left, right), edges, self.color)?;
         let room = (right - left - 6).max(0) as u32 / DIGIT_WIDTH;
         match &self.label {
             Some((text, color))

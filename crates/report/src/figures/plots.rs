@@ -113,9 +113,11 @@ impl Plots {
                 readings.add_one(Reading { unix_ns: span.until_unix_ns, rank: who.rank, value });
             }
         } else if kind == Kind::Collective {
-            // The ranks enter a collective at different times, but leave it together.
+            // The ranks enter a collective at different times, but leave it together. So a wait that is
+            // longer than a slice can be compared only at its end.
+            let is_long = length(span) > self.waits.slices.width;
             let end = Window::new(span.until_unix_ns, span.until_unix_ns);
-            self.add_waits(who, end, 1, length(span));
+            self.add_waits(who, if is_long { end } else { span }, 1, length(span));
             // A collective is not a rank's own work, whatever its name is.
             self.add_one(&Key::kernel(name), Who::default(), span, length(span));
         } else {

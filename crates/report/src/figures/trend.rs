@@ -15,6 +15,8 @@ pub struct Trend {
     pub is_fine: bool,
     /// Before this time, some of what happened may be missing, so the throughput is not known.
     pub whole_from: u64,
+    /// How many events it knows of whose times are not known.
+    pub untimed: u64,
     /// Whether the throughput is that of the values, which are bytes, and not that of their number.
     adds_values: bool,
     histograms: Vec<Histogram>,
@@ -39,6 +41,7 @@ impl Trend {
             slices,
             is_fine: interval == 0,
             whole_from: 0,
+            untimed: 0,
             adds_values,
             histograms: vec![Histogram::new(); columns.len()],
             amounts: vec![0.0; slices.len()],

@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 
-use foldhash::HashMap;
+use foldhash::{HashMap, HashSet};
 use ringtap_analysis::diagnosis::Diagnosis;
 use ringtap_analysis::{RingTimeline, read_timelines};
-use ringtap_reader::{Activity, ActivityKind, Device, Sources, Thread, WriterState};
+use ringtap_reader::{
+    Activity, ActivityKind, Device, DeviceExecution, LaunchState, Sources, Thread, WriterState,
+};
 
 use super::problems::Listener;
 use super::scope::Scope;
@@ -56,11 +58,14 @@ impl Moments {
         );
         let mut moments = Self::default();
         let mut errors = Vec::new();
+        let mut seen = HashSet::default();
         for ring in read_timelines(sources, Some(MOST_FINISHED), listener) {
             let Ok(ring) = ring.map_err(|error| errors.push(error)) else { continue };
             let Some(identity) = &ring.identity else { continue };
             let is_recorded = scope.recorded.contains_key(&*format!("{:016x}", identity.ring_id));
-            if is_recorded || scope.files.contains_key(&ring.source) {
+            if (is_recorded || scope.files.contains_key(&ring.source))
+                && seen.insert(identity.ring_id)
+            {
                 moments.add(Process::of(&ring, parts.get(&(&ring.source, identity.pid)).copied()));
             }
         }
@@ -123,7 +128,7 @@ fn thread_name(Thread { id, name, .. }: &Thread) -> String {
 fn streams(device: &Device) -> Vec<Lane> {
     let mut executions = Vec::from_iter(&device.executions);
     executions.sort_by_key(|it| it.stream);
-    let lane = |stream: &[&ringtap_reader::DeviceExecution]| {
+    let lane = |stream: &[&DeviceExecution]| {
         let activities = stream.iter().map(|execution| {
             let mut activity = Activity::default();
             activity.kind = ActivityKind::Execution;
@@ -131,7 +136,7 @@ fn streams(device: &Device) -> Vec<Lane> {
             activity.start_unix_ns = execution.start_unix_ns.unwrap_or(execution.launched_unix_ns);
             activity.duration_ns = execution.duration_ns;
             activity.is_open = execution.state.is_open();
-            activity.failed = execution.state == ringtap_reader::LaunchState::Failed;
+            activity.failed = execution.state == LaunchState::Failed;
             activity
         });
         let (open, finished): (Vec<_>, Vec<_>) = activities.partition(|it| it.is_open);

@@ -132,7 +132,7 @@ fn refine(plots: &mut Plots, finer: Plots, totals: &Totals) {
     let is_whole = |count: u64, total: u64| count >= total - total / 20;
     let mut are_all_whole = true;
     for (key, mut trend) in finer.trends {
-        if !is_whole(trend.count(), totals.of(&key).count) {
+        if !is_whole(trend.count() + trend.untimed, totals.of(&key).count) {
             are_all_whole = false;
             let coarse = &plots.trends[&key];
             if trend.count() == 0 || coarse.percentile(50.0).iter().flatten().count() > 1 {

@@ -188,14 +188,16 @@ impl Tables<'_> {
             Table::Rows,
             &["backlog", "category", "event_name", "value"],
             |ring, row: EventRow| {
+                let key = Key::event(&row.category, &row.event_name);
                 if !row.backlog {
-                    let key = Key::event(&row.category, &row.event_name);
                     plots.add_one(
                         &key,
                         ring.member.who,
                         span(row.observed_at, row.observed_at),
                         row.value.0,
                     );
+                } else if let Some(trend) = plots.trends.get_mut(&key) {
+                    trend.untimed += 1;
                 }
             },
         );

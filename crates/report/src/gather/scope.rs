@@ -91,7 +91,8 @@ impl Scope {
         listener: &mut Listener,
     ) -> Self {
         let ids = HashSet::from_iter(runs.iter().flat_map(ids_of));
-        let is_wanted = |run: &str| run.is_empty() || ids.contains(run);
+        // A damaged file can leave a recording with no diagnosis, and its figures are still worth showing.
+        let is_wanted = |run: &str| run.is_empty() || runs.is_empty() || ids.contains(run);
         let mut scope = Self::default();
         for (place, recording) in recordings.iter().enumerate() {
             scope.add_recording(

@@ -14,9 +14,7 @@ const MOST_INVOLVED: usize = 6;
 
 pub fn parts(page: &Page) -> Vec<Html> {
     let Some((run, others)) = page.content.runs.split_last() else {
-        return vec![nothing(
-            "There is no diagnosis, because that needs rings that ringtap wrote. NIXL's rings hold only events.",
-        )];
+        return vec![why_none(page)];
     };
     let mut parts = vec![verdict(run)];
     let slow = page.ranks.as_ref().filter(|_| run.verdict == Verdict::Slow);
@@ -46,6 +44,15 @@ pub fn parts(page: &Page) -> Vec<Html> {
     }
     parts.extend(run.notes.iter().map(about));
     parts
+}
+
+pub fn why_none(page: &Page) -> Html {
+    nothing(match page.content.scope.members().all(|member| member.is_nixl) {
+        true => "There is nothing to say here, because NIXL's rings hold only events.",
+        false => {
+            "There is nothing to say here, because the diagnosis could not read what it needs."
+        }
+    })
 }
 
 fn verdict(run: &Diagnosis) -> Html {

@@ -34,18 +34,16 @@ pub fn render(content: &Content) -> Html {
     );
     let hosts = Vec::from_iter(scope.hosts());
     let ranks = scope.peers.iter().filter(|peer| matches!(peer, Peer::Rank(_))).count();
-    let sources = [
-        (ranks, counted(ranks, "rank")),
-        (scope.recorded.len(), counted(scope.recorded.len(), "recorded ring")),
-        (scope.files.len(), counted(scope.files.len(), "ring")),
-    ];
-    let sources =
-        Vec::from_iter(sources.into_iter().filter(|it| it.0 > 0).map(|it| it.1)).join(", ");
+    let recorded = (!scope.recorded.is_empty())
+        .then(|| format!("a recording of {}", counted(scope.recorded.len(), "ring")));
+    let files = (!scope.files.is_empty()).then(|| counted(scope.files.len(), "ring"));
+    let sources = Vec::from_iter(recorded.into_iter().chain(files)).join(", and ");
     let facts = [
         ("Period", period.unwrap_or_default()),
         (if ids.len() > 1 { "Runs" } else { "Run" }, names(&ids)),
         (if hosts.len() > 1 { "Hosts" } else { "Host" }, names(&hosts)),
-        ("From", sources.to_html()),
+        ("Ranks", (ranks > 0).then(|| words::count(ranks)).to_html()),
+        ("Made from", sources.to_html()),
     ];
     let facts = facts.into_iter().filter(|(_, fact)| !fact.is_empty());
     let facts = facts.map(|(term, fact)| html!("<div><dt>{}</dt><dd>{}</dd></div>", term, fact));

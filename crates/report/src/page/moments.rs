@@ -1,6 +1,6 @@
 //! Each thread's last moments, as one chart and as tables.
 
-use plotters::style::{RGBColor, WHITE};
+use plotters::style::{Color, RGBColor, WHITE};
 use ringtap_export::short_name;
 use ringtap_reader::{Activity, ActivityKind, Window};
 
@@ -25,7 +25,7 @@ pub fn parts(page: &Page) -> Vec<Html> {
     let moments = &page.content.moments;
     if moments.processes.is_empty() {
         return vec![nothing(
-            "No thread has a timeline here. A thread gets one when it times a scope, or records a span, a mark or a value.",
+            "There is no timeline to show. A thread gets one when it times a scope, or records a span, a mark or a value.",
         )];
     }
     let mut parts = Vec::from_iter(chart(&moments.processes));
@@ -140,7 +140,7 @@ fn bar(activity: &Activity, is_alive: bool) -> Bar {
         Activity { collective: Some(_), .. } => (COLLECTIVE, (name.into(), INK)),
         _ => (PALE_BLUE, (name.into(), INK)),
     };
-    Bar { span: span_of(activity), color, label: Some(label) }
+    Bar { span: span_of(activity), color: color.to_rgba(), least_width: 1, label: Some(label) }
 }
 
 fn lasted(activity: &Activity, is_alive: bool) -> String {

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use ringtap_analysis::diagnosis::{Diagnosis, ProcessReport};
 use ringtap_analysis::signal_name;
 
-use super::Page;
-use super::parts::{self, Column, about, bad, nothing};
+use super::parts::{self, Column, about, bad};
+use super::{Page, diagnosis};
 use crate::html::{self, Html, ToHtml, html, shortened};
 use crate::words::{self, counted};
 
@@ -18,20 +18,15 @@ const MOST_EXCEPTION_LINES: usize = 30;
 
 pub fn parts(page: &Page) -> Vec<Html> {
     let Some(run) = page.content.runs.last() else {
-        return vec![nothing("NIXL's rings say nothing about their processes.")];
+        return vec![diagnosis::why_none(page)];
     };
     let mut fates = BTreeMap::<_, usize>::new();
     run.processes.iter().for_each(|process| *fates.entry(fate(process)).or_default() += 1);
-    let fates = Vec::from_iter(
-        fates.iter().map(|(fate, &count)| format!("{} {fate}", words::count(count))),
-    );
-    let attempt = (run.attempt > 0).then(|| format!(" of attempt {}", run.attempt));
-    let mut parts = vec![html!(
-        "<p>Of {}{}: {}.</p>\n",
-        counted(run.processes.len(), "process"),
-        attempt,
-        fates.join(", ")
-    )];
+    let fates = fates.iter().map(|(fate, &count)| {
+        html!(" {}{}: {}.", fate[..1].to_uppercase(), fate[1..], counted(count, "process"))
+    });
+    let attempt = (run.attempt > 0).then(|| format!("This is attempt {}.", run.attempt));
+    let mut parts = vec![html!("<p>{}{}</p>\n", attempt, Html::from_iter(fates))];
 
     let mut processes = Vec::from_iter(&run.processes);
     processes.sort_by_key(|it| (it.part != Some("culprit"), !has_failed(it)));

@@ -1,6 +1,6 @@
 //! The ranks side by side: a heat map of how far each is behind, and the furthest behind against its peers.
 
-use plotters::style::{RGBColor, WHITE};
+use plotters::style::{Color, RGBColor, WHITE};
 use ringtap_analysis::Unit;
 use ringtap_analysis::diagnosis::{ProcessReport, Verdict};
 use ringtap_reader::Window;
@@ -11,7 +11,7 @@ use super::parts::{self, Legend, about, figure, nothing};
 use crate::chart::lines::Lines;
 use crate::chart::rows::{self, Bar, Row};
 use crate::chart::scale::Scale;
-use crate::chart::{Frame, INK, MUTED, RED, WIDE};
+use crate::chart::{BLUE, Frame, INK, MUTED, RED, WIDE};
 use crate::figures::peers::{Band, HeatMap, PeerTimes, Standing};
 use crate::figures::totals::Key;
 use crate::gather::Content;
@@ -95,12 +95,21 @@ impl<'a> Ranks<'a> {
             lag.map(|lag| LEVELS.iter().rposition(|it| lag >= it.0).unwrap_or(0))
         };
         let levels = Vec::from_iter(band.lags.iter().map(level).enumerate());
-        let bars = levels.chunk_by(|one, next| one.1 == next.1).filter_map(|run| {
-            let [first, last] =
-                [run[0].0, run[run.len() - 1].0].map(|column| self.map.columns.span(column));
-            Some(Bar { span: first.union(last), color: LEVELS[run[0].1?].1, label: None })
-        });
-        let mut bars = Vec::from_iter(bars);
+        let runs = levels.chunk_by(|one, next| one.1 == next.1);
+        let mut runs = Vec::from_iter(
+            runs.filter_map(|run| Some((run[0].1?, [run[0].0, run[run.len() - 1].0]))),
+        );
+        // The worst are drawn last, so that a short one can be wider than its column.
+        runs.sort_unstable();
+        let mut bars = Vec::from_iter(runs.into_iter().map(|(level, columns)| {
+            let [first, last] = columns.map(|column| self.map.columns.span(column));
+            let (color, least_width) = match level {
+                // An episode shows through the cells of the ranks that kept pace.
+                0 => (BLUE.mix(0.11), 0),
+                _ => (LEVELS[level].1.to_rgba(), 2 + 2 * level as i32),
+            };
+            Bar { span: first.union(last), color, least_width, label: None }
+        }));
         for fault in page.faults.iter().filter(|it| is_shown_as_stuck(it, self.map.columns.period))
         {
             let is_here = |it: &&ProcessReport| {
@@ -108,7 +117,7 @@ impl<'a> Ranks<'a> {
             };
             if let Some(culprit) = fault.culprits.iter().find(is_here) {
                 let label = culprit.place.clone().map(|place| (place, WHITE));
-                bars.push(Bar { span: fault.span, color: INK, label });
+                bars.push(Bar { span: fault.span, color: INK.to_rgba(), least_width: 8, label });
             }
         }
         let worst =

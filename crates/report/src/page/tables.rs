@@ -17,7 +17,7 @@ pub fn parts(page: &Page) -> Vec<Html> {
     let mut parts = Vec::new();
     if let Some((_, top)) = kernels.first() {
         parts.push(about(format!(
-            "A kernel is any named, timed piece of work, and one can contain another. {} Each is added up over all the processes{}.",
+            "A kernel is any named, timed piece of work, and one can contain another.{} Each is added up over all the processes{}.",
             how_many(kernels.len(), &totals.kernels, "kernel"),
             if page.content.scope.files.is_empty() { "" } else { ", and a ring's totals go back to its start" },
         )));
@@ -34,7 +34,7 @@ pub fn parts(page: &Page) -> Vec<Html> {
             " A ring's events have no times, and only those that it still holds are counted.";
         let of_rings = (!page.content.scope.files.is_empty()).then_some(of_rings);
         parts.push(about(html!(
-            "{}{}",
+            "Each event's values are added up too.{}{}",
             how_many(events.len(), &totals.events, "event name"),
             of_rings
         )));
@@ -45,9 +45,8 @@ pub fn parts(page: &Page) -> Vec<Html> {
 
 fn how_many(listed: usize, all: &Named<Key, Total>, noun: &str) -> String {
     match all.known.values().filter(|total| total.count > 0).count() {
-        1 => format!("There is one {noun}."),
-        count if count == listed => format!("These are all {}.", words::counted(count, noun)),
-        count => format!("These are the top {listed} of {}.", words::counted(count, noun)),
+        count if count == listed => String::new(),
+        count => format!(" These are the top {listed} of {}.", words::counted(count, noun)),
     }
 }
 

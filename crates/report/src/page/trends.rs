@@ -28,8 +28,7 @@ pub fn parts(page: &Page) -> Vec<Html> {
         .line(SILVER, "maximum");
     if let Some((_, trend)) = trends.iter().find(|(_, it)| it.slices.width < it.columns.width) {
         let slice = words::duration(trend.slices.width);
-        legend =
-            legend.area(PALE_BLUE, format!("throughput of the slowest to the fastest {slice}"));
+        legend = legend.area(PALE_BLUE, format!("slowest to fastest {slice}"));
     }
     let mut parts = vec![about(introduction(content, frame)), legend.finish(frame)];
     parts.extend(

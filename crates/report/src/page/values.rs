@@ -55,7 +55,7 @@ fn in_rank(rank: Option<u32>) -> Option<String> {
 fn last_reading(Reading { unix_ns, rank, value }: Reading) -> Html {
     let text = words::rounded(value, if value.fract() == 0.0 { 15 } else { 6 });
     let text = if value.is_finite() { text.to_html() } else { bad(text) };
-    html!("last {}{}, at {}", text, in_rank(rank), words::date_and_time(unix_ns)[11..])
+    html!("last {}{}, at {}", text, in_rank(rank), words::date_and_time(unix_ns))
 }
 
 fn chart(readings: &Readings, frame: Frame, width: u32) -> Option<Html> {
