@@ -220,6 +220,7 @@ fn a_recorded_nixl_ring_has_its_bytes_over_time_apart_from_those_that_were_there
     let page = report(recording.dir(), &[]);
     let latency = text(section(&page, "latency"));
     assert_says(&latency, &["agent_rx_bytes 12 events, 8 GiB in all", "Bytes a second", "B/s"]);
+    assert!(!page.contains("no processes"));
     assert_eq!(latency.matches("GiB").count(), 1, "{latency}");
 }
 

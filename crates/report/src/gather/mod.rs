@@ -13,7 +13,7 @@ mod rings;
 pub mod scope;
 
 use ringtap_analysis::diagnosis::{self, Diagnosis, Selection, diagnose};
-use ringtap_analysis::{read_error, report_removed};
+use ringtap_analysis::{read_error, report_empty_window, report_removed};
 use ringtap_reader::{Observer, Sources, Window};
 
 use ringtap_recording::{Recording, Table};
@@ -81,9 +81,13 @@ pub fn gather(
     drop(history);
     let moments = Moments::read(sources, &scope, runs.last(), &mut listener);
 
-    for recording in &recordings {
+    let mut tell = |notice| listener.tell(notice);
+    for (place, recording) in recordings.iter().enumerate() {
         for table in [Table::Kernels, Table::Timeline] {
-            report_removed(recording, table, sources.window(), &mut listener);
+            report_removed(recording, table, sources.window(), &mut tell);
+        }
+        if other_runs.is_empty() && scope.recorded.values().all(|ring| ring.recording != place) {
+            report_empty_window(recording, "intervals", sources.window(), &mut tell);
         }
     }
     Ok(Content {

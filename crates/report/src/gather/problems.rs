@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use ringtap_reader::{Error, Notice, Observer, Progress};
+use ringtap_reader::{Error, Notice, Observer, Progress, Remark};
 
 /// How many notices the page repeats.
 const MOST_NOTICES: usize = 20;
@@ -35,16 +35,7 @@ impl Problems {
 }
 
 impl Listener<'_> {
-    /// Keeps the errors of one pass over the rings.
-    pub fn keep(&mut self, errors: Vec<Error>) {
-        for error in errors {
-            self.problems.check::<()>(Err(error));
-        }
-    }
-}
-
-impl Observer for Listener<'_> {
-    fn notice(&mut self, notice: Notice) {
+    pub fn tell(&mut self, notice: Notice) {
         let problems = &mut self.problems;
         if !problems.told.insert(notice.to_string()) {
             return;
@@ -55,6 +46,22 @@ impl Observer for Listener<'_> {
             problems.more_notices += 1;
         }
         self.observer.notice(notice);
+    }
+
+    /// Keeps the errors of one pass over the rings.
+    pub fn keep(&mut self, errors: Vec<Error>) {
+        for error in errors {
+            self.problems.check::<()>(Err(error));
+        }
+    }
+}
+
+impl Observer for Listener<'_> {
+    /// What the diagnosis lacks of a recording is not what the page lacks, so that is left to [`Self::tell`].
+    fn notice(&mut self, notice: Notice) {
+        if !matches!(notice, Notice::Remark(_, Remark::Coverage(_))) {
+            self.tell(notice);
+        }
     }
 
     fn progress(&mut self, path: &Path, progress: Progress) {

@@ -11,7 +11,7 @@ use ringtap_recording::{
 use super::losses::{Losses, NIXL_DROPPED};
 use super::problems::Problems;
 use super::scope::{Recorded, Scope};
-use crate::figures::grid::{Marks, length};
+use crate::figures::grid::{Marks, common, length};
 use crate::figures::plots::{Kind, Plots, Sample};
 use crate::figures::readings::Reading;
 use crate::figures::totals::{Choice, Key, Totals};
@@ -38,18 +38,18 @@ impl Tables<'_> {
         columns: &[&'static str],
         mut visit: impl FnMut(&Recorded, T),
     ) {
-        let Some(period) = self.scope.recorded_period() else { return };
+        let times = |ring: &Recorded| Window::new(ring.rows_from, ring.period.until_unix_ns);
+        let Some(period) = self.scope.recorded.values().map(times).reduce(Window::union) else {
+            return;
+        };
         let columns = [columns, &["ring_id"]].concat();
         for (place, recording) in self.recordings.iter().enumerate() {
             let scan = recording.scan::<T>(table, period).only(&columns);
             let batches = scan.filter_map(|batch| self.problems.check(batch.map_err(read_error)));
             for row in batches.flat_map(|batch| batch.rows) {
-                let at = row.observed_at().unix_ns();
-                // The start of a ring's period belongs to the interval before it.
                 if let Some(ring) = self.scope.recorded.get(&row.origin().ring_id)
                     && ring.recording == place
-                    && ring.period.contains(at)
-                    && (at > ring.period.since_unix_ns || at == ring.first_interval.until_unix_ns)
+                    && times(ring).contains(row.observed_at().unix_ns())
                 {
                     visit(ring, row);
                 }
@@ -139,7 +139,7 @@ impl Tables<'_> {
         });
         let columns = [&HISTOGRAM[..], &["category", "event_name", "sum", "min", "max"]].concat();
         self.visit(Table::Events, &columns, |ring, row: EventTotalsRow| {
-            let span = span(row.interval_start, row.observed_at);
+            let span = common(span(row.interval_start, row.observed_at), ring.period);
             let key = Key::event(&row.category, &row.event_name);
             if wanted.contains(&key) {
                 let values = row.values();

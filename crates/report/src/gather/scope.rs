@@ -47,6 +47,8 @@ pub struct Recorded {
     pub first_interval: Window,
     /// From the start of its first interval in the window to the end of its last.
     pub period: Window,
+    /// The earliest `observed_at` that a row of those intervals can have.
+    pub rows_from: u64,
     streak: Streak,
 }
 
@@ -146,7 +148,8 @@ impl Scope {
                 let middle = end - (length(span) / 2).min(LONGEST_HALF);
                 let is_within = (window.since_unix_ns..window.until_unix_ns).contains(&middle);
                 if is_within && is_wanted(row.run.as_deref().unwrap_or_default()) {
-                    self.add_interval(place, recording, host, span, row);
+                    let rows_from = rows_from(span, ends.since_unix_ns);
+                    self.add_interval(place, recording, host, (span, rows_from), row);
                 }
             }
         }
@@ -157,7 +160,7 @@ impl Scope {
         place: usize,
         recording: &Recording,
         host: &Text,
-        span: Window,
+        (span, rows_from): (Window, u64),
         row: ProcessRow,
     ) {
         let ring = self.recorded.entry(row.ring_id.clone()).or_insert_with(|| Recorded {
@@ -172,6 +175,7 @@ impl Scope {
             recording: place,
             first_interval: span,
             period: span,
+            rows_from,
             streak: Streak::default(),
         });
         if ring.recording == place {
@@ -244,6 +248,15 @@ impl Scope {
             let place = as_peer(member).and_then(|peer| self.peers.binary_search(&peer).ok());
             member.who.peer = place.filter(|_| self.peers.len() > 1).map(|place| place as u32);
         }
+    }
+}
+
+/// An interval's start belongs to the interval before it. But a ring's first poll can come just before
+/// its first interval, and an interval that begins well within the window is the ring's first.
+fn rows_from(first: Window, window_since: u64) -> u64 {
+    match first.since_unix_ns.saturating_sub(window_since) > LONGEST_HALF {
+        true => first.since_unix_ns - SECOND,
+        false => first.since_unix_ns.saturating_add(1).min(first.until_unix_ns),
     }
 }
 
