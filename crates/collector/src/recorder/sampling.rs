@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
-use ringtap_reader::{Notice, Ring};
+use ringtap_reader::{Notice, Ring, WriterState};
 use ringtap_recording::{Error, Origin, Tables, Timestamp};
 use serde_json::value::{RawValue, to_raw_value};
 
@@ -14,6 +14,7 @@ use super::journal::entry;
 use super::sampler::Sampler;
 use super::state::{Claim, RingState};
 use super::{Shared, locked};
+use crate::config::LAST_DRAIN;
 use crate::witnesses::Witnesses;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -175,7 +176,9 @@ impl Sampling<'_> {
         let count_work = |it: &Tables| it.timeline.len() + it.spans.len();
         let (rows_before, work_before) = (tables.len(), count_work(tables));
         let mut outcome = ring.sampler.poll(now, tables).map(|fill| ring.schedule(fill));
-        if ends_interval {
+        if ends_interval && ring.end_at.is_none() && !ring.is_closing {
+            outcome = outcome.and(ring.sampler.end_interval_unless_gone(now, tables));
+        } else if ends_interval {
             outcome = outcome.and(ring.sampler.end_interval(now, tables));
         }
         if let Err(error) = outcome {
@@ -197,6 +200,11 @@ impl Sampling<'_> {
 
     fn close(&mut self, id: u64, now: Timestamp) -> Result<(), Error> {
         self.witnesses.close(id);
+        self.rings.entry(id).and_modify(|ring| ring.is_closing = true);
+        let deadline = Instant::now() + LAST_DRAIN;
+        while self.rings.get(&id).is_some_and(|ring| ring.must_catch_up(deadline)) {
+            self.sample(id, now, false)?;
+        }
         self.sample(id, now, true)?;
         self.save()?;
         if let Some(mut ring) = self.rings.remove(&id) {
@@ -228,6 +236,12 @@ fn is_gone(ring: &Ring) -> bool {
 }
 
 impl Sampled {
+    /// A live writer can keep the sampler behind for ever, so that case has a `deadline`.
+    fn must_catch_up(&self, deadline: Instant) -> bool {
+        let is_alive = || self.ring.writer_state().is_ok_and(|state| state == WriterState::Alive);
+        self.sampler.is_behind() && (Instant::now() < deadline || !is_alive())
+    }
+
     /// Chooses the time of the next poll, so that the logs will then be about an eighth full.
     fn schedule(&mut self, fill: f64) {
         let factor = (0.125 / fill.max(f64::MIN_POSITIVE)).clamp(0.125, 2.0);
