@@ -5,7 +5,7 @@ use std::path::Path;
 
 use foldhash::HashMap;
 use ringtap_reader::{Category, Error, Event, Gap, Name, Observer, Sources, Window};
-use ringtap_recording::{EventRow, EventTotalsRow, LossRow, ProcessRow, Recording, Table, Text};
+use ringtap_recording::{EventRow, EventTotalsRow, LossRow, Recording, Table, Text};
 
 use super::coverage::{BAD_KEY, damaged, recorded_label, report_empty_window, report_removed};
 use super::read_error;
@@ -45,7 +45,7 @@ pub fn visit_recorded_rows<E>(
     path: &Path,
     choice: RowChoice,
     observer: &mut dyn Observer,
-    visit: &mut dyn FnMut(Result<RecordedRows, Error>) -> Result<(), E>,
+    visit: VisitRows<E>,
 ) -> Result<(), E> {
     let recording = match Recording::open(path) {
         Ok(recording) => recording,
@@ -78,11 +78,12 @@ struct Host<'a> {
     choice: RowChoice<'a>,
 }
 
-/// Takes a ring's id and its rows.
-type Visit<'a, E> = &'a mut dyn FnMut(&str, Result<RecordedRows, Error>) -> Result<(), E>;
+type VisitRows<'a, E> = &'a mut dyn FnMut(Result<RecordedRows, Error>) -> Result<(), E>;
+/// Takes a ring's id too.
+type VisitRing<'a, E> = &'a mut dyn FnMut(&str, Result<RecordedRows, Error>) -> Result<(), E>;
 
 impl Host<'_> {
-    fn visit_within<E>(&self, window: Window, visit: Visit<E>) -> Result<(), E> {
+    fn visit_within<E>(&self, window: Window, visit: VisitRing<E>) -> Result<(), E> {
         let columns = ["source", "ring_id", "backlog", "category", "event_name", "value"];
         let scan = self.recording.scan::<EventRow>(Table::Rows, window);
         let mut events = Vec::new();
@@ -134,11 +135,7 @@ impl Host<'_> {
         Some((category, name, is_gap || (self.choice.keep)(category, &name)))
     }
 
-    fn visit_newest<E>(
-        &self,
-        count: usize,
-        visit: &mut dyn FnMut(Result<RecordedRows, Error>) -> Result<(), E>,
-    ) -> Result<(), E> {
+    fn visit_newest<E>(&self, count: usize, visit: VisitRows<E>) -> Result<(), E> {
         let periods = match self.find_newest(count as u64) {
             Ok(periods) => periods,
             Err(error) => return visit(Err(read_error(error))),
@@ -171,16 +168,13 @@ impl Host<'_> {
     /// figures say where those are, and are far smaller than the rows.
     fn find_newest(&self, count: u64) -> Result<Vec<Window>, ringtap_recording::Error> {
         let window = self.sources.window();
-        // The figures lack the rows after the last interval's end. This is read first, because a recorder
-        // may be adding files.
+        // No figures in the window count the rows after this.
         let mut last_end = 0;
-        let scan = self.recording.scan(Table::Status, window).of_host(self.name);
-        scan.only(&[]).visit(|_, row: ProcessRow| last_end = row.observed_at.unix_ns())?;
-
         let mut events = HashMap::<Text, Newest>::default();
         let columns = ["ring_id", "interval_start", "category", "event_name", "count"];
         let scan = self.recording.scan(Table::Events, window).of_host(self.name);
         scan.only(&columns).visit(|_, row: EventTotalsRow| {
+            last_end = row.observed_at.unix_ns();
             if row.key().is_some_and(|(category, name)| (self.choice.keep)(category, &name)) {
                 let period = Window::new(row.interval_start.unix_ns(), row.observed_at.unix_ns());
                 events.entry(row.ring_id).or_default().add(period, row.count, count);

@@ -16,12 +16,17 @@ use ringtap_recording::{
 
 use super::origin::{self, Origin};
 use super::{limit, touches};
-use crate::recorded::{damaged, read_error, removed_until, report_empty_window, report_removed};
+use crate::recorded::{
+    damaged, next_interval_end, read_error, removed_until, report_empty_window, report_removed,
+    times_of_file,
+};
 
 /// How far beyond a trace's known spans to look for more of them.
 const MARGIN_NS: u64 = 10_000_000_000;
-/// How long the recorder may take to end one interval for all of a host's rings.
-const INTERVAL_END_NS: u64 = 1_000_000_000;
+/// How long after a span's end the recorder has usually seen it.
+const POLL_NS: u64 = 1_000_000_000;
+/// What [`times_of`] and the choice of a trace need.
+const TIME_COLUMNS: &[&str] = &["trace_id", "start_unix_ns", "duration_ns"];
 
 /// What the recordings say about the spans that were read from them.
 #[derive(Default)]
@@ -104,7 +109,7 @@ pub(super) fn read(
     }
     search.add_open_spans(&mut hosts)?;
     for host in hosts {
-        search.describe_rings(host);
+        search.describe_rings(host)?;
     }
     Ok(search.findings)
 }
@@ -159,13 +164,12 @@ impl Search<'_> {
         let known = self.reader.spans().len();
         self.add_finished(&mut host, times, |_, row| times_of(row).overlaps(window))?;
         host.is_empty = self.reader.spans().len() == known;
-        let columns = ["trace_id", "start_unix_ns", "duration_ns"];
-        self.scan(&host.files(), Table::OpenSpans, times, &columns, |search, row: SpanRow| {
+        self.scan(&host.files(), Table::OpenSpans, times, TIME_COLUMNS, |search, row: SpanRow| {
             if times_of(&row).overlaps(window) {
                 host.is_empty = false;
-                search
-                    .chosen
-                    .extend(TraceId::from_hex(&row.trace_id).filter(|_| window != Window::ALL));
+                if window != Window::ALL {
+                    search.chosen.extend(TraceId::from_hex(&row.trace_id));
+                }
             }
             Ok(())
         })?;
@@ -173,23 +177,11 @@ impl Search<'_> {
     }
 
     /// Returns the time by which the recorder had seen every span that began by `time`, finished or open.
-    /// That is the end of the next interval, which is much later if the recorder was down.
     fn seen_by(&mut self, host: &Host, time: u64) -> u64 {
-        let scan = host.recording.scan::<ProcessRow>(Table::Status, Window::new(time, u64::MAX));
-        for batch in scan.of_host(host.name).only(&["writer"]) {
-            match batch {
-                // The interval of a ring whose writer is gone ends before the others.
-                Ok(batch) => match batch.rows.iter().find(|row| !origin::is_gone(row)) {
-                    Some(row) => return row.observed_at.unix_ns().saturating_add(INTERVAL_END_NS),
-                    None => continue,
-                },
-                Err(error) => {
-                    self.note_unreadable(&host.files(), Table::Status, error);
-                    return time.saturating_add(MARGIN_NS);
-                }
-            }
-        }
-        u64::MAX
+        next_interval_end(host.recording, host.name, time).unwrap_or_else(|error| {
+            self.note_unreadable(&host.files(), Table::Status, error);
+            time.saturating_add(MARGIN_NS)
+        })
     }
 
     /// Reads the other finished spans of the traces that touch the window.
@@ -207,11 +199,13 @@ impl Search<'_> {
             })?;
             self.follow_open(host, times)?;
         }
-        // The step doubles, so that a trace which goes on for days takes few rounds.
-        let mut step_ns = MARGIN_NS;
+        let mut rounds = 0u32;
         let mut covered = None;
         while let Some(extent) = self.extent.filter(|_| self.extent != covered) {
             covered = Some(extent);
+            // Most traces take two rounds. The step then doubles, so that one that goes on for days takes few.
+            let step_ns = MARGIN_NS.saturating_mul(2u64.saturating_pow(rounds.saturating_sub(1)));
+            rounds += 1;
             for host in hosts.iter_mut() {
                 let Window { since_unix_ns: since, until_unix_ns: until } = host.read;
                 if extent.since_unix_ns.saturating_sub(MARGIN_NS) < since {
@@ -225,7 +219,6 @@ impl Search<'_> {
                     self.spread(host, Window::new(until + 1, end))?;
                 }
             }
-            step_ns = step_ns.saturating_mul(2);
         }
         Ok(())
     }
@@ -251,8 +244,7 @@ impl Search<'_> {
     }
 
     fn follow_open(&mut self, host: &Host, times: Window) -> Result<(), Error> {
-        let columns = ["trace_id", "start_unix_ns", "duration_ns"];
-        self.scan(&host.files(), Table::OpenSpans, times, &columns, |search, row: SpanRow| {
+        self.scan(&host.files(), Table::OpenSpans, times, TIME_COLUMNS, |search, row: SpanRow| {
             search.follow(&row);
             Ok(())
         })
@@ -285,10 +277,7 @@ impl Search<'_> {
                 |search, row: SpanRow| {
                     let id = TraceId::from_hex(&row.trace_id).zip(SpanId::from_hex(&row.span_id));
                     if search.is_chosen(&row) && id.is_none_or(|id| !ended.contains(&id)) {
-                        latest.insert(
-                            (row.trace_id.clone(), row.span_id.clone(), row.ring_id.clone()),
-                            row,
-                        );
+                        latest.insert((id, row.ring_id.clone()), row);
                     }
                     Ok(())
                 },
@@ -314,15 +303,16 @@ impl Search<'_> {
     }
 
     /// Notes who wrote the host's spans, and what is missing from them.
-    fn describe_rings(&mut self, mut host: Host) {
+    fn describe_rings(&mut self, mut host: Host) -> Result<(), Error> {
         let files = host.files();
         let mut lost = 0u64;
         // A loss is recorded only at its interval's end.
-        let last_end = self.extent.map_or(0, |extent| extent.until_unix_ns);
-        let until =
-            host.read.until_unix_ns.max(self.seen_by(&host, last_end.max(host.read.since_unix_ns)));
-        let times = Window::new(host.read.since_unix_ns, until);
-        let _ = self.scan(&files, Table::Loss, times, LossRow::COLUMNS, |search, row: LossRow| {
+        let mut times = host.read;
+        if let Some(extent) = self.extent {
+            times.until_unix_ns =
+                times.until_unix_ns.max(self.seen_by(&host, extent.until_unix_ns));
+        }
+        self.scan(&files, Table::Loss, times, LossRow::COLUMNS, |search, row: LossRow| {
             if &*row.what == LossRow::SPANS {
                 let period = Window::new(row.interval_start.unix_ns(), row.observed_at.unix_ns());
                 if period.overlaps(search.window) {
@@ -331,15 +321,14 @@ impl Search<'_> {
                 host.rings.entry(row.ring_id).or_default().add_loss(period);
             }
             Ok(())
-        });
+        })?;
         if !host.rings.is_empty() {
-            let _ =
-                self.scan(&files, Table::Status, times, origin::COLUMNS, |_, row: ProcessRow| {
-                    if let Some(origin) = host.rings.get_mut(&row.ring_id) {
-                        origin.set_status(&row);
-                    }
-                    Ok(())
-                });
+            self.scan(&files, Table::Status, times, origin::COLUMNS, |_, row: ProcessRow| {
+                if let Some(origin) = host.rings.get_mut(&row.ring_id) {
+                    origin.set_status(&row);
+                }
+                Ok(())
+            })?;
         }
         if lost > 0 {
             let path = host.recording.path().into();
@@ -349,11 +338,15 @@ impl Search<'_> {
             self.findings.missing.push(Window::new(0, until));
         }
         let Window { since_unix_ns: since, until_unix_ns: until } = host.read;
-        let has_spans = |times| files.list(Table::Spans, times).is_none_or(|it| !it.is_empty());
+        let has_spans = |times| {
+            let files = layout::files(host.recording.path(), Table::Spans, host.name, times);
+            !files.is_ok_and(|files| files.is_empty())
+        };
         self.findings.has_unread_earlier |= since > 0 && has_spans(Window::new(0, since - 1));
         self.findings.has_unread_later |=
             until < u64::MAX && has_spans(Window::new(until + 1, u64::MAX));
         self.findings.origins.extend(host.rings.into_values());
+        Ok(())
     }
 
     /// Passes each row to `visit`, and goes on past a file that can't be read.
@@ -379,9 +372,8 @@ impl Search<'_> {
         if !self.unreadable.insert(error.path.clone()) {
             return;
         }
-        let mut all = files.list(table, Window::ALL).into_iter().flatten();
-        let times = all.find(|file| file.path == error.path).map_or(Window::ALL, |it| it.window);
-        let earliest_end = times.since_unix_ns.saturating_sub(INTERVAL_END_NS);
+        let times = times_of_file(files.recording, table, files.host, &error.path);
+        let earliest_end = times.since_unix_ns.saturating_sub(POLL_NS);
         self.findings.missing.push(Window::new(earliest_end, times.until_unix_ns));
         if times.overlaps(self.window) {
             self.findings.errors.push(read_error(error));
@@ -400,11 +392,5 @@ struct Files<'a> {
 impl<'a> Host<'a> {
     fn files(&self) -> Files<'a> {
         Files { recording: self.recording, host: self.name }
-    }
-}
-
-impl Files<'_> {
-    fn list(&self, table: Table, times: Window) -> Option<Vec<layout::DataFile>> {
-        layout::files(self.recording.path(), table, self.host, times).ok()
     }
 }
