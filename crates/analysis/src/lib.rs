@@ -69,8 +69,9 @@ pub use moment::parse_time;
 pub use moment::window_between;
 #[doc(hidden)]
 pub use recorded::{
-    RecordedRows, RowChoice, read_error, recorded_label, refuse_untimed, report_empty_window,
-    report_removed, summarize_recordings, visit_recorded_periods, visit_recorded_rows,
+    RecordedRows, RoundedWindow, RowChoice, read_error, recorded_label, refuse_untimed,
+    report_empty_window, report_removed, summarize_recordings, visit_recorded_periods,
+    visit_recorded_rows,
 };
 pub use signal::signal_name;
 pub use stragglers::{STRAGGLER_RATIO, Straggler, find_stragglers, find_stragglers_with};

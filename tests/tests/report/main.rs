@@ -7,7 +7,7 @@ use std::path::Path;
 use ringtap_reader::Layout;
 use ringtap_tests::{
     NixlRing, Running, Scratch, data, hung_workload, ring_with, ringtap, run, run_with_input,
-    wait_until,
+    wait_until, workload,
 };
 use ringtap_writer::{Kernels, Options};
 
@@ -19,10 +19,10 @@ fn report(path: &Path, flags: &[&str]) -> String {
     run(ringtap().args(["report", "-o", "-"]).arg(path).args(flags)).success()
 }
 
-fn report_of(job: &Job, flags: &[&str]) -> String {
+fn report_of(job: &Job) -> String {
     let scratch = Scratch::new();
     job.save(scratch.dir());
-    report(scratch.dir(), flags)
+    report(scratch.dir(), &[])
 }
 
 fn section<'a>(page: &'a str, id: &str) -> &'a str {
@@ -48,8 +48,9 @@ fn assert_says(html: &str, phrases: &[&str]) {
 #[test]
 fn a_recording_shows_the_slow_rank_and_when_it_began() {
     let delay = |rank, time| if rank == 2 && (300..320).contains(&time) { 150 } else { 0 };
-    let job = Job { delay, ranks_per_host: 2, ..Job::default() };
-    let page = report_of(&job, &[]);
+    let scratch = Scratch::new();
+    Job { delay, ranks_per_host: 2, ..Job::default() }.save(scratch.dir());
+    let page = report(scratch.dir(), &[]);
     assert_says(
         &page,
         &["2027-01-31 00:00:00 to 00:10:00 UTC (10 min)", "night", "node0, node1", "Ranks 4"],
@@ -70,19 +71,21 @@ fn a_recording_shows_the_slow_rank_and_when_it_began() {
     assert_says(section(&page, "processes"), &["Exited with code 0: 4 processes"]);
     assert_says(section(&page, "left-out"), &["has removed rows, spans and timeline records"]);
 
-    let before =
-        report_of(&job, &["--since", "2027-01-31T00:01:00Z", "--until", "2027-01-31T00:04:30Z"]);
+    let before = report(
+        scratch.dir(),
+        &["--since", "2027-01-31T00:01:00Z", "--until", "2027-01-31T00:04:30Z"],
+    );
     assert_says(
         &before,
         &["00:01:00 to 00:04:30 UTC", "No rank was as much as 10% behind", "8,400"],
     );
-    let after = report_of(&job, &["--since", "2027-02-01T00:00:00Z"]);
+    let after = report(scratch.dir(), &["--since", "2027-02-01T00:00:00Z"]);
     assert_says(&after, &["There is nothing to show", "the recording covers 2027-01-31"]);
 }
 
 #[test]
 fn an_outage_breaks_the_lines_and_loss_and_nan_are_marked() {
-    let page = report_of(&Job { outage: 101..200, trouble_at: Some(400), ..Job::default() }, &[]);
+    let page = report_of(&Job { outage: 101..200, trouble_at: Some(400), ..Job::default() });
     let throughput = section(&page, "latency").split("<svg").nth(2).unwrap();
     let lines = throughput.lines().filter(|line| line.contains("stroke-width=\"2\""));
     let heights = lines.map(|line| {
@@ -136,7 +139,7 @@ fn a_day_of_64_ranks_that_never_keep_pace_fits_with_nothing_cut() {
         suffix: "\"".repeat(250),
         ..Job::default()
     };
-    let page = report_of(&job, &[]);
+    let page = report_of(&job);
     assert!(page.len() < MOST_BYTES && !page.contains("to keep the page small"), "{}", page.len());
     assert!(section(&page, "ranks").matches("<rect").count() > 64 * 288 / 2);
     assert_says(&page, &["(24 h)", "Ranks 64", "and 4 more", "Each column is 5 min"]);
@@ -153,7 +156,7 @@ fn thousands_of_ranks_and_kernels_are_summed_up() {
         more_kernels: 4094,
         ..Job::default()
     };
-    let page = report_of(&job, &[]);
+    let page = report_of(&job);
     assert!(page.len() < MOST_BYTES / 10, "{}", page.len());
     assert_says(section(&page, "ranks"), &["was rank 3001", "the worst of 64 ranks", "ranks 0-63"]);
     assert_says(section(&page, "kernels"), &["the top 25 of 4,096 kernels", "kernel4093"]);
@@ -177,6 +180,20 @@ fn a_ring_shows_its_values_and_what_each_thread_is_in() {
     );
     assert_says(section(&page, "ranks"), &["only one process"]);
     assert!(!page.contains(|it: char| it.is_control() && it != '\n'));
+}
+
+#[test]
+fn a_process_that_raised_is_shown_with_its_exception() {
+    let scratch = Scratch::new();
+    let writer = Running::start(workload("faults", &scratch.path("ring")).arg("load raise"));
+    writer.wait_for_stdout("waiting\n");
+    writer.kill();
+    let page = report(scratch.dir(), &[]);
+    assert_says(section(&page, "diagnosis"), &["FAILED", "culprit"]);
+    assert_says(
+        section(&page, "processes"),
+        &["Crashed: 1 process", "is corrupt File &quot;train.py"],
+    );
 }
 
 #[test]

@@ -12,6 +12,7 @@ use ringtap_reader::{Cause, Error};
 pub(crate) use self::coverage::{damaged, is_of_recording, removed_until, times_of_file};
 pub use self::coverage::{recorded_label, refuse_untimed, report_empty_window, report_removed};
 pub use self::periods::visit_recorded_periods;
+pub use self::rounding::RoundedWindow;
 pub(crate) use self::rounding::next_interval_end;
 pub use self::rows::{RecordedRows, RowChoice, visit_recorded_rows};
 pub use self::totals::summarize_recordings;

@@ -11,7 +11,7 @@ use super::coverage::{removed_until, times_of_file};
 use super::read_error;
 
 /// Says which of a host's figures belong to a window.
-pub(super) struct RoundedWindow {
+pub struct RoundedWindow {
     since: Edge,
     until: Edge,
     /// Each table has files of its own, so a part of the figures before this may be left.
@@ -25,8 +25,9 @@ struct Edge {
     ends: HashMap<Text, u64>,
 }
 
+#[allow(missing_docs)]
 impl RoundedWindow {
-    pub(super) fn new(
+    pub fn new(
         recording: &Recording,
         host: &str,
         window: Window,
@@ -48,12 +49,12 @@ impl RoundedWindow {
     }
 
     /// Returns the `observed_at` that the rows of any ring can have.
-    pub(super) fn times(&self) -> Window {
+    pub fn times(&self) -> Window {
         let last = self.until.ends.values().copied().fold(self.until.time, u64::max);
         Window::new(self.since.time.max(self.first_kept_ns), last)
     }
 
-    pub(super) fn contains(&self, ring_id: &str, observed_ns: u64) -> bool {
+    pub fn contains(&self, ring_id: &str, observed_ns: u64) -> bool {
         !self.since.is_after(ring_id, observed_ns) && self.until.is_after(ring_id, observed_ns)
     }
 }

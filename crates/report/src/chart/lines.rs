@@ -56,7 +56,11 @@ impl Lines {
             }
         }
         for (points, color) in &self.lines {
-            for path in self.steps(canvas, points) {
+            for mut path in self.steps(canvas, points) {
+                // A lone reading in a narrow column would be a speck.
+                if let [(left, _), (right, _)] = &mut path[..] {
+                    *right = (*right).max(*left + 5);
+                }
                 canvas.root.draw(&PathElement::new(path, color.stroke_width(2)))?;
             }
         }

@@ -87,7 +87,7 @@ pub fn gather(
             report_removed(recording, table, sources.window(), &mut tell);
         }
         if other_runs.is_empty() && scope.recorded.values().all(|ring| ring.recording != place) {
-            report_empty_window(recording, "intervals", sources.window(), &mut tell);
+            report_empty_window(recording, "whole intervals", sources.window(), &mut tell);
         }
     }
     Ok(Content {

@@ -10,8 +10,8 @@ use ringtap_recording::{
 
 use super::losses::{Losses, NIXL_DROPPED};
 use super::problems::Problems;
-use super::scope::{Recorded, Scope};
-use crate::figures::grid::{Marks, common, length};
+use super::scope::{Part, Recorded, Scope};
+use crate::figures::grid::{MINUTE, Marks, common, length};
 use crate::figures::plots::{Kind, Plots, Sample};
 use crate::figures::readings::Reading;
 use crate::figures::totals::{Choice, Key, Totals};
@@ -38,18 +38,24 @@ impl Tables<'_> {
         columns: &[&'static str],
         mut visit: impl FnMut(&Recorded, T),
     ) {
-        let times = |ring: &Recorded| Window::new(ring.rows_from, ring.period.until_unix_ns);
-        let Some(period) = self.scope.recorded.values().map(times).reduce(Window::union) else {
-            return;
-        };
+        let Some(period) = self.scope.recorded_period() else { return };
+        // A ring's first poll can come just before its first interval.
+        let period = Window::new(period.since_unix_ns.saturating_sub(MINUTE), period.until_unix_ns);
         let columns = [columns, &["ring_id"]].concat();
-        for (place, recording) in self.recordings.iter().enumerate() {
-            let scan = recording.scan::<T>(table, period).only(&columns);
-            let batches = scan.filter_map(|batch| self.problems.check(batch.map_err(read_error)));
+        for Part { recording, host, window } in &self.scope.parts {
+            let scan = self.recordings[*recording].scan::<T>(table, common(period, window.times()));
+            let batches = scan
+                .of_host(host)
+                .only(&columns)
+                .filter_map(|it| self.problems.check(it.map_err(read_error)));
             for row in batches.flat_map(|batch| batch.rows) {
-                if let Some(ring) = self.scope.recorded.get(&row.origin().ring_id)
-                    && ring.recording == place
-                    && times(ring).contains(row.observed_at().unix_ns())
+                let id = row.origin().ring_id;
+                let at = row.observed_at().unix_ns();
+                // A recorder publishes the status last, so any later rows may be incomplete.
+                if let Some(ring) = self.scope.recorded.get(&id)
+                    && ring.recording == *recording
+                    && at <= ring.period.until_unix_ns
+                    && window.contains(&id, at)
                 {
                     visit(ring, row);
                 }

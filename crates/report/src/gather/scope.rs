@@ -5,19 +5,16 @@ use std::time::SystemTime;
 
 use foldhash::{HashMap, HashSet};
 use ringtap_analysis::diagnosis::Diagnosis;
-use ringtap_analysis::read_error;
+use ringtap_analysis::{RoundedWindow, read_error};
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{Ring, Sources, Window};
 use ringtap_recording::{ProcessRow, Recording, Table, Text};
 
 use super::intervals::{Cadence, Streak};
-use super::problems::{Listener, Problems};
-use crate::figures::grid::{SECOND, length};
+use super::problems::Listener;
+use crate::figures::grid::length;
 use crate::figures::plots::Who;
 
-/// An interval belongs to the window that has its middle, as it does for `stats`. The middle is taken to
-/// be at most this long before the end.
-const LONGEST_HALF: u64 = 5 * SECOND / 2;
 const STATUS_COLUMNS: &[&str] = &[
     "source",
     "ring_id",
@@ -47,9 +44,14 @@ pub struct Recorded {
     pub first_interval: Window,
     /// From the start of its first interval in the window to the end of its last.
     pub period: Window,
-    /// The earliest `observed_at` that a row of those intervals can have.
-    pub rows_from: u64,
     streak: Streak,
+}
+
+/// One host's part of a recording.
+pub struct Part {
+    pub recording: usize,
+    pub host: Text,
+    pub window: RoundedWindow,
 }
 
 /// A rank or, in a job without ranks, a ring.
@@ -74,6 +76,7 @@ pub struct Scope {
     pub recorded: HashMap<Text, Recorded>,
     /// The other rings, by name.
     pub files: HashMap<String, Member>,
+    pub parts: Vec<Part>,
     pub cadence: Cadence,
     /// It is in order.
     pub peers: Vec<Peer>,
@@ -97,13 +100,7 @@ impl Scope {
         let is_wanted = |run: &str| run.is_empty() || runs.is_empty() || ids.contains(run);
         let mut scope = Self::default();
         for (place, recording) in recordings.iter().enumerate() {
-            scope.add_recording(
-                place,
-                recording,
-                sources.window(),
-                is_wanted,
-                &mut listener.problems,
-            );
+            scope.add_recording(place, recording, sources.window(), is_wanted, listener);
         }
         if has_other_runs {
             scope.drop_unrelated();
@@ -132,26 +129,25 @@ impl Scope {
         recording: &Recording,
         window: Window,
         is_wanted: impl Fn(&str) -> bool,
-        problems: &mut Problems,
+        listener: &mut Listener,
     ) {
         for host in recording.hosts() {
-            // Each table has files of its own, so an older interval may be partly left.
-            let kept_from = recording.removed(host).figures_until_unix_ns.saturating_add(1);
-            let until = window.until_unix_ns.saturating_add(LONGEST_HALF);
-            let ends = Window::new(window.since_unix_ns.max(kept_from), until);
-            let scan = recording.scan::<ProcessRow>(Table::Status, ends).of_host(host);
-            let batches =
-                scan.only(STATUS_COLUMNS).filter_map(|it| problems.check(it.map_err(read_error)));
+            let rounded = RoundedWindow::new(recording, host, window, listener).map_err(read_error);
+            let Some(window) = listener.problems.check(rounded) else { continue };
+            let scan = recording.scan::<ProcessRow>(Table::Status, window.times()).of_host(host);
+            let batches = scan
+                .only(STATUS_COLUMNS)
+                .filter_map(|it| listener.problems.check(it.map_err(read_error)));
             for row in batches.flat_map(|batch| batch.rows) {
                 let end = row.observed_at.unix_ns();
-                let span = Window::new(row.interval_start.unix_ns().min(end), end);
-                let middle = end - (length(span) / 2).min(LONGEST_HALF);
-                let is_within = (window.since_unix_ns..window.until_unix_ns).contains(&middle);
-                if is_within && is_wanted(row.run.as_deref().unwrap_or_default()) {
-                    let rows_from = rows_from(span, ends.since_unix_ns);
-                    self.add_interval(place, recording, host, (span, rows_from), row);
+                if window.contains(&row.ring_id, end)
+                    && is_wanted(row.run.as_deref().unwrap_or_default())
+                {
+                    let span = Window::new(row.interval_start.unix_ns().min(end), end);
+                    self.add_interval(place, recording, host, span, row);
                 }
             }
+            self.parts.push(Part { recording: place, host: host.clone(), window });
         }
     }
 
@@ -160,7 +156,7 @@ impl Scope {
         place: usize,
         recording: &Recording,
         host: &Text,
-        (span, rows_from): (Window, u64),
+        span: Window,
         row: ProcessRow,
     ) {
         let ring = self.recorded.entry(row.ring_id.clone()).or_insert_with(|| Recorded {
@@ -175,7 +171,6 @@ impl Scope {
             recording: place,
             first_interval: span,
             period: span,
-            rows_from,
             streak: Streak::default(),
         });
         if ring.recording == place {
@@ -248,15 +243,6 @@ impl Scope {
             let place = as_peer(member).and_then(|peer| self.peers.binary_search(&peer).ok());
             member.who.peer = place.filter(|_| self.peers.len() > 1).map(|place| place as u32);
         }
-    }
-}
-
-/// An interval's start belongs to the interval before it. But a ring's first poll can come just before
-/// its first interval, and an interval that begins well within the window is the ring's first.
-fn rows_from(first: Window, window_since: u64) -> u64 {
-    match first.since_unix_ns.saturating_sub(window_since) > LONGEST_HALF {
-        true => first.since_unix_ns - SECOND,
-        false => first.since_unix_ns.saturating_add(1).min(first.until_unix_ns),
     }
 }
 

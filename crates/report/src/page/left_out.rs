@@ -81,7 +81,7 @@ fn unrecorded(content: &Content) -> Vec<Html> {
         if let Some(&longest) = over_time.gaps.iter().max_by_key(|&&gap| length(gap)) {
             items.push(html!(
                 "The recorder was down, or had no ring to read, {}. The longest gap is {} from {}. The totals include what the rings counted meanwhile.",
-                counted(over_time.gaps.len(), "time"),
+                if over_time.gaps.len() == 1 { "once".into() } else { counted(over_time.gaps.len(), "time") },
                 words::duration(length(longest)),
                 words::time_in(period, longest.since_unix_ns),
             ));

@@ -152,7 +152,7 @@ impl<'a> Ranks<'a> {
             ),
             kernels => html!(
                 "A {0} is behind when its own work takes longer than that of the median {0}. The colour is \
-                 the largest share of the time that it lost in one of {1}. Work that is named after a \
+                 the largest share of the time that it lost in one kind of work, among {1}. Work that is named after a \
                  collective, or that ran on a device, is not compared, because it may be waiting.",
                 noun,
                 kernels
