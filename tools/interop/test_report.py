@@ -144,13 +144,17 @@ def test_a_hang(ringtap, start, look, scratch, tmp_path):
 
 def test_a_slowdown_in_the_middle(ringtap, start, look, scratch, tmp_path):
     job = start()
+    started = time.time()
     with recorder(ringtap, scratch, tmp_path / "recording"):
-        job.step(40)
+        job.step(30)
         before = time.time()
         job.step(1, delay_ms=300)
         after = time.time()
         job.step(14, delay_ms=300)
-        job.step(40)
+        # A slowdown must last for ten seconds or for most of the job, even on a loaded machine.
+        while time.time() - before < min(12, 4 * (before - started)):
+            job.step(1, delay_ms=300)
+        job.step(20)
         job.finish()
     sections = look("slowdown", tmp_path / "recording")
     assert re.search(r"SLOW.*Rank 2 .* in load_batch", sections["diagnosis"])

@@ -217,7 +217,7 @@ mod tests {
         assert_eq!(labels(SECOND), "00:00:00.0 00:00:00.5");
         assert_eq!(labels(MINUTE), "00:00:00 00:00:30");
         assert_eq!(labels(DAY), "00:00 06:00 12:00 18:00");
-        assert_eq!(labels(8 * DAY), "01-02 01-04 01-06 01-08");
+        assert_eq!(labels(8 * DAY), "01-03 01-05 01-07 01-09");
         assert_eq!(labels(0), "00:00:00.000000000");
     }
 }

@@ -242,7 +242,7 @@ mod tests {
         let map = HeatMap::of(&[&table]).unwrap();
         assert_eq!((map.worst.rank, map.worst.span.since_unix_ns), (37, HOUR + 20 * SECOND));
         assert_eq!(map.stretch, Window::new(HOUR + 10 * SECOND, HOUR + 40 * SECOND));
-        assert_eq!(map.bands[37].lags[columns.cell_at(HOUR)], Some(0.8));
+        assert!((map.bands[37].lags[columns.cell_at(HOUR)].unwrap() - 0.8).abs() < 1e-6);
         let behind = map.bands.iter().flat_map(|band| &band.lags).filter(|lag| **lag > Some(0.0));
         assert_eq!(behind.count(), 1);
     }
