@@ -58,7 +58,7 @@ class Job:
                 "RINGTAP_DIR": str(rings),
                 "RINGTAP_NAME": f"rank{rank}{suffix.replace('/', '')[:150]}",
                 "RINGTAP_RUN": f"run{suffix}",
-                "RINGTAP_JOB": f"train{suffix}",
+                "SLURM_JOB_ID": f"train{suffix}",
                 "RANK": str(rank),
                 "WORLD_SIZE": str(RANKS),
             }
@@ -125,7 +125,7 @@ def test_a_healthy_job(ringtap, start, look, scratch, tmp_path):
         sections = look(name, path)
         assert "HEALTHY" in sections["diagnosis"]
         assert re.search(r"load_batch\s*400 executions", sections["latency"])
-        assert "4 exited with code 0" in sections["processes"]
+        assert "Exited with code 0: 4 processes" in sections["processes"]
         assert "loss" in sections["values"] and "trainer" in sections["moments"]
 
 
@@ -144,13 +144,17 @@ def test_a_hang(ringtap, start, look, scratch, tmp_path):
 
 def test_a_slowdown_in_the_middle(ringtap, start, look, scratch, tmp_path):
     job = start()
+    started = time.time()
     with recorder(ringtap, scratch, tmp_path / "recording"):
-        job.step(40)
+        job.step(30)
         before = time.time()
         job.step(1, delay_ms=300)
         after = time.time()
         job.step(14, delay_ms=300)
-        job.step(40)
+        # A slowdown must last for ten seconds or for most of the job, even on a loaded machine.
+        while time.time() - before < min(12, 4 * (before - started)):
+            job.step(1, delay_ms=300)
+        job.step(20)
         job.finish()
     sections = look("slowdown", tmp_path / "recording")
     assert re.search(r"SLOW.*Rank 2 .* in load_batch", sections["diagnosis"])

@@ -6,7 +6,8 @@ use std::path::Path;
 
 use ringtap_reader::Layout;
 use ringtap_tests::{
-    NixlRing, Scratch, data, hung_workload, ring_with, ringtap, run, run_with_input,
+    NixlRing, Running, Scratch, data, hung_workload, ring_with, ringtap, run, run_with_input,
+    wait_until, workload,
 };
 use ringtap_writer::{Kernels, Options};
 
@@ -18,10 +19,10 @@ fn report(path: &Path, flags: &[&str]) -> String {
     run(ringtap().args(["report", "-o", "-"]).arg(path).args(flags)).success()
 }
 
-fn report_of(job: &Job, flags: &[&str]) -> String {
+fn report_of(job: &Job) -> String {
     let scratch = Scratch::new();
     job.save(scratch.dir());
-    report(scratch.dir(), flags)
+    report(scratch.dir(), &[])
 }
 
 fn section<'a>(page: &'a str, id: &str) -> &'a str {
@@ -31,7 +32,7 @@ fn section<'a>(page: &'a str, id: &str) -> &'a str {
 
 /// Returns the words without their markup.
 fn text(html: &str) -> String {
-    let parts = html.replace("<td", " <td").replace("<small", " <small");
+    let parts = html.replace("<td", " <td").replace("<small", " <small").replace("<dd", " <dd");
     let parts = parts.split('<').map(|part| part.split_once('>').map_or(part, |(_, text)| text));
     Vec::from_iter(String::from_iter(parts).split_whitespace()).join(" ")
 }
@@ -47,16 +48,17 @@ fn assert_says(html: &str, phrases: &[&str]) {
 #[test]
 fn a_recording_shows_the_slow_rank_and_when_it_began() {
     let delay = |rank, time| if rank == 2 && (300..320).contains(&time) { 150 } else { 0 };
-    let job = Job { delay, ranks_per_host: 2, ..Job::default() };
-    let page = report_of(&job, &[]);
+    let scratch = Scratch::new();
+    Job { delay, ranks_per_host: 2, ..Job::default() }.save(scratch.dir());
+    let page = report(scratch.dir(), &[]);
     assert_says(
         &page,
-        &["2027-01-31 00:00:00 to 00:10:00 UTC (10 min)", "night", "node0, node1", "4 ranks"],
+        &["2027-01-31 00:00:00 to 00:10:00 UTC (10 min)", "night", "node0, node1", "Ranks 4"],
     );
     assert_says(section(&page, "diagnosis"), &["SLOW", "Rank 2"]);
     assert_says(
         section(&page, "ranks"),
-        &["Furthest behind was rank 2, by up to 60% of the time, at 00:05:00"],
+        &["was rank 2, from 00:05:00 to 00:05:20 UTC, when it cost up to 60% of the time"],
     );
     let charts = page.split("<svg").skip(1);
     assert!(
@@ -64,22 +66,26 @@ fn a_recording_shows_the_slow_rank_and_when_it_began() {
             && charts.clone().all(|it| it.contains("rank 2 slow from 00:05:00"))
     );
     // Each rank takes 50 steps in each of 116 intervals, and 20 in each of 4.
-    assert_says(section(&page, "kernels"), &["load_batch 36.6 min", "23,520"]);
-    assert_says(section(&page, "processes"), &["4 exited with code 0"]);
+    assert_says(section(&page, "kernels"), &["load_batch 35.5 min", "23,520"]);
+    assert_says(section(&page, "latency"), &["100 ms", "40/s"]);
+    assert_says(section(&page, "processes"), &["Exited with code 0: 4 processes"]);
+    assert_says(section(&page, "left-out"), &["has removed rows, spans and timeline records"]);
 
-    let before =
-        report_of(&job, &["--since", "2027-01-31T00:01:00Z", "--until", "2027-01-31T00:04:30Z"]);
+    let before = report(
+        scratch.dir(),
+        &["--since", "2027-01-31T00:01:00Z", "--until", "2027-01-31T00:04:30Z"],
+    );
     assert_says(
         &before,
         &["00:01:00 to 00:04:30 UTC", "No rank was as much as 10% behind", "8,400"],
     );
-    let after = report_of(&job, &["--since", "2027-02-01T00:00:00Z"]);
+    let after = report(scratch.dir(), &["--since", "2027-02-01T00:00:00Z"]);
     assert_says(&after, &["There is nothing to show", "the recording covers 2027-01-31"]);
 }
 
 #[test]
 fn an_outage_breaks_the_lines_and_loss_and_nan_are_marked() {
-    let page = report_of(&Job { outage: 101..200, trouble_at: Some(400), ..Job::default() }, &[]);
+    let page = report_of(&Job { outage: 101..200, trouble_at: Some(400), ..Job::default() });
     let throughput = section(&page, "latency").split("<svg").nth(2).unwrap();
     let lines = throughput.lines().filter(|line| line.contains("stroke-width=\"2\""));
     let heights = lines.map(|line| {
@@ -133,10 +139,10 @@ fn a_day_of_64_ranks_that_never_keep_pace_fits_with_nothing_cut() {
         suffix: "\"".repeat(250),
         ..Job::default()
     };
-    let page = report_of(&job, &[]);
+    let page = report_of(&job);
     assert!(page.len() < MOST_BYTES && !page.contains("to keep the page small"), "{}", page.len());
     assert!(section(&page, "ranks").matches("<rect").count() > 64 * 288 / 2);
-    assert_says(&page, &["(24 h)", "64 ranks", "and 4 more", "Each column is 5 min"]);
+    assert_says(&page, &["(24 h)", "Ranks 64", "and 4 more", "Each column is 5 min"]);
 }
 
 #[test]
@@ -150,11 +156,11 @@ fn thousands_of_ranks_and_kernels_are_summed_up() {
         more_kernels: 4094,
         ..Job::default()
     };
-    let page = report_of(&job, &[]);
+    let page = report_of(&job);
     assert!(page.len() < MOST_BYTES / 10, "{}", page.len());
     assert_says(section(&page, "ranks"), &["was rank 3001", "the worst of 64 ranks", "ranks 0-63"]);
     assert_says(section(&page, "kernels"), &["the top 25 of 4,096 kernels", "kernel4093"]);
-    assert_says(section(&page, "processes"), &["Of 4,096 processes", "The other 3,840"]);
+    assert_says(section(&page, "processes"), &["4,096 processes", "The other 3,840"]);
 }
 
 #[test]
@@ -174,6 +180,20 @@ fn a_ring_shows_its_values_and_what_each_thread_is_in() {
     );
     assert_says(section(&page, "ranks"), &["only one process"]);
     assert!(!page.contains(|it: char| it.is_control() && it != '\n'));
+}
+
+#[test]
+fn a_process_that_raised_is_shown_with_its_exception() {
+    let scratch = Scratch::new();
+    let writer = Running::start(workload("faults", &scratch.path("ring")).arg("load raise"));
+    writer.wait_for_stdout("waiting\n");
+    writer.kill();
+    let page = report(scratch.dir(), &[]);
+    assert_says(section(&page, "diagnosis"), &["FAILED", "culprit"]);
+    assert_says(
+        section(&page, "processes"),
+        &["Crashed: 1 process", "is corrupt File &quot;train.py"],
+    );
 }
 
 #[test]
@@ -201,6 +221,37 @@ fn archives_and_nixl_rings_are_read_and_each_empty_section_says_why() {
     for id in ["diagnosis", "latency", "ranks", "values", "processes", "moments"] {
         assert!(section(&page, id).contains("<p class=nothing>"), "{id}");
     }
+}
+
+#[test]
+fn a_recorded_nixl_ring_has_its_bytes_over_time_apart_from_those_that_were_there_before() {
+    let [rings, recording] = [(); 2].map(|()| Scratch::new());
+    let ring = NixlRing::create(&rings.path("agent"), Layout::V2, 64);
+    ring.push([1 << 30; 8]);
+    let mut record = ringtap();
+    record.arg("record").arg(rings.dir()).arg("-o").arg(recording.dir()).args(["-n", "12"]);
+    let recorder = Running::start(&mut record);
+    wait_until("the recorder has read the ring", || ring.read_pos() == 8);
+    ring.push([1024; 4]);
+    recorder.finish().success();
+    let page = report(recording.dir(), &[]);
+    let latency = text(section(&page, "latency"));
+    assert_says(&latency, &["agent_rx_bytes 12 events, 8 GiB in all", "Bytes a second", "B/s"]);
+    assert!(!page.contains("no processes"));
+    assert_eq!(latency.matches("GiB").count(), 1, "{latency}");
+}
+
+#[test]
+fn a_damaged_file_is_named_and_the_rest_is_shown() {
+    let scratch = Scratch::new();
+    Job::default().save(scratch.dir());
+    let day = scratch.path("groups/host=node0/date=2027-01-31");
+    std::fs::write(day.read_dir().unwrap().next().unwrap().unwrap().path(), "PAR1").unwrap();
+    let output = scratch.path("page.html");
+    let finished = run(ringtap().arg("report").arg(scratch.dir()).arg("-o").arg(&output));
+    assert_eq!(finished.failure(3).matches("groups/host=node0").count(), 1);
+    let page = std::fs::read_to_string(output).unwrap();
+    assert_says(&page, &["24,000 executions", "Could not be read", "groups/host=node0"]);
 }
 
 #[test]

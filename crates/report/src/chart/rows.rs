@@ -1,6 +1,6 @@
 //! Charts with a labelled row for each rank or thread.
 
-use plotters::prelude::RGBColor;
+use plotters::prelude::{RGBAColor, RGBColor};
 use plotters::style::text_anchor::HPos;
 use ringtap_reader::Window;
 
@@ -11,17 +11,22 @@ use crate::html::Html;
 const LONGEST_LABEL: u32 = 34;
 const LINE_HEIGHT: i32 = 14;
 
+#[derive(Default)]
 pub struct Row {
     pub label: String,
     /// Whether its label is red, and is kept where there is no room for every label.
     pub stands_out: bool,
+    /// Whether some space sets it apart from the next row.
+    pub ends_group: bool,
     /// Later bars cover earlier ones.
     pub bars: Vec<Bar>,
 }
 
 pub struct Bar {
     pub span: Window,
-    pub color: RGBColor,
+    pub color: RGBAColor,
+    /// It is drawn at least this many pixels wide.
+    pub least_width: i32,
     /// It is drawn in the bar if there is room, and the bar is then set apart from the next.
     pub label: Option<(String, RGBColor)>,
 }
@@ -32,11 +37,13 @@ pub fn draw(frame: Frame, rows: &[Row], row_height: u32) -> Html {
     let size = (WIDE, row_height * rows.len() as u32 + 1);
     frame.draw(size, characters, Scale::of_rows(rows.len()), |canvas| {
         for (place, row) in rows.iter().enumerate() {
-            let edges = (canvas.y(place as f64), canvas.y(place as f64 + 1.0) - 1);
+            let space = if row.ends_group { 6 } else { 1 };
+            let edges = (canvas.y(place as f64), canvas.y(place as f64 + 1.0) - space);
             row.bars.iter().try_for_each(|bar| bar.draw(canvas, edges))?;
         }
-        // Where rows are lower than a line of text, only every second or fourth has a label.
-        let every = (LINE_HEIGHT as u32).div_ceil(row_height).next_power_of_two() as usize;
+        // Where rows are lower than a line of text, only some have a label.
+        let is_low = row_height < LINE_HEIGHT as u32;
+        let every = if is_low { (2 * LINE_HEIGHT as u32).div_ceil(row_height) as usize } else { 1 };
         let standing_out = (0..rows.len()).filter(|&place| rows[place].stands_out);
         let mut taken = Vec::new();
         for place in standing_out.chain((0..rows.len()).step_by(every)) {
@@ -44,7 +51,7 @@ pub fn draw(frame: Frame, rows: &[Row], row_height: u32) -> Html {
             if taken.iter().all(|other: &i32| (y - other).abs() >= LINE_HEIGHT) {
                 let color = match rows[place].stands_out {
                     true => RED,
-                    false if every > 1 => MUTED,
+                    false if is_low => MUTED,
                     false => INK,
                 };
                 canvas.text(&labels[place], (canvas.x(0) - 8, y), HPos::Right, color)?;
@@ -60,7 +67,8 @@ impl Bar {
         let [left, right] =
             [self.span.since_unix_ns, self.span.until_unix_ns].map(|it| canvas.x(it));
         let right = right - i32::from(self.label.is_some());
-        canvas.rectangle((left, right.max(left + 1)), edges, self.color)?;
+        let right = right.max(left + self.least_width.max(1));
+        canvas.rectangle((left, right), edges, self.color)?;
         let room = (right - left - 6).max(0) as u32 / DIGIT_WIDTH;
         match &self.label {
             Some((text, color))

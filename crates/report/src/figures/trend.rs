@@ -15,6 +15,8 @@ pub struct Trend {
     pub is_fine: bool,
     /// Before this time, some of what happened may be missing, so the throughput is not known.
     pub whole_from: u64,
+    /// How many events it knows of whose times are not known.
+    pub untimed: u64,
     /// Whether the throughput is that of the values, which are bytes, and not that of their number.
     adds_values: bool,
     histograms: Vec<Histogram>,
@@ -39,6 +41,7 @@ impl Trend {
             slices,
             is_fine: interval == 0,
             whole_from: 0,
+            untimed: 0,
             adds_values,
             histograms: vec![Histogram::new(); columns.len()],
             amounts: vec![0.0; slices.len()],
@@ -53,11 +56,11 @@ impl Trend {
         self.spread(span, amount as f64);
     }
 
-    /// An execution counts towards the throughput of all the time that it ran, which evens out the
-    /// columns that have only a few.
+    /// An execution's latency is drawn at its start, which is when a slowdown begins. It counts towards the
+    /// throughput of all the time that it ran, which evens out the columns that have only a few.
     pub fn add_one(&mut self, span: Window, value: u64) {
-        if self.columns.period.contains(span.until_unix_ns) {
-            self.histograms[self.columns.cell_at(span.until_unix_ns)].record(value);
+        if self.columns.period.overlaps(span) {
+            self.histograms[self.columns.cell_at(span.since_unix_ns)].record(value);
         }
         self.spread(span, if self.adds_values { value as f64 } else { 1.0 });
     }

@@ -10,8 +10,8 @@ use ringtap_recording::{
 
 use super::losses::{Losses, NIXL_DROPPED};
 use super::problems::Problems;
-use super::scope::{Recorded, Scope};
-use crate::figures::grid::{Marks, length};
+use super::scope::{Part, Recorded, Scope};
+use crate::figures::grid::{MINUTE, Marks, common, length};
 use crate::figures::plots::{Kind, Plots, Sample};
 use crate::figures::readings::Reading;
 use crate::figures::totals::{Choice, Key, Totals};
@@ -39,17 +39,23 @@ impl Tables<'_> {
         mut visit: impl FnMut(&Recorded, T),
     ) {
         let Some(period) = self.scope.recorded_period() else { return };
+        // A ring's first poll can come just before its first interval.
+        let period = Window::new(period.since_unix_ns.saturating_sub(MINUTE), period.until_unix_ns);
         let columns = [columns, &["ring_id"]].concat();
-        for (place, recording) in self.recordings.iter().enumerate() {
-            let scan = recording.scan::<T>(table, period).only(&columns);
-            let batches = scan.filter_map(|batch| self.problems.check(batch.map_err(read_error)));
+        for Part { recording, host, window } in &self.scope.parts {
+            let scan = self.recordings[*recording].scan::<T>(table, common(period, window.times()));
+            let batches = scan
+                .of_host(host)
+                .only(&columns)
+                .filter_map(|it| self.problems.check(it.map_err(read_error)));
             for row in batches.flat_map(|batch| batch.rows) {
+                let id = row.origin().ring_id;
                 let at = row.observed_at().unix_ns();
-                // The start of a ring's period belongs to the interval before it.
-                if let Some(ring) = self.scope.recorded.get(&row.origin().ring_id)
-                    && ring.recording == place
-                    && ring.period.contains(at)
-                    && (at > ring.period.since_unix_ns || at == ring.first_interval.until_unix_ns)
+                // A recorder publishes the status last, so any later rows may be incomplete.
+                if let Some(ring) = self.scope.recorded.get(&id)
+                    && ring.recording == *recording
+                    && at <= ring.period.until_unix_ns
+                    && window.contains(&id, at)
                 {
                     visit(ring, row);
                 }
@@ -139,7 +145,7 @@ impl Tables<'_> {
         });
         let columns = [&HISTOGRAM[..], &["category", "event_name", "sum", "min", "max"]].concat();
         self.visit(Table::Events, &columns, |ring, row: EventTotalsRow| {
-            let span = span(row.interval_start, row.observed_at);
+            let span = common(span(row.interval_start, row.observed_at), ring.period);
             let key = Key::event(&row.category, &row.event_name);
             if wanted.contains(&key) {
                 let values = row.values();
@@ -188,14 +194,16 @@ impl Tables<'_> {
             Table::Rows,
             &["backlog", "category", "event_name", "value"],
             |ring, row: EventRow| {
+                let key = Key::event(&row.category, &row.event_name);
                 if !row.backlog {
-                    let key = Key::event(&row.category, &row.event_name);
                     plots.add_one(
                         &key,
                         ring.member.who,
                         span(row.observed_at, row.observed_at),
                         row.value.0,
                     );
+                } else if let Some(trend) = plots.trends.get_mut(&key) {
+                    trend.untimed += 1;
                 }
             },
         );

@@ -5,19 +5,16 @@ use std::time::SystemTime;
 
 use foldhash::{HashMap, HashSet};
 use ringtap_analysis::diagnosis::Diagnosis;
-use ringtap_analysis::read_error;
+use ringtap_analysis::{RoundedWindow, read_error};
 use ringtap_model::time::unix_ns;
 use ringtap_reader::{Ring, Sources, Window};
 use ringtap_recording::{ProcessRow, Recording, Table, Text};
 
 use super::intervals::{Cadence, Streak};
-use super::problems::{Listener, Problems};
-use crate::figures::grid::{SECOND, length};
+use super::problems::Listener;
+use crate::figures::grid::length;
 use crate::figures::plots::Who;
 
-/// An interval belongs to the window that has its middle, as it does for `stats`. The middle is taken to
-/// be at most this long before the end.
-const LONGEST_HALF: u64 = 5 * SECOND / 2;
 const STATUS_COLUMNS: &[&str] = &[
     "source",
     "ring_id",
@@ -50,6 +47,13 @@ pub struct Recorded {
     streak: Streak,
 }
 
+/// One host's part of a recording.
+pub struct Part {
+    pub recording: usize,
+    pub host: Text,
+    pub window: RoundedWindow,
+}
+
 /// A rank or, in a job without ranks, a ring.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Peer {
@@ -72,6 +76,7 @@ pub struct Scope {
     pub recorded: HashMap<Text, Recorded>,
     /// The other rings, by name.
     pub files: HashMap<String, Member>,
+    pub parts: Vec<Part>,
     pub cadence: Cadence,
     /// It is in order.
     pub peers: Vec<Peer>,
@@ -91,16 +96,11 @@ impl Scope {
         listener: &mut Listener,
     ) -> Self {
         let ids = HashSet::from_iter(runs.iter().flat_map(ids_of));
-        let is_wanted = |run: &str| run.is_empty() || ids.contains(run);
+        // A damaged file can leave a recording with no diagnosis, and its figures are still worth showing.
+        let is_wanted = |run: &str| run.is_empty() || runs.is_empty() || ids.contains(run);
         let mut scope = Self::default();
         for (place, recording) in recordings.iter().enumerate() {
-            scope.add_recording(
-                place,
-                recording,
-                sources.window(),
-                is_wanted,
-                &mut listener.problems,
-            );
+            scope.add_recording(place, recording, sources.window(), is_wanted, listener);
         }
         if has_other_runs {
             scope.drop_unrelated();
@@ -129,25 +129,25 @@ impl Scope {
         recording: &Recording,
         window: Window,
         is_wanted: impl Fn(&str) -> bool,
-        problems: &mut Problems,
+        listener: &mut Listener,
     ) {
         for host in recording.hosts() {
-            // Each table has files of its own, so an older interval may be partly left.
-            let kept_from = recording.removed(host).figures_until_unix_ns.saturating_add(1);
-            let until = window.until_unix_ns.saturating_add(LONGEST_HALF);
-            let ends = Window::new(window.since_unix_ns.max(kept_from), until);
-            let scan = recording.scan::<ProcessRow>(Table::Status, ends).of_host(host);
-            let batches =
-                scan.only(STATUS_COLUMNS).filter_map(|it| problems.check(it.map_err(read_error)));
+            let rounded = RoundedWindow::new(recording, host, window, listener).map_err(read_error);
+            let Some(window) = listener.problems.check(rounded) else { continue };
+            let scan = recording.scan::<ProcessRow>(Table::Status, window.times()).of_host(host);
+            let batches = scan
+                .only(STATUS_COLUMNS)
+                .filter_map(|it| listener.problems.check(it.map_err(read_error)));
             for row in batches.flat_map(|batch| batch.rows) {
                 let end = row.observed_at.unix_ns();
-                let span = Window::new(row.interval_start.unix_ns().min(end), end);
-                let middle = end - (length(span) / 2).min(LONGEST_HALF);
-                let is_within = (window.since_unix_ns..window.until_unix_ns).contains(&middle);
-                if is_within && is_wanted(row.run.as_deref().unwrap_or_default()) {
+                if window.contains(&row.ring_id, end)
+                    && is_wanted(row.run.as_deref().unwrap_or_default())
+                {
+                    let span = Window::new(row.interval_start.unix_ns().min(end), end);
                     self.add_interval(place, recording, host, span, row);
                 }
             }
+            self.parts.push(Part { recording: place, host: host.clone(), window });
         }
     }
 

@@ -1,6 +1,6 @@
 //! Each thread's last moments, as one chart and as tables.
 
-use plotters::style::{RGBColor, WHITE};
+use plotters::style::{Color, RGBColor, WHITE};
 use ringtap_export::short_name;
 use ringtap_reader::{Activity, ActivityKind, Window};
 
@@ -25,7 +25,7 @@ pub fn parts(page: &Page) -> Vec<Html> {
     let moments = &page.content.moments;
     if moments.processes.is_empty() {
         return vec![nothing(
-            "No thread has a timeline here. A thread gets one when it times a scope, or records a span, a mark or a value.",
+            "There is no timeline to show. A thread gets one when it times a scope, or records a span, a mark or a value.",
         )];
     }
     let mut parts = Vec::from_iter(chart(&moments.processes));
@@ -95,7 +95,7 @@ fn chart(processes: &[Process]) -> Option<Html> {
             words::duration(length(period)),
             words::date_and_time(period.since_unix_ns),
         )),
-        rows::draw(frame, &rows, 20),
+        rows::draw(frame, &rows, 22),
         legend.area(OPEN, "had not ended").area(RED, "failed").finish(frame),
     ))
 }
@@ -121,11 +121,13 @@ fn rows_of(process: &Process, lane: &Lane, period: Window) -> Vec<Row> {
         1 => process.short_name.clone(),
         _ => format!("{}, {}", html::shortened(&process.short_name, 16), lane.name),
     };
-    let labels = std::iter::once(name).chain(std::iter::repeat(String::new()));
-    labels
-        .zip(levels)
-        .map(|(label, bars)| Row { label, stands_out: process.is_culprit, bars })
-        .collect()
+    let mut rows = Vec::from_iter(levels.into_iter().map(|bars| Row { bars, ..Row::default() }));
+    if let Some(last) = rows.last_mut() {
+        last.ends_group = true;
+        rows[0].label = name;
+        rows[0].stands_out = process.is_culprit;
+    }
+    rows
 }
 
 fn bar(activity: &Activity, is_alive: bool) -> Bar {
@@ -138,7 +140,7 @@ fn bar(activity: &Activity, is_alive: bool) -> Bar {
         Activity { collective: Some(_), .. } => (COLLECTIVE, (name.into(), INK)),
         _ => (PALE_BLUE, (name.into(), INK)),
     };
-    Bar { span: span_of(activity), color, label: Some(label) }
+    Bar { span: span_of(activity), color: color.to_rgba(), least_width: 1, label: Some(label) }
 }
 
 fn lasted(activity: &Activity, is_alive: bool) -> String {
