@@ -49,4 +49,4 @@ def tables_of(recording: Path) -> list[str]:
 def read_with_duckdb(recording: Path, table: str) -> pl.DataFrame:
     with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
         connection.sql("SET TimeZone = 'UTC'")
-        return connection.sql(f"FROM '{recording}/{table}/**/*.parquet'").pl()
+        return pl.DataFrame(connection.sql(f"FROM '{recording}/{table}/**/*.parquet'").pl())

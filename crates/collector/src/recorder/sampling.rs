@@ -5,8 +5,10 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 
+use ringtap_model::text::printable_path;
 use ringtap_reader::{Notice, Ring, WriterState};
 use ringtap_recording::{Error, Origin, Tables, Timestamp};
+use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::clock::{self, HOUR, period_start, rest_of_period};
@@ -98,10 +100,6 @@ pub(super) fn run(shared: &Shared, requests: &Receiver<Request>) -> Result<(), E
     Ok(())
 }
 
-fn parse<T: Default + serde::de::DeserializeOwned>(saved: &Option<Box<RawValue>>) -> T {
-    saved.as_ref().and_then(|text| serde_json::from_str(text.get()).ok()).unwrap_or_default()
-}
-
 impl Sampling<'_> {
     fn handle(&mut self, request: Request) -> Result<(), Error> {
         let (id, ring, origin, claim) = match request {
@@ -116,12 +114,9 @@ impl Sampling<'_> {
             self.close(earlier, clock::now())?;
         }
         let saved = locked(&claim.state).clone();
-        let sampler = Sampler::new(
-            ring.clone(),
-            origin.clone(),
-            parse(&saved.position),
-            parse(&saved.baseline),
-        );
+        let (position, baseline) =
+            (self.parse(&saved.position, &ring), self.parse(&saved.baseline, &ring));
+        let sampler = Sampler::new(ring.clone(), origin.clone(), position, baseline);
         self.witnesses.open(id, &ring);
         let sampled = Sampled {
             end_at: is_gone(&ring).then(Instant::now),
@@ -138,6 +133,20 @@ impl Sampling<'_> {
         };
         self.rings.insert(id, sampled);
         Ok(())
+    }
+
+    fn parse<T: Default + DeserializeOwned>(
+        &self,
+        saved: &Option<Box<RawValue>>,
+        ring: &Ring,
+    ) -> T {
+        let parsed = saved.as_ref().map(|text| serde_json::from_str(text.get())).transpose();
+        let warn = |error| {
+            let problem =
+                format!("its saved state is damaged, so it may be recorded twice: {error}");
+            self.shared.log.text(format_args!("{}: {problem}", printable_path(ring.path())));
+        };
+        parsed.map_err(warn).ok().flatten().unwrap_or_default()
     }
 
     fn sample_all(&mut self, now: Timestamp, ends_interval: bool) -> Result<(), Error> {

@@ -25,7 +25,7 @@ use ringtap_model::timeline::{Activity, Timeline};
 use self::names::Names;
 use self::stand_ins::StandIns;
 use crate::timeline::{activity_of, open_timeline};
-use crate::{Error, Ring, WriterState};
+use crate::{Cause, Error, Ring, WriterState};
 
 /// If the lanes hold more unread records than this, a poll takes only this many. It is as many as a ring of
 /// the default shape can hold.
@@ -137,7 +137,12 @@ impl TimelineFeed {
             let of_threads = self.read_threads(heap, is_alive, ended);
             of_threads.and(self.read_devices(heap, is_alive, ended))
         };
-        ring.with_kernel_heap(writer, read).map(drop)
+        let outcome = ring.with_kernel_heap(writer, read).map(drop);
+        // A file that is cut short reads as zeroes, which may be in any of the records.
+        if outcome.as_ref().is_err_and(|error| matches!(error.cause(), Cause::Changed)) {
+            *ended = Ended::default();
+        }
+        outcome
     }
 
     fn read_threads(
