@@ -4,11 +4,14 @@
 """
 
 import contextlib
+import functools
+import glob
 import os
 import random
 import signal
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +25,8 @@ from torch_job import Job
 
 KILLS = int(os.environ.get("KILLS", 100))
 SEED = int(os.environ.get("SEED", random.randrange(1 << 32)))
-#: The longest time for which a recorder lives, in seconds. That covers several flushes.
-LIFE = 0.15
+#: The most seconds for which a recorder lives on after it has reached its phase.
+LONGEST_PAUSE = 0.08
 #: One release whose events have names, and one whose events have codes.
 RELEASES = ["1.1.0", "1.5.2"]
 #: Each rank trains until the file `stop` exists, and then reports what it has done.
@@ -52,7 +55,7 @@ class Recording:
     def __init__(self, directory: Path) -> None:
         self.directory = directory
         self._database = duckdb.connect(config={"autoinstall_known_extensions": False})
-        self._checked: set[tuple[Path, int, int]] = set()
+        self._checked: set[tuple[Path, int]] = set()
 
     def files(self, table: str) -> str:
         return f"{self.directory}/{table}/**/*.parquet"
@@ -67,34 +70,43 @@ class Recording:
     def has(self, table: str) -> bool:
         return any(self.directory.glob(f"{table}/**/*.parquet"))
 
-    def check(self) -> bool:
-        """Reads each new file to its end, and looks for duplicates. Returns whether one was new."""
-        stats = {path: path.stat() for path in self.directory.rglob("*.parquet")}
-        files = {(path, it.st_ino, it.st_mtime_ns) for path, it in stats.items()}
-        new, self._checked = files - self._checked, files
-        for path, _, _ in new:
+    def versions(self, pattern: str) -> set[tuple[Path, int]]:
+        """Each matching file, with a number that changes when the recorder replaces it."""
+        return {(path, path.stat().st_mtime_ns) for path in self.directory.glob(pattern)}
+
+    def journals(self) -> set[str]:
+        """The directory of each recorder that has started, and whose journals are unpublished."""
+        return set(glob.glob(f"{self.directory}/_recorder/*/journals/*"))
+
+    def check(self) -> None:
+        """Reads each new file to its end, and looks for duplicates."""
+        files = self.versions("**/*.parquet")
+        new = files - self._checked
+        self._checked = files
+        for path, _ in new:
             assert pl.read_parquet(path, hive_partitioning=False).height > 0, path
         if new and self.has("rows"):
             assert self.sql("rows", "count(*) - count(distinct (ring_id, sequence))") == [(0,)]
-        return bool(new)
 
 
-def kill_again_and_again(command: list[object], recording: Recording) -> None:
-    choices = random.Random(SEED)
-    published = 0
-    for _ in range(KILLS):
-        with Process(*command, "--interval=10ms", "--flush-every=30ms") as recorder:
-            # The pause chooses the moment of the kill, and nothing depends on its length.
-            time.sleep(choices.uniform(0, LIFE))
-            if choices.random() < 0.1:
-                # However loaded the machine is, some kills must come after the recorder's start-up.
-                before = set(recording.directory.glob("status/**/*.parquet"))
-                status = recording.directory.glob
-                wait_until("a flush", lambda: set(status("status/**/*.parquet")) - before)  # noqa: B023
-            recorder.child.kill()
-            assert recorder.wait() == -signal.SIGKILL, recorder.stderr()
-        published += recording.check()
-    print(f"{published} of {KILLS} recorders had published a file")
+def start_and_kill(command: list[object], recording: Recording, choices: random.Random) -> None:
+    """Lets a recorder reach a random phase, however loaded the machine is, and then kills it."""
+    phase = choices.choice(["recovering", "recording", "publishing"])
+    journals = recording.journals()
+    with Process(*command, "--interval=20ms", "--flush-every=40ms") as recorder:
+
+        def wait_for_more(find: Callable[[], set[Any]], known: set[Any]) -> None:
+            wait_until(f"it is {phase}", lambda: find() - known or recorder.child.poll())
+
+        if phase != "recovering":
+            wait_for_more(recording.journals, journals)
+        if phase == "publishing":
+            status = functools.partial(recording.versions, "status/**/*.parquet")
+            wait_for_more(status, status())
+        # The pause only chooses the moment of the kill.
+        time.sleep(choices.uniform(0, LONGEST_PAUSE))
+        recorder.child.kill()
+        assert recorder.wait() == -signal.SIGKILL, recorder.stderr()
 
 
 def check_agents(recording: Recording, done: dict[str, dict[str, int]]) -> None:
@@ -134,12 +146,15 @@ def check_rank(recording: Recording, rank: int, steps: int, total_bytes: int) ->
 
 def test_totals_are_exact_through_random_kills(ringtap, scratch, tmp_path):
     print(f"SEED={SEED}")
-    recording = Recording(tmp_path / "recording")
-    command = [ringtap, "record", scratch, "--output", recording.directory]
+    rings = scratch / "rings"
+    rings.mkdir()
+    # In memory, a flush does not wait for a disk.
+    recording = Recording(scratch / "recording")
+    command = [ringtap, "record", rings, "--output", recording.directory]
     job = Job(tmp_path, SCRIPT)
     stop = tmp_path / "stop"
     with contextlib.ExitStack() as stack:
-        launcher = stack.enter_context(launch(ringtap, scratch, "--", *job.torchrun()))
+        launcher = stack.enter_context(launch(ringtap, rings, "--", *job.torchrun()))
         wait_until("both ranks train", lambda: len(list(tmp_path.glob("started*"))) == 2)
         options = {"transfers": 10**9, "errors": 3, "pause": 0.01, "capacity": 1 << 16, "linger": 1}
         agents = {
@@ -147,12 +162,15 @@ def test_totals_are_exact_through_random_kills(ringtap, scratch, tmp_path):
             for release in RELEASES
         }
         wait_until("the agents run", lambda: all(it.ring.exists() for it in agents.values()))
-        kill_again_and_again(command, recording)
+        choices = random.Random(SEED)
+        for _ in range(KILLS):
+            start_and_kill(command, recording, choices)
+            recording.check()
         stop.touch()
         done = {name: agent.totals() for name, agent in agents.items()}
         launcher.finish()
     run(*command, "--idle-exit=200ms")
-    assert {it["unread"] for it in infos(ringtap, scratch)} == {0}
+    assert {it["unread"] for it in infos(ringtap, rings)} == {0}
 
     recording.check()
     assert not recording.has("loss"), recording.frame("loss")
