@@ -100,6 +100,7 @@ fn a_slowdown_is_found_with_any_interval_and_on_hosts_whose_clocks_differ() {
         let diagnosis = job.record(&recorders).diagnose(Window::ALL);
         check(&diagnosis, Verdict::Slow, &[2], "in load_batch");
         check_times(&diagnosis, truth, job.ranks[2].skew, SECOND / 2);
+        assert!(!diagnosis.notes.iter().any(|note| note.contains("No recorder")), "{diagnosis:#?}");
     }
 }
 
@@ -131,6 +132,22 @@ fn a_slowdown_of_more_collectives_than_a_ring_keeps_has_its_true_start() {
     let truth = Window::new(start, job.latest());
     job.steps_until(80, None);
     check_times(&job.recorded_to_its_end().diagnose(Window::ALL), truth, 0, SECOND);
+}
+
+#[test]
+fn a_slowdown_of_a_job_that_soon_fills_a_ring_has_its_true_end() {
+    let mut job = running(2);
+    let race_until = |job: &mut Simulation, second: u64| {
+        while job.latest() < START + second * SECOND {
+            job.all_reduce(&[0, 1]);
+        }
+    };
+    race_until(&mut job, 7);
+    let truth = job.steps_until(27, Some(1));
+    race_until(&mut job, 38);
+    let diagnosis = job.recorded_to_its_end().diagnose(Window::ALL);
+    check(&diagnosis, Verdict::Slow, &[1], "each time in load_batch");
+    check_times(&diagnosis, truth, 0, SECOND / 2);
 }
 
 #[test]
@@ -193,6 +210,9 @@ fn warm_up_checkpoints_and_brief_pauses_are_no_fault() {
     for window in [Window::ALL, seconds(60, 110), seconds(104, 109)] {
         check_healthy(&recorded.diagnose(window));
     }
+    // A ring would have shown a hang during the warm-up too.
+    let warming_up = recorded.diagnose(seconds(0, 20));
+    assert!(warming_up.notes.iter().any(|note| note.starts_with("The wait had ended by")));
     let impatient = Options::new().hang_after(Some(Duration::from_secs(3)));
     check(&recorded.runs(pause, &impatient).runs[0], Verdict::Hung, &[2], "HUNG for 4.");
 }
