@@ -98,6 +98,23 @@ fn the_released_archive_opens_whole() {
     assert!(still_has(&now.clone().into(), &then.into()), "{now:#?}");
 }
 
+/// It has two hosts, every table, and a NIXL ring. One host's recorder was killed, and has left a journal.
+#[test]
+fn the_released_recording_opens_whole_and_can_be_continued() {
+    let (recording, empty) = (Scratch::new(), Scratch::new());
+    tar::Archive::new(&unpacked("recording.tar.gz")[..]).unpack(recording.dir()).unwrap();
+    let mut record = ringtap();
+    record.args(["record", "--hostname", "node2", "--for", "0"]).arg(empty.dir());
+    let finished = run(record.arg("--output").arg(recording.dir()));
+    assert!(finished.status.success() && !finished.stderr.contains("damaged"), "{finished:?}");
+    let print =
+        |command| run(ringtap().args(str::split(command, ' ')).arg(recording.dir())).success();
+    let commands = ["dump --format=jsonl", COMMANDS[2], COMMANDS[3], "timeline --json"];
+    let now = json_lines(&String::from_iter(commands.map(print)));
+    let then = json_lines(&std::fs::read_to_string(data("recording.jsonl")).unwrap());
+    assert!(still_has(&now.clone().into(), &then.into()), "{now:#?}");
+}
+
 #[test]
 fn an_unknown_section_is_passed_over_and_an_unknown_required_feature_is_refused() {
     let (scratch, mut bytes) = (Scratch::new(), unpacked("crashed.ring.gz"));

@@ -18,6 +18,12 @@ use crate::{Error, Table, Timestamp};
 pub const RECORDER_DIRECTORY: &str = "_recorder";
 /// The file, in a host's own part of that directory, which has a [`Removed`] as JSON.
 pub const REMOVED_FILE: &str = "removed.json";
+/// The directory there that has a subdirectory for each recorder's journals.
+pub const JOURNALS: &str = "journals";
+/// The suffix of a journal's name. The rest is its number, which sorts as text.
+pub const JOURNAL_SUFFIX: &str = ".journal";
+/// The name of a file whose lock guards its directory.
+pub const LOCK: &str = "lock";
 
 const DAY_NS: u64 = 86_400 * 1_000_000_000;
 const ESCAPED_IN_HOST: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
@@ -99,15 +105,24 @@ pub fn names_in(directory: &Path) -> Result<Vec<String>, Error> {
     Ok(names)
 }
 
-/// Returns the hosts that have any table, in order.
-pub fn hosts(recording: &Path) -> Result<Vec<String>, Error> {
+/// Returns the hosts that have a directory in any of these `parts` of the recording, in order.
+pub fn hosts<'a>(
+    recording: &Path,
+    parts: impl IntoIterator<Item = &'a str>,
+) -> Result<Vec<String>, Error> {
     let mut hosts = BTreeSet::new();
-    for table in Table::ALL {
-        let names = names_in(&recording.join(table.name()))?;
+    for part in parts {
+        let names = names_in(&recording.join(part))?;
         let escaped = names.iter().filter_map(|name| name.strip_prefix("host="));
         hosts.extend(escaped.map(|host| percent_decode_str(host).decode_utf8_lossy().into_owned()));
     }
     Ok(hosts.into_iter().collect())
+}
+
+/// Returns the journals in one recorder's directory, oldest first.
+pub fn journals_in(directory: &Path) -> Result<Vec<PathBuf>, Error> {
+    let names = names_in(directory)?.into_iter().filter(|name| name.ends_with(JOURNAL_SUFFIX));
+    Ok(names.map(|name| directory.join(name)).collect())
 }
 
 /// Returns the days that have a directory for this table and host, oldest first.

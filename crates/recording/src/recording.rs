@@ -1,13 +1,14 @@
 //! Reading a table's rows in a window of time, from all of a recording's files.
 
 use std::collections::VecDeque;
+use std::fs::File;
 use std::io::ErrorKind;
 use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use ringtap_model::time::Window;
 
-use crate::layout::{self, DataFile, REMOVED_FILE, Removed};
+use crate::layout::{self, DataFile, JOURNALS, LOCK, RECORDER_DIRECTORY, REMOVED_FILE, Removed};
 use crate::read::GroupCursor;
 use crate::{Cause, Error, Record, Table, TableReader, Text};
 
@@ -22,7 +23,10 @@ impl Recording {
     /// Lists the recording's hosts. It opens no file.
     pub fn open(path: impl Into<PathBuf>) -> Result<Self, Error> {
         let path = path.into();
-        let hosts = layout::hosts(&path)?.into_iter().map(Text::from).collect();
+        let hosts = layout::hosts(&path, Table::ALL.iter().map(|table| table.name()))?
+            .into_iter()
+            .map(Text::from)
+            .collect();
         Ok(Self { path, hosts })
     }
 
@@ -60,6 +64,20 @@ impl Recording {
     pub fn removed(&self, host: &str) -> Removed {
         let path = layout::recorder_directory(&self.path, host).join(REMOVED_FILE);
         serde_json::from_slice(&std::fs::read(path).unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Returns each host on which a recorder has ended and left data in its journals, which no table has yet.
+    pub fn hosts_with_abandoned_journals(&self) -> Vec<String> {
+        let is_abandoned = |directory: PathBuf| {
+            layout::journals_in(&directory).is_ok_and(|journals| !journals.is_empty())
+                && File::open(directory.join(LOCK)).is_ok_and(|lock| lock.try_lock_shared().is_ok())
+        };
+        let mut hosts = layout::hosts(&self.path, [RECORDER_DIRECTORY]).unwrap_or_default();
+        hosts.retain(|host| {
+            let all = layout::recorder_directory(&self.path, host).join(JOURNALS);
+            layout::names_in(&all).unwrap_or_default().iter().any(|it| is_abandoned(all.join(it)))
+        });
+        hosts
     }
 
     /// Yields the rows of `table` whose `observed_at` is in `window`. `T` must be that table's type.

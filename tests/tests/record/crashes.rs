@@ -325,3 +325,21 @@ fn each_row_is_there_once_through_random_kills() {
         assert_eq!(counted.sum::<u64>(), recorded, "{source}");
     }
 }
+
+#[test]
+fn a_reader_is_told_of_a_journal_that_only_a_dead_recorder_knows() {
+    let (rings, output, empty) = (Scratch::new(), Scratch::new(), Scratch::new());
+    let _writer = ring_with(&rings.path("a"), 64, 0..5);
+    let recorder = start(rings.dir(), output.dir(), &[&LAZY[..], &["--hostname", "h"]].concat());
+    wait_until_consumed(&rings.path("a"));
+    let notices = |command: &str| {
+        let said = run(ringtap().args(command.split(' ')).arg(output.dir())).stderr;
+        said.matches("a recorder on h ended abruptly").count()
+    };
+    let commands = ["dump", "stats", "timeline", "trace list", "diagnose", "report --output -"];
+    assert_eq!(commands.map(notices), [0; 6]);
+    recorder.kill();
+    assert_eq!(commands.map(notices), [1; 6]);
+    run(record(empty.dir(), output.dir()).args(["--hostname", "h", "--for", "0"])).success();
+    assert_eq!((outline(output.dir()), commands.map(notices)), ("0-4".into(), [0; 6]));
+}

@@ -16,6 +16,8 @@ mod record;
 mod scopes;
 mod spans;
 mod support;
+#[path = "../../../tests/tests/report/synthetic.rs"]
+mod synthetic;
 mod trace_files;
 
 use anyhow::{Result, bail};
@@ -42,6 +44,7 @@ const GROUPS: &[Group] = &[
     ("tail", readers::tail),
     ("record", record::speed),
     ("record-memory", record::memory),
+    ("recorded-day", record::read_a_day),
     ("diagnose", diagnose::run),
     ("c", languages::c),
     ("python", languages::python),

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use ringtap_writer::{Category, SpscWriter, name};
 
 use crate::harness::{Race, time};
 use crate::probe::{self, on_cores};
 use crate::support::{self, Scratch};
+use crate::synthetic::Job;
 
 const RINGS: u64 = 8;
 const ROWS_PER_RING: u64 = (1 << 21) - 1;
@@ -100,6 +101,32 @@ pub fn memory() -> Result<()> {
         let mut dump = Command::new(&ringtap);
         let dumped = support::time_and_memory(dump.arg("dump").arg(output.path()), Stdio::null())?;
         println!("  {rows} rows: record {recorded}; dump {dumped}");
+    }
+    Ok(())
+}
+
+/// The job is simulated. It has 64 ranks on eight hosts, one of which is slow for 20 seconds.
+pub fn read_a_day() -> Result<()> {
+    let ringtap = support::ringtap()?;
+    println!("\nreading the figures of 64 ranks");
+    for seconds in [8_640, 86_395] {
+        let (recording, output) = (tempfile::tempdir()?, Scratch::new()?);
+        let delay = |rank, time| if rank == 37 && (4000..4020).contains(&time) { 250 } else { 0 };
+        Job { ranks: 64, time: 0..seconds, delay, ..Job::default() }.save(recording.path());
+        println!("  {seconds} s, {} MB", size_of_tree(recording.path()) / 1_000_000);
+        let printed = output.path("printed");
+        for (words, expected) in [
+            (&["stats"][..], "load_batch"),
+            (&["diagnose"], "Rank 37"),
+            (&["report", "--output", "-"], "rank 37 slow"),
+        ] {
+            let mut command = Command::new(&ringtap);
+            command.args(words).arg(recording.path());
+            let measured = support::time_and_memory(&command, File::create(&printed)?.into())?;
+            let text = std::fs::read_to_string(&printed)?;
+            ensure!(text.contains(expected), "{words:?} did not print {expected:?}");
+            println!("    {}: {measured}, {} kB printed", words[0], text.len() / 1000);
+        }
     }
     Ok(())
 }

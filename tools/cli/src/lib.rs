@@ -47,6 +47,9 @@ ringtap run -- python train.py
 # Find out why a job hung or died
 ringtap diagnose
 
+# Keep everything, to ask about the past
+ringtap record --output /data/telemetry
+
 # List your rings, and see whether their writers are alive
 ringtap info
 

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use ringtap_model::text::printable;
 use ringtap_reader::{Cause, Error, Notice, Observer, Remark, Sources, Window};
 use ringtap_recording::{Recording, Table, layout};
 
@@ -57,9 +58,20 @@ pub fn report_empty_window(
     observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
 }
 
-/// Tells `observer` if the recorder has removed rows of `table` from the window. Returns up to when it has.
+/// Tells `observer` if the recorder has removed rows of `table` from the window, and returns up to when it has.
+/// It also says if some rows are only in a journal.
 #[doc(hidden)]
 pub fn report_removed(
+    recording: &Recording,
+    table: Table,
+    window: Window,
+    observer: &mut dyn Observer,
+) -> Option<u64> {
+    report_abandoned_journals(recording, observer);
+    report_only_removed(recording, table, window, observer)
+}
+
+pub(super) fn report_only_removed(
     recording: &Recording,
     table: Table,
     window: Window,
@@ -74,6 +86,18 @@ pub fn report_removed(
     );
     observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
     Some(until)
+}
+
+fn report_abandoned_journals(recording: &Recording, observer: &mut dyn Observer) {
+    let hosts = recording.hosts_with_abandoned_journals();
+    if !hosts.is_empty() {
+        let message = format!(
+            "a recorder on {} ended abruptly, and its last data are missing until the next one starts; \
+             to add them now, run `ringtap record EMPTY_DIRECTORY --output RECORDING --hostname HOST --for 0`",
+            printable(&hosts.join(", "))
+        );
+        observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
+    }
 }
 
 /// Returns up to when the recorder has removed a host's rows of `table`, or 0 if it has removed none.

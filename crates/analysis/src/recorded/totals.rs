@@ -15,7 +15,9 @@ use ringtap_recording::{
     Record, Recording, Table, Text, TimelineRow, Timestamp, ValueRow,
 };
 
-use super::coverage::{BAD_KEY, damaged, recorded_label, report_empty_window, report_removed};
+use super::coverage::{
+    BAD_KEY, damaged, recorded_label, report_empty_window, report_only_removed, report_removed,
+};
 use super::read_error;
 use super::rounding::RoundedWindow;
 use crate::{DeviceSummary, LatestValue, OpenExecution, Summary};
@@ -48,7 +50,7 @@ fn summarize(
     // What was open at a period's end is detail.
     let busy = summaries.iter().filter(|summary| summary.all_kernels.in_flight > 0);
     if let Some(end) = busy.filter_map(|summary| Some(summary.period?.until_unix_ns)).min() {
-        report_removed(&recording, Table::OpenTimeline, Window::new(end, end), observer);
+        report_only_removed(&recording, Table::OpenTimeline, Window::new(end, end), observer);
     }
     Ok(summaries)
 }

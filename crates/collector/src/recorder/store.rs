@@ -11,19 +11,17 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use ringtap_recording::layout::{self, names_in};
+use ringtap_recording::layout::{self, JOURNALS, LOCK, names_in};
 use ringtap_recording::{Cause, Error, Table};
 use serde::{Deserialize, Serialize};
 
 use super::convert::{Converted, convert, piece_path};
 use super::state::{Claim, RingPlace, RingState};
-use super::{RecorderConfig, append, journal};
+use super::{RecorderConfig, append};
 use crate::log::Log;
 
-const LOCK: &str = "lock";
 const PLAN: &str = "plan.json";
 const STAGING: &str = "staging";
-const JOURNALS: &str = "journals";
 const RINGS: &str = "rings";
 /// A ring's state is kept at least this long, in case the ring is only hidden from this process.
 const STATE_AGE: Duration = Duration::from_secs(3600);
@@ -125,8 +123,8 @@ impl Store {
             if !directory.is_dir() || try_lock(&directory.join(LOCK))?.is_none() {
                 continue;
             }
-            for name in names_in(&directory)?.iter().filter(|it| it.ends_with(journal::SUFFIX)) {
-                self.publish(&directory.join(name), Some(lock))?;
+            for journal in layout::journals_in(&directory)? {
+                self.publish(&journal, Some(lock))?;
             }
             fs::remove_dir_all(&directory).map_err(Error::at(&directory))?;
         }

@@ -123,7 +123,7 @@ impl Incident {
             Some((_, ratio)) => {
                 let (share, their) =
                     (100.0 - 100.0 / ratio, words::agree(self.waiting.len(), "its", "their"));
-                finding.explain(format!("that cost {waiters} {share:.0}% of {their} time"));
+                finding.explain(format!("{waiters} spent {share:.0}% of {their} time waiting"));
             }
             None if self.waiting.is_empty() => finding.explain("it then went on"),
             None => finding.explain(format!("{waiters} waited, and the job then went on")),

@@ -15,6 +15,7 @@ use std::time::Duration;
 
 use ringtap_model::Event;
 use ringtap_reader::{EventMap, Gap};
+use ringtap_recording::layout::JOURNAL_SUFFIX;
 use ringtap_recording::{Error, Origin, Text, Timestamp};
 
 use self::entry::{Key, RowsHead};
@@ -22,8 +23,6 @@ use super::RecorderConfig;
 use super::clock::{HOUR, period_start};
 use super::state::Claim;
 
-/// The suffix of a journal's name. The rest is its number, which sorts as text.
-pub(super) const SUFFIX: &str = ".journal";
 /// Keys have 16-bit numbers.
 const MOST_KEYS: usize = 1 << 16;
 
@@ -209,7 +208,7 @@ impl Journal {
         if self.publisher.is_none() {
             return Err(super::stopped(&self.directory));
         }
-        let path = self.directory.join(format!("{:016}{SUFFIX}", self.next_number));
+        let path = self.directory.join(format!("{:016}{JOURNAL_SUFFIX}", self.next_number));
         self.next_number += 1;
         let file = File::create_new(&path).map_err(|error| {
             self.publisher = None;
