@@ -175,21 +175,29 @@ impl<'a> Ranks<'a> {
         let HeatMap { worst, stretch, .. } = self.map;
         let is_stuck = page.faults.iter().any(|fault| is_shown_as_stuck(fault, frame.period));
         let apart = is_stuck.then_some(" That does not count the time in which the job was stuck.");
-        if worst.lag < LEVELS[1].0 {
-            return html!(
-                "<p>No {} was as much as 10% behind its peers.{}</p>\n",
-                noun(page),
-                apart
-            );
-        }
-        html!(
-            "<p>Furthest behind was <strong>{}</strong>, from {} to {} UTC, when it cost up to {}% of the time.{}</p>\n",
-            html::name(&page.content.scope.peers[worst.rank].label()),
-            words::time_in(frame.period, stretch.since_unix_ns),
-            words::time_in(frame.period, stretch.until_unix_ns),
-            format!("{:.0}", 100.0 * worst.lag),
-            apart,
-        )
+        let percent = format!("{:.0}%", 100.0 * worst.lag);
+        let is_blamed = is_slow(page) && self.culprits.contains(&worst.rank);
+        let finding = if worst.lag < LEVELS[1].0 {
+            html!("No {} was as much as 10% behind its peers.", noun(page))
+        } else if is_blamed || self.has_straggler() {
+            let name = html::name(&page.content.scope.peers[worst.rank].label());
+            let [since, until] = [stretch.since_unix_ns, stretch.until_unix_ns]
+                .map(|time| words::time_in(frame.period, time));
+            let when = if since == until {
+                format!("at {since}")
+            } else {
+                format!("from {since} to {until}")
+            };
+            html!(
+                "Furthest behind was <strong>{}</strong>, {} UTC, when it cost up to {} of the time.",
+                name,
+                when,
+                percent
+            )
+        } else {
+            html!("No {} stands out far from its peers.", noun(page))
+        };
+        html!("<p>{}{}</p>\n", finding, apart)
     }
 }
 
