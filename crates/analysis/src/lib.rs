@@ -66,7 +66,7 @@ pub use load::summarize;
 pub use loss::Loss;
 pub use moment::parse_time;
 #[doc(hidden)]
-pub use moment::window_between;
+pub use moment::{parse_end, window_between};
 #[doc(hidden)]
 pub use recorded::{
     RecordedRows, RoundedWindow, RowChoice, read_error, recorded_label, refuse_untimed,

@@ -21,6 +21,17 @@ const UNIX_NS_DIGITS: usize = 19;
 /// | `@1801365120` | seconds of Unix time |
 /// | `1801365120000000000` | nanoseconds of Unix time, as in ringtap's JSON |
 pub fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
+    parse_looking_ahead(text, now, 0)
+}
+
+/// Does what [`parse_time`] does, for a window's end. There, a time of day in the next hour is not yesterday's,
+/// because people round the end of a recent incident up.
+#[doc(hidden)]
+pub fn parse_end(text: &str, now: SystemTime) -> Result<SystemTime, String> {
+    parse_looking_ahead(text, now, 3600 * SECOND_NS)
+}
+
+fn parse_looking_ahead(text: &str, now: SystemTime, ahead_ns: i128) -> Result<SystemTime, String> {
     let text = text.trim();
     let now_ns = i128::from(unix_ns(now));
     let ago = text.strip_suffix(" ago").unwrap_or(text);
@@ -33,7 +44,7 @@ pub fn parse_time(text: &str, now: SystemTime) -> Result<SystemTime, String> {
     } else if let Ok(ago) = humantime::parse_duration(ago) {
         Some(now_ns - ago.as_nanos() as i128)
     } else {
-        parse_calendar_time(text, now_ns)
+        parse_calendar_time(text, now_ns + ahead_ns)
     };
     let time_ns = time_ns.ok_or(
         "expected a time such as \"2027-01-31 03:12\" or 03:12 in UTC, or 10m for ten minutes ago",
@@ -152,6 +163,14 @@ mod tests {
         ] {
             assert_eq!(parse_time(text, now), Ok(at(expected)), "{text}");
         }
+    }
+
+    #[test]
+    fn a_windows_end_can_be_in_the_next_hour() {
+        let end = |text| parse_end(text, at("2027-01-31T23:30:00Z")).unwrap();
+        assert_eq!(end("00:30"), at("2027-02-01T00:30:00Z"));
+        assert_eq!(end("00:31"), at("2027-01-31T00:31:00Z"));
+        assert_eq!(end("10m"), at("2027-01-31T23:20:00Z"));
     }
 
     #[test]

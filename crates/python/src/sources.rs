@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use ringtap_analysis::diagnosis::{Options, Selection, diagnose};
 use ringtap_analysis::{
     DeviceSummary, DirectoryEvictions, EventSummary, KernelJson, LatestValue, Loss, MetricsJson,
-    OpenExecution, PeriodJson, RankJson, RingInfo, Summary, parse_time, refuse_untimed,
+    OpenExecution, PeriodJson, RankJson, RingInfo, Summary, parse_end, parse_time, refuse_untimed,
     summarize_recordings, window_between,
 };
 use ringtap_reader::{Notice, Observer, ReadOptions, Remark, Ring, Rows, Window, WriterState};
@@ -35,11 +35,12 @@ pub(crate) fn read_options(
 
 pub(crate) fn window(since: Option<&str>, until: Option<&str>) -> PyResult<Window> {
     let now = SystemTime::now();
-    let parse = |text| {
-        parse_time(text, now)
-            .map_err(|problem| invalid(format!("invalid time {text:?}: {problem}")))
+    let parse = |text: Option<&str>, parser: fn(&str, SystemTime) -> Result<SystemTime, String>| {
+        let explain = |text, problem| invalid(format!("invalid time {text:?}: {problem}"));
+        text.map(|text| parser(text, now).map_err(|problem| explain(text.to_owned(), problem)))
+            .transpose()
     };
-    window_between(since.map(parse).transpose()?, until.map(parse).transpose()?).map_err(invalid)
+    window_between(parse(since, parse_time)?, parse(until, parse_end)?).map_err(invalid)
 }
 
 pub(crate) fn rows(history: bool) -> Rows {

@@ -5,6 +5,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use ringtap_core::directory::{is_eviction_record, is_unfinished, private_default};
+use ringtap_model::text::printable_path;
 
 pub use crate::evictions::{evictions, first_eviction_unix_ns, parent};
 use crate::ring::describe_file_type;
@@ -53,6 +54,9 @@ impl Entry {
     pub fn into_file(self) -> Result<PathBuf, Error> {
         if self.metadata.is_file() {
             Ok(self.path)
+        } else if is_recording(&self.path) {
+            let problem = "it is a recording, which is read only if it is named as a path";
+            Err(Error::new(self.path, Cause::Refused(problem.into())))
         } else {
             Err(Error::new(
                 self.path,
@@ -78,10 +82,28 @@ pub fn list(directory: &Path) -> Result<Vec<Entry>, Error> {
             Err(error) => return Err(Error::new(directory, error)),
         }
     }
-    if entries.iter().any(|entry| entry.metadata.is_dir()) && is_recording(directory) {
+    let has_subdirectory = entries.iter().any(|entry| entry.metadata.is_dir());
+    if has_subdirectory && is_recording(directory) {
         return Err(Error::new(directory, Cause::Recording));
     }
+    let is_parquet = |entry: &Entry| entry.path.extension() == Some("parquet".as_ref());
+    if (has_subdirectory || entries.iter().any(is_parquet))
+        && let Some(recording) = recording_above(directory)
+    {
+        let recording = printable_path(&recording);
+        let problem =
+            format!("it is only a part of a recording; name the whole, which is {recording}");
+        return Err(Error::new(directory, Cause::Refused(problem)));
+    }
     Ok(entries)
+}
+
+/// Returns the recording in which `path` is a table, a host's or a day's directory, or a file.
+#[doc(hidden)]
+pub fn recording_above(path: &Path) -> Option<PathBuf> {
+    const DEEPEST: usize = 4;
+    let path = path.canonicalize().ok()?;
+    path.ancestors().skip(1).take(DEEPEST).find(|it| is_recording(it)).map(Path::to_owned)
 }
 
 /// Returns whether a directory is one that `ringtap record` has written to, or a copy of its tables.

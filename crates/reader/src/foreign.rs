@@ -2,7 +2,7 @@
 
 /// Signatures of the files that people keep beside their telemetry.
 const SIGNATURES: [(&[u8], &str); 12] = [
-    (b"PAR1", "a Parquet file"),
+    (b"PAR1", "a Parquet file, which is read only through its recording's directory"),
     (b"ARROW1", "an Arrow file"),
     (b"SQLite format", "an SQLite database"),
     (b"NVIDIA Tegra Profiler", "an Nsight Systems report"),

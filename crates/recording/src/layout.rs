@@ -18,6 +18,8 @@ use crate::{Error, Table, Timestamp};
 pub const RECORDER_DIRECTORY: &str = "_recorder";
 /// The file, in a host's own part of that directory, which has a [`Removed`] as JSON.
 pub const REMOVED_FILE: &str = "removed.json";
+/// The file there that lists the tables which the host has written, as JSON.
+pub const TABLES_FILE: &str = "tables.json";
 /// The directory there that has a subdirectory for each recorder's journals.
 pub const JOURNALS: &str = "journals";
 /// The suffix of a journal's name. The rest is its number, which sorts as text.
@@ -61,7 +63,8 @@ pub fn recorder_directory(recording: &Path, host: &str) -> PathBuf {
     recording.join(RECORDER_DIRECTORY).join(host_partition(host))
 }
 
-fn host_directory(recording: &Path, table: Table, host: &str) -> PathBuf {
+/// Returns the directory of one host's days of a table.
+pub fn host_directory(recording: &Path, table: Table, host: &str) -> PathBuf {
     recording.join(table.name()).join(host_partition(host))
 }
 

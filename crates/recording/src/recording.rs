@@ -1,6 +1,6 @@
 //! Reading a table's rows in a window of time, from all of a recording's files.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::fs::File;
 use std::io::ErrorKind;
 use std::marker::PhantomData;
@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 
 use ringtap_model::time::Window;
 
-use crate::layout::{self, DataFile, JOURNALS, LOCK, RECORDER_DIRECTORY, REMOVED_FILE, Removed};
+use crate::layout::{
+    self, DataFile, JOURNALS, LOCK, RECORDER_DIRECTORY, REMOVED_FILE, Removed, TABLES_FILE,
+};
 use crate::read::GroupCursor;
 use crate::{Cause, Error, Record, Table, TableReader, Text};
 
@@ -28,6 +30,11 @@ impl Recording {
             .map(Text::from)
             .collect();
         Ok(Self { path, hosts })
+    }
+
+    /// Returns one host's part of a recording, without listing the other hosts.
+    pub fn of_host(path: &Path, host: &str) -> Self {
+        Self { path: path.into(), hosts: vec![host.into()] }
     }
 
     /// Returns the recording's directory.
@@ -64,6 +71,21 @@ impl Recording {
     pub fn removed(&self, host: &str) -> Removed {
         let path = layout::recorder_directory(&self.path, host).join(REMOVED_FILE);
         serde_json::from_slice(&std::fs::read(path).unwrap_or_default()).unwrap_or_default()
+    }
+
+    /// Returns the tables that a host's recorders have written.
+    pub fn written_tables(&self, host: &str) -> BTreeSet<Table> {
+        let path = layout::recorder_directory(&self.path, host).join(TABLES_FILE);
+        let names: Vec<String> =
+            serde_json::from_slice(&std::fs::read(path).unwrap_or_default()).unwrap_or_default();
+        names.iter().filter_map(|name| Table::from_name(name)).collect()
+    }
+
+    /// Returns those of them that are not there, as in a partial copy.
+    pub fn missing_tables(&self, host: &str) -> BTreeSet<Table> {
+        let mut tables = self.written_tables(host);
+        tables.retain(|&table| !layout::host_directory(&self.path, table, host).exists());
+        tables
     }
 
     /// Returns each host on which a recorder has ended and left data in its journals, which no table has yet.

@@ -186,11 +186,16 @@ fn bad_arguments_are_refused_with_their_cause() {
     let said = run(&mut record(rings.dir(), &output.path("file"))).failure(1);
     assert!(said.contains("can't record to") && said.contains("/file: "), "{said}");
     assert!(run(&mut record(rings.dir(), rings.dir())).failure(2).contains("another directory"));
-    for flags in
-        [["--max-size", "1K"], ["--max-age", "0"], ["--interval", "2h"], ["--hostname", ""]]
-    {
+    for flags in [
+        ["--max-size", "1K"],
+        ["--max-age", "0s"],
+        ["--max-age", "7"],
+        ["--interval", "2h"],
+        ["--hostname", ""],
+    ] {
         assert!(run(record(rings.dir(), output.dir()).args(flags)).failure(2).contains("must"));
     }
+    assert!(run(&mut record(rings.dir(), "s3://bucket".as_ref())).failure(2).contains("URL"));
     assert!(run(ringtap().args(["serve", "--max-age", "1d"])).failure(2).contains("--record"));
     assert_eq!(dump(&rings.path("a"), &[]), csv(0..5));
 
@@ -198,5 +203,42 @@ fn bad_arguments_are_refused_with_their_cause() {
     for command in ["tail", "info"] {
         let said = run(ringtap().arg(command).arg(output.dir())).failure(3);
         assert!(said.contains("found a recording, expected rings"), "{said}");
+    }
+}
+
+#[test]
+fn a_path_that_is_near_a_recording_is_explained_and_no_file_of_one_is_overwritten() {
+    let (rings, parent) = (Scratch::new(), Scratch::new());
+    let _writer = ring_with(&rings.path("a"), 64, 0..5);
+    let output = parent.path("recording");
+    record_once(rings.dir(), &output, &[]);
+    let file = &files_with("parquet", &output.join("rows"))[0];
+    for part in file.ancestors().take(4) {
+        let said = run(ringtap().args(["report", "--output", "-"]).arg(part)).failure(3);
+        assert!(
+            said.contains("a part of a recording") || said.contains("its recording's"),
+            "{said}"
+        );
+    }
+    assert!(run(ringtap().arg("stats").arg(parent.dir())).stderr.contains("it is a recording"));
+    run(ringtap().arg("report").arg(&output).arg("--output").arg(file)).failure(2);
+    assert_eq!(outline(&output), "0-4");
+}
+
+#[test]
+fn a_copy_that_lacks_a_table_is_never_called_healthy() {
+    let rings = Scratch::new();
+    let _writer = ringtap_tests::hung_workload(&rings.path("hung"), &[]);
+    for (table, can_diagnose) in [("timeline", true), ("open_timeline", true), ("kernels", false)] {
+        let output = Scratch::new();
+        record_once(rings.dir(), output.dir(), &["--peek"]);
+        let diagnose =
+            || run(ringtap().args(["diagnose", "--hang-after", "10ms"]).arg(output.dir()));
+        assert!(!diagnose().stderr.contains("not here"));
+        fs::remove_dir_all(output.path(table)).unwrap();
+        let finished = diagnose();
+        assert!(finished.stderr.contains(&format!("may be incomplete: {table}")), "{finished:?}");
+        assert!(!finished.stdout.contains("HEALTHY"), "{finished:?}");
+        assert_eq!(finished.status.success(), can_diagnose, "{finished:?}");
     }
 }

@@ -43,6 +43,10 @@ fn size(text: &str) -> Result<u64, String> {
 }
 
 fn age(text: &str) -> Result<Duration, String> {
+    // Elsewhere a bare number is seconds. Here, mistaking it for days would remove everything.
+    if text.trim().parse::<f64>().is_ok() {
+        return Err("the age must have a unit, as in 12h or 7d".into());
+    }
     let age = duration(text)?;
     if age < Duration::from_secs(1) { Err("the age must be at least 1s".into()) } else { Ok(age) }
 }
@@ -75,8 +79,12 @@ pub fn plain_error(error: RecordError) -> anyhow::Error {
     }
 }
 
-/// Fails if `directory` is one of the `followed` paths, because a recording can't also be a directory of rings.
-pub fn check_apart(directory: &Path, followed: &[PathBuf]) -> anyhow::Result<()> {
+/// Fails if `directory` is a URL, or if it is a directory of rings, such as one of the `followed` paths.
+pub fn check_directory(directory: &Path, followed: &[PathBuf]) -> anyhow::Result<()> {
+    if directory.to_string_lossy().contains("://") {
+        let problem = "a recording must be in a mounted directory, and not at a URL";
+        return Err(Usage(problem.into()).into());
+    }
     let resolve = |path: &Path| path.canonicalize().or(std::path::absolute(path)).ok();
     let mut ring_directories =
         followed.iter().cloned().chain(ringtap_reader::directory::defaults());

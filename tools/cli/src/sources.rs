@@ -4,7 +4,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, bail};
-use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources, is_archive};
+use ringtap_reader::{Layout, Observer, ReadOptions, Ring, Sources, directory, is_archive};
 
 use crate::exit::{Failures, Usage};
 use crate::help;
@@ -61,8 +61,8 @@ pub fn is_standard_stream(path: &Path) -> bool {
     path.as_os_str() == "-"
 }
 
-/// Returns the file that `--output` names, or `None` for standard output. A ring or an archive is
-/// refused.
+/// Returns the file that `--output` names, or `None` for standard output. A ring, an archive or a
+/// recording's file is refused.
 pub fn output_file(output: Option<PathBuf>) -> Result<Option<PathBuf>> {
     let file = output.filter(|path| !is_standard_stream(path));
     let is_ring = |path: &Path| path.is_file() && Ring::open(path, &ReadOptions::new()).is_ok();
@@ -72,6 +72,13 @@ pub fn output_file(output: Option<PathBuf>) -> Result<Option<PathBuf>> {
     if file.as_deref().is_some_and(is_archive) {
         bail!(Usage(
             "--output is an archive, and won't be overwritten; choose another file".into()
+        ));
+    }
+    let is_parquet = |path: &&Path| path.extension() == Some("parquet".as_ref());
+    if file.as_deref().filter(is_parquet).and_then(directory::recording_above).is_some() {
+        bail!(Usage(
+            "--output is a part of a recording, and won't be overwritten; choose another file"
+                .into()
         ));
     }
     Ok(file)

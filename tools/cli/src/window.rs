@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use ringtap_analysis::{parse_time, window_between};
+use ringtap_analysis::{parse_end, parse_time, window_between};
 use ringtap_model::time::Window;
 
 use crate::exit::Usage;
@@ -20,7 +20,7 @@ pub struct WindowArgs {
     since: Option<SystemTime>,
 
     /// End at this time
-    #[arg(long, value_name = "TIME", value_parser = time, help_heading = help::WINDOW)]
+    #[arg(long, value_name = "TIME", value_parser = end, help_heading = help::WINDOW)]
     until: Option<SystemTime>,
 }
 
@@ -28,12 +28,16 @@ fn time(text: &str) -> Result<SystemTime, String> {
     parse_time(text, *NOW)
 }
 
+fn end(text: &str) -> Result<SystemTime, String> {
+    parse_end(text, *NOW)
+}
+
 /// Parses `SINCE..UNTIL`. Either time may be left out.
 pub fn range(text: &str) -> Result<Window, String> {
     let (since, until) =
         text.split_once("..").ok_or("expected two times, such as 03:00..03:10 or 20m..10m")?;
-    let end = |text: &str| (!text.trim().is_empty()).then(|| time(text)).transpose();
-    window_between(end(since)?, end(until)?)
+    let [since, until] = [since, until].map(|text| Some(text).filter(|it| !it.trim().is_empty()));
+    window_between(since.map(time).transpose()?, until.map(end).transpose()?)
 }
 
 impl WindowArgs {

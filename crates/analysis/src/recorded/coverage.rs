@@ -1,5 +1,6 @@
 //! What every command says of a recording: its rings' names, and what it lacks of a window.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
 use ringtap_model::text::printable;
@@ -59,7 +60,7 @@ pub fn report_empty_window(
 }
 
 /// Tells `observer` if the recorder has removed rows of `table` from the window, and returns up to when it has.
-/// It also says if some rows are only in a journal.
+/// It also says if some rows are only in a journal, or if a table is missing.
 #[doc(hidden)]
 pub fn report_removed(
     recording: &Recording,
@@ -68,6 +69,7 @@ pub fn report_removed(
     observer: &mut dyn Observer,
 ) -> Option<u64> {
     report_abandoned_journals(recording, observer);
+    report_missing_tables(recording, observer);
     report_only_removed(recording, table, window, observer)
 }
 
@@ -86,6 +88,18 @@ pub(super) fn report_only_removed(
     );
     observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
     Some(until)
+}
+
+fn report_missing_tables(recording: &Recording, observer: &mut dyn Observer) {
+    let missing = recording.hosts().iter().flat_map(|host| recording.missing_tables(host));
+    let names = Vec::from_iter(BTreeSet::from_iter(missing).into_iter().map(Table::name));
+    if !names.is_empty() {
+        let message = format!(
+            "the recorder wrote tables that are not here, so answers may be incomplete: {}",
+            names.join(", ")
+        );
+        observer.notice(Notice::Remark(recording.path().into(), Remark::Coverage(message)));
+    }
 }
 
 fn report_abandoned_journals(recording: &Recording, observer: &mut dyn Observer) {

@@ -55,7 +55,7 @@ impl Retention {
         let (mut detail, mut figures) = self.survey(store)?;
         let budget = config.tables_size().unwrap_or(u64::MAX);
         let cutoff = |age| now.unix_ns().saturating_sub(Option::map_or(age, u64::MAX, nanoseconds));
-        let before = Recording::open(&config.directory)?.removed(&store.host);
+        let before = Recording::of_host(&config.directory, &store.host).removed(&store.host);
         let mut removed = before;
         let mut doomed = Vec::new();
         loop {

@@ -11,8 +11,8 @@ use std::os::unix::fs::DirEntryExt;
 use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
-use ringtap_recording::layout::{self, JOURNALS, LOCK, names_in};
-use ringtap_recording::{Cause, Error, Table};
+use ringtap_recording::layout::{self, JOURNALS, LOCK, TABLES_FILE, names_in};
+use ringtap_recording::{Cause, Error, Recording, Table};
 use serde::{Deserialize, Serialize};
 
 use super::convert::{Converted, convert, piece_path};
@@ -170,13 +170,22 @@ impl Store {
             bytes.and_then(|bytes| fs::write(&staged, bytes)).map_err(Error::at(&staged))?;
             plan.renames.push((relative(&staged), relative(&path)));
         }
+        let mut tables =
+            Recording::of_host(&self.config.directory, &self.host).written_tables(&self.host);
+        let known_tables = tables.len();
         for (table, piece) in converted.pieces {
+            tables.insert(table);
             let staged = staging.join(table.name());
             let path = append::stage((&self.config, &self.host), table, &piece, &staged)?;
             // Otherwise a power failure could leave a name with no content.
             File::open(&staged).and_then(|file| file.sync_data()).map_err(Error::at(&staged))?;
             fs::create_dir_all(path.parent().unwrap_or(&path)).map_err(Error::at(&path))?;
             plan.renames.push((relative(&staged), relative(&path)));
+        }
+        if tables.len() > known_tables {
+            let staged = staging.join(TABLES_FILE);
+            save_json(&staged, &Vec::from_iter(tables.into_iter().map(Table::name)))?;
+            plan.renames.push((relative(&staged), relative(&self.directory.join(TABLES_FILE))));
         }
         save_json(&self.directory.join(PLAN), &plan)?;
         Ok(plan)

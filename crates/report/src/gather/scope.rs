@@ -15,16 +15,8 @@ use super::problems::Listener;
 use crate::figures::grid::length;
 use crate::figures::plots::Who;
 
-const STATUS_COLUMNS: &[&str] = &[
-    "source",
-    "ring_id",
-    "rank",
-    "interval_start",
-    "is_nixl",
-    "process_host",
-    "run",
-    "child_of_rank",
-];
+const STATUS_COLUMNS: &[&str] =
+    &["source", "ring_id", "rank", "interval_start", "is_nixl", "run", "child_of_rank"];
 
 pub struct Member {
     pub label: String,
@@ -164,7 +156,7 @@ impl Scope {
                 label: recording.label(host, &row.source),
                 who: Who { rank: row.rank, peer: None },
                 is_nixl: row.is_nixl,
-                host: row.process_host.unwrap_or(host.clone()),
+                host: host.clone(),
                 run: row.run.unwrap_or_default(),
                 is_child: row.child_of_rank.is_some(),
             },

@@ -63,7 +63,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> Result<()> {
     let sources = args.paths.sources(&args.expect.options());
-    recording::check_apart(&args.output, sources.paths())?;
+    recording::check_directory(&args.output, sources.paths())?;
     let follower = args.live.follow(&sources)?;
     let interrupt = Interrupt::listen(TIME_TO_STOP)?;
     let config = args.recording.config(args.output.clone(), args.hostname);
@@ -74,9 +74,12 @@ pub fn run(args: Args) -> Result<()> {
     });
     let recorded = outcome.map_err(recording::plain_error)?;
     notice(format_args!(
-        "recorded {} with {} to {}{}",
+        "recorded {}{} to {}{}",
         units::counted(recorded.rings, "ring", "rings"),
-        units::counted(recorded.rows, "row", "rows"),
+        match recorded.rows {
+            0 => String::new(),
+            rows => format!(" with {}", units::counted(rows, "row", "rows")),
+        },
         printable_path(&args.output),
         match (recorded.loss.counted, recorded.loss.unknown) {
             (0, false) => String::new(),

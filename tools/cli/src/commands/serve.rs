@@ -120,7 +120,7 @@ pub fn run(args: Args) -> Result<()> {
     let LimitArgs { linger, idle, max_series } = args.limits;
     let sources = args.paths.sources(&args.expect.options());
     if let Some(directory) = &args.record {
-        recording::check_apart(directory, sources.paths())?;
+        recording::check_directory(directory, sources.paths())?;
     }
     let record = args.record.map(|it| args.recording.config(it, args.hostname.clone()));
     let config = Config {

@@ -99,8 +99,10 @@ impl Incident {
             (None, _) => "the files can't tell which rank held the job up".into(),
             (Some(Culprit { process, lateness: Some((late_by, _)), .. }), _) => {
                 let place = place.map(|place| format!(" {place}")).unwrap_or_default();
+                // The intervals at the two ends also have work that was not slow.
+                let at_least = if self.is_rough { "at least " } else { "" };
                 format!(
-                    "{} lost {} each time{place}",
+                    "{} lost {at_least}{} each time{place}",
                     job.name(*process),
                     words::duration(*late_by)
                 )
@@ -146,6 +148,9 @@ impl Incident {
         let culprit = |Culprit { process, ahead_by, place, lateness }: &Culprit| {
             let [since, _] = times(*ahead_by);
             let what = match lateness {
+                Some((late_by, _)) if self.is_rough => {
+                    format!("lost at least {} each time", words::duration(*late_by))
+                }
                 Some((late_by, _)) => format!("lost {} each time", words::duration(*late_by)),
                 None => format!("stalled for {}", words::duration(self.length())),
             };

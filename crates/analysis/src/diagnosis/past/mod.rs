@@ -28,12 +28,14 @@ use super::process::Process;
 use super::{Diagnosis, Options, Verdict, diagnose_attempt, for_each_attempt, words};
 use crate::read_error;
 use crate::recorded::replay::{self, RecordedRing, Sighting};
-use crate::recorded::{report_empty_window, report_removed};
+use crate::recorded::{damaged, report_empty_window, report_removed};
 
 /// How far before the window to look for what is usual, once something seems to have hung.
 const HISTORY: u64 = 6 * 3600 * words::SECOND;
 /// How many periods of one attempt are looked at in detail for hangs, and how many for slowdowns.
 const MOST_EXAMINED: usize = 8;
+/// These show where to look. Without them, any job would seem healthy.
+const NEEDED_TABLES: [Table; 3] = [Table::Status, Table::Kernels, Table::Groups];
 
 /// What is read once for all the attempts.
 #[derive(Default)]
@@ -96,6 +98,14 @@ impl Overview {
     ) -> Result<Vec<Process>, Error> {
         let window = sources.window();
         report_removed(recording, Table::Kernels, window, observer);
+        let mut missing = recording.hosts().iter().flat_map(|host| recording.missing_tables(host));
+        if let Some(table) = missing.find(|table| NEEDED_TABLES.contains(table)) {
+            return Err(read_error(damaged(
+                recording,
+                table,
+                "the diagnosis needs this table, but it is missing",
+            )));
+        }
         let mut roster = replay::roster(sources, recording.path())?;
         roster.retain(|ring| !ring.row.is_nixl);
         let is_current = |ring: &RecordedRing| !ring.ended_before(window.since_unix_ns);

@@ -53,7 +53,12 @@ pub(crate) fn roster(sources: &Sources, path: &Path) -> Result<Vec<RecordedRing>
     let window = sources.window();
     let mut rings = Vec::new();
     for name in recording.hosts() {
-        let removed = recording.removed(name);
+        let mut removed = recording.removed(name);
+        // Without its timelines, a job would seem to have done nothing wrong.
+        let missing = recording.missing_tables(name);
+        if missing.contains(&Table::Timeline) || missing.contains(&Table::OpenTimeline) {
+            removed.detail_until_unix_ns = i64::MAX as u64;
+        }
         let host = Arc::new(Host { recording: recording.clone(), name: name.clone(), removed });
         let mut found = HashMap::<Text, RecordedRing>::default();
         let mut add = |row: ProcessRow, first_seen: u64| {

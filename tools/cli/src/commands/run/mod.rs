@@ -137,7 +137,7 @@ pub fn run(args: Args) -> Result<()> {
         return output::write(variables::render(&recording.variables, format)?);
     };
     if let Some(directory) = &args.record {
-        recording::check_apart(directory, &[])?;
+        recording::check_directory(directory, &[])?;
     }
     let recording = Recording::for_launch(&args.sources());
     recording.notices.iter().for_each(notice);
