@@ -98,7 +98,8 @@ fn the_released_archive_opens_whole() {
     assert!(still_has(&now.clone().into(), &then.into()), "{now:#?}");
 }
 
-/// It has two hosts, every table, and a NIXL ring. One host's recorder was killed, and has left a journal.
+/// It has two hosts, every table, and a NIXL ring. One host's oldest detail has been removed. The other's
+/// recorder was killed, and has left a journal.
 #[test]
 fn the_released_recording_opens_whole_and_can_be_continued() {
     let (recording, empty) = (Scratch::new(), Scratch::new());

@@ -29,6 +29,9 @@ def is_kept(promise, lines):
     # No program can tell whether private fields have names.
     if promise.replace("(/* private fields */);", " { /* private fields */ }") in lines:
         return True
+    # A flag's second value may become optional.
+    if re.sub(r"^(ringtap .* <\w+>) <(\w+)>$", r"\1 [\2]", promise) in lines:
+        return True
     old = OPEN_TYPE.fullmatch(promise)
     if old is None:
         return False

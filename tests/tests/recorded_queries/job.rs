@@ -134,7 +134,12 @@ fn add_interval(tables: &mut Tables, rank: u32, start: u64) {
 pub fn files(recording: &Path, table: Table, first: u64, last: u64) -> Vec<PathBuf> {
     let window = Window::new(at(first).unix_ns(), at(last).unix_ns());
     let of_host = |host: String| layout::files(recording, table, &host, window).unwrap();
-    layout::hosts(recording).unwrap().into_iter().flat_map(of_host).map(|it| it.path).collect()
+    layout::hosts(recording, [table.name()])
+        .unwrap()
+        .into_iter()
+        .flat_map(of_host)
+        .map(|it| it.path)
+        .collect()
 }
 
 /// Fills each of the table's other files with garbage, so that a command can't open one without saying so.

@@ -94,7 +94,10 @@ impl Recorder {
 
     /// Makes a batch safe from `kill -9`, and returns it to be committed. Returns `None` if the batch must
     /// be discarded, because an earlier recorder has handled some of it, or because another one is to consume it.
-    pub(super) fn add<'a>(&mut self, delivery: Delivery<'a>) -> Result<Option<Delivery<'a>>, Error> {
+    pub(super) fn add<'a>(
+        &mut self,
+        delivery: Delivery<'a>,
+    ) -> Result<Option<Delivery<'a>>, Error> {
         self.claim(delivery.from())?;
         let Some(ring) = self.rings.get_mut(&delivery.from().id()) else {
             return Ok(Some(delivery));
