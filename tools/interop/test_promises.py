@@ -94,7 +94,7 @@ def test_the_flags(ringtap):
     check("flags.txt", surfaces.flags(ringtap))
 
 
-def test_the_metrics(ringtap, scratch):
+def test_the_metrics(ringtap, scratch, tmp_path):
     run(
         build("--example", "request"),
         env={"RINGTAP_DIR": str(scratch)},
@@ -106,7 +106,7 @@ def test_the_metrics(ringtap, scratch):
         hung_workload(scratch / "trainer"),
         hung_device(scratch / "device"),
         Collector() as collector,
-        Serve(ringtap, scratch, "--otlp-endpoint", collector.url) as serve,
+        Serve(ringtap, scratch, "--otlp-endpoint", collector.url, "--record", tmp_path) as serve,
     ):
         wait_until(
             "every ring is read",

@@ -232,7 +232,7 @@ impl Recorded {
     /// Returns the files of the tables that pass a test, with the times that they cover.
     pub fn files(&self, is_wanted: impl Fn(Table, Window) -> bool) -> Vec<PathBuf> {
         let mut found = Vec::new();
-        for host in layout::hosts(self.path()).unwrap() {
+        for host in layout::hosts(self.path(), Table::ALL.iter().map(|it| it.name())).unwrap() {
             for &table in Table::ALL {
                 let files = layout::files(self.path(), table, &host, Window::ALL).unwrap();
                 found.extend(
@@ -248,7 +248,7 @@ impl Recorded {
             std::fs::remove_file(path).unwrap();
         }
         let removed = Removed { detail_until_unix_ns: time, ..Removed::default() };
-        for host in layout::hosts(self.path()).unwrap() {
+        for host in layout::hosts(self.path(), Table::ALL.iter().map(|it| it.name())).unwrap() {
             let path = layout::recorder_directory(self.path(), &host).join(REMOVED_FILE);
             std::fs::write(path, serde_json::to_vec(&removed).unwrap()).unwrap();
         }
