@@ -231,7 +231,9 @@ fn a_copy_that_lacks_a_table_is_never_called_healthy() {
     let _writer = ringtap_tests::hung_workload(&rings.path("hung"), &[]);
     for (table, can_diagnose) in [("timeline", true), ("open_timeline", true), ("kernels", false)] {
         let output = Scratch::new();
+        // The figures show a hang only as an interval in which nothing has ended.
         record_once(rings.dir(), output.dir(), &["--peek"]);
+        run(record(rings.dir(), output.dir()).args(["--peek", "--for", "50ms"])).success();
         let diagnose =
             || run(ringtap().args(["diagnose", "--hang-after", "10ms"]).arg(output.dir()));
         assert!(!diagnose().stderr.contains("not here"));
