@@ -85,7 +85,13 @@ impl Recorder {
         }
         ring.must_resume = !ring.rows.bookmark.is_empty();
         let shared_ring = followed.reader().shared_ring();
-        let request = Request::Open(followed.id(), shared_ring, ring.origin.clone(), claim.clone());
+        let request = Request::Open(
+            followed.id(),
+            shared_ring,
+            ring.origin.clone(),
+            claim.clone(),
+            clock::now(),
+        );
         // If that thread has ended, `check` says why.
         let _ = self.requests.send(request);
         ring.claim = Some(claim);

@@ -29,8 +29,8 @@ const SAVE_ROWS: usize = 1 << 14;
 const TIME_FOR_WITNESSES: Duration = Duration::from_millis(400);
 
 pub(super) enum Request {
-    /// Holds the follower's id for the ring.
-    Open(u64, Arc<Ring>, Origin, Arc<Claim>),
+    /// Holds the follower's id for the ring. The time is before any of its events were read.
+    Open(u64, Arc<Ring>, Origin, Arc<Claim>, Timestamp),
     Close(u64),
 }
 
@@ -102,8 +102,8 @@ pub(super) fn run(shared: &Shared, requests: &Receiver<Request>) -> Result<(), E
 
 impl Sampling<'_> {
     fn handle(&mut self, request: Request) -> Result<(), Error> {
-        let (id, ring, origin, claim) = match request {
-            Request::Open(id, ring, origin, claim) => (id, ring, origin, claim),
+        let (id, ring, origin, claim, found_at) = match request {
+            Request::Open(id, ring, origin, claim, time) => (id, ring, origin, claim, time),
             Request::Close(id) => {
                 self.rings.entry(id).and_modify(|ring| ring.is_closing = true);
                 return Ok(());
@@ -116,7 +116,7 @@ impl Sampling<'_> {
         let saved = locked(&claim.state).clone();
         let (position, baseline) =
             (self.parse(&saved.position, &ring), self.parse(&saved.baseline, &ring));
-        let sampler = Sampler::new(ring.clone(), origin.clone(), position, baseline);
+        let sampler = Sampler::new(ring.clone(), origin.clone(), position, baseline, found_at);
         self.witnesses.open(id, &ring);
         let sampled = Sampled {
             end_at: is_gone(&ring).then(Instant::now),

@@ -23,8 +23,8 @@ const DESCRIPTION: &str = "\
 The recorder follows the rings, consumes their rows, and keeps everything that they hold as Parquet \
 tables. It runs until it is stopped. If it is killed, start it again: it goes on where it stopped.
 
-dump, stats, timeline, trace, diagnose and report read the recording, with --since and --until. So do \
-DuckDB, Polars and Spark. Many hosts can record to one shared directory.";
+dump, stats, timeline, trace, diagnose and report read the recording, and take --since and --until. \
+DuckDB, Polars and Spark read it too. Many hosts can record to one shared directory.";
 
 const EXAMPLES: &str = "\
 # Record every ring until you press Ctrl-C

@@ -15,9 +15,7 @@ mod values;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::SystemTime;
 
-use ringtap_model::time::unix_ns;
 use ringtap_reader::{Ended, Error, Ring, SpanWatcher, TimelineFeed, WriterState};
 use ringtap_recording::{
     LossRow, Origin, Record, Resources, SpanRow, Tables, TimelineRow, Timestamp,
@@ -101,6 +99,7 @@ impl Sampler {
         origin: Origin,
         position: Position,
         baseline: Baseline,
+        found_at: Timestamp,
     ) -> Self {
         let epoch = if baseline.is_complete { None } else { ring.epoch() };
         let started = ring.identity().map(|identity| identity.started_unix_ns);
@@ -109,7 +108,7 @@ impl Sampler {
             spans: None,
             resources: Resources::default(),
             clock: Clock::new(epoch),
-            created_unix_ns: started.unwrap_or_else(|| unix_ns(SystemTime::now())),
+            created_unix_ns: started.unwrap_or(found_at.unix_ns()),
             is_behind: true,
             is_drained: baseline.is_complete || started.is_none(),
             is_recorded_copy: false,
