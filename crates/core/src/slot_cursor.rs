@@ -1,4 +1,4 @@
-//! Follows a table of [slots](crate::slots), and finds each record once, when it has ended.
+//! Follows a table of [slots], and finds each record once, when it has ended.
 //!
 //! Records end in any order, so a position is a set of their numbers. A writer uses the slots in turn, so
 //! a cursor first looks only at the open records and after the newest one. If the numbers that it finds
