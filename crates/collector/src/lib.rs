@@ -17,6 +17,7 @@ mod jobs;
 mod kernels;
 mod labels;
 mod lanes;
+mod last_drain;
 mod log;
 mod names;
 mod nixl;

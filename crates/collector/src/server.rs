@@ -11,9 +11,9 @@ use ringtap_reader::clean::Policy;
 use ringtap_reader::{Delivery, Followed, Follower, Notice, Remark, Sink, Until, WriterState};
 
 use crate::cleaner::Cleaner;
-use crate::config::LAST_DRAIN;
 use crate::forwarder::SpanForwarder;
 use crate::http::{self, Heartbeat};
+use crate::last_drain::drain_last;
 use crate::log::Log;
 use crate::push::MetricPusher;
 use crate::recorder::{DESCRIPTORS_PER_RING, ServerRecorder};
@@ -111,8 +111,11 @@ impl Server {
         if self.consumers.recorder.is_some() {
             follower.reserve_descriptors(DESCRIPTORS_PER_RING);
         }
-        let outcome =
-            self.serve(&mut follower, should_stop).and_then(|()| self.drain_last(&mut follower));
+        let outcome = self.serve(&mut follower, should_stop).and_then(|()| {
+            drain_last(&mut follower, &mut self.consumers, |it, pause| {
+                it.collect_spans(pause).is_zero()
+            })
+        });
         self.heartbeat.stop();
         // Threads that wait for a snapshot now get none.
         drop(self.requests);
@@ -143,21 +146,6 @@ impl Server {
             }
             request = self.requests.recv_timeout(pause).ok();
             Ok(if should_stop() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
-        })
-    }
-
-    fn drain_last(&mut self, follower: &mut Follower) -> Result<(), ringtap_reader::Error> {
-        follower.look_again();
-        let deadline = Instant::now() + LAST_DRAIN;
-        // One round is not enough, since a ring may wait for an older one of its name.
-        let mut is_first_round = true;
-        follower.run(&mut self.consumers, Until::new(), |consumers, _, pause| {
-            let has_more = consumers.collect_spans(pause).is_zero();
-            if std::mem::take(&mut is_first_round) || (has_more && Instant::now() < deadline) {
-                Ok(ControlFlow::Continue(()))
-            } else {
-                Ok(ControlFlow::Break(()))
-            }
         })
     }
 }

@@ -1,7 +1,5 @@
 //! Lengths of time, times of day and lists of ranks, as the diagnosis's sentences have them.
 
-use std::time::{Duration, UNIX_EPOCH};
-
 pub(super) const MILLISECOND: u64 = 1_000_000;
 pub(super) const SECOND: u64 = 1000 * MILLISECOND;
 /// A longer list ends with a count of the rest.
@@ -24,7 +22,7 @@ pub(super) fn duration(ns: u64) -> String {
 
 /// Returns an RFC 3339 time in UTC, to the millisecond.
 pub(super) fn instant(unix_ns: u64) -> String {
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_nanos(unix_ns)).to_string()
+    crate::moment::format_time(unix_ns)
 }
 
 pub(super) fn time_of_day(unix_ns: u64) -> String {

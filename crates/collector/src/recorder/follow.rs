@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use ringtap_reader::{Delivery, Followed, Follower, Notice, Sink, Until};
 
-use super::{DESCRIPTORS_PER_RING, Recorded, Recorder, locked};
-use crate::config::LAST_DRAIN;
+use super::{DESCRIPTORS_PER_RING, Recorded, Recorder};
+use crate::last_drain::drain_last;
+use crate::shared::lock;
 
 /// When a recorder stops by itself. By default it never does.
 #[derive(Debug, Clone, Copy, Default)]
@@ -76,7 +77,8 @@ impl Recorder {
                 std::thread::sleep(pause);
                 Ok::<_, RecordError>(ControlFlow::Continue(()))
             });
-        let outcome = outcome.and_then(|()| sink.drain_last(&mut follower));
+        let outcome =
+            outcome.and_then(|()| drain_last(&mut follower, &mut sink, |_, pause| pause.is_zero()));
         follower.unreported_gaps().for_each(|notice| sink.recorder.shared.log.notice(notice));
         match outcome {
             Err(RecordError::Write(error)) => {
@@ -94,20 +96,8 @@ impl Following<'_> {
             self.active_at = Instant::now();
             return false;
         }
-        let sampled_at = || *locked(&self.recorder.shared.sampled_at);
+        let sampled_at = || *lock(&self.recorder.shared.sampled_at);
         limit.is_some_and(|limit| self.active_at.max(sampled_at()).elapsed() >= limit)
-    }
-
-    fn drain_last(&mut self, follower: &mut Follower) -> Result<(), RecordError> {
-        follower.look_again();
-        let deadline = Instant::now() + LAST_DRAIN;
-        // One round is not enough, since a ring may wait for an older one of its name.
-        let mut is_first_round = true;
-        follower.run(self, Until::new(), |_, _, pause| {
-            let has_more = pause.is_zero() && Instant::now() < deadline;
-            let goes_on = std::mem::take(&mut is_first_round) || has_more;
-            Ok(if goes_on { ControlFlow::Continue(()) } else { ControlFlow::Break(()) })
-        })
     }
 }
 

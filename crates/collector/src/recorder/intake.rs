@@ -10,7 +10,8 @@ use ringtap_recording::{Error, Origin, Tables};
 use super::journal::{Rows, entry};
 use super::sampling::Request;
 use super::state::{self, Claim, RingPlace, RingState, RowsState};
-use super::{Recorder, clock, locked, stopped};
+use super::{Recorder, clock, stopped};
+use crate::shared::lock;
 
 /// How often to try again for a ring that another recorder has claimed.
 const CLAIM_EVERY: Duration = Duration::from_millis(50);
@@ -80,7 +81,7 @@ impl Recorder {
             self.claims.retain(|_, claim| claim.strong_count() > 0);
         }
         self.claims.insert(ring_id.clone(), Arc::downgrade(&claim));
-        if let Some(rows) = &locked(&claim.state).rows {
+        if let Some(rows) = &lock(&claim.state).rows {
             ring.rows = rows.clone();
         }
         ring.must_resume = !ring.rows.bookmark.is_empty();
@@ -149,7 +150,7 @@ impl Recorder {
             backlog: batch.map_or(0, Batch::backlog),
             bookmark: &ring.rows.bookmark,
         };
-        locked(&self.shared.journal).add_rows(&ring.origin, ring.claim.as_ref(), &rows)?;
+        lock(&self.shared.journal).add_rows(&ring.origin, ring.claim.as_ref(), &rows)?;
         ring.rows.next_sequence = rows.first_sequence.saturating_add(rows.len() as u64);
         self.recorded.rows += rows.events.len() as u64;
         gap.into_iter().for_each(|gap| self.recorded.loss.add_gap(gap));
@@ -170,7 +171,7 @@ impl Recorder {
         };
         *gaps += 1;
         self.recorded.loss.add_gap(gap);
-        locked(&self.shared.journal).add_rows(&origin, None, &rows)
+        lock(&self.shared.journal).add_rows(&origin, None, &rows)
     }
 
     /// Call it when no more of a ring will be read.
@@ -194,7 +195,7 @@ impl Recorder {
             entry::of_samples(Tables::default(), [(origin.ring_id.to_string(), state)].into());
         let entry = entry.map_err(Error::at(&self.shared.store.directory))?;
         let claims = [(origin.ring_id.clone(), claim.clone())];
-        locked(&self.shared.journal).add_samples(clock::now(), claims, &entry)
+        lock(&self.shared.journal).add_samples(clock::now(), claims, &entry)
     }
 
     pub(super) fn close(&mut self, followed: &Followed) -> Result<(), Error> {
@@ -202,7 +203,7 @@ impl Recorder {
         if let Some(RecordedRing { claim: Some(claim), rows, .. }) =
             self.rings.remove(&followed.id())
         {
-            locked(&claim.state).update(RingState { rows: Some(rows), ..RingState::default() });
+            lock(&claim.state).update(RingState { rows: Some(rows), ..RingState::default() });
             let _ = self.requests.send(Request::Close(followed.id()));
         }
         Ok(())

@@ -24,7 +24,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -43,6 +43,7 @@ use self::state::Claim;
 use self::store::Store;
 use crate::Message;
 use crate::log::Log;
+use crate::shared::lock;
 
 /// Beside its file, a ring takes a descriptor for its claim, and one for each of up to two witnesses.
 pub(crate) const DESCRIPTORS_PER_RING: usize = 3;
@@ -87,10 +88,6 @@ pub struct Recorder {
     recorded: Recorded,
 }
 
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 impl Shared {
     fn spawn(
         self: &Arc<Self>,
@@ -101,7 +98,7 @@ impl Shared {
         // `work` owns its channel, which must stay open until the error that explains its end is noted.
         let run = move || {
             if let Err(error) = work(&shared) {
-                locked(&shared.failure).get_or_insert(error);
+                lock(&shared.failure).get_or_insert(error);
             }
         };
         let thread = std::thread::Builder::new().name(name.into()).spawn(run);
@@ -155,12 +152,12 @@ impl Recorder {
         let directory = &shared.store.config.directory;
         drop(requests);
         let sampled = sampling.join();
-        locked(&shared.journal).finish();
+        lock(&shared.journal).finish();
         let published = publisher.join();
         drop(journals_lock);
         // One thread's failure makes the others fail too, with errors that say less.
         let mut errors =
-            Vec::from_iter(outcome.err().into_iter().chain(locked(&shared.failure).take()));
+            Vec::from_iter(outcome.err().into_iter().chain(lock(&shared.failure).take()));
         errors.extend(sampled.and(published).err().map(|_| stopped(directory)));
         match errors.into_iter().min_by_key(|error| matches!(error.cause, Cause::Stopped)) {
             Some(error) => Err(error),

@@ -11,12 +11,13 @@ use ringtap_recording::{Error, Origin, Tables, Timestamp};
 use serde::de::DeserializeOwned;
 use serde_json::value::{RawValue, to_raw_value};
 
+use super::Shared;
 use super::clock::{self, HOUR, period_start, rest_of_period};
 use super::journal::entry;
 use super::sampler::Sampler;
 use super::state::{Claim, RingState};
-use super::{Shared, locked};
 use crate::config::LAST_DRAIN;
+use crate::shared::lock;
 use crate::witnesses::Witnesses;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
@@ -90,7 +91,7 @@ pub(super) fn run(shared: &Shared, requests: &Receiver<Request>) -> Result<(), E
             sampling.save()?;
             is_flush_due = true;
         }
-        is_flush_due = is_flush_due && !locked(&shared.journal).try_close();
+        is_flush_due = is_flush_due && !lock(&shared.journal).try_close();
         previous = now;
     }
     let now = clock::now();
@@ -113,7 +114,7 @@ impl Sampling<'_> {
         if let Some((&earlier, _)) = earlier {
             self.close(earlier, clock::now())?;
         }
-        let saved = locked(&claim.state).clone();
+        let saved = lock(&claim.state).clone();
         let (position, baseline) =
             (self.parse(&saved.position, &ring), self.parse(&saved.baseline, &ring));
         let sampler = Sampler::new(ring.clone(), origin.clone(), position, baseline, found_at);
@@ -197,7 +198,7 @@ impl Sampling<'_> {
             }
         }
         if count_work(tables) > work_before {
-            *locked(&self.shared.sampled_at) = Instant::now();
+            *lock(&self.shared.sampled_at) = Instant::now();
         }
         if tables.len() > rows_before {
             ring.has_new_position = true;
@@ -218,7 +219,7 @@ impl Sampling<'_> {
         self.save()?;
         if let Some(mut ring) = self.rings.remove(&id) {
             ring.has_new_baseline = true;
-            locked(&ring.claim.state).update(ring.state());
+            lock(&ring.claim.state).update(ring.state());
         }
         Ok(())
     }
@@ -236,7 +237,7 @@ impl Sampling<'_> {
         }
         let entry = entry::of_samples(std::mem::take(&mut self.unsaved), states);
         let entry = entry.map_err(Error::at(&self.shared.store.directory))?;
-        locked(&self.shared.journal).add_samples(time, claims, &entry)
+        lock(&self.shared.journal).add_samples(time, claims, &entry)
     }
 }
 
